@@ -1,0 +1,115 @@
+"""One experiment of the config, and the config as a whole."""
+
+from collections.abc import Iterator
+from decimal import Decimal
+from itertools import product
+from typing import Annotated, Any, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+
+from snaketune.config.base import Count, Name, Positive, Settings, TaskName, Whole, as_list
+from snaketune.config.data import DataSettings
+from snaketune.config.model import ModelSettings, TokenizerSettings
+from snaketune.config.sweep import Point, SampleShare, Size
+from snaketune.config.tasks import Metric, main_metric, modality, with_training_defaults
+from snaketune.config.train import EvaluateSettings, TrainSettings
+
+SWEEP_KEYS = ("dataset_size", "percent_sample", "seed")
+
+_ONE_OR_MORE = BeforeValidator(as_list)
+_NOT_EMPTY = Field(min_length=1)
+_DISTINCT = AfterValidator(lambda values: list(dict.fromkeys(values)))
+
+
+class SlurmSettings(Settings):
+    minutes: Count = 240
+    """Time limit of a training job. One that runs out resumes on its retry."""
+    memory_gb: Count = 32
+    """Host memory of a training or scoring job, for each GPU."""
+
+
+class Experiment(Settings):
+    task: TaskName
+    """What the model does."""
+    data: DataSettings
+    model: ModelSettings
+    tokenizer: TokenizerSettings = TokenizerSettings()
+    train: TrainSettings
+    evaluate: EvaluateSettings = EvaluateSettings()
+    dataset_size: Annotated[list[Size], _NOT_EMPTY, _ONE_OR_MORE, _DISTINCT] = ["all"]
+    """Training rows drawn from the corpus: counts, hours of speech such as `10h`, or `all`."""
+    percent_sample: Annotated[list[SampleShare], _NOT_EMPTY, _ONE_OR_MORE, _DISTINCT] = [Decimal(1)]
+    """Shares of those rows: fractions, or `"10%"`. 0 alone scores only the baseline."""
+    seed: Annotated[list[Whole], _NOT_EMPTY, _ONE_OR_MORE, _DISTINCT] = [0]
+    """Seeds of the sample, the new weights and the training order."""
+    target: Positive | None = None
+    """The main metric to reach, such as 0.1 for 10% WER. The report says how much data that needs."""
+    gpus: Count | None = None
+    """GPUs a job. Default: the whole budget on this machine, one on Slurm or Ray."""
+    device: Literal["auto", "cuda", "cpu"] = "auto"
+    """`auto` falls back to the CPU and says so; `cuda` makes that an error."""
+    launcher: Literal["torchrun", "ray"] = "torchrun"
+    """What starts the training ranks."""
+    ray_address: str | None = None
+    """A Ray cluster's address. Default: start a local instance."""
+    slurm: SlurmSettings = SlurmSettings()
+
+    @property
+    def metric(self) -> Metric:
+        return main_metric(self.task, self.data.language)
+
+    @property
+    def points(self) -> list[Point]:
+        keys = product(self.dataset_size, self.percent_sample, self.seed)
+        return [
+            Point(dataset_size=size, percent_sample=share, seed=seed) for size, share, seed in keys if share
+        ]
+
+    @model_validator(mode="before")
+    @classmethod
+    def _add_defaults(cls, given: Any) -> Any:
+        if not isinstance(given, dict) or not isinstance(given.get("train", {}), dict):
+            return given
+        model = given.get("model")
+        is_new = isinstance(model, dict) and model.get("pretrained") is None
+        train = with_training_defaults(str(given.get("task")), not is_new, given.get("train", {}))
+        return given | {"train": train}
+
+    @model_validator(mode="after")
+    def _consistent(self) -> "Experiment":
+        problems = [*self._foreign_settings(), *self._contradictions()]
+        if problems:
+            raise ValueError("; ".join(problems))
+        return self
+
+    def _foreign_settings(self) -> Iterator[str]:
+        for name in ("data", "model", "tokenizer", "train", "evaluate"):
+            section = getattr(self, name)
+            for key, field in type(section).model_fields.items():
+                tasks = (field.json_schema_extra or {}).get("tasks", [self.task])
+                if self.task not in tasks and getattr(section, key) != field.default:
+                    yield f"{name}.{key} is for {' and '.join(tasks)}, not {self.task}"
+
+    def _contradictions(self) -> Iterator[str]:
+        pretrained, corpus = self.model.pretrained, self.data.source
+        if modality(self.task) == "text" and any(size.endswith("h") for size in self.dataset_size):
+            yield "dataset_size in hours is for speech"
+        if not pretrained and not self.points:
+            yield "percent_sample 0 scores only the baseline, and new weights have none"
+        if self.points and not (corpus.whole or corpus.train):
+            yield "data.source has no train: add one, or set percent_sample: 0 to score only the baseline"
+        if pretrained and self.tokenizer.vocab_size:
+            yield "tokenizer.vocab_size is for new weights: a pretrained model keeps its tokenizer"
+        if not pretrained and self.train.lora:
+            yield "train.lora needs model.pretrained"
+        if self.ray_address and self.launcher != "ray":
+            yield "ray_address needs launcher: ray"
+        if self.target and self.metric != "perplexity" and self.target >= 1:
+            yield f"target is a fraction: write {self.target / 100:g} for {self.target:g}%"
+        if self.target and self.metric == "perplexity" and self.target <= 1:
+            yield "target is a perplexity, which is always above 1"
+
+
+class Config(Settings):
+    experiments: Annotated[dict[Name, Experiment], _NOT_EMPTY]
+    """The experiments by name: letters, digits, - and _."""

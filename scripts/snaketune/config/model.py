@@ -1,0 +1,54 @@
+"""The `model` and `tokenizer` sections."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, model_validator
+
+from snaketune.config.base import TEXT, Count, Settings, only_for
+
+
+class ModelSettings(Settings):
+    pretrained: str | None = None
+    """A name on the Hugging Face Hub, or a folder."""
+    revision: str | None = None
+    """The Hub branch, tag or commit. The commit that was used is recorded."""
+    architecture: Annotated[str | None, only_for(*TEXT)] = None
+    """For new weights: a `model_type` of transformers, such as `gpt2` or `roberta`."""
+    config: dict[str, Any] = {}
+    """Entries of the transformers config, such as `{n_layer: 8}`."""
+    max_length: Annotated[Annotated[Count, Field(ge=4)] | None, only_for(*TEXT)] = None
+    """Tokens in a window. Default: the model's context, at most 1,024; 128 for new weights without one."""
+    trust_remote_code: bool = False
+    """Let Python code that comes with the checkpoint run."""
+    stand_in_language: Annotated[str | None, only_for("speech_seq2seq")] = None
+    """Whose token to use for a language that Whisper lacks."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_name(cls, value: Any) -> Any:
+        return {"pretrained": value} if isinstance(value, str) else value
+
+    @model_validator(mode="after")
+    def _one_origin(self) -> "ModelSettings":
+        if (self.pretrained is None) == (self.architecture is None):
+            raise ValueError(
+                "give either `pretrained` (a Hub name or folder) or `architecture` (new weights)"
+            )
+        if self.revision and not self.pretrained:
+            raise ValueError("`revision` needs `pretrained`")
+        return self
+
+
+class TokenizerSettings(Settings):
+    vocab_size: Annotated[Annotated[Count, Field(ge=261)] | None, only_for(*TEXT)] = None
+    """Size of a new byte-level BPE. Default: `model.config.vocab_size`, else 8,000."""
+    max_rows: Count = 1_000_000
+    """Learn from no more training rows than this."""
+    vocabulary: Annotated[Literal["data", "checkpoint"], only_for("speech_ctc")] = "data"
+    """Build the characters from the training text, or keep the checkpoint's."""
+    case: Annotated[Literal["lower", "upper", "keep"], only_for("speech_ctc")] = "lower"
+    """Case of the labels. A checkpoint's vocabulary that has one case decides for itself."""
+    punctuation: Annotated[Literal["remove", "keep"], only_for("speech_ctc")] = "remove"
+    """Whether labels have punctuation. Apostrophes inside words always stay."""
+    replacements: Annotated[dict[str, str], only_for("speech_ctc")] = {}
+    """Text to replace in the labels, longest first, such as `{"&": " and "}`."""

@@ -1,0 +1,71 @@
+"""The sweep keys, in exact decimals: `int(0.29 * 100)` is 28."""
+
+import re
+from decimal import Decimal, InvalidOperation
+from fractions import Fraction
+from typing import Annotated, Any
+
+from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
+
+from snaketune.config.base import Settings, Whole
+
+SIZE_PATTERN = r"all|\d+|\d+(?:\.\d+)?h"
+PERCENT_PATTERN = r"\d+(?:\.\d+)?"
+
+
+def plain(number: Decimal) -> str:
+    """Without an exponent or trailing zeros."""
+    return f"{number.normalize():f}"
+
+
+def parse_fraction(value: Any) -> Decimal:
+    text = str(value).strip()
+    in_percent = text.endswith("%")
+    try:
+        number = Decimal(text.removesuffix("%"))
+    except InvalidOperation:
+        number = Decimal("nan")
+    if not number.is_finite() or number < 0:
+        raise ValueError(f'{text} is not a share: write a fraction such as 0.1, or "10%"')
+    if number > 100 or (number > 1 and not in_percent):
+        hint = f': write {plain(number / 100)} or "{plain(number)}%"' if number <= 100 else ""
+        raise ValueError(f"{text} is more than the whole{hint}")
+    return abs(number / 100 if in_percent else number)
+
+
+def parse_size(value: Any) -> str:
+    text = re.sub(r"[_ ]", "", str(value).lower())
+    if text == "all":
+        return text
+    if re.fullmatch(r"\d+(\.\d+)?(h|e\+?\d\d?)?", text):
+        number = Decimal(text.removesuffix("h"))
+        if number > 0 and text.endswith("h"):
+            return f"{plain(number)}h"
+        # "1.000" is a thousand to some people, and YAML has made it 1.0 by now.
+        if number > 0 and ("." not in text or "e" in text) and number == int(number):
+            return str(int(number))
+    raise ValueError(f"{value} is not a size: write a number of rows such as 1000, hours such as 10h, or all")
+
+
+_NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
+SampleShare = Annotated[Decimal, BeforeValidator(parse_fraction), PlainSerializer(plain), _NUMBER_OR_TEXT]
+Size = Annotated[str, BeforeValidator(parse_size), _NUMBER_OR_TEXT]
+"""`all`, a count of rows such as `1000`, or hours such as `2.5h`."""
+
+
+class Point(Settings):
+    """One training of an experiment."""
+
+    dataset_size: Size
+    percent_sample: SampleShare
+    seed: Whole
+
+    @property
+    def percent(self) -> str:
+        return plain(self.percent_sample * 100)
+
+    def sample_size(self, pool_size: int) -> int:
+        return int(pool_size * Fraction(self.percent_sample))
+
+    def __str__(self) -> str:
+        return f"size {self.dataset_size}, {self.percent}%, seed {self.seed}"

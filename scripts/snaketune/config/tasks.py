@@ -1,0 +1,61 @@
+"""What each task does unless told otherwise."""
+
+from typing import Any, Literal
+
+from snaketune.config.base import SPEECH, TaskName
+
+Modality = Literal["speech", "text"]
+Metric = Literal["wer", "cer", "perplexity"]
+
+_UNSPACED_LANGUAGES = {
+    *("zh", "cmn", "yue", "nan", "wuu", "ja", "th", "lo", "my", "km", "bo", "dz"),
+    *(
+        "chinese",
+        "mandarin",
+        "cantonese",
+        "japanese",
+        "thai",
+        "lao",
+        "myanmar",
+        "burmese",
+        "khmer",
+        "tibetan",
+    ),
+}
+_SPEECH_TRAINING: dict[str, dict[str, Any]] = {
+    "speech_seq2seq": {"epochs": 3, "batch_size": 16, "learning_rate": 2e-5},
+    "speech_ctc": {"epochs": 10, "batch_size": 8, "learning_rate": 1e-4, "freeze": "features"},
+}
+_FINE_TUNING = {"epochs": 3, "batch_size": 16, "learning_rate": 5e-5}
+_NEW_WEIGHTS = {
+    "epochs": 3,
+    "batch_size": 64,
+    "learning_rate": 1e-3,
+    "optimizer": "muon",
+    "weight_decay": 0.1,
+}
+_LORA_LEARNING_RATE = 5e-4
+
+
+def modality(task: TaskName) -> Modality:
+    return "speech" if task in SPEECH else "text"
+
+
+def base_language(language: str) -> str:
+    """`zh` of `zh-CN` or `zh_cn`."""
+    return language.lower().replace("_", "-").split("-")[0]
+
+
+def main_metric(task: TaskName, language: str | None) -> Metric:
+    if task not in SPEECH:
+        return "perplexity"
+    return "cer" if language and base_language(language) in _UNSPACED_LANGUAGES else "wer"
+
+
+def with_training_defaults(task: str, pretrained: bool, given: dict[str, Any]) -> dict[str, Any]:
+    defaults = dict(_SPEECH_TRAINING.get(task, _FINE_TUNING if pretrained else _NEW_WEIGHTS))
+    if given.get("steps") is not None:
+        del defaults["epochs"]
+    if given.get("lora") is not None:
+        defaults["learning_rate"] = _LORA_LEARNING_RATE
+    return defaults | given

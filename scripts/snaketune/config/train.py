@@ -1,0 +1,106 @@
+"""The `train` and `evaluate` sections."""
+
+from typing import Annotated, Literal
+
+from pydantic import Field, model_validator
+
+from snaketune.config.base import SPEECH, TEXT, Count, Positive, Settings, Share, Whole, only_for
+
+Precision = Literal["auto", "fp32", "bf16", "fp16"]
+
+
+class LoraSettings(Settings):
+    rank: Count = 16
+    """Rank of the adapters."""
+    alpha: Positive = 32
+    """Adapters are scaled by alpha / rank."""
+    modules: list[str] | None = None
+    """Names of the layers to adapt. Default: every linear layer of the transformer blocks."""
+
+
+class Recipe(Settings):
+    """The part of `train` that shapes the weights: a change here retrains."""
+
+    epochs: Positive | None = None
+    """Passes over the sample, so that larger samples get more steps."""
+    steps: Count | None = None
+    """Instead of `epochs`: the same number of steps at every point."""
+    batch_size: Count
+    """Examples a step, in total over all GPUs."""
+    learning_rate: Positive
+    """The peak rate."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """Muon updates the matrices of the blocks, and AdamW the rest, at one learning rate."""
+    schedule: Literal["linear", "cosine", "constant"] = "linear"
+    """How the rate falls after the warm-up."""
+    warmup_share: Share = 0.1
+    """Share of the steps over which the rate rises."""
+    warmup_steps: Whole | None = None
+    """Instead of `warmup_share`: a number of steps."""
+    weight_decay: Annotated[float, Field(ge=0)] = 0.01
+    """Not applied to biases and norms."""
+    max_grad_norm: Positive | None = 1.0
+    """Gradients are clipped to this norm; `null` turns clipping off."""
+    dropout: Annotated[Share, Field(lt=1)] | None = None
+    """Every dropout of the model; 0 also turns off LayerDrop and SpecAugment. Default: the model's own."""
+    precision: Precision = "auto"
+    """`auto` is bf16 where the hardware has it, else fp16 on CUDA, else fp32. Weights stay in fp32."""
+    eval_steps: Count | None = None
+    """Steps between validations. Default: a quarter of the run, or a tenth from 1,000 steps on."""
+    patience: Count | None = None
+    """Stop after this many validations without a new best."""
+    lora: LoraSettings | None = None
+    """Train low-rank adapters (`{}` for the defaults), merged into `model/` at the end."""
+    mask_share: Annotated[Share, Field(gt=0), only_for("masked_lm")] = 0.15
+    """Share of tokens masked in training. Scoring always masks 15%."""
+    freeze: Annotated[Literal["nothing", "features", "encoder"], only_for(*SPEECH)] = "nothing"
+    """What is not trained: the convolutions over the audio, or the whole encoder."""
+    spec_augment: Annotated[bool | None, only_for(*SPEECH)] = None
+    """Mask stretches of the features. Default: as the checkpoint says."""
+    speed_perturbation: Annotated[bool, only_for(*SPEECH)] = False
+    """Play each clip at 0.9, 1 or 1.1 times its speed."""
+    pack: Annotated[bool, only_for("speech_seq2seq")] = False
+    """Put several clips into Whisper's 30 s window: faster, but it may cost accuracy."""
+
+    @model_validator(mode="after")
+    def _one_length(self) -> "Recipe":
+        if (self.epochs is None) == (self.steps is None):
+            raise ValueError("give either `epochs` or `steps`")
+        return self
+
+
+class Pacing(Settings):
+    """The part of `train` that changes speed, memory and safety: a change here retrains nothing."""
+
+    micro_batch_size: Count | None = None
+    """Most examples in one forward pass. Default: as many as the memory holds."""
+    activation_checkpointing: bool = False
+    """Recompute activations in the backward pass: less memory, more time."""
+    save_steps: Count | None = None
+    """Write a checkpoint every so many steps."""
+    save_minutes: Positive = 10
+    """Write a checkpoint when the last one is this old."""
+    keep_checkpoints: Count = 2
+    """How many checkpoints are kept."""
+
+
+class TrainSettings(Pacing, Recipe):
+    pass
+
+
+class Decoding(Settings):
+    """The part of `evaluate` for which the model has to run again."""
+
+    precision: Precision = "fp32"
+    """Precision in which the test set is scored."""
+    beams: Annotated[Count, only_for("speech_seq2seq")] = 1
+    """Beams of the search; 1 is greedy."""
+    stride: Annotated[Count | None, only_for("causal_lm")] = None
+    """Move the window by this many tokens, so that each is scored with more context."""
+    prompts: Annotated[list[str], only_for(*TEXT)] = []
+    """Texts to continue, or with a `<mask>` to fill, at each validation and in the report."""
+
+
+class EvaluateSettings(Decoding):
+    normalizer: Annotated[Literal["basic", "whisper_english"], only_for(*SPEECH)] = "basic"
+    """What is applied to references and hypotheses before errors are counted."""

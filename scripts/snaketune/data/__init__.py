@@ -1,0 +1,1 @@
+"""Fetching, reading, splitting and accounting for corpora."""

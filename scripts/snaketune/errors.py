@@ -1,0 +1,5 @@
+"""The error that is shown as a message, without a traceback."""
+
+
+class UserError(Exception):
+    """A fault that the user can mend. The message names the cause and what to do."""

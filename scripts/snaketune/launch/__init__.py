@@ -1,0 +1,1 @@
+"""Starting ranks: device leases, torchrun and Ray."""

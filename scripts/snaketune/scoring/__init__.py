@@ -1,0 +1,1 @@
+"""Error rates, perplexity, intervals and curve fits: arithmetic without torch."""

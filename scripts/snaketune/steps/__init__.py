@@ -1,0 +1,1 @@
+"""One module a rule, run as `python -m snaketune.steps.<rule> JOB`."""

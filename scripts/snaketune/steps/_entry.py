@@ -1,0 +1,31 @@
+"""The command line that all steps share: `python -m snaketune.steps.<rule> JOB [MORE...]`, each in JSON."""
+
+import sys
+import traceback
+from collections.abc import Callable
+
+from snaketune.config.jobs import Job
+from snaketune.console import log, start_logging
+from snaketune.errors import UserError
+from snaketune.lifetime import end_with_owner
+
+
+def run_step(step: Callable[..., None], *kinds: type[Job]) -> None:
+    """Call `step` with the arguments parsed as `kinds`, and put the cause of a failure on the terminal."""
+    if len(sys.argv) != len(kinds) + 1:
+        sys.exit("This command takes its job as JSON. `snakemake -n -p FILE` prints the one that makes FILE.")
+    jobs = [kind.model_validate_json(text) for kind, text in zip(kinds, sys.argv[1:], strict=True)]
+    start_logging(jobs[0].label)
+    end_with_owner()
+    try:
+        step(*jobs)
+    except UserError as error:
+        log.error("Error: %s", error)
+        sys.exit(1)
+    except KeyboardInterrupt:
+        log.error("Interrupted.")
+        sys.exit(130)
+    except Exception as error:
+        traceback.print_exc()
+        log.error("Error: %s: %s", type(error).__name__, error)
+        sys.exit(1)

@@ -1,0 +1,16 @@
+"""All that knows a model family: one folder a task, with `prepare` (no torch) and `model` (no readers)."""
+
+from importlib import import_module
+from pathlib import Path
+from types import ModuleType
+
+from snaketune.config.base import TaskName
+from snaketune.tasks.encoding import Encoder
+
+
+def task_module(task: TaskName, part: str) -> ModuleType:
+    return import_module(f"{__name__}.{task}.{part}")
+
+
+def load_encoder(task: TaskName, tokenizer_folder: Path) -> Encoder:
+    return task_module(task, "prepare").Encoder(tokenizer_folder)

@@ -1,0 +1,23 @@
+"""What the `encode` rule asks of a task. Nothing here, or in a task's `prepare`, imports torch at the top."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+import pyarrow as pa
+
+
+@dataclass(frozen=True)
+class Encoded:
+    columns: dict[str, pa.Array]
+    """A value for every row given. Speech: `labels`. Text: `input_ids`, `labels` and `token_bytes`."""
+    rejections: dict[int, tuple[str, str]]
+    """By position among the rows given: a reason that rows have in common, and this row's detail."""
+
+
+class Encoder(Protocol):
+    def encode(self, rows: pa.Table, training: bool) -> Encoded:
+        """Make rows ready for the model. Held-out rows are never rejected.
+
+        Speech rows have `id`, `text`, `language` (may be null) and `length` (audio samples). Text rows have
+        `id`, `text`, `input_ids` and `labels`: either `text` or `input_ids` is null, and `labels` may be.
+        """

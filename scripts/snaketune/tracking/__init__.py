@@ -1,0 +1,1 @@
+"""Mirroring results/ into MLflow."""
