@@ -203,6 +203,10 @@ class StudyJob(Job):
     experiments: dict[str, Experiment]
     """All of the config, however `--config` narrowed the run."""
 
+    def argument(self) -> str:
+        # An experiment's defaults depend on its task, so a value may equal the field's default and still matter.
+        return json.dumps(self.model_dump(mode="json", exclude_unset=True), sort_keys=True)
+
 
 class Runtime(Job):
     """How a training or scoring job runs. Snakemake does not track it: no result depends on it."""
