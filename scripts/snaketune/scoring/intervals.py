@@ -1,0 +1,94 @@
+"""95% intervals for a ratio of sums, such as errors over words, from independent units such as speakers.
+
+A percentile bootstrap is too narrow for a few dozen unequal units. Each bound here is the further of a
+studentized bootstrap's, which follows skew, and a jackknife t interval's, which allows for dominant units.
+"""
+
+from functools import lru_cache
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.special import stdtrit
+
+ENOUGH_UNITS = 30
+"""From this many speakers or documents on, they are what is resampled."""
+RESAMPLES = 1999
+_MAX_UNITS = 1000
+_MIN_UNITS_TO_BOOTSTRAP = 10
+_Z = 1.959964
+
+
+class Estimate(NamedTuple):
+    value: float
+    low: float
+    high: float
+
+
+def sum_by_unit(values: ArrayLike, units: ArrayLike) -> NDArray:
+    """Totals of units numbered from 0. Very many are pooled at random, which keeps them independent."""
+    totals = np.bincount(np.asarray(units), weights=np.asarray(values, dtype=float))
+    if len(totals) <= _MAX_UNITS:
+        return totals
+    return np.bincount(np.random.default_rng(0).permutation(len(totals)) % _MAX_UNITS, weights=totals)
+
+
+@lru_cache(maxsize=2)
+def resample_counts(units: int) -> NDArray:
+    """How often each unit (a column) is drawn in each resample. The same for all who ask."""
+    draws = np.random.default_rng(0).integers(units, size=(RESAMPLES, units))
+    cells = draws + units * np.arange(RESAMPLES)[:, None]
+    return np.bincount(cells.ravel(), minlength=draws.size).reshape(draws.shape).astype(float)
+
+
+def difference(amounts: NDArray, sizes: NDArray) -> Estimate:
+    """For unit totals of either sign, such as one model's errors less another's."""
+    value = float(amounts.sum() / max(sizes.sum(), 1))
+    if np.count_nonzero(sizes) < 2:
+        # One unit shows no spread, so the range is wide enough to rule nothing out.
+        reach = max(2 * abs(value), 1.0)
+        return Estimate(value, value - reach, value + reach)
+    residuals = amounts - value * sizes
+    below = above = jackknife_reach(residuals, sizes)
+    if np.count_nonzero(sizes) >= _MIN_UNITS_TO_BOOTSTRAP:
+        lower, upper = _studentized_quantiles(residuals, sizes)
+        error = np.sqrt(np.sum(residuals**2)) / sizes.sum()
+        below, above = max(below, upper * error), max(above, -lower * error)
+    # Rounded, since the last bits of a matrix product depend on the number of threads.
+    return Estimate(value, value - float(f"{below:.6g}"), value + float(f"{above:.6g}"))
+
+
+def mean(amounts: NDArray, sizes: NDArray) -> Estimate:
+    """For amounts that cannot be negative, such as nats."""
+    value, low, high = difference(amounts, sizes)
+    return Estimate(value, max(low, 0.0), high)
+
+
+def rate(counts: NDArray, sizes: NDArray) -> Estimate:
+    """For counts. Never narrower than for independent trials, so that no errors is not certainty."""
+    value, low, high = mean(counts, sizes)
+    if value > 1:
+        return Estimate(value, low, high)
+    trials = max(float(sizes.sum()), 1.0)
+    centre = (value * trials + _Z**2 / 2) / (trials + _Z**2)  # Wilson's interval
+    reach = _Z * (value * (1 - value) * trials + _Z**2 / 4) ** 0.5 / (trials + _Z**2)
+    return Estimate(value, max(min(low, centre - reach), 0.0), max(high, centre + reach))
+
+
+def jackknife_reach(residuals: NDArray, sizes: NDArray) -> float:
+    """Half the width of a t interval, from how far the ratio moves when each unit is left out."""
+    units = len(sizes)
+    moves = residuals / (sizes.sum() - sizes)
+    error = np.sqrt((units - 1) / units * np.sum(moves**2))
+    effective_units = sizes.sum() ** 2 / np.sum(sizes**2)
+    return float(stdtrit(max(effective_units - 1, 1), 0.975) * error)
+
+
+def _studentized_quantiles(residuals: NDArray, sizes: NDArray) -> NDArray:
+    terms = np.stack([residuals, sizes, residuals**2, residuals * sizes, sizes**2], axis=1)
+    residual, size, squares, products, size_squares = (resample_counts(len(sizes)) @ terms).T
+    shift = residual / np.maximum(size, 1)
+    spread = squares - 2 * shift * products + shift**2 * size_squares
+    # Where errors are rare, a resample may hold none, and would stretch the interval without end.
+    least = max(np.sum(residuals**2) / 25, 1e-300)
+    return np.quantile(residual / np.sqrt(np.maximum(spread, least)), [0.025, 0.975])
