@@ -1,0 +1,83 @@
+"""The two or three sentences with which the page opens: the score, what more data brings, what to beware of."""
+
+from snaketune.report import wording
+from snaketune.report.curve import Curve
+from snaketune.report.diagnoses import Diagnosis
+from snaketune.report.outlook import Outlook
+from snaketune.scoring.intervals import Estimate
+
+_AGAINST_BASELINE = {
+    "better": "down from the untouched model's {}",
+    "worse": "worse than the untouched model's {}",
+    "unclear": "which this test cannot tell from the untouched model's {}",
+}
+_LAST_STEP = {
+    "better": "The last step, from {} to {}, still helped",
+    "worse": "The last step, from {} to {}, made it worse",
+    "unclear": "The last step, from {} to {}, made no difference that this test can show",
+}
+
+
+def answer(curve: Curve, outlook: Outlook, diagnoses: list[Diagnosis]) -> list[str]:
+    sentences = [_score(curve), _more_data(curve, outlook)]
+    if caveats := [diagnosis.caveat for diagnosis in diagnoses if diagnosis.caveat]:
+        sentences.append(
+            f"Bear in mind that {wording.listed([caveats[0], *(f'that {c}' for c in caveats[1:])])}."
+        )
+    return sentences
+
+
+def _with_interval(curve: Curve, estimate: Estimate) -> str:
+    facts = curve.test_facts
+    value = wording.score(estimate.value, curve.metric)
+    if facts["interval_units"] < 2:
+        return f"{value} (too little test data for an interval)"
+    speakers = facts.get("test_speakers", 0)
+    scope = ""
+    if curve.is_speech and facts["interval_over"] == "rows":
+        scope = ", for this speaker" if speakers == 1 else ", for these speakers"
+    return f"{value} (95% interval {wording.span(estimate.low, estimate.high, curve.metric)}{scope})"
+
+
+def _score(curve: Curve) -> str:
+    name = wording.METRIC_NAMES[curve.metric]
+    if not curve.sizes:
+        return (
+            f"Untouched, the model has a {name} of {_with_interval(curve, curve.best.score(curve.metric))}."
+        )
+    largest = curve.sizes[-1]
+    sentence = f"Trained on {curve.amount(largest)}, the model has a {name} of {_with_interval(curve, largest.score)}"
+    if curve.baseline and largest.against_baseline:
+        untouched = wording.score(curve.baseline.score(curve.metric).value, curve.metric)
+        sentence += ", " + _AGAINST_BASELINE[largest.against_baseline.verdict].format(untouched)
+    return f"{sentence}."
+
+
+def _more_data(curve: Curve, outlook: Outlook) -> str:
+    if not (double := outlook.at(2)):
+        why = outlook.no_forecast.why if outlook.no_forecast else ""
+        if not curve.sizes or not (change := curve.sizes[-1].against_smaller):
+            return f"What more data would bring cannot be said yet, because {why}."
+        smaller, largest = curve.sizes[-2:]
+        step = _LAST_STEP[change.verdict].format(
+            f"{smaller.examples:,}", wording.counted(largest.examples, curve.noun)
+        )
+        return f"{step}; there is no forecast, because {why}."
+    more = "Twice the data"
+    if not outlook.settled:
+        more += (
+            ", if compute allows it to be used,"
+            if curve.settings.train.steps
+            else ", with twice the compute,"
+        )
+    expected = (
+        f"{wording.score(double.value, curve.metric)} ({wording.span(double.low, double.high, curve.metric)})"
+    )
+    sentence = f"{more} should give about {expected}"
+    if curve.settings.target:
+        target = wording.score(curve.settings.target, curve.metric)
+        if outlook.needed:
+            sentence += f", and the target of {target} needs {outlook.needed_in_words()}"
+        elif outlook.no_target_figure:
+            sentence += f"; there is no figure for reaching {target}, because {outlook.no_target_figure.why}"
+    return f"{sentence}."

@@ -1,0 +1,202 @@
+"""What is wrong with a result, or limits it, in words."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+from snaketune.report import wording
+from snaketune.report.curve import Curve, Model
+from snaketune.report.transcripts import Errors
+from snaketune.scoring.comparison import compare
+from snaketune.scoring.scores import read_rows
+
+_DOMINANT_SHARE = 0.5
+_BLANK_SHARE = 0.5
+_DIGIT_SHARE = 0.1
+_FINE_ENOUGH = 0.02
+"""A paired interval within this share of the score shows a flat curve, not a small test set."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    title: str
+    text: str
+    caveat: str = ""
+    """A clause for the opening answer, where the answer would mislead without it."""
+
+
+Found = Iterator[Diagnosis]
+
+
+def diagnose(curve: Curve) -> list[Diagnosis]:
+    checks: list[Callable[[Curve], Found]] = [_worse_than_baseline, _small_test_set]
+    if curve.is_speech:
+        checks = [_blank_output, _one_speaker, *checks, _digits, _repetition_loops]
+    checks += [_forgetting, _overfitting, _still_improving, _mixed_versions, _unfinished]
+    return [diagnosis for check in checks for diagnosis in check(curve)]
+
+
+def _scored(curve: Curve) -> list[Model]:
+    return [model for model in (curve.baseline, *curve.models) if model]
+
+
+def _blank_output(curve: Curve) -> Found:
+    blank = [
+        model
+        for model in _scored(curve)
+        if model.result.metrics["empty_hypotheses"] >= _BLANK_SHARE * model.result.metrics["test_examples"]
+    ]
+    if blank:
+        yield Diagnosis(
+            "Blank output",
+            f"After {curve.where(blank)}, half or more of the test clips get no text at all. A CTC model "
+            "emits only blanks early in training: train for more steps, or try another learning rate."
+            if any(model.examples for model in blank)
+            else "The baseline writes nothing for half or more of the test clips.",
+            "the model writes nothing for most clips" * (_scored(curve)[-1].examples == blank[-1].examples),
+        )
+
+
+def _one_speaker(curve: Curve) -> Found:
+    if not curve.sizes:
+        return
+    sample = curve.sizes[-1].models[0].sample
+    advice = (
+        "The curve says little about what other voices would bring: record more speakers before more hours."
+    )
+    if sample["speakers"] == 1:
+        text = f"All the training speech comes from one speaker. {advice}"
+        yield Diagnosis("One voice in training", text, "training has only one voice")
+    elif (share := sample["top_speaker_share"] or 0) > _DOMINANT_SHARE:
+        text = f"One of {sample['speakers']:,} speakers gives {share:.0%} of the training speech. {advice}"
+        yield Diagnosis("One speaker dominates", text, f"one voice makes up {share:.0%} of the training")
+
+
+def _worse_than_baseline(curve: Curve) -> Found:
+    worse = [
+        size for size in curve.sizes if size.against_baseline and size.against_baseline.verdict == "worse"
+    ]
+    if worse:
+        yield Diagnosis(
+            "Worse than the baseline",
+            f"After {curve.where([size.models[0] for size in worse])}, the model scores measurably worse than "
+            "it did untouched. Try a lower learning rate, and check that training and test text are written alike.",
+        )
+
+
+def _small_test_set(curve: Curve) -> Found:
+    facts = curve.test_facts
+    steps = [(size, size.against_smaller) for size in curve.sizes if size.against_smaller]
+    reaches = sorted(
+        (change.estimate.high - change.estimate.low) / 2
+        for size, change in steps
+        if change.verdict == "unclear"
+        and change.estimate.high - change.estimate.low > 2 * _FINE_ENOUGH * size.totals.value
+    )
+    if not curve.has_tiny_test_set and 2 * len(reaches) <= len(steps):
+        return
+    held = wording.counted(facts["test_examples"], f"test {curve.noun}")
+    if not curve.is_speech:
+        held += f" with {wording.counted(facts['test_targets'], 'scored token')}"
+    text = f"{held} can settle little."
+    if reaches:
+        reach = wording.change(reaches[len(reaches) // 2], curve.metric).lstrip("+")
+        text = (
+            f"With {held}, {len(reaches)} of {wording.counted(len(steps), 'step')} along the curve cannot be "
+            f"told from noise, which hides a difference of about {reach}{' points' * curve.is_speech}."
+        )
+    yield Diagnosis(
+        "Test set too small",
+        f"{text} Raise data.test_size or collect more test data: four times as much halves the intervals.",
+        f"{held} can settle little" * curve.has_tiny_test_set,
+    )
+
+
+def _digits(curve: Curve) -> Found:
+    if not curve.baseline or curve.metric != "wer":
+        return
+    share = Errors(read_rows(curve.baseline.result.paths.root), "wer").share_from_digits()
+    if share >= _DIGIT_SHARE:
+        yield Diagnosis(
+            "Digits against spelled numbers",
+            f"{share:.0%} of the baseline's errors have digits on one side and words on the other. Training "
+            "mends such spelling quickly, so the gain over the baseline overstates how much better the model "
+            "hears. For English, evaluate.normalizer: whisper_english counts most of them as equal.",
+            f"{share:.0%} of the baseline's errors are where it or the reference writes numbers as digits",
+        )
+
+
+def _repetition_loops(curve: Curve) -> Found:
+    looping = [model for model in _scored(curve) if model.result.metrics["capped_hypotheses"]]
+    if looping:
+        worst = max(looping, key=lambda model: model.result.metrics["capped_hypotheses"]).result.metrics
+        yield Diagnosis(
+            "Repetition loops",
+            f"For {curve.where(looping)}, the output ran to the length cap on up to "
+            f"{wording.counted(worst['capped_hypotheses'], 'test clip')}. At worst, insertions make "
+            f"{100 * worst['insertion_rate']:.1f} points of a WER of {worst['wer']:.1%}, so a few clips can "
+            "decide the score. Try evaluate.beams: 5.",
+        )
+
+
+def _forgetting(curve: Curve) -> Found:
+    if not curve.baseline or not curve.sizes:
+        return
+    for name in sorted(curve.settings.data.extra_tests):
+        before, after = (
+            curve.extra_test(models, name) for models in ([curve.baseline], curve.sizes[-1].models)
+        )
+        change = compare(after, before)
+        if change and change.verdict == "worse":
+            old, new = (wording.score(curve.in_metric(side.value), curve.metric) for side in (before, after))
+            yield Diagnosis(
+                "Forgetting",
+                f"On the extra test set {name}, {wording.METRIC_NAMES[curve.metric]} rose from {old} untouched "
+                f"to {new} at the largest size. Mix such data into training, lower the learning rate, or use "
+                "train.lora.",
+                f"the model got worse on the test set {name}",
+            )
+
+
+def _overfitting(curve: Curve) -> Found:
+    if models := [model for model in curve.models if model.training.overfitted]:
+        yield Diagnosis(
+            "Overfitting",
+            f"In {curve.where(models)}, validation loss rose while training loss fell. The best checkpoint "
+            "was kept, so the later steps cost only time; train.patience would save it.",
+        )
+
+
+def _still_improving(curve: Curve) -> Found:
+    if models := [model for model in curve.models if model.training.still_improving]:
+        length = "train.steps" if curve.settings.train.steps else "train.epochs"
+        yield Diagnosis(
+            "Still improving when stopped",
+            f"In {curve.where(models)}, validation was still improving in the last quarter of the run. "
+            f"Longer training may bring what looks like a gain from more data: raise {length} first.",
+        )
+
+
+def _mixed_versions(curve: Curve) -> Found:
+    records = [record for model in _scored(curve) for record in (model.result.run, model.result.scored)]
+    seen: dict[str, set[str]] = {}
+    for record in records:
+        for package, version in record.get("versions", {}).items():
+            seen.setdefault(package, set()).add(str(version))
+    if mixed := [
+        f"{package} {wording.listed(sorted(found))}" for package, found in seen.items() if len(found) > 1
+    ]:
+        yield Diagnosis(
+            "Made by different versions",
+            f"These points were made with {'; '.join(mixed)}. A small step in the curve may come from the "
+            "software. snakemake -R train evaluate makes them all again.",
+        )
+
+
+def _unfinished(curve: Curve) -> Found:
+    finished = {model.result.point for model in curve.models}
+    if missing := [f"({point})" for point in curve.settings.points if point not in finished]:
+        yield Diagnosis(
+            "Unfinished points",
+            f"The report lacks {len(missing):,} of the {wording.counted(len(curve.settings.points), 'point')} in "
+            f"the config: {wording.listed(missing)}. Run the workflow again to finish.",
+        )

@@ -1,0 +1,54 @@
+"""The table that ends a run. Standard library only, since the Snakefile imports it."""
+
+import csv
+from decimal import Decimal
+from itertools import groupby
+from pathlib import Path
+
+from snaketune.report import wording
+
+_SUMMARY = Path("results/summary.csv")
+_HEADER = ["experiment", "size", "sample", "seed", "examples", "metric", "test", "95% interval", "time"]
+_ROWS_AN_EXPERIMENT = 20
+
+
+def summary_table(summary: Path = _SUMMARY) -> str:
+    rows = []
+    if summary.exists():
+        with summary.open(encoding="utf-8", newline="") as file:
+            rows = list(csv.DictReader(file))
+    if not rows:
+        return "No model has been scored yet."
+    table = [_HEADER]
+    for _, group in groupby(rows, key=lambda row: row["experiment"]):
+        table += _without_the_middle([_cells(row) for row in group])
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    lines = [
+        "  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip()
+        for name, *cells in table
+    ]
+    if any(cells[0].startswith("...") for cells in table):
+        lines.append(f"Every row is in {summary}.")
+    return "\n".join(lines)
+
+
+def _cells(row: dict[str, str]) -> list[str]:
+    metric, percent = row["metric"], Decimal(row["percent_sample"]) * 100
+    return [
+        row["experiment"],
+        row["dataset_size"],
+        f"{percent.normalize():f}%" if percent else "baseline",
+        row["seed"],
+        f"{int(row['train_examples']):,}",
+        wording.METRIC_NAMES[metric],
+        wording.score(float(row["value"]), metric),
+        wording.span(float(row["low"]), float(row["high"]), metric),
+        wording.duration(float(row["train_seconds"])) if row["train_seconds"] else "",
+    ]
+
+
+def _without_the_middle(rows: list[list[str]]) -> list[list[str]]:
+    hidden, half = len(rows) - _ROWS_AN_EXPERIMENT, _ROWS_AN_EXPERIMENT // 2
+    if hidden <= 1:
+        return rows
+    return [*rows[:half], [f"... {hidden} more", *[""] * (len(_HEADER) - 1)], *rows[-half:]]

@@ -1,0 +1,50 @@
+"""Numbers and lists as a reader says them. Standard library only."""
+
+import math
+from collections.abc import Sequence
+
+METRIC_NAMES = {"wer": "WER", "cer": "CER", "perplexity": "perplexity"}
+_LISTED = 6
+
+
+def score(value: float, metric: str) -> str:
+    if metric != "perplexity":
+        return f"{value:.2%}" if 0 < value < 0.01 else f"{value:.1%}"
+    if value >= 1e7:
+        return f"{value:.1e}"
+    return f"{value:,.{2 if value < 100 else 1 if value < 1000 else 0}f}"
+
+
+def span(low: float, high: float, metric: str) -> str:
+    return f"{score(low, metric)} to {score(high, metric)}"
+
+
+def change(amount: float, metric: str) -> str:
+    """A difference of error rates in points, or one of losses as the change of perplexity."""
+    if metric == "perplexity":
+        return f"{math.expm1(min(amount, 20)):+,.1%}".replace("-", "−")
+    return f"{100 * amount:+.1f}".replace("-", "−")
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
+def roughly(count: float) -> str:
+    return f"{round(float(f'{count:.2g}')):,}"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 3570 else f"{seconds / 3600:,.1f} h"
+
+
+def listed(items: Sequence[str]) -> str:
+    if len(items) > _LISTED:
+        items = [*items[: _LISTED - 1], f"{len(items) - _LISTED + 1} more"]
+    return f"{', '.join(items[:-1])} and {items[-1]}" if len(items) > 1 else "".join(items)
+
+
+def shortened(text: str, length: int) -> str:
+    return text if len(text) <= length else f"{text[:length]}…"
