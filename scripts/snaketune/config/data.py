@@ -1,8 +1,11 @@
 """The `data` section: where the corpus is, and how it is read, split and filtered."""
 
+import re
+from difflib import get_close_matches
 from typing import Annotated, Any, Literal
+from urllib.parse import parse_qs, urlsplit
 
-from pydantic import BeforeValidator, Field, field_validator, model_validator
+from pydantic import BeforeValidator, Field, WithJsonSchema, field_validator, model_validator
 
 from snaketune.config.base import (
     SPEECH,
@@ -16,19 +19,49 @@ from snaketune.config.base import (
     as_list,
     only_for,
 )
+from snaketune.config.sweep import parse_fraction
 
 SPLITS = ("train", "validation", "test")
+COMMON_ROLES = ("text", "id", "speaker", "split")
+SPEECH_ROLES = ("audio", "language", "start", "end", "duration", "channel")
+TEXT_ROLES = ("input_ids", "labels", "attention_mask")
+GROUPINGS = ("speaker", "recording", "text", "row")
+HUB_PREFIX = "hf://datasets/"
+DEMO_PREFIX = "demo:"
+
+_SECRET_PARAMETER = re.compile(r"token|signature|secret|password|credential|api.?key|^(sig|key|auth)$", re.I)
+
+
+def _parse_held_out_size(value: Any) -> int | float:
+    text = str(value).strip().replace("_", "")
+    if text.isdecimal() and int(text) > 0:
+        return int(text)
+    try:
+        share = float(parse_fraction("1" if text == "all" else text))
+    except ValueError:
+        share = 0
+    if not share:
+        raise ValueError(
+            f'{value} is not a size: write rows such as 500, a share such as 0.1 or "10%", or all'
+        )
+    return share
+
+
+HeldOutSize = Annotated[
+    int | float, BeforeValidator(_parse_held_out_size), WithJsonSchema({"type": ["number", "string"]})
+]
+"""An int is a count of rows, and a float is a share."""
 
 
 class Source(Settings):
-    path: str
+    path: Annotated[str, Field(min_length=1)]
     """A file, folder, glob, archive, `https://...`, `hf://datasets/owner/name` or `demo:<name>`."""
     sha256: Annotated[str, Field(pattern="^[0-9a-fA-F]{64}$")] | None = None
     """What a downloaded file must hash to."""
     config: str | None = None
     """A Hub data set's config name."""
     split: str | None = None
-    """The one split of a Hub data set to read."""
+    """The one split to read, of a Hub data set or of a folder that has several."""
     revision: str | None = None
     """A Hub data set's branch, tag or commit."""
 
@@ -36,6 +69,41 @@ class Source(Settings):
     @classmethod
     def _from_text(cls, value: Any) -> Any:
         return {"path": value} if isinstance(value, str) else value
+
+    @property
+    def kind(self) -> Literal["local", "url", "hub", "demo"]:
+        if self.path.startswith(DEMO_PREFIX):
+            return "demo"
+        if self.path.startswith("hf://"):
+            return "hub"
+        return "url" if re.match(r"[A-Za-z][A-Za-z0-9+]+://", self.path) else "local"
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> "Source":
+        if self.kind == "url":
+            self._check_address()
+        elif self.sha256:
+            raise ValueError("sha256 is for an https:// address")
+        if self.kind != "hub" and (self.config or self.revision):
+            raise ValueError(f"config and revision are for {HUB_PREFIX}owner/name")
+        if self.kind == "hub" and not re.fullmatch(rf"{HUB_PREFIX}\w[\w.-]*/\w[\w.-]*/?", self.path):
+            raise ValueError(
+                f"write it as {HUB_PREFIX}owner/name, or as {{path: ..., config: ..., split: ...}}"
+            )
+        return self
+
+    def _check_address(self) -> None:
+        address = urlsplit(self.path)
+        if "@" in address.netloc or any(map(_SECRET_PARAMETER.search, parse_qs(address.query))):
+            raise ValueError(
+                "the address carries credentials, which would be copied into logs and MLflow: "
+                "put them in ~/.netrc, or download the file and give its path"
+            )
+        if address.scheme not in ("http", "https") or not address.hostname:
+            raise ValueError("only https:// and hf://datasets/ are fetched: download it and give its path")
+        is_loopback = address.hostname in ("localhost", "127.0.0.1", "::1")
+        if address.scheme == "http" and not (is_loopback or self.sha256):
+            raise ValueError("http:// can be altered on the way: use https://, or give the file's sha256")
 
 
 Sources = Annotated[list[Source], BeforeValidator(as_list)]
@@ -77,6 +145,14 @@ class Filters(Settings):
     max_words: Count | None = None
     """Leave rows with more words out of training."""
 
+    @model_validator(mode="after")
+    def _leave_something(self) -> "Filters":
+        for unit in ("seconds", "words"):
+            least, most = getattr(self, f"min_{unit}"), getattr(self, f"max_{unit}")
+            if least and most and least > most:
+                raise ValueError(f"min_{unit} is above max_{unit}, which leaves no row")
+        return self
+
 
 class DataSettings(Filters):
     source: Corpus
@@ -88,19 +164,19 @@ class DataSettings(Filters):
     seed: Whole = 0
     """Fixes the splits and the order from which `dataset_size` draws."""
     columns: dict[str, str] = {}
-    """Column names by role, where they are not the usual ones."""
+    """Column names by role, where they are not the usual ones, such as `{audio: clip, text: raw_text}`."""
     audio_root: Annotated[str | None, only_for(*SPEECH)] = None
     """The folder at which a manifest's audio paths start, if not its own."""
     rows: Annotated[Literal["line", "paragraph", "file"], only_for(*TEXT)] = "line"
     """What one row of a text file is."""
     split_by: str | None = None
-    """What is kept on one side of a split."""
-    validation_size: int | float | None = None
-    """A count of rows, or a share."""
-    test_size: int | float | None = None
-    """A count of rows, or a share."""
+    """What stays on one side of a split: `speaker`, `recording`, `text`, `row` or a column's name."""
+    validation_size: HeldOutSize | None = None
+    """A count of rows, or a share such as `"5%"`. Default: 10%, up to 500 clips or 2,000 rows of text."""
+    test_size: HeldOutSize | None = None
+    """A count of rows, or a share such as `"5%"`. Default: 10%, up to 3,000 clips or 10,000 rows of text."""
     max_rows: Count | None = None
-    """Read no more rows than this from each source."""
+    """Read no more rows than this from each split of each source. They are not a uniform sample."""
     max_broken_share: Share = 0.1
     """Stop when more than this share of the rows is broken."""
 
@@ -108,3 +184,30 @@ class DataSettings(Filters):
     @classmethod
     def _norwegian(cls, value: Any) -> Any:
         return "no" if value is False else value  # YAML reads a bare `no` as false
+
+    @field_validator("columns")
+    @classmethod
+    def _known_roles(cls, columns: dict[str, str]) -> dict[str, str]:
+        roles = COMMON_ROLES + SPEECH_ROLES + TEXT_ROLES
+        for role in columns:
+            if role not in roles:
+                nearest = get_close_matches(role.lower(), roles, n=1)
+                hint = f"did you mean {nearest[0]}? " if nearest else ""
+                raise ValueError(f"{role} is not a role: {hint}Write role: column. Roles: {', '.join(roles)}")
+        return columns
+
+    @field_validator("split_by")
+    @classmethod
+    def _not_a_typo(cls, name: str | None) -> str | None:
+        # Any other name may be a column, which only the corpus can tell.
+        nearest = get_close_matches((name or "").lower(), GROUPINGS, n=1, cutoff=0.85)
+        if nearest and name not in GROUPINGS:
+            raise ValueError(f"{name} is not known: did you mean {nearest[0]}?")
+        return name
+
+
+def all_sources(corpus: Corpus, extra_tests: dict[str, list[Source]]) -> list[tuple[str, Source]]:
+    """Each source with what it was given as: `whole`, a split, or `test_<name>`."""
+    groups = {name: getattr(corpus, name) for name in ("whole", *reversed(SPLITS))}
+    groups |= {f"test_{name}": extra_tests[name] for name in sorted(extra_tests)}
+    return [(name, source) for name, sources in groups.items() for source in sources]

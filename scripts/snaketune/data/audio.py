@@ -1,0 +1,179 @@
+"""Decoding audio to mono int16 at 16 kHz, with no system FFmpeg."""
+
+import io
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import chain
+from pathlib import Path
+from typing import BinaryIO
+
+import numpy as np
+import soundfile
+import soxr
+from numpy.typing import NDArray
+
+from snaketune.data.limits import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS
+from snaketune.errors import UserError
+from snaketune.store import SAMPLE_RATE
+
+Samples = NDArray[np.int16]
+Blocks = Iterable[NDArray[np.float32]]
+"""Each of frames by channels."""
+
+_BLOCK_FRAMES = 1 << 20
+_SEEKS_EXACTLY = ("WAV", "WAVEX", "FLAC", "AIFF", "NIST", "RF64", "W64")
+_UNKNOWN_FRAMES = 2**62
+_OVERHANG_SECONDS = 1.0
+"""How far a segment may run past its recording, as the last subtitle often does."""
+
+
+class BrokenAudio(Exception):
+    """Its arguments are a reason that clips have in common, and perhaps this clip's detail."""
+
+
+@dataclass(frozen=True)
+class Segment:
+    start: float | None = None
+    end: float | None = None
+    channel: int | None = None
+
+
+def decode_file(path: Path | str) -> Samples:
+    (clip,) = decode_segments(str(path), [Segment()])
+    if isinstance(clip, BrokenAudio):
+        raise UserError(f"{path}: {': '.join(clip.args)}.")
+    return clip
+
+
+def decode_segments(audio: str | bytes, segments: list[Segment]) -> list[Samples | BrokenAudio]:
+    """Segments of one recording, given as a path or bytes. No stretch of a channel is decoded twice."""
+    clips: dict[Segment, Samples | BrokenAudio] = {}
+    for channel in {segment.channel for segment in segments}:
+        wanted = [segment for segment in segments if segment.channel == channel]
+        try:
+            clips |= zip(wanted, _decode(audio, wanted, channel), strict=True)
+        except BrokenAudio as error:
+            clips |= dict.fromkeys(wanted, error)
+    return [clips[segment] for segment in segments]
+
+
+class _Sound(soundfile.SoundFile):
+    def seekable(self) -> bool:
+        # Otherwise soundfile seeks after every read, which restarts an MP3 decoder and leaves a click.
+        return False
+
+
+@contextmanager
+def _opened(audio: str | bytes) -> Iterator[BinaryIO]:
+    try:
+        with io.BytesIO(audio) if isinstance(audio, bytes) else Path(audio).open("rb") as file:
+            yield file
+    except soundfile.LibsndfileError as error:
+        raise BrokenAudio("unreadable audio", error.error_string.rstrip(".")) from error
+    except OSError as error:
+        raise BrokenAudio("unreadable audio", error.strerror or "") from error
+
+
+def _decode(audio: str | bytes, segments: list[Segment], channel: int | None) -> list[Samples | BrokenAudio]:
+    is_cut = any(segment.start or segment.end for segment in segments)
+    limit = MAX_RECORDING_SECONDS if is_cut else MAX_CLIP_SECONDS
+    with _opened(audio) as file:
+        head = file.read(12)
+        file.seek(0)
+        if head.startswith(b"\x1aE\xdf\xa3") or head[4:8] == b"ftyp":
+            whole = _decode_container(file, "mp4" if head[4:8] == b"ftyp" else "matroska", channel, limit)
+        else:
+            with _Sound(audio if isinstance(audio, str) else file) as sound:
+                if is_cut and sound.format in _SEEKS_EXACTLY:
+                    return [_read_segment(sound, segment) for segment in segments]
+                if limit * sound.samplerate < sound.frames < _UNKNOWN_FRAMES:
+                    raise _too_long(limit)
+                whole = _to_samples(_blocks(sound, sound.frames), sound.samplerate, channel, limit)
+    spans = [_span(segment, len(whole), SAMPLE_RATE) for segment in segments]
+    return [span if isinstance(span, BrokenAudio) else whole[span] for span in spans]
+
+
+def _span(segment: Segment, frames: int, rate: int) -> slice | BrokenAudio:
+    start = round((segment.start or 0) * rate)
+    end = frames if segment.end is None else round(segment.end * rate)
+    if start >= min(end, frames) or end > frames + _OVERHANG_SECONDS * rate:
+        return BrokenAudio("segment lies outside its recording", f"which lasts {frames / rate:.2f} s")
+    return _too_long(MAX_CLIP_SECONDS) if end - start > MAX_CLIP_SECONDS * rate else slice(start, end)
+
+
+def _read_segment(sound: _Sound, segment: Segment) -> Samples | BrokenAudio:
+    span = _span(segment, sound.frames, sound.samplerate)
+    if isinstance(span, BrokenAudio):
+        return span
+    try:
+        sound.seek(span.start)
+        blocks = _blocks(sound, span.stop - span.start)
+        return _to_samples(blocks, sound.samplerate, segment.channel, MAX_CLIP_SECONDS)
+    except BrokenAudio as error:
+        return error
+    except soundfile.LibsndfileError as error:
+        return BrokenAudio("unreadable audio", error.error_string.rstrip("."))
+
+
+def _blocks(sound: _Sound, frames: int) -> Blocks:
+    while frames > 0 and len(block := sound.read(min(frames, _BLOCK_FRAMES), "float32", always_2d=True)):
+        frames -= len(block)
+        yield block
+
+
+def _decode_container(file: BinaryIO, kind: str, channel: int | None, limit: int) -> Samples:
+    try:
+        import av
+    except ImportError as error:
+        raise UserError("WebM and M4A audio need PyAV: pip install 'snaketune[av]'") from error
+    try:
+        # With the format named, FFmpeg never takes the file for a playlist and opens what that lists.
+        with av.open(file, "r", format=kind) as container:
+            if not container.streams.audio:
+                raise BrokenAudio("unreadable audio", "it has no audio track")
+            if (container.duration or 0) > limit * av.time_base:
+                raise _too_long(limit)
+            planar = av.AudioResampler(format="fltp")
+            frames = (each for frame in container.decode(audio=0) for each in planar.resample(frame))
+            if (first := next(frames, None)) is None:
+                raise BrokenAudio("empty audio")
+            blocks = (np.asarray(frame.to_ndarray(), np.float32).T for frame in chain([first], frames))
+            return _to_samples(blocks, first.sample_rate, channel, limit)
+    except (av.FFmpegError, ValueError) as error:
+        raise BrokenAudio("unreadable audio", getattr(error, "strerror", None) or str(error)) from error
+
+
+def _to_samples(blocks: Blocks, rate: int, channel: int | None, limit: int) -> Samples:
+    resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1) if rate != SAMPLE_RATE else None
+    pieces, frames = [], 0
+    for block in blocks:
+        frames += len(block)
+        if frames > limit * rate:
+            raise _too_long(limit)
+        mono = _mono(block, channel)
+        pieces.append(_quantized(resampler.resample_chunk(mono) if resampler else mono))
+    if resampler:
+        pieces.append(_quantized(resampler.resample_chunk(np.zeros(0, np.float32), last=True)))
+    if not sum(map(len, pieces)):
+        raise BrokenAudio("empty audio")
+    return np.concatenate(pieces)
+
+
+def _mono(block: NDArray[np.float32], channel: int | None) -> NDArray[np.float32]:
+    channels = block.shape[1]
+    if channel is not None and channel >= channels:
+        raise BrokenAudio("no such channel", f"the file has {channels}, counted from 0")
+    if channel is not None or channels == 1:
+        return np.ascontiguousarray(block[:, channel or 0])
+    return sum((block[:, each] for each in range(1, channels)), block[:, 0]) / np.float32(channels)
+
+
+def _quantized(samples: NDArray[np.float32]) -> Samples:
+    if not np.isfinite(samples).all():
+        raise BrokenAudio("unreadable audio", "it holds values that are not numbers")
+    return np.rint(samples * 32768).clip(-32768, 32767).astype(np.int16)
+
+
+def _too_long(limit: int) -> BrokenAudio:
+    return BrokenAudio(f"audio longer than {limit:,} s", "cut it with start and end columns or subtitles")

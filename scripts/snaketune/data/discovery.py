@@ -1,0 +1,147 @@
+"""From a source to the files that hold its rows, each with its reader and the split that its name gives."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from snaketune.config.tasks import Modality
+from snaketune.data import listing
+from snaketune.data.archives import unpacked
+from snaketune.data.columns import SPLIT_NAMES, split_in_name
+from snaketune.data.formats.columnar import read_columnar
+from snaketune.data.formats.delimited import read_delimited
+from snaketune.data.formats.json_lines import read_json_lines
+from snaketune.data.formats.kaldi import read_kaldi, read_librispeech, read_vivos
+from snaketune.data.formats.plain import read_plain
+from snaketune.data.formats.records import Reader
+from snaketune.data.formats.sidecars import read_sidecar
+from snaketune.data.listing import is_archive, is_audio, suffix_of
+from snaketune.errors import UserError
+
+_COMMON_VOICE_SPLITS = ("train.tsv", "dev.tsv", "test.tsv")
+_COMMON_VOICE_EXTRAS = {"validated.tsv", "invalidated.tsv", "other.tsv", "reported.tsv", "clip_durations.tsv"}
+_UNREADABLE = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zst", ".bz2", ".xz", ".7z", ".rar")
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: Path
+    name: Path
+    """Relative to its source, so that it holds nothing of where the project lies."""
+    reader: Reader
+    is_optional: bool = False
+    """Found in a folder, where it may be something other than rows."""
+    is_sidecar: bool = False
+    split: str | None = None
+
+
+def discover(source: str, modality: Modality) -> list[SourceFile]:
+    root, found = listing.matches(source)
+    if not found:
+        raise UserError(f"Nothing matches {source}. Paths start at the working directory.")
+    files: dict[Path, SourceFile] = {}
+    for match in found:
+        prefix = match.relative_to(root)
+        if match.is_dir() or is_archive(match.name):
+            folder = match if match.is_dir() else unpacked(match)
+            more = _in_folder(folder, prefix if len(found) > 1 else Path(), modality)
+        else:
+            more = _named_file(match, prefix, modality, is_alone=len(found) == 1)
+        files |= {file.path: file for file in more}
+    if not files:
+        what = "manifest, transcripts or subtitles" if modality == "speech" else "text file or table"
+        raise UserError(f"{source} holds no {what} that snaketune reads. docs/data.md lists the formats.")
+    is_one_named_file = len(found) == 1 and found[0] in files
+    return list(files.values()) if is_one_named_file else _with_splits(list(files.values()))
+
+
+def _named_file(path: Path, name: Path, modality: Modality, is_alone: bool) -> Iterator[SourceFile]:
+    if suffix_of(path) in _UNREADABLE:
+        raise UserError(f"{path} is in a format that is not read. Save it as CSV UTF-8, text or parquet.")
+    if modality == "speech" and (is_audio(path.name) or suffix_of(path) in (".srt", ".vtt")):
+        stem = path.stem if is_audio(path.name) else re.sub(r"\.[\w-]{2,5}$", "", path.stem)
+        endings = listing.SIDECAR_SUFFIXES if is_audio(path.name) else listing.AUDIO_SUFFIXES
+        beside = {path.name, *(f"{each}{end}" for each in (stem, path.stem) for end in endings)}
+        names = sorted(each for each in beside if (path.parent / each).exists())
+        for file, reader in _sidecars(names):
+            yield SourceFile(path.parent / file, name.parent / file, reader, is_sidecar=True)
+    elif is_alone or not is_audio(path.name):
+        fallback = read_plain if modality == "text" else read_delimited
+        yield SourceFile(path, name, _reader(path, modality) or fallback)
+
+
+def _in_folder(root: Path, prefix: Path, modality: Modality) -> Iterator[SourceFile]:
+    tables, sidecars = [], []
+    for folder, names in listing.walk(root):
+        place = prefix / folder.relative_to(root)
+        others = [name for name in names if not is_audio(name) and listing.may_hold_rows(name)]
+        for name in _chosen(others, modality):
+            if reader := _reader(folder / name, modality):
+                is_optional = name != "wav.scp" and not split_in_name(name)
+                tables.append(SourceFile(folder / name, place / name, reader, is_optional))
+        if modality == "speech" and others:
+            for name, reader in _sidecars(names):
+                sidecars.append(SourceFile(folder / name, place / name, reader, is_sidecar=True))
+    # Where there are tables as well, the reader prefers them, and falls back on these.
+    yield from (*tables, *sidecars)
+
+
+def _chosen(names: list[str], modality: Modality) -> list[str]:
+    """Of one folder's files, those that its layout means to be read."""
+    if modality == "speech" and "wav.scp" in names:
+        return ["wav.scp"]
+    if _COMMON_VOICE_EXTRAS & set(names):
+        splits = [name for name in _COMMON_VOICE_SPLITS if name in names]
+        # validated.tsv contains the rows of all three splits.
+        rest = ["validated.tsv"] if "validated.tsv" in names and "train.tsv" not in names else []
+        if splits or rest:
+            return splits + rest
+    leipzig = [name for name in names if name.endswith("-sentences.txt")]
+    metadata = [name for name in names if name.lower().startswith("metadata.") and modality == "speech"]
+    return leipzig or metadata[:1] or [name for name in names if not re.fullmatch(r"cache-\w+\.arrow", name)]
+
+
+def _reader(path: Path, modality: Modality) -> Reader | None:
+    suffix = suffix_of(path)
+    if suffix in listing.DELIMITED_SUFFIXES:
+        return read_delimited
+    if suffix in listing.JSON_SUFFIXES:
+        return read_json_lines
+    if suffix in listing.COLUMNAR_SUFFIXES:
+        return read_columnar
+    if modality == "text":
+        return read_plain if suffix in listing.PLAIN_SUFFIXES else None
+    if path.name.endswith(".trans.txt"):
+        return read_librispeech
+    return {"wav.scp": read_kaldi, "prompts.txt": read_vivos, "metadata.txt": read_delimited}.get(path.name)
+
+
+def _sidecars(names: list[str]) -> Iterator[tuple[str, Reader]]:
+    audio = {Path(name).stem: name for name in names if is_audio(name)}
+    beside = defaultdict(list)
+    for name in names:
+        path = Path(name)
+        if path.suffix.lower() in listing.SIDECAR_SUFFIXES:
+            # Subtitles often carry a language: `talk.en.vtt`.
+            beside[path.stem if path.stem in audio else Path(path.stem).stem].append(path)
+    for stem, paths in beside.items():
+        best = min(
+            paths, key=lambda path: (listing.SIDECAR_SUFFIXES.index(path.suffix.lower()), len(path.stem))
+        )
+        if stem in audio or best.suffix.lower() in (".srt", ".vtt"):
+            yield best.name, partial(read_sidecar, audio.get(stem, stem))
+
+
+def _with_splits(files: list[SourceFile]) -> list[SourceFile]:
+    def parts(file: SourceFile) -> tuple[str, ...]:
+        return file.name.parts[:-1] if file.is_sidecar else file.name.parts
+
+    splits = [next(filter(None, map(split_in_name, parts(file))), None) for file in files]
+    if "train" not in splits and None in splits:
+        # Among a folder of documents, `test-driven-design.txt` is not a test set.
+        exact = ([SPLIT_NAMES.get(part.lower().split(".")[0]) for part in parts(file)] for file in files)
+        splits = [next(filter(None, names), None) for names in exact]
+    return [replace(file, split=split) for file, split in zip(files, splits, strict=True)]

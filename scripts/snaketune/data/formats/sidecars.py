@@ -1,0 +1,42 @@
+"""A transcript beside each recording: SRT or WebVTT cues, or a text file for the whole clip."""
+
+import html
+import re
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from snaketune.data.formats.plain import paragraphs, whole_text
+from snaketune.data.formats.records import Reading, Record, tabulate
+
+_TIMES = re.compile(r"\s*(\S+?)\s*-->\s*(\S+)")
+_VOICE = re.compile(r"<v(?:\.[\w.]+)? ([^<>]+)>")
+_MARKUP = re.compile(r"</?[a-zA-Z\d][^<>]*>|\{\\[^{}]*\}")
+
+
+def read_sidecar(audio: str, path: Path, reading: Reading) -> Iterator[pa.Table]:
+    if path.suffix.lower() in (".srt", ".vtt"):
+        return tabulate(record | {"audio": audio} for record in _cues(path))
+    return tabulate([{"line": 1, "audio": audio, "text": " ".join(whole_text(path).split())}])
+
+
+def _cues(path: Path) -> Iterator[Record]:
+    for number, block in paragraphs(path):
+        if block[0].startswith(("WEBVTT", "NOTE", "STYLE", "REGION")):
+            continue
+        timed = [(at, times) for at, line in enumerate(block) if (times := _TIMES.match(line))]
+        if not timed:
+            yield {"line": number, "problem": "subtitle without times"}
+        # Cues that lack the blank line between them share a block.
+        for (at, times), end in zip(timed, [*(at for at, _ in timed[1:]), len(block)], strict=False):
+            has_counter = end < len(block) and block[end - 1].strip().isdecimal()
+            text = " ".join(block[at + 1 : end - has_counter])
+            voice = _VOICE.search(text)
+            yield {
+                "line": number + at,
+                "start": times[1],
+                "end": times[2],
+                "speaker": voice[1] if voice else None,
+                "text": " ".join(html.unescape(_MARKUP.sub("", text)).split()),
+            }

@@ -1,0 +1,40 @@
+"""A 64-bit hash for each row of an Arrow column."""
+
+from itertools import pairwise
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+Hashes = NDArray[np.uint64]
+
+
+def one_array(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
+    if isinstance(cells, pa.ChunkedArray):
+        return cells.chunk(0) if cells.num_chunks == 1 else cells.combine_chunks()
+    return cells
+
+
+def hash_cells(cells: pa.Array | pa.ChunkedArray) -> Hashes:
+    """Of strings, or of lists of int32. A null is 0."""
+    cells = one_array(cells)
+    if cells.null_count == len(cells):
+        return np.zeros(len(cells), np.uint64)
+    offsets = np.frombuffer(cells.buffers()[1], np.int32, len(cells) + 1, 4 * cells.offset).astype(np.int64)
+    if pa.types.is_list(cells.type):
+        buffer, offsets = cells.values.buffers()[1], 4 * (offsets + cells.values.offset)
+    else:
+        buffer = cells.buffers()[2]
+    data = memoryview(buffer or b"")
+    hashes = np.array([xxh3_64_intdigest(data[a:b]) for a, b in pairwise(offsets.tolist())], np.uint64)
+    hashes[cells.is_null().to_numpy(zero_copy_only=False)] = 0
+    return hashes
+
+
+def hash_texts(texts: pa.Array) -> tuple[Hashes, Hashes]:
+    """Of each text whatever its Unicode form; and of it without case, spaces and punctuation."""
+    canonical = pc.utf8_normalize(texts, "NFD")
+    letters = pc.replace_substring_regex(pc.utf8_lower(canonical), r"[\pP\pZ\s]+", "")
+    return hash_cells(canonical), hash_cells(letters)

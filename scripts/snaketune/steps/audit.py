@@ -1,0 +1,83 @@
+"""Account for every row: merge what `preprocess` and each encoded part left out."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from snaketune.config.jobs import AuditJob
+from snaketune.data import describe
+from snaketune.data.ledger import count_reasons, read_dropped
+from snaketune.data.sheets import write_sheet
+from snaketune.files import read_json, write_json
+from snaketune.steps._entry import run_step
+from snaketune.store import SAMPLE_RATE, Rows
+
+_FORMAT = 1
+
+
+def audit(job: AuditJob) -> None:
+    paths = job.paths
+    facts = read_json(paths.corpus_facts)
+    splits, notes = facts["splits"], facts["notes"]
+    stages = [("preprocess", read_dropped(paths.corpus))]
+    for name, part in _parts_by_split(job).items():
+        dropped = read_dropped(paths.encoded(part))
+        stages.append(("encode", dropped))
+        lengths = Rows(paths.rows(part)).column("length")
+        rows = splits[name]["rows"] = splits[name]["rows"] - len(dropped)
+        splits[name] |= _measures(lengths, rows, facts["modality"])
+        if len(lengths) < rows:
+            estimate = " Its hours are an estimate from those." if splits[name]["hours"] is not None else ""
+            notes.append(
+                f"{len(lengths):,} of the {rows:,} rows of {name} were encoded, checked and measured; "
+                f"the others count as kept.{estimate}"
+            )
+    tables = [table for _, table in stages]
+    header = ["id", "stage", "reason", "outcome", "detail"]
+    write_sheet(paths.rejected, header, _with_stages(stages))
+    write_json(
+        paths.audit,
+        {
+            "format": _FORMAT,
+            "read": facts["read"],
+            "kept": sum(split["rows"] for split in splits.values()),
+            "filtered": dict(count_reasons(tables, "filtered").most_common()),
+            "rejected": dict(count_reasons(tables, "rejected").most_common()),
+            "splits": splits,
+            **{name: facts[name] for name in ("split_by", "rare_characters", "overlap")},
+            "notes": notes,
+        },
+    )
+
+
+def _parts_by_split(job: AuditJob) -> dict[str, str]:
+    """Every pool is a start of the one order, so the longest has seen all that the others have."""
+    pools = [part for part in job.parts if part.startswith("size_")]
+    parts = {part: part for part in sorted(job.parts) if part not in pools}
+    if pools:
+        parts["train"] = max(
+            pools, key=lambda pool: read_json(job.paths.encoded(pool) / "part.json")["examined"]
+        )
+    return parts
+
+
+def _measures(lengths: np.ndarray, rows: int, modality: str) -> dict[str, Any]:
+    if modality == "text":
+        return {"lengths": describe.lengths(lengths, "tokens")}
+    seconds = lengths / SAMPLE_RATE
+    return {
+        "hours": round(float(seconds.mean()) * rows / 3600, 6),
+        "lengths": describe.lengths(seconds, "seconds"),
+    }
+
+
+def _with_stages(stages: list[tuple[str, pa.Table]]) -> Iterator[pa.Table]:
+    for stage, table in stages:
+        for batch in table.to_batches(1 << 16):
+            yield pa.table(batch).append_column("stage", pa.repeat(stage, len(batch)))
+
+
+if __name__ == "__main__":
+    run_step(audit, AuditJob)

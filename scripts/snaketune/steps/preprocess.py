@@ -1,0 +1,127 @@
+"""Read every source into one table, and fix the splits and the order of the training rows."""
+
+from dataclasses import replace
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from snaketune.config.data import GROUPINGS
+from snaketune.config.jobs import PreprocessJob
+from snaketune.console import log
+from snaketune.data import describe
+from snaketune.data.columns import ColumnFinder, is_same_name
+from snaketune.data.corpus import FORMAT, CorpusRows, part_path
+from snaketune.data.formats.records import Reading
+from snaketune.data.gather import Gathered, gather
+from snaketune.data.ledger import Ledger, check_broken_share, commonest, count_reasons, write_dropped
+from snaketune.data.sources import read_sources
+from snaketune.data.speech_rows import SpeechRows
+from snaketune.data.splits import Index, Splits, split
+from snaketune.data.stamp import Watched
+from snaketune.data.text_rows import TextRows
+from snaketune.digests import digest_files, digest_json
+from snaketune.errors import UserError
+from snaketune.files import atomically, write_json
+from snaketune.steps._entry import run_step
+
+
+def preprocess(job: PreprocessJob) -> None:
+    watched, ledger = Watched(job.data), Ledger()
+    reading = Reading(ColumnFinder(job.modality, job.data))
+    converter = (
+        TextRows(ledger) if job.modality == "text" else SpeechRows(ledger, watched, job.data.audio_root)
+    )
+    with atomically(job.paths.corpus) as folder:
+        pieces = read_sources(job, reading, watched)
+        gathered = gather(pieces, converter, folder / "rows.arrow", job.data.split_by or "")
+        _check_rows(job, gathered, reading, ledger.table())
+        index = _trainable(job, gathered, reading)
+        splits = split(index, job.data, job.modality)
+        corpus = CorpusRows(folder, gathered.id_column)
+        _write_parts(folder, corpus, splits, ledger)
+        notes = list(dict.fromkeys(reading.notes + splits.notes))
+        facts = {"format": FORMAT, "modality": job.modality, "id_column": gathered.id_column}
+        facts |= {"read": gathered.read, "notes": notes, **_figures(corpus, index, splits, converter)}
+        parts = digest_files(path for path in folder.iterdir() if path.name != "rows.arrow")
+        facts["digest"] = digest_json([facts, gathered.digest, parts, watched.audio_digest()])
+        write_json(folder / job.paths.corpus_facts.name, facts)
+    watched.save(job.experiment, job.stamp)
+    sizes = ", ".join(f"{len(rows):,} {name}" for name, rows in splits.parts.items())
+    left_out = f"; {len(dropped):,} left out" if len(dropped := ledger.table()) else ""
+    log.info("read %s rows: %s%s", f"{gathered.read:,}", sizes, left_out)
+    for note in notes:
+        log.info(note)
+
+
+def _check_rows(job: PreprocessJob, gathered: Gathered, reading: Reading, dropped: pa.Table) -> None:
+    if not gathered.read:
+        raise UserError("data.source holds no rows.")
+    check_broken_share(dropped, gathered.read, job.data.max_broken_share)
+    if not len(gathered.index.key):
+        counts = count_reasons([dropped], "rejected") + count_reasons([dropped], "filtered")
+        raise UserError(f"data.source holds no usable row. {commonest(dropped, counts)}")
+    for name in job.data.extra_tests:
+        if not len(gathered.index.given.get(f"test_{name}", ())):
+            raise UserError(f"data.extra_tests.{name} holds no usable row.")
+    # One of several joined tables may lack a column, but a name that none has is a mistake.
+    named = {f"data.columns.{role}": name for role, name in job.data.columns.items()}
+    if reading.finder.group_column:
+        named["data.split_by"] = reading.finder.group_column
+    columns = list(reading.columns_seen)
+    for setting, name in named.items():
+        if not any(is_same_name(name, column) for column in columns):
+            nearest = get_close_matches(name, [*columns, *(GROUPINGS if "split_by" in setting else ())], n=1)
+            hint = f" Did you mean {nearest[0]}?" if nearest else ""
+            raise UserError(
+                f"{setting} is {name}, but the columns are: {', '.join(columns) or 'none'}.{hint}"
+            )
+
+
+def _trainable(job: PreprocessJob, gathered: Gathered, reading: Reading) -> Index:
+    """A whole source is there to be trained on, even if all its files are named test."""
+    given = gathered.index.given
+    if not job.data.source.whole or "train" in gathered.offered:
+        return gathered.index
+    reading.notes.append(
+        "The source has no train split, so its rows were split anew. "
+        "To only score it, write source: {test: ...}."
+    )
+    rows = np.sort(np.concatenate([given["validation"], given["test"]]))
+    return replace(gathered.index, given=given | {"train": rows, "validation": rows[:0], "test": rows[:0]})
+
+
+def _write_parts(folder: Path, corpus: CorpusRows, splits: Splits, ledger: Ledger) -> None:
+    for name, rows in splits.parts.items():
+        np.save(part_path(folder, name), rows)
+    for reason, rows in splits.filtered:
+        for batch in corpus.batches(rows):
+            ledger.add_all("filtered", reason, corpus.take(batch, ["id"])["id"], batch)
+    write_dropped(folder, ledger.table())
+
+
+def _figures(corpus: CorpusRows, index: Index, splits: Splits, rows: TextRows | SpeechRows) -> dict[str, Any]:
+    largest = rows.max_id if isinstance(rows, TextRows) else None
+    sizes, unit = corpus.rows.column("size"), "tokens" if largest else "characters"
+    return {
+        "has_ids": largest is not None,
+        "max_id": largest[0] if largest else None,
+        "max_id_row": corpus.take(np.array(largest[1:]), ["id"])["id"][0].as_py() if largest else None,
+        "languages": sorted(rows.languages) if isinstance(rows, SpeechRows) else [],
+        "splits": {
+            name: {"rows": len(part), "hours": None}
+            | describe.speakers(index, part)
+            | {"lengths": describe.lengths(sizes[part], unit)}
+            for name, part in splits.parts.items()
+        },
+        "carved": splits.carved,
+        "split_by": splits.split_by,
+        "overlap": describe.overlap(index, splits.parts),
+        "rare_characters": {} if largest else describe.rare_characters(corpus, splits.parts["train"]),
+    }
+
+
+if __name__ == "__main__":
+    run_step(preprocess, PreprocessJob)

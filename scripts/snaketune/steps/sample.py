@@ -1,0 +1,33 @@
+"""Draw a point's training rows from its pool. For one seed, smaller samples lie inside larger ones."""
+
+import numpy as np
+
+from snaketune.config.jobs import SampleJob
+from snaketune.config.layout import pool_part
+from snaketune.data.sheets import write_sheet
+from snaketune.errors import UserError
+from snaketune.files import atomically
+from snaketune.keyed import keyed_bits
+from snaketune.steps._entry import run_step
+from snaketune.store import Rows
+
+_IDS_AT_ONCE = 1 << 20
+
+
+def sample(job: SampleJob) -> None:
+    point, paths = job.point, job.paths.point(job.point)
+    pool = Rows(job.paths.rows(pool_part(point.dataset_size)))
+    size = point.sample_size(len(pool))
+    if not size:
+        raise UserError(
+            f"{point.percent}% of {len(pool):,} rows is no row at all. Raise percent_sample or dataset_size."
+        )
+    chosen = np.argsort(keyed_bits(point.seed, pool.column("key")), kind="stable")[:size].astype(np.int64)
+    ids = (pool.take(chosen[start : start + _IDS_AT_ONCE], ["id"]) for start in range(0, size, _IDS_AT_ONCE))
+    write_sheet(paths.sample_ids, ["id"], ids)
+    with atomically(paths.sample_rows) as draft, draft.open("wb") as file:
+        np.save(file, chosen)
+
+
+if __name__ == "__main__":
+    run_step(sample, SampleJob)
