@@ -1,0 +1,19 @@
+"""Bring a whole experiment up to date in MLflow: its points, its learning curve and its champion."""
+
+from snaketune.config.tracking_jobs import LogExperimentJob
+from snaketune.results import read_experiment
+from snaketune.steps._entry import run_step
+from snaketune.tracking.connection import log_or_postpone
+from snaketune.tracking.experiment import log_results
+from snaketune.tracking.runs import ExperimentRuns
+from snaketune.tracking.state import write_marker
+
+
+def log_experiment(job: LogExperimentJob) -> None:
+    results = read_experiment(job.experiment, job.settings)
+    outcome = log_or_postpone(lambda client: log_results(ExperimentRuns(client, job.experiment), results))
+    write_marker(job.paths.mlflow, job.stamp, outcome)
+
+
+if __name__ == "__main__":
+    run_step(log_experiment, LogExperimentJob)

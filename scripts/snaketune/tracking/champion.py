@@ -1,0 +1,93 @@
+"""Registering an experiment's best model. Neither torch nor transformers is imported."""
+
+import math
+import tempfile
+from importlib.metadata import version
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from snaketune.console import log
+from snaketune.digests import files_in
+from snaketune.results import Result
+from snaketune.tracking.runs import ExperimentRuns, point_name
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
+
+ALIAS = "champion"
+_ARTIFACT = "model"
+_MODEL_CODE = Path(__file__).with_name("served_model.py")
+_PIPELINES = {
+    "speech_seq2seq": "automatic-speech-recognition",
+    "speech_ctc": "automatic-speech-recognition",
+    "masked_lm": "fill-mask",
+    "causal_lm": "text-generation",
+}
+
+
+def best_by_validation(points: list[Result]) -> Result | None:
+    """Never by the test score, which would then flatter it. Lower is better for every metric."""
+
+    def rank(result: Result) -> tuple[float, float, int]:
+        validation = result.run.get("validation") or {}
+        main, loss = (validation.get(name, math.inf) for name in (result.run["metric"], "loss"))
+        return main, loss, -result.run["train_examples"]
+
+    return min(points, key=rank, default=None)
+
+
+def register_champion(runs: ExperimentRuns, run: "Run", result: Result) -> None:
+    client, name, run_id = runs.client, runs.name, run.info.run_id
+    if not runs.has_artifact(run, f"{_ARTIFACT}/MLmodel"):
+        _upload(runs, run_id, result)
+    if not client.search_registered_models(f"name = '{name}'"):
+        client.create_registered_model(name, description="The points with the best validation score.")
+    if versions := client.search_model_versions(f"name = '{name}' AND run_id = '{run_id}'"):
+        number = versions[0].version
+    else:
+        source = f"{run.info.artifact_uri}/{_ARTIFACT}"
+        number = client.create_model_version(
+            name, source, run_id, description=point_name(result.point)
+        ).version
+        log.info("registered %s in MLflow as models:/%s@%s", point_name(result.point), name, ALIAS)
+    client.set_registered_model_alias(name, ALIAS, number)
+
+
+def _upload(runs: ExperimentRuns, run_id: str, result: Result) -> None:
+    """A copy of its own, so that retraining leaves it alone. `MLmodel` goes last and marks it as whole."""
+    with tempfile.TemporaryDirectory() as scratch:
+        wrapper = _save_wrapper(Path(scratch), result)
+        weights = result.paths.root / "model"
+        runs.client.log_artifacts(run_id, str(weights), f"{_ARTIFACT}/artifacts/transformers")
+        for file in sorted(files_in(wrapper), key=lambda file: file.name == "MLmodel"):
+            runs.client.log_artifact(run_id, str(file), _ARTIFACT)
+
+
+def _save_wrapper(scratch: Path, result: Result) -> Path:
+    """The pyfunc model around an empty folder: given the weights, MLflow would copy them once more."""
+    import mlflow.pyfunc
+    from mlflow.models import Model, ModelSignature
+    from mlflow.types import ParamSchema, ParamSpec
+
+    pipeline = _PIPELINES[result.run["task"]]
+    packages = ["torch", "transformers", *(["soundfile", "soxr"] if "speech" in pipeline else [])]
+    versions = {package: result.run["versions"].get(package) or version(package) for package in packages}
+    length = ModelSignature(params=ParamSchema([ParamSpec("max_new_tokens", "integer", 32)]))
+    placeholder, wrapper = scratch / "transformers", scratch / "wrapper"
+    placeholder.mkdir()
+    mlflow.pyfunc.save_model(
+        str(wrapper),
+        python_model=str(_MODEL_CODE),
+        artifacts={"transformers": str(placeholder)},
+        model_config={
+            "pipeline": pipeline,
+            "trust_remote_code": result.run["settings"]["model"].get("trust_remote_code", False),
+        },
+        signature=length if pipeline == "text-generation" else False,
+        # Without the likes of "+cpu", which no package index knows.
+        pip_requirements=[f"{package}=={number.partition('+')[0]}" for package, number in versions.items()],
+    )
+    description = Model.load(wrapper)
+    description.model_size_bytes = sum(file.stat().st_size for file in files_in(result.paths.root / "model"))
+    description.save(wrapper / "MLmodel")
+    return wrapper

@@ -1,0 +1,128 @@
+"""What a run holds, as plain values derived from the files in results/."""
+
+import json
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from snaketune.config.sweep import Point, plain
+from snaketune.config.train import Pacing
+from snaketune.results import Result
+from snaketune.tracking.destination import without_logins
+from snaketune.tracking.runs import Measurement
+
+_KEPT_WHOLE = 1000
+_RUN_FIGURES = ("steps", "best_step", "train_seconds", "peak_memory_bytes")
+_RUN_FACTS = ("hardware", "precision", "stopped_early", "model_revision", "data_hash", "versions")
+_CURVE_PREFIXES = ("train_loss", "learning_rate", "validation_", "examples_", "memory_bytes")
+
+
+def is_kept(number: int) -> bool:
+    """All of the first 1,000, every second up to 2,000, every fourth up to 4,000, and so on.
+
+    It does not depend on how long the run becomes, so a curve logged as it grew equals one logged at the end.
+    """
+    return number % (1 << (max(number - 1, 0) // _KEPT_WHOLE).bit_length()) == 0
+
+
+def history_curves(lines: Iterable[dict[str, Any]], last_step: int | None = None) -> Iterator[Measurement]:
+    for line in lines:
+        step, values = line["step"], _numbers(line)
+        validation = {name: value for name, value in values.items() if name.startswith("validation_")}
+        yield from ((name, step, value) for name, value in validation.items())
+        if validation or is_kept(step) or step == last_step:
+            names = {"loss": "train_loss", "learning_rate": "learning_rate", "examples": "examples_seen"}
+            yield from ((name, step, values[key]) for key, name in names.items() if key in values)
+
+
+def speed_curves(lines: Iterable[dict[str, Any]], lines_before: int = 0) -> Iterator[Measurement]:
+    for number, line in enumerate(lines, lines_before + 1):
+        if is_kept(number):
+            yield from (
+                (name, line["step"], value) for name, value in _numbers(line).items() if name != "step"
+            )
+
+
+def params_of(point: Point | None, run: dict[str, Any]) -> dict[str, str]:
+    if point is None:
+        return dict.fromkeys(("dataset_size", "percent_sample", "seed", "train_examples"), "0")
+    return {
+        "dataset_size": point.dataset_size,
+        "percent_sample": plain(point.percent_sample),
+        "seed": str(point.seed),
+        "train_examples": str(run["train_examples"]),
+        **training_settings(run["settings"]),
+    }
+
+
+def training_settings(settings: dict[str, Any]) -> dict[str, str]:
+    data = {key: value for key, value in settings["data"].items() if key != "extra_tests"}
+    sections = {
+        "task": settings["task"],
+        "data": data | {"source": corpus_name(data["source"])},
+        "model": settings["model"],
+        "tokenizer": settings.get("tokenizer"),
+        "train": {key: value for key, value in settings["train"].items() if key not in Pacing.model_fields},
+    }
+    return flattened(without_logins(sections))
+
+
+def corpus_name(corpus: dict[str, list[dict[str, Any]]]) -> str:
+    return ", ".join(
+        ("" if split == "whole" else f"{split}: ") + without_logins(source["path"])
+        for split, sources in corpus.items()
+        for source in sources
+    )
+
+
+def tags_of(result: Result) -> dict[str, str]:
+    return flattened(
+        {
+            "metric": result.scored["metric"],
+            "evaluate": result.scored["evaluate"],
+            "test_sets": " ".join(result.scored["test_hashes"]),
+            **{name: result.run.get(name) for name in _RUN_FACTS},
+        }
+    )
+
+
+def figures_of(result: Result) -> dict[str, float]:
+    """The test scores under their names in metrics.json, unless that would mistake one for a curve."""
+    run = result.run
+    scores = {
+        f"test_{name}" if name.startswith(("loss", *_CURVE_PREFIXES)) else name: value
+        for name, value in result.metrics.items()
+    }
+    return _numbers(
+        {
+            **{name: run.get(name) for name in _RUN_FIGURES},
+            **{f"best_validation_{name}": value for name, value in (run.get("validation") or {}).items()},
+            **{f"train_{name}": value for name, value in run.get("sample", {}).items()},
+            **scores,
+        }
+    )
+
+
+def prompts_of(result: Result, history: list[dict[str, Any]]) -> str:
+    """Plain text, which MLflow shows as it is: the final model's outputs, then those at each validation."""
+    stages = [("Final model", result.scored.get("prompts"))]
+    stages += [(f"Step {line['step']}", line.get("prompts")) for line in history]
+    lines = []
+    for stage, prompts in stages:
+        for entry in prompts or []:
+            lines += [f"{stage}: {entry['prompt']}", *(f"    {output}" for output in entry["outputs"]), ""]
+    return "\n".join(lines)
+
+
+def flattened(content: dict[str, Any], prefix: str = "") -> dict[str, str]:
+    flat: dict[str, str] = {}
+    for key, value in content.items():
+        if isinstance(value, dict) and all(re.fullmatch(r"[\w-]{1,60}", str(inner)) for inner in value):
+            flat |= flattened(value, f"{prefix}{key}.")
+        elif value is not None and value != []:
+            flat[prefix + key] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+    return flat
+
+
+def _numbers(content: dict[str, Any]) -> dict[str, float]:
+    return {name: value for name, value in content.items() if isinstance(value, int | float)}

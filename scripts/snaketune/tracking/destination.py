@@ -1,0 +1,50 @@
+"""Where runs go, and keeping the credentials for it out of all that is written."""
+
+import os
+import re
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote
+
+DEFAULT_URI = "sqlite:///mlflow.db"
+_SECRET_VARIABLES = ("MLFLOW_TRACKING_USERNAME", "MLFLOW_TRACKING_PASSWORD", "MLFLOW_TRACKING_TOKEN")
+_HIDDEN = "***"
+
+
+def tracking_uri() -> str:
+    return os.environ.get("MLFLOW_TRACKING_URI") or DEFAULT_URI
+
+
+def sqlite_file() -> Path | None:
+    match = re.match(r"sqlite(?:\+\w+)?:///([^?]+)", tracking_uri())
+    return Path(match[1]).absolute() if match else None
+
+
+def public_uri() -> str:
+    if sqlite_file():
+        return tracking_uri().partition("?")[0]
+    # Up to the last "@", since people paste passwords without escaping them.
+    return re.sub(r"^([\w+]+://)?.*@", r"\1", tracking_uri()).partition("?")[0]
+
+
+def without_secrets(message: str) -> str:
+    """For what libraries say: they quote the address whole, or the piece of it that they could not parse."""
+    secrets = {os.environ.get(name, "") for name in _SECRET_VARIABLES}
+    if not sqlite_file():
+        login, _, address = tracking_uri().split("://", 1)[-1].rpartition("@")
+        pieces = re.split(r"[:/@#?]", login) + re.findall(r"[?&][^=]*=([^&]*)", address)
+        secrets |= {*pieces, *map(unquote, pieces)}
+    for secret in sorted(secrets - {""}, key=len, reverse=True):
+        message = re.sub(re.escape(secret), _HIDDEN, message, flags=re.IGNORECASE)
+    return message
+
+
+def without_logins(content: Any) -> Any:
+    """For settings: a corpus's address may hold a password, or a signature in its query."""
+    if isinstance(content, dict):
+        return {key: without_logins(value) for key, value in content.items()}
+    if isinstance(content, list):
+        return [without_logins(value) for value in content]
+    if isinstance(content, str) and re.match(r"(https?|s?ftp|ray)://", content):
+        return re.sub(r"\?.*", f"?{_HIDDEN}", re.sub(r"://[^/]*@", f"://{_HIDDEN}@", content, count=1))
+    return content

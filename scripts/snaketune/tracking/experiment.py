@@ -1,0 +1,72 @@
+"""The whole of an experiment: every current point, the parent run with the learning curve, the champion."""
+
+from collections import defaultdict
+from statistics import fmean
+from typing import TYPE_CHECKING
+
+from snaketune.config.layout import REPORT
+from snaketune.digests import digest_files, digest_json
+from snaketune.results import ExperimentResults, Result
+from snaketune.tracking.champion import best_by_validation, register_champion
+from snaketune.tracking.points import log_result
+from snaketune.tracking.runs import ExperimentRuns
+from snaketune.tracking.state import CONTENT_TAG, Outcome
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
+
+
+def log_results(runs: ExperimentRuns, results: ExperimentResults) -> Outcome:
+    current = [*([results.baseline] if results.baseline else []), *results.points]
+    outcomes = {result.point: log_result(runs, result) for result in current}
+    runs.end_abandoned()
+
+    parent = _parent_with_curve(runs, results.settings.metric, current)
+    current_ids = {outcome.run_id for outcome in outcomes.values()}
+    for child in runs.children():
+        runs.nest(child, parent)
+        if child.info.run_id not in current_ids and CONTENT_TAG in child.data.tags:
+            runs.set_superseded(child, True)
+
+    files = [path for path in (REPORT, results.paths.curve, results.paths.forecast) if path.exists()]
+    for path in files:
+        runs.client.log_artifact(parent.info.run_id, str(path))
+    runs.client.log_text(parent.info.run_id, _curve_table(results.settings.metric, current), "curve.csv")
+    if best := best_by_validation(results.points):
+        register_champion(runs, runs.client.get_run(outcomes[best.point].run_id), best)
+
+    digest = digest_json([digest_files(files), [outcome.content for outcome in outcomes.values()]])
+    runs.set_tags(parent, {"mlflow.note.content": _description(results), CONTENT_TAG: digest})
+    return Outcome("logged", parent.info.run_id, digest)
+
+
+def _parent_with_curve(runs: ExperimentRuns, metric: str, current: list[Result]) -> "Run":
+    by_size = defaultdict(list)
+    for result in current:
+        by_size[result.metrics["train_examples"]].append(result.metrics[metric])
+    curve = {size: fmean(values) for size, values in by_size.items()}
+    name = f"curve_{metric}"
+
+    parent = runs.parent()
+    logged = runs.curve(parent, name)
+    other_metric = any(key.startswith("curve_") and key != name for key in parent.data.metrics)
+    if other_metric or not logged.items() <= curve.items():
+        # No value can be taken off a curve, so one that has changed needs a new run.
+        runs.client.delete_run(parent.info.run_id)
+        parent, logged = runs.parent(), {}
+    runs.add_metrics(parent, [(name, size, value) for size, value in curve.items() if size not in logged])
+    return parent
+
+
+def _curve_table(metric: str, current: list[Result]) -> str:
+    columns = ["train_examples", metric, f"{metric}_low", f"{metric}_high"]
+    rows = [[result.metrics.get(column, "") for column in columns] for result in current]
+    return "".join(",".join(map(str, row)) + "\n" for row in [columns, *rows])
+
+
+def _description(results: ExperimentResults) -> str:
+    metric = results.settings.metric
+    return (
+        f"`curve_{metric}` is the test {metric}, averaged over seeds; its step is the number of training "
+        "examples. The report is under Artifacts, and each point is a child run."
+    )

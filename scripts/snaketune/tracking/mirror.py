@@ -1,0 +1,112 @@
+"""Following the trainings that are under way, into the runs that `log_result` later completes."""
+
+import json
+import time
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+from snaketune.config.layout import ExperimentPaths, TrainingPaths
+from snaketune.config.sweep import Point
+from snaketune.files import read_json
+from snaketune.tracking.connection import connected
+from snaketune.tracking.content import history_curves, params_of, speed_curves
+from snaketune.tracking.points import HISTORY_TAG, add_new_steps
+from snaketune.tracking.runs import FINGERPRINT_TAG, ExperimentRuns
+
+Version = tuple[int, int]
+"""A file's size and time of change."""
+
+
+class GrowingFile:
+    """Reads each line once, so that following a long training costs no more than following a short one."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.offset, self.count, self.last_line = 0, 0, b""
+
+    def new_lines(self) -> list[dict[str, Any]]:
+        if not self.path.exists():
+            return []
+        with self.path.open("rb") as file:
+            file.seek(self.offset - len(self.last_line))
+            if file.read(len(self.last_line)) != self.last_line:  # a resumed training has cut it back
+                self.offset, self.count, self.last_line = 0, 0, b""
+                file.seek(0)
+            lines = [line + b"\n" for line in file.read().split(b"\n")[:-1]]
+        if lines:
+            self.offset += sum(map(len, lines))
+            self.count += len(lines)
+            self.last_line = lines[-1]
+        return [json.loads(line) for line in lines]
+
+
+class FollowedTraining:
+    def __init__(self, experiment: str, paths: TrainingPaths) -> None:
+        self.experiment, self.paths = experiment, paths
+        self.history, self.speed = GrowingFile(paths.history), GrowingFile(paths.speed)
+        self.run_id: str | None = None
+        self.logged: dict[str, set[int]] = {}
+
+    def send(self, runs: ExperimentRuns) -> None:
+        record = read_json(self.paths.run)
+        point, finished = Point(**record["point"]), "steps" in record
+        same = [run for run in runs.at(point) if run.data.tags[FINGERPRINT_TAG] == record["fingerprint"]]
+        if any(HISTORY_TAG in run.data.tags for run in same):
+            return  # the logging job has taken over, or this is a forced repeat of a finished training
+        run = same[0] if same else runs.create(point, record["fingerprint"], started=time.time())
+        if run.info.run_id != self.run_id:  # the first time, or the database was replaced
+            self.history, self.speed = GrowingFile(self.paths.history), GrowingFile(self.paths.speed)
+            self.run_id, self.logged = run.info.run_id, {}
+        runs.add_params(run, params_of(point, record))
+        history, speed = self.history.new_lines(), self.speed.new_lines()
+        curves = [*history_curves(history), *speed_curves(speed, self.speed.count - len(speed))]
+        add_new_steps(runs, run, curves, self.logged)
+        runs.set_superseded(run, False)
+        runs.set_status(run, "FINISHED" if finished else "RUNNING")
+
+
+class Mirror:
+    def __init__(self, experiments: list[str]) -> None:
+        self.experiments = experiments
+        self.seen = self._versions()
+        self.followed: dict[TrainingPaths, FollowedTraining] = {}
+
+    def update(self) -> None:
+        versions = self._versions()
+        changed = [key for key, version in versions.items() if self.seen.get(key) != version]
+        # A training that was over before it was noticed is left to its logging job.
+        due = [(name, paths) for name, paths in changed if paths in self.followed or not _is_finished(paths)]
+        if due:
+            with connected() as client:
+                for name, paths in due:
+                    training = self.followed.setdefault(paths, FollowedTraining(name, paths))
+                    try:
+                        training.send(ExperimentRuns(client, name))
+                    except BaseException:
+                        training.run_id = None  # next time, ask MLflow what it has
+                        raise
+        self.seen = versions
+
+    def close(self) -> None:
+        if not self.followed:
+            return
+        self.update()
+        with connected() as client:
+            for name in sorted({training.experiment for training in self.followed.values()}):
+                ExperimentRuns(client, name).end_abandoned()
+
+    def _versions(self) -> dict[tuple[str, TrainingPaths], list[Version]]:
+        versions = {}
+        for name in self.experiments:
+            for current in Path().glob(str(ExperimentPaths(name).point_at("*", "*", "*").current)):
+                with suppress(FileNotFoundError):
+                    paths = TrainingPaths(current.with_name(current.read_text().strip()))
+                    files = [paths.history.stat(), paths.run.stat()]
+                    if files[0].st_size:
+                        versions[name, paths] = [(file.st_size, file.st_mtime_ns) for file in files]
+        return versions
+
+
+def _is_finished(paths: TrainingPaths) -> bool:
+    return "steps" in read_json(paths.run)

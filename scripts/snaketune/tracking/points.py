@@ -1,0 +1,125 @@
+"""The run of one point or baseline: its curves while it trains, and all the rest once it is scored."""
+
+import json
+import math
+from collections.abc import Iterable
+from typing import TYPE_CHECKING
+
+from snaketune.digests import digest_file, digest_json
+from snaketune.files import read_json_lines
+from snaketune.results import Result
+from snaketune.tracking import content
+from snaketune.tracking.destination import without_logins
+from snaketune.tracking.runs import FINGERPRINT_TAG, ExperimentRuns, Measurement
+from snaketune.tracking.state import CONTENT_TAG, FORMAT_VERSION, Outcome
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
+
+HISTORY_TAG = "snaketune.history"
+"""Tells two finished trainings of one fingerprint apart: on a GPU, they need not give the same model."""
+
+
+def add_new_steps(
+    runs: ExperimentRuns, run: "Run", measurements: Iterable[Measurement], logged: dict[str, set[int]]
+) -> None:
+    """MLflow keeps every value that it is sent, so a step that a resumed training repeats is left out.
+
+    `logged` remembers the steps of each curve from call to call.
+    """
+    new = []
+    for name, step, value in measurements:
+        if name not in logged:
+            logged[name] = set(runs.curve(run, name))
+        if step not in logged[name]:
+            logged[name].add(step)
+            new.append((name, step, value))
+    runs.add_metrics(run, new)
+
+
+def log_result(runs: ExperimentRuns, result: Result) -> Outcome:
+    fingerprint = result.run.get("fingerprint") or digest_json(result.scored["model_fingerprint"])
+    history = digest_file(result.paths.root / "history.jsonl") if result.point else "none"
+    digest = digest_json([FORMAT_VERSION, result.run, result.scored, result.metrics, history])
+    ended = (result.paths.root / "run.json" if result.point else result.paths.scored).stat().st_mtime
+
+    at_point = runs.at(result.point)
+    same = (run for run in at_point if run.data.tags[FINGERPRINT_TAG] == fingerprint)
+    run = next((run for run in same if run.data.tags.get(HISTORY_TAG, history) == history), None)
+    if run is None:
+        seconds = result.run.get("train_seconds", result.scored["seconds"])
+        run = runs.create(result.point, fingerprint, started=ended - seconds)
+    if run.data.tags.get(CONTENT_TAG) != digest or not runs.has_artifact(run, "metrics.json"):
+        # Until the end, the run must not pass for complete with its earlier scores either.
+        runs.set_tags(run, {HISTORY_TAG: history, CONTENT_TAG: "incomplete"})
+        _fill(runs, run, result)
+        runs.set_status(run, "FINISHED", ended)
+        runs.client.set_tag(run.info.run_id, CONTENT_TAG, digest)
+    runs.set_superseded(run, False)
+    for other in at_point:
+        if other is not run:
+            runs.set_superseded(other, True)
+    return Outcome("logged", run.info.run_id, digest)
+
+
+def _fill(runs: ExperimentRuns, run: "Run", result: Result) -> None:
+    history = result.history()
+    speed = read_json_lines(result.paths.root / "speed.jsonl")
+    curves = [*content.history_curves(history, result.run.get("steps")), *content.speed_curves(speed)]
+    runs.add_params(run, content.params_of(result.point, result.run))
+    add_new_steps(runs, run, curves, {})
+    _log_figures(runs, run, result)
+    _log_tags(runs, run, result)
+    _log_data_sets(runs, run, result)
+    if prompts := content.prompts_of(result, history):
+        runs.client.log_text(run.info.run_id, prompts, "prompts.txt")
+    _log_files(runs, run, result)
+
+
+def _log_figures(runs: ExperimentRuns, run: "Run", result: Result) -> None:
+    # A metric cannot be deleted, so the scores of a test set that is gone become NaN.
+    gone = set(run.data.tags.get("test_sets", "").split()) - set(result.scored["test_hashes"])
+    known = run.data.metrics
+    figures = {name: math.nan for name in known for test_set in gone if name.startswith(f"{test_set}_")}
+    figures |= content.figures_of(result)
+    runs.add_metrics(run, [(name, 0, value) for name, value in figures.items() if known.get(name) != value])
+
+
+def _log_tags(runs: ExperimentRuns, run: "Run", result: Result) -> None:
+    tags = content.tags_of(result)
+    runs.set_tags(run, tags)
+    for name in run.data.tags.keys() - tags.keys():
+        if name.startswith("evaluate."):
+            runs.client.delete_tag(run.info.run_id, name)
+
+
+def _log_data_sets(runs: ExperimentRuns, run: "Run", result: Result) -> None:
+    from mlflow.entities import Dataset, DatasetInput, InputTag
+
+    inputs = [(name, "testing", digest) for name, digest in result.scored["test_hashes"].items()]
+    if result.point:
+        sample = digest_json([result.run["data_hash"], str(result.point)])
+        inputs += [("train", "training", sample), ("validation", "validation", result.run["validation_hash"])]
+    source = json.dumps({"uri": f"results/{runs.name}/data"})
+    runs.client.log_inputs(
+        run.info.run_id,
+        [
+            DatasetInput(
+                Dataset(name, str(digest)[:36], "local", source), [InputTag("mlflow.data.context", use)]
+            )
+            for name, use, digest in inputs
+        ],
+    )
+
+
+def _log_files(runs: ExperimentRuns, run: "Run", result: Result) -> None:
+    paths, run_id = result.paths, run.info.run_id
+    if result.point:
+        runs.client.log_dict(run_id, without_logins(result.run), "run.json")
+        runs.client.log_artifact(run_id, str(paths.root / "history.jsonl"))
+    for name in result.scored["test_hashes"]:
+        folder = paths.test_set(name)
+        if (predictions := folder / "predictions.csv").exists():
+            within = None if folder == paths.root else folder.relative_to(paths.root).as_posix()
+            runs.client.log_artifact(run_id, str(predictions), within)
+    runs.client.log_artifact(run_id, str(paths.metrics))

@@ -1,0 +1,135 @@
+"""Finding, making and labelling the runs of one experiment."""
+
+import time
+from collections.abc import Iterable
+from typing import TYPE_CHECKING, Any
+
+from snaketune.config.sweep import Point
+from snaketune.tracking.database import OURS_TAG
+from snaketune.tracking.state import FORMAT_VERSION
+
+if TYPE_CHECKING:
+    from mlflow import MlflowClient
+    from mlflow.entities import Run
+
+POINT_TAG = "snaketune.point"
+FINGERPRINT_TAG = "snaketune.fingerprint"
+SUPERSEDED_TAG = "superseded"
+_PARENT_TAG = "snaketune.parent"
+_NESTING_TAG = "mlflow.parentRunId"
+_SUPERSEDED_SUFFIX = " (superseded)"
+_METRICS_A_REQUEST = 1000
+_OTHERS_A_REQUEST = 50
+_LONGEST_VALUE = 6000
+
+Measurement = tuple[str, int, float]
+"""A metric's name, step and value."""
+
+
+def point_name(point: Point | None) -> str:
+    return f"{point.percent}% of {point.dataset_size}, seed {point.seed}" if point else "baseline"
+
+
+class ExperimentRuns:
+    """For use inside `connected()`: looking for a run and then making it is safe only under its lock."""
+
+    def __init__(self, client: "MlflowClient", name: str) -> None:
+        self.client, self.name = client, name
+        experiment = client.get_experiment_by_name(name)
+        if experiment is None:
+            # Without its kind, MLflow's pages open on traces instead of runs.
+            tags = {OURS_TAG: str(FORMAT_VERSION), "mlflow.experimentKind": "custom_model_development"}
+            self.id = client.create_experiment(name, tags=tags)
+        else:
+            self.id = experiment.experiment_id
+            if experiment.lifecycle_stage != "active":  # it keeps its name, so no other can be made
+                client.restore_experiment(self.id)
+
+    def search(self, condition: str) -> list["Run"]:
+        """Oldest first."""
+        runs, token = [], None
+        while True:
+            page = self.client.search_runs([self.id], condition, order_by=["start_time"], page_token=token)
+            runs += page
+            if not (token := page.token):
+                return runs
+
+    def at(self, point: Point | None) -> list["Run"]:
+        return self.search(f"tags.`{POINT_TAG}` = '{point_name(point)}'")
+
+    def children(self) -> list["Run"]:
+        return self.search(f"tags.`{POINT_TAG}` != ''")
+
+    def parent(self) -> "Run":
+        if found := self.search(f"tags.`{_PARENT_TAG}` = 'true'"):
+            run = found[0]
+        else:
+            run = self.client.create_run(self.id, tags={_PARENT_TAG: "true"}, run_name="learning curve")
+        self.set_status(run, "FINISHED")
+        return run
+
+    def create(self, point: Point | None, fingerprint: str, started: float) -> "Run":
+        name = point_name(point)
+        tags = {
+            POINT_TAG: name,
+            FINGERPRINT_TAG: fingerprint,
+            SUPERSEDED_TAG: "false",
+            _NESTING_TAG: self.parent().info.run_id,
+        }
+        return self.client.create_run(self.id, start_time=int(started * 1000), tags=tags, run_name=name)
+
+    def nest(self, run: "Run", parent: "Run") -> None:
+        self.set_tags(run, {_NESTING_TAG: parent.info.run_id})
+
+    def set_status(self, run: "Run", status: str, ended: float | None = None) -> None:
+        if run.info.status == status:
+            return
+        if status == "RUNNING":
+            self.client.update_run(run.info.run_id, status=status)
+        else:
+            end_time = max(int((ended or time.time()) * 1000), run.info.start_time)
+            self.client.set_terminated(run.info.run_id, status, end_time)
+
+    def end_abandoned(self) -> None:
+        """For when nothing trains: a run that says otherwise has failed, or was killed."""
+        for run in self.search(f"tags.`{POINT_TAG}` != '' AND attributes.status = 'RUNNING'"):
+            self.set_status(run, "KILLED")
+
+    def set_superseded(self, run: "Run", superseded: bool) -> None:
+        name = run.info.run_name.removesuffix(_SUPERSEDED_SUFFIX) + _SUPERSEDED_SUFFIX * superseded
+        if name != run.info.run_name:
+            self.client.update_run(run.info.run_id, name=name)
+        self.set_tags(run, {SUPERSEDED_TAG: str(superseded).lower()})
+
+    def set_tags(self, run: "Run", tags: dict[str, str]) -> None:
+        from mlflow.entities import RunTag
+
+        changed = [RunTag(k, v[:_LONGEST_VALUE]) for k, v in tags.items() if run.data.tags.get(k) != v]
+        self._send(run, "tags", changed, _OTHERS_A_REQUEST)
+
+    def add_params(self, run: "Run", params: dict[str, str]) -> None:
+        """A param cannot change. One that differs, such as a moved corpus's path, did not shape the model."""
+        from mlflow.entities import Param
+
+        new = [Param(k, v[:_LONGEST_VALUE]) for k, v in params.items() if k not in run.data.params]
+        self._send(run, "params", new, _OTHERS_A_REQUEST)
+
+    def add_metrics(self, run: "Run", measurements: Iterable[Measurement]) -> None:
+        from mlflow.entities import Metric
+
+        now = int(time.time() * 1000)
+        metrics = [Metric(name, float(value), now, step) for name, step, value in measurements]
+        self._send(run, "metrics", metrics, _METRICS_A_REQUEST)
+
+    def curve(self, run: "Run", name: str) -> dict[int, float]:
+        if name not in run.data.metrics:
+            return {}
+        return {metric.step: metric.value for metric in self.client.get_metric_history(run.info.run_id, name)}
+
+    def has_artifact(self, run: "Run", path: str) -> bool:
+        folder = path.rpartition("/")[0] or None
+        return any(file.path == path for file in self.client.list_artifacts(run.info.run_id, folder))
+
+    def _send(self, run: "Run", kind: str, items: list[Any], at_once: int) -> None:
+        for start in range(0, len(items), at_once):
+            self.client.log_batch(run.info.run_id, **{kind: items[start : start + at_once]})

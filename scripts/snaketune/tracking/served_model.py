@@ -1,0 +1,78 @@
+"""The code that MLflow stores with a champion and runs to load it. It must work without snaketune."""
+
+import io
+import os
+from typing import Any
+
+import mlflow
+import numpy as np
+import pandas as pd
+
+_WHISPER_SECONDS = 30
+
+
+class PipelineModel(mlflow.pyfunc.PythonModel):
+    def load_context(self, context: Any) -> None:
+        from transformers import pipeline
+
+        self.task = context.model_config["pipeline"]
+        self.pipeline = pipeline(
+            self.task,
+            model=context.artifacts["transformers"],
+            trust_remote_code=context.model_config["trust_remote_code"],
+        )
+
+    def predict(self, context: Any, model_input: Any, params: dict[str, Any] | None = None) -> Any:
+        """A list with an answer for each input: a transcript, a continued text, or a mask's candidates."""
+        inputs = _as_list(model_input)
+        if self.task == "fill-mask":
+            return [self.pipeline(str(text)) for text in inputs]
+        if self.task == "text-generation":
+            return [self._continue(str(text), (params or {})["max_new_tokens"]) for text in inputs]
+        return [self._transcribe(audio) for audio in inputs]
+
+    def _continue(self, text: str, max_new_tokens: int) -> str:
+        if context := getattr(self.pipeline.model.config, "max_position_embeddings", None):
+            room = context - len(self.pipeline.tokenizer(text)["input_ids"])
+            if room < 1:
+                raise ValueError(f"The text fills the model's context of {context} tokens. Shorten it.")
+            max_new_tokens = min(max_new_tokens, room)
+        return self.pipeline(text, max_new_tokens=max_new_tokens, do_sample=False)[0]["generated_text"]
+
+    def _transcribe(self, audio: Any) -> str:
+        rate = self.pipeline.feature_extractor.sampling_rate
+        samples = _samples(audio, rate)
+        options: dict[str, Any] = {}
+        if self.pipeline.model.config.is_encoder_decoder:
+            options["generate_kwargs"] = {"num_beams": 1}
+            if len(samples) > _WHISPER_SECONDS * rate:
+                options["return_timestamps"] = True
+        return self.pipeline(samples, **options)["text"].strip()
+
+
+def _as_list(given: Any) -> list[Any]:
+    if isinstance(given, pd.DataFrame):
+        return given.iloc[:, 0].tolist()
+    if isinstance(given, str | bytes | os.PathLike | dict):
+        return [given]
+    is_one_clip = len(given) > 0 and isinstance(next(iter(given)), float | int | np.number)
+    return [given] if is_one_clip else list(given)
+
+
+def _samples(audio: Any, rate: int) -> np.ndarray:
+    """Decoded here, because the pipeline would want FFmpeg for files and torchaudio to resample."""
+    import soundfile
+    import soxr
+
+    if isinstance(audio, str | os.PathLike | bytes):
+        samples, given_rate = soundfile.read(io.BytesIO(audio) if isinstance(audio, bytes) else audio)
+    elif isinstance(audio, dict):
+        samples, given_rate = np.asarray(audio["array"]), audio["sampling_rate"]
+    else:
+        samples, given_rate = np.asarray(audio), rate
+    samples = (samples / 32768 if samples.dtype == np.int16 else samples).astype(np.float32)
+    mono = samples.mean(axis=1) if samples.ndim == 2 else samples
+    return mono if given_rate == rate else soxr.resample(mono, given_rate, rate)
+
+
+mlflow.models.set_model(PipelineModel())

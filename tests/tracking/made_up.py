@@ -1,0 +1,129 @@
+"""Result folders as the training and scoring steps write them, with made-up numbers."""
+
+import json
+from decimal import Decimal
+
+from snaketune.config.experiment import Experiment
+from snaketune.config.jobs import settings_key
+from snaketune.config.layout import REPORT, ExperimentPaths
+from snaketune.config.sweep import Point
+from snaketune.config.tracking_jobs import LogExperimentJob, LogPointJob
+from snaketune.digests import digest_json
+from snaketune.files import read_json, write_json
+from snaketune.results import current_inputs
+from snaketune.steps.log_experiment import log_experiment
+from snaketune.steps.log_mlflow import log_mlflow
+from snaketune.tracking.state import tracking_stamp
+
+NAME = "calls"
+PATHS = ExperimentPaths(NAME)
+
+
+def experiment(task="speech_ctc", source="clips.csv", **sections):
+    return Experiment.model_validate({"task": task, "data": {"source": source}, "model": "a/b", **sections})
+
+
+def point(percent, seed=0):
+    return Point(dataset_size="1000", percent_sample=Decimal(percent) / 100, seed=seed)
+
+
+def history_lines(steps, metric="wer", shift=0.0):
+    for step in steps:
+        line = {"step": step, "examples": 8 * step, "loss": 1 / step + shift, "learning_rate": 1e-4}
+        yield line | (
+            {"validation_loss": 2 / step, f"validation_{metric}": 3 / step} if step % 5 == 0 else {}
+        )
+
+
+def write_lines(path, lines):
+    path.write_text("".join(json.dumps(line) + "\n" for line in lines))
+
+
+def start_training(settings, at):
+    fingerprint = digest_json([str(at), settings.train.model_dump()])
+    paths = PATHS.point(at).training(fingerprint)
+    record = {
+        "format": 1,
+        "fingerprint": fingerprint,
+        "experiment": NAME,
+        "task": settings.task,
+        "metric": settings.metric,
+        "point": at.model_dump(mode="json"),
+        "settings": settings.model_dump(mode="json"),
+        "data_hash": "d" * 16,
+        "validation_hash": "v" * 16,
+        "versions": {"torch": "2.13.0+cpu"},
+        "train_examples": at.sample_size(1000),
+    }
+    write_json(paths.run, record)
+    PATHS.point(at).current.write_text(fingerprint)
+    return paths
+
+
+def train(settings, at, steps=10, validation=0.5, shift=0.0):
+    working, published = start_training(settings, at), PATHS.point(at).published
+    record = read_json(working.run) | {
+        "hardware": {"device": "cpu", "ranks": 1, "threads": 1},
+        "steps": steps,
+        "best_step": steps,
+        "validation": {"loss": 1.0, settings.metric: validation},
+        "train_seconds": 60.0,
+        "peak_memory_bytes": 2**30,
+        "sample": {"hours": 0.5, "speakers": 2, "top_speaker_share": None},
+    }
+    for paths in (working, published):
+        write_json(paths.run, record)
+        write_lines(paths.history, history_lines(range(1, steps + 1), settings.metric, shift))
+        write_lines(paths.speed, [{"step": 4, "examples_per_second": 30.0, "memory_bytes": 2**29}])
+    write_json(published.model / "config.json", {"fingerprint": record["fingerprint"]})
+
+
+def score(settings, at, value=0.25, extra_tests=(), prompts=()):
+    paths, metric = PATHS.scored_at(at), settings.metric
+    scores = {metric: value, f"{metric}_low": value * 0.9, f"{metric}_high": value * 1.1, "loss": 1.5}
+    extra = {f"{name}_{key}": number for name in extra_tests for key, number in scores.items()}
+    write_json(paths.metrics, scores | extra | {"train_examples": at.sample_size(1000) if at else 0})
+    for name in ("test", *extra_tests):
+        paths.test_set(name).mkdir(parents=True, exist_ok=True)
+        (paths.test_set(name) / "predictions.csv").write_text(f"id,reference,hypothesis\n1,niner,{value}\n")
+    scored = {
+        "format": 1,
+        "settings_key": settings_key(settings, trained=at is not None),
+        "inputs": current_inputs(PATHS),
+        "model_fingerprint": read_json(paths.root / "run.json")["fingerprint"] if at else "stock",
+        "metric": metric,
+        "evaluate": settings.evaluate.model_dump(mode="json"),
+        "test_hashes": dict.fromkeys(("test", *extra_tests), "t" * 16),
+        "prompts": list(prompts),
+        "seconds": 2.0,
+    }
+    write_json(paths.scored, scored)
+    REPORT.write_text(f"<p>{value}</p>")
+
+
+def finish(settings, at, value=0.25, **training):
+    train(settings, at, **training)
+    score(settings, at, value)
+
+
+def point_job(at):
+    return LogPointJob.of(NAME, experiment(), at, tracking_stamp(PATHS.scored_at(at).mlflow))
+
+
+def experiment_job(settings):
+    return LogExperimentJob.of(NAME, settings, tracking_stamp(PATHS.mlflow))
+
+
+def log_point(at, expected="logged"):
+    log_mlflow(point_job(at))
+    return _marked_run(PATHS.scored_at(at).mlflow, expected)
+
+
+def log_all(settings, expected="logged"):
+    log_experiment(LogExperimentJob.model_validate_json(experiment_job(settings).argument()))
+    return _marked_run(PATHS.mlflow, expected)
+
+
+def _marked_run(marker, expected):
+    assert read_json(marker)["status"] == expected
+    return read_json(marker)["run_id"]
