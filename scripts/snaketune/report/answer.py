@@ -1,4 +1,4 @@
-"""The two or three sentences with which the page opens: the score, what more data brings, what to beware of."""
+"""The sentences with which the page opens: the score, what more data brings, and what to beware of."""
 
 from snaketune.report import wording
 from snaketune.report.curve import Curve
@@ -11,10 +11,10 @@ _AGAINST_BASELINE = {
     "worse": "worse than the untouched model's {}",
     "unclear": "which this test cannot tell from the untouched model's {}",
 }
-_LAST_STEP = {
-    "better": "The last step, from {} to {}, still helped",
-    "worse": "The last step, from {} to {}, made it worse",
-    "unclear": "The last step, from {} to {}, made no difference that this test can show",
+_LAST_GAIN = {
+    "better": "Going from {} to {} still helped",
+    "worse": "Going from {} to {} made it worse",
+    "unclear": "Going from {} to {} made no difference that this test can show",
 }
 
 
@@ -42,11 +42,11 @@ def _with_interval(curve: Curve, estimate: Estimate) -> str:
 def _score(curve: Curve) -> str:
     name = wording.METRIC_NAMES[curve.metric]
     if not curve.sizes:
-        return (
-            f"Untouched, the model has a {name} of {_with_interval(curve, curve.best.score(curve.metric))}."
-        )
+        untouched = _with_interval(curve, curve.best.score(curve.metric))
+        return f"Untouched, the model has a {name} of {untouched}."
     largest = curve.sizes[-1]
-    sentence = f"Trained on {curve.amount(largest)}, the model has a {name} of {_with_interval(curve, largest.score)}"
+    trained = _with_interval(curve, largest.score)
+    sentence = f"Trained on {curve.amount(largest)}, the model has a {name} of {trained}"
     if curve.baseline and largest.against_baseline:
         untouched = wording.score(curve.baseline.score(curve.metric).value, curve.metric)
         sentence += ", " + _AGAINST_BASELINE[largest.against_baseline.verdict].format(untouched)
@@ -59,7 +59,7 @@ def _more_data(curve: Curve, outlook: Outlook) -> str:
         if not curve.sizes or not (change := curve.sizes[-1].against_smaller):
             return f"What more data would bring cannot be said yet, because {why}."
         smaller, largest = curve.sizes[-2:]
-        step = _LAST_STEP[change.verdict].format(
+        step = _LAST_GAIN[change.verdict].format(
             f"{smaller.examples:,}", wording.counted(largest.examples, curve.noun)
         )
         return f"{step}; there is no forecast, because {why}."

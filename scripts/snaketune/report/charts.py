@@ -4,6 +4,8 @@ import io
 import math
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import partial
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -19,9 +21,10 @@ from snaketune.scoring.forecast import REACH, Forecast
 _MEASURED, _FORECAST, _BASELINE, _TARGET = "#0b5cad", "#c75b00", "#5f6670", "#00795c"
 _EXTRA_TESTS = ["#a3459b", "#8a6d00", "#2a9bb5", "#7a4a2b"]
 _AXIS_NAMES = {"wer": "Word error rate", "cer": "Character error rate", "perplexity": "Perplexity"}
+_MEASURED_LABEL = "Test score, 95% interval"
 _LOSS_CURVES = 7
 _CROWDED = 25
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "svg.hashsalt": "snaketune",  # the same ids in every run
     "font.size": 9.5,
     "axes.spines.top": False,
@@ -45,13 +48,19 @@ def learning_curve(curve: Curve, outlook: Outlook) -> bytes:
         if curve.baseline:
             value, low, high = curve.baseline.score(curve.metric)
             axes.axhline(
-                value, color=_BASELINE, linestyle=(0, (6, 3)), linewidth=1.2, label="Untouched baseline"
+                value,
+                color=_BASELINE,
+                linestyle=(0, (6, 3)),
+                linewidth=1.2,
+                label="Baseline (untouched model)",
             )
             axes.axhspan(low, high, color=_BASELINE, alpha=0.1, linewidth=0)
         if curve.settings.target:
             axes.axhline(curve.settings.target, color=_TARGET, linestyle=":", label="Target")
         _label_axes(axes, curve, REACH if outlook.forecast else 1)
-        figure.legend(loc="outside lower center", ncols=3)
+        entries = zip(*axes.get_legend_handles_labels(), strict=True)
+        handles, labels = zip(*sorted(entries, key=lambda entry: entry[1] != _MEASURED_LABEL), strict=True)
+        figure.legend(handles, labels, loc="outside lower center", ncols=3)
         return _svg(figure)
 
 
@@ -98,7 +107,7 @@ def _draw_points(axes: Axes, curve: Curve) -> None:
         return
     sizes = [size.examples for size in curve.sizes]
     value, low, high = np.array([size.score for size in curve.sizes]).T
-    label = "Test score, 95% interval"
+    label = _MEASURED_LABEL
     if len(sizes) > _CROWDED:
         axes.plot(sizes, value, color=_MEASURED, linewidth=1.2, label=label)
         axes.fill_between(sizes, low, high, color=_MEASURED, alpha=0.15, linewidth=0)
@@ -157,7 +166,9 @@ def _label_axes(axes: Axes, curve: Curve, reach: int) -> None:
         axes.set_xticks([size.examples for size in tables.spread_over(curve.sizes, 4)])
     if hours := largest.mean_of_sample("hours") / largest.examples:
         unit, each = ("Hours", hours) if hours * largest.examples >= 1 else ("Minutes", hours * 60)
-        above = axes.secondary_xaxis("top", functions=(lambda clips: clips * each, lambda time: time / each))
+        above = axes.secondary_xaxis(
+            "top", functions=(partial(np.multiply, each), partial(np.multiply, 1 / each))
+        )
         above.set_xlabel(f"{unit} of speech")
         _plain_log_ticks(above.xaxis, right / left)
 

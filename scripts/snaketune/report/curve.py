@@ -109,11 +109,13 @@ class Curve:
         return f"{wording.counted(size.examples, self.noun)} ({detail})"
 
     def where(self, models: list[Model]) -> str:
-        """Such as `the baseline and 40 and 80 clips`."""
+        """Such as `the baseline and the models trained on 40 and 80 clips`."""
         sizes = sorted({model.examples for model in models})
         trained = [f"{size:,}" for size in sizes if size]
         places = ["the baseline"] * (0 in sizes)
-        places += [f"the training on {wording.listed(trained)} {self.noun}s"] * bool(trained)
+        if trained:
+            subject = "model" if len(trained) == 1 else "models"
+            places.append(f"the {subject} trained on {wording.listed(trained)} {self.noun}s")
         return " and ".join(places)
 
     def _read(self, result: Result) -> Model:

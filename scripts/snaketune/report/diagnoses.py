@@ -11,6 +11,7 @@ from snaketune.scoring.scores import read_rows
 
 _DOMINANT_SHARE = 0.5
 _BLANK_SHARE = 0.5
+_MOSTLY_WRONG = 0.6
 _DIGIT_SHARE = 0.1
 _FINE_ENOUGH = 0.02
 """A paired interval within this share of the score shows a flat curve, not a small test set."""
@@ -30,7 +31,7 @@ Found = Iterator[Diagnosis]
 def diagnose(curve: Curve) -> list[Diagnosis]:
     checks: list[Callable[[Curve], Found]] = [_worse_than_baseline, _small_test_set]
     if curve.is_speech:
-        checks = [_blank_output, _one_speaker, *checks, _digits, _repetition_loops]
+        checks = [_blank_output, _mostly_wrong, _one_speaker, *checks, _digits, _repetition_loops]
     checks += [_forgetting, _overfitting, _still_improving, _mixed_versions, _unfinished]
     return [diagnosis for check in checks for diagnosis in check(curve)]
 
@@ -46,13 +47,24 @@ def _blank_output(curve: Curve) -> Found:
         if model.result.metrics["empty_hypotheses"] >= _BLANK_SHARE * model.result.metrics["test_examples"]
     ]
     if blank:
+        advice = " A CTC model emits only blanks early in training: train for more steps."
         yield Diagnosis(
             "Blank output",
-            f"After {curve.where(blank)}, half or more of the test clips get no text at all. A CTC model "
-            "emits only blanks early in training: train for more steps, or try another learning rate."
-            if any(model.examples for model in blank)
-            else "The baseline writes nothing for half or more of the test clips.",
+            f"Half or more of the test clips get no text at all from {curve.where(blank)}."
+            + advice * (blank[-1].examples > 0),
             "the model writes nothing for most clips" * (_scored(curve)[-1].examples == blank[-1].examples),
+        )
+
+
+def _mostly_wrong(curve: Curve) -> Found:
+    if curve.sizes and curve.sizes[-1].score.low >= _MOSTLY_WRONG:
+        name, cer = wording.METRIC_NAMES[curve.metric], curve.best.score("cer").value
+        yield Diagnosis(
+            "Not usable yet",
+            f"At the largest size the {name} is above {_MOSTLY_WRONG:.0%}, so most of a transcript is wrong. "
+            "Insertions can take it past 100%."
+            + f" Early progress shows better in the CER, now {cer:.1%}."
+            * (curve.metric == "wer"),
         )
 
 
@@ -78,8 +90,8 @@ def _worse_than_baseline(curve: Curve) -> Found:
     if worse:
         yield Diagnosis(
             "Worse than the baseline",
-            f"After {curve.where([size.models[0] for size in worse])}, the model scores measurably worse than "
-            "it did untouched. Try a lower learning rate, and check that training and test text are written alike.",
+            f"The untouched model is measurably better than {curve.where([size.models[0] for size in worse])}"
+            ". Try a lower learning rate, and check that training and test text are written alike.",
         )
 
 
@@ -118,10 +130,10 @@ def _digits(curve: Curve) -> Found:
     if share >= _DIGIT_SHARE:
         yield Diagnosis(
             "Digits against spelled numbers",
-            f"{share:.0%} of the baseline's errors have digits on one side and words on the other. Training "
+            f"About {share:.0%} of the baseline's errors set digits against words. Training "
             "mends such spelling quickly, so the gain over the baseline overstates how much better the model "
             "hears. For English, evaluate.normalizer: whisper_english counts most of them as equal.",
-            f"{share:.0%} of the baseline's errors are where it or the reference writes numbers as digits",
+            f"about {share:.0%} of the baseline's errors are digits against spelled numbers",
         )
 
 
@@ -150,9 +162,9 @@ def _forgetting(curve: Curve) -> Found:
             old, new = (wording.score(curve.in_metric(side.value), curve.metric) for side in (before, after))
             yield Diagnosis(
                 "Forgetting",
-                f"On the extra test set {name}, {wording.METRIC_NAMES[curve.metric]} rose from {old} untouched "
-                f"to {new} at the largest size. Mix such data into training, lower the learning rate, or use "
-                "train.lora.",
+                f"On the extra test set {name}, {wording.METRIC_NAMES[curve.metric]} rose from {old} "
+                f"untouched to {new} at the largest size. Mix such data into training, lower the learning "
+                "rate, or use train.lora.",
                 f"the model got worse on the test set {name}",
             )
 
@@ -161,7 +173,7 @@ def _overfitting(curve: Curve) -> Found:
     if models := [model for model in curve.models if model.training.overfitted]:
         yield Diagnosis(
             "Overfitting",
-            f"In {curve.where(models)}, validation loss rose while training loss fell. The best checkpoint "
+            f"For {curve.where(models)}, validation loss rose while training loss fell. The best checkpoint "
             "was kept, so the later steps cost only time; train.patience would save it.",
         )
 
@@ -171,7 +183,7 @@ def _still_improving(curve: Curve) -> Found:
         length = "train.steps" if curve.settings.train.steps else "train.epochs"
         yield Diagnosis(
             "Still improving when stopped",
-            f"In {curve.where(models)}, validation was still improving in the last quarter of the run. "
+            f"For {curve.where(models)}, validation was still improving in the last quarter of the run. "
             f"Longer training may bring what looks like a gain from more data: raise {length} first.",
         )
 
@@ -197,6 +209,6 @@ def _unfinished(curve: Curve) -> Found:
     if missing := [f"({point})" for point in curve.settings.points if point not in finished]:
         yield Diagnosis(
             "Unfinished points",
-            f"The report lacks {len(missing):,} of the {wording.counted(len(curve.settings.points), 'point')} in "
-            f"the config: {wording.listed(missing)}. Run the workflow again to finish.",
+            f"The config has {wording.counted(len(missing), 'point')} without a result: "
+            f"{wording.listed(missing)}. Run the workflow again to finish.",
         )

@@ -108,10 +108,10 @@ class Outlook:
         return {"of": self.curve.measure, "floor": floor, "a": a, "b": exponent}
 
     def _explain(self, cause: Withheld) -> Obstacle:
-        count = len(self.curve.sizes)
+        count = f"only {len(self.curve.sizes)}" if self.curve.sizes else "none"
         return {
             Withheld.FEW_SIZES: Obstacle(
-                f"a fit needs {FEWEST_SIZES} training sizes and this curve has {count or 'none'}",
+                f"a fit needs {FEWEST_SIZES} training sizes and this curve has {count}",
                 f"Run more sizes, such as {_SWEEP}.",
             ),
             Withheld.NARROW_SPAN: Obstacle(

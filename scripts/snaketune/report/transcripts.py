@@ -16,7 +16,7 @@ from snaketune.scoring.scores import RATIOS
 
 _WORST_CLIPS = 8
 _CONFUSIONS = 12
-_SPEAKERS = 12
+_SPEAKERS = 8
 _DURATION_GROUPS = 4
 _DIGIT = re.compile(r"\d")
 

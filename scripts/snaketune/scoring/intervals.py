@@ -67,6 +67,9 @@ def mean(amounts: NDArray, sizes: NDArray) -> Estimate:
 def rate(counts: NDArray, sizes: NDArray) -> Estimate:
     """For counts. Never narrower than for independent trials, so that no errors is not certainty."""
     value, low, high = mean(counts, sizes)
+    if value:
+        # A sample that missed the worst speakers has too low a rate and too little spread, both at once.
+        high += (high - value) * min((high - value) / value, 1) / 3
     if value > 1:
         return Estimate(value, low, high)
     trials = max(float(sizes.sum()), 1.0)

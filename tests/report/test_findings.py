@@ -1,0 +1,184 @@
+"""The forecast's figures and reasons, the diagnoses and the opening answer, without drawing the page."""
+
+import math
+
+import pytest
+
+from snaketune.report import rivals, tables
+from snaketune.report.answer import answer
+from snaketune.report.curve import Curve
+from snaketune.report.diagnoses import diagnose
+from snaketune.report.outlook import Outlook
+from snaketune.report.transcripts import Errors
+from snaketune.scoring.scores import read_rows
+from tests.report.studies import FIVE_SIZES, IMPROVING, OVERFITTED, Study, true_loss
+
+
+def curve_of(study):
+    return Curve(study.results())
+
+
+def findings(study):
+    return {diagnosis.title: diagnosis.text for diagnosis in diagnose(curve_of(study))}
+
+
+def opening(study):
+    curve = curve_of(study)
+    return answer(curve, Outlook(curve), diagnose(curve))
+
+
+def text_forecast(target, **how):
+    study = Study("text", "causal_lm", {"percent_sample": FIVE_SIZES, "target": target}, test_rows=300)
+    return Outlook(curve_of(study.finish(**how))).as_json()
+
+
+def test_a_language_models_forecast_is_in_perplexity_and_holds_the_truth():
+    content = text_forecast(math.exp(true_loss(1200)))
+    for key, examples in (("at_double", 3200), ("at_quadruple", 6400)):
+        assert content[key]["low"] < math.exp(true_loss(examples)) < content[key]["high"]
+    assert content["examples_needed"]["low"] < 1200 < content["examples_needed"]["high"]
+    assert (content["reason"], content["curve"], content["hours_needed"]) == (None, "more data", None)
+
+
+@pytest.mark.parametrize(
+    ("target", "how", "reason"),
+    [
+        (None, {}, "no target is set"),
+        (9, {"losses": IMPROVING}, "more data and more compute"),
+        (9, {"losses": [2.0]}, "more data and more compute"),
+        (2, {}, "not reached within 4 times"),
+        (math.exp(true_loss(6400)), {}, "may also need more than 4 times"),
+        (100, {}, "already meets"),
+    ],
+)
+def test_the_data_needed_is_withheld_with_a_reason(target, how, reason):
+    content = text_forecast(target, **how)
+    assert content["at_double"]
+    assert content["examples_needed"] is None
+    assert reason in content["reason"]
+
+
+def test_speech_needs_hours():
+    study = Study("speech", config={"percent_sample": FIVE_SIZES, "target": 0.28}, test_rows=150).finish()
+    content = Outlook(curve_of(study)).as_json()
+    assert content["hours_needed"] == pytest.approx(
+        {end: n / 800 for end, n in content["examples_needed"].items()}
+    )
+    assert "hours of speech" in opening(study)[1]
+
+
+def test_too_few_sizes_say_what_to_run():
+    content = Outlook(curve_of(Study("speech").finish())).as_json()
+    assert content["at_double"] is content["examples_needed"] is None
+    assert "percent_sample: [" in content["reason"]
+
+
+def test_a_sound_experiment_has_two_sentences_and_no_diagnosis():
+    study = Study("speech", config={"percent_sample": [0.1, 1]}).finish()
+    assert findings(study) == {}
+    score, more = opening(study)
+    assert "1,600 clips (2.0 h)" in score
+    assert "for these speakers" in score
+    assert "Going from 160 to 1,600 clips still helped" in more
+
+
+def test_a_small_language_is_told_the_truth():
+    sentences = opening(Study("twi", test_rows=20, train_speakers=1).finish())
+    assert sentences[2:] == [
+        "Bear in mind that training has only one voice and that 20 test clips can settle little."
+    ]
+
+
+def looping(row, clip):
+    return {"hypothesis": "so " * 200, "hit_length_cap": True} if row == 0 else {}
+
+
+@pytest.mark.parametrize(
+    ("how", "title"),
+    [
+        ({"level": 0.8}, "Worse than the baseline"),
+        ({"level": 0.8}, "Not usable yet"),
+        ({"losses": OVERFITTED}, "Overfitting"),
+        ({"losses": IMPROVING}, "Still improving when stopped"),
+        ({"edit": lambda row, clip: {"hypothesis": ""}}, "Blank output"),
+        ({"edit": looping}, "Repetition loops"),
+        ({"torch": "2.14"}, "Made by different versions"),
+    ],
+)
+def test_diagnoses(how, title):
+    assert title in findings(Study("speech").finish(**how))
+
+
+def test_a_dominant_speaker():
+    assert "75%" in findings(Study("speech", train_speakers=2).finish())["One speaker dominates"]
+
+
+def test_points_too_close_for_the_test_set():
+    study = Study("speech", config={"percent_sample": [0.98, 0.99, 1]}).finish()
+    assert "2 of 2 steps" in findings(study)["Test set too small"]
+
+
+def test_forgetting():
+    config = {"data": {"source": "corpus", "extra_tests": {"news": "news"}}}
+    assert "news" in findings(Study("forgets", config=config).finish(extra_level=0.9))["Forgetting"]
+    assert "Forgetting" not in findings(Study("keeps", config=config).finish())
+
+
+def test_digits_that_flatter_the_gain_reach_the_opening():
+    study = Study("radio").finish()
+    study.score(
+        None,
+        edit=lambda row, clip: {"reference": "climb two five and hold", "hypothesis": "climb 25 and fold"},
+    )
+    assert "about 67% of the baseline's errors" in opening(study)[2]
+
+
+def test_unfinished_points_are_named():
+    study = Study("speech", config={"percent_sample": [0.5, 1]})
+    study.score(study.settings.points[0])
+    assert "size all, 100%, seed 0" in findings(study)["Unfinished points"]
+
+
+def test_a_point_is_compared_with_the_smaller_one_of_its_seed():
+    curve = curve_of(Study("speech", config={"percent_sample": [0.1, 1], "seed": [0, 1]}).finish())
+    wer = [model.score("wer").value for model in curve.models]
+    rows = tables.point_rows(curve)
+    assert rows[0].against_smaller is None
+    assert rows[3].against_smaller.estimate.value == pytest.approx(wer[3] - wer[1])
+    assert rows[3].against_baseline.estimate.value == pytest.approx(
+        wer[3] - curve.baseline.score("wer").value
+    )
+    assert curve.sizes[1].score.value == pytest.approx((wer[2] + wer[3]) / 2)
+
+
+def test_errors_by_word_speaker_and_duration():
+    study = Study("speech", test_rows=8, test_speakers=2)
+
+    def odd_clips_fail(row, clip):
+        heard = "hold shirt" if row % 2 else "hold short now"
+        return {"reference": "hold short now", "hypothesis": heard, "seconds": 1.0 + row % 2}
+
+    study.score(None, edit=odd_clips_fail)
+    errors = Errors(read_rows(study.paths.baseline.root), "wer")
+    assert errors.confusions() == [(("short now", "shirt"), 4)]
+    assert [(group.name, group.rate.value) for group in errors.by_speaker()] == [
+        ("speaker1", 2 / 3),
+        ("speaker0", 0),
+    ]
+    assert [(group.clips, group.rate.value) for group in errors.by_duration()] == [(4, 0), (4, 2 / 3)]
+    assert [clip["id"] for clip in errors.worst_clips()] == ["clip0001", "clip0003", "clip0005", "clip0007"]
+
+
+def test_experiments_are_ranked_on_validation_and_not_on_test():
+    studies = Study("whisper").finish(level=0.1), Study("ctc", "speech_ctc").finish(level=0.4)
+    curves = [curve_of(study) for study in studies]
+    curves[1].best.result.run["validation"]["wer"] = 0.01
+    (contest,) = rivals.contests([*curves, curve_of(Study("other", test_rows=30).finish())])
+    assert [curve.name for curve, _ in contest.entries] == ["ctc", "whisper"]
+    assert "measurably worse than whisper" in contest.verdict
+
+
+def test_perplexity_is_never_compared_across_tokenizers():
+    curves = [curve_of(Study(name, "causal_lm", tokenizer=name).finish()) for name in ("small", "large")]
+    assert rivals.contests(curves) == []
+    assert rivals.incomparable(curves) == [curves]
