@@ -118,8 +118,8 @@ def _draw_points(axes: Axes, curve: Curve) -> None:
         )
     repeated = [model for size in curve.sizes if len(size.models) > 1 for model in size.models]
     if repeated:
-        # Beside the error bar, which would hide them.
-        places = [model.examples * 1.05 for model in repeated]
+        beside_the_bar = 1 if len(sizes) > _CROWDED else 1.05
+        places = [model.examples * beside_the_bar for model in repeated]
         scores = [model.score(curve.metric).value for model in repeated]
         axes.plot(
             places, scores, "x", color="#222222", markersize=3.5, markeredgewidth=0.7, label="Single seeds"

@@ -89,7 +89,7 @@ def _worse_than_baseline(curve: Curve) -> Found:
     ]
     if worse:
         yield Diagnosis(
-            "Worse than the baseline",
+            "Worse than the baseline" + " at smaller sizes" * (worse[-1] is not curve.sizes[-1]),
             f"The untouched model is measurably better than {curve.where([size.models[0] for size in worse])}"
             ". Try a lower learning rate, and check that training and test text are written alike.",
         )

@@ -21,9 +21,8 @@ def span(low: float, high: float, metric: str) -> str:
 
 def change(amount: float, metric: str) -> str:
     """A difference of error rates in points, or one of losses as the change of perplexity."""
-    if metric == "perplexity":
-        return f"{math.expm1(min(amount, 20)):+,.1%}".replace("-", "−")
-    return f"{100 * amount:+.1f}".replace("-", "−")
+    percent, unit = (100 * math.expm1(min(amount, 20)), "%") if metric == "perplexity" else (100 * amount, "")
+    return f"{percent:+,.{2 if 0 < abs(percent) < 0.1 else 1}f}{unit}".replace("-", "−")
 
 
 def counted(count: int, noun: str) -> str:

@@ -1,0 +1,68 @@
+"""The README.md of a trained model: where it comes from, how it scores, and what it cannot do."""
+
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from snaketune.files import atomically
+
+_PIPELINES = {
+    "speech_seq2seq": "automatic-speech-recognition",
+    "speech_ctc": "automatic-speech-recognition",
+    "masked_lm": "fill-mask",
+    "causal_lm": "text-generation",
+}
+_LIMITS = {
+    "speech_seq2seq": "Timestamps were not trained and may have got worse, as may other languages and translation. "
+    "Pass `generate_kwargs={'num_beams': 1}` to a pipeline to get the greedy transcripts that are scored by default.",
+    "speech_ctc": "It writes only the characters of its vocabulary, and was scored without a language model.",
+    "masked_lm": "The perplexity is that of masked tokens, and compares only with models of the same tokenizer.",
+    "causal_lm": "The perplexity compares only with models of the same tokenizer.",
+}
+
+
+def write_model_card(folder: Path, run: dict[str, Any], metrics: dict[str, Any]) -> None:
+    settings = run["settings"]
+    header = {"library_name": "transformers", "pipeline_tag": _PIPELINES[run["task"]], "tags": ["snaketune"]}
+    if run["model_revision"]:
+        header["base_model"] = settings["model"]["pretrained"]
+    origin = {"model": settings["model"], "model_revision": run["model_revision"]}
+    data = {"data": settings["data"], **run["point"], **run["sample"], "data_hash": run["data_hash"]}
+    training = {"train": settings["train"], **{key: run[key] for key in ("steps", "best_step", "precision")}}
+    scores = [
+        f"| {name} | {value:.4g} | {_interval(metrics[f'{name}_low'], metrics[f'{name}_high'])} |"
+        for name, value in metrics.items()
+        if f"{name}_low" in metrics and value is not None
+    ]
+    sections = [
+        f"---\n{yaml.safe_dump(header)}---",
+        f"# {run['experiment']}",
+        f"Trained on {run['train_examples']:,} rows with snaketune {run['versions']['snaketune']}.",
+        f"## Scores\n\nOn {metrics['test_examples']:,} held-out rows.",
+        "\n".join(["| Metric | Value | 95% interval |", "|---|---|---|", *scores]),
+        f"## Limits\n\nThe scores hold for data like the test set. {_LIMITS[run['task']]}",
+        f"## Base model\n\n{_block(origin)}",
+        f"## Data\n\n{_block(data)}",
+        f"## Training\n\n{_block(training)}",
+    ]
+    with atomically(folder / "README.md") as draft:
+        draft.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
+
+
+def _interval(low: float | None, high: float | None) -> str:
+    return "too few rows" if low is None or high is None else f"{low:.4g} to {high:.4g}"
+
+
+def _block(content: dict[str, Any]) -> str:
+    """Indented and not fenced, since no text of the user's can end an indented block."""
+    text = yaml.safe_dump(_without_blanks(content), sort_keys=False, allow_unicode=True)
+    return "\n".join(f"    {line}" for line in text.splitlines())
+
+
+def _without_blanks(content: Any) -> Any:
+    if isinstance(content, list):
+        return [_without_blanks(item) for item in content]
+    if isinstance(content, dict):
+        return {key: _without_blanks(value) for key, value in content.items() if value not in (None, [], {})}
+    return content
