@@ -30,6 +30,8 @@ def mirror(experiments: list[str]) -> None:
     # Ctrl-C reaches the whole process group, and the runs are to be closed after the trainings have ended.
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
+    # A connection that is kept open for hours could outlive a deleted database.
+    os.environ["MLFLOW_SQLALCHEMYSTORE_POOLCLASS"] = "NullPool"
     trainings = Mirror(experiments)
     threading.Thread(target=wait_for_the_end, daemon=True).start()
     log.info("following %s", ", ".join(experiments))

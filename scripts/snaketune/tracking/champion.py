@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import warnings
 from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -72,21 +73,24 @@ def _save_wrapper(scratch: Path, result: Result) -> Path:
     pipeline = _PIPELINES[result.run["task"]]
     packages = ["torch", "transformers", *(["soundfile", "soxr"] if "speech" in pipeline else [])]
     versions = {package: result.run["versions"].get(package) or version(package) for package in packages}
+    # Without the likes of "+cpu", which pip would not find.
+    requirements = [f"{package}=={number.partition('+')[0]}" for package, number in versions.items()]
     length = ModelSignature(params=ParamSchema([ParamSpec("max_new_tokens", "integer", 32)]))
     placeholder, wrapper = scratch / "transformers", scratch / "wrapper"
     placeholder.mkdir()
-    mlflow.pyfunc.save_model(
-        str(wrapper),
-        python_model=str(_MODEL_CODE),
-        artifacts={"transformers": str(placeholder)},
-        model_config={
-            "pipeline": pipeline,
-            "trust_remote_code": result.run["settings"]["model"].get("trust_remote_code", False),
-        },
-        signature=length if pipeline == "text-generation" else False,
-        # Without the likes of "+cpu", which no package index knows.
-        pip_requirements=[f"{package}=={number.partition('+')[0]}" for package, number in versions.items()],
-    )
+    # It asks for a type hint and an example of the input, and would import torch to try them.
+    with warnings.catch_warnings(record=True):
+        mlflow.pyfunc.save_model(
+            str(wrapper),
+            python_model=str(_MODEL_CODE),
+            artifacts={"transformers": str(placeholder)},
+            model_config={
+                "pipeline": pipeline,
+                "trust_remote_code": result.run["settings"]["model"].get("trust_remote_code", False),
+            },
+            signature=length if pipeline == "text-generation" else False,
+            pip_requirements=requirements,
+        )
     description = Model.load(wrapper)
     description.model_size_bytes = sum(file.stat().st_size for file in files_in(result.paths.root / "model"))
     description.save(wrapper / "MLmodel")

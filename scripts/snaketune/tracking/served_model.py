@@ -12,6 +12,8 @@ _WHISPER_SECONDS = 30
 
 
 class PipelineModel(mlflow.pyfunc.PythonModel):
+    _skip_type_hint_validation = True  # inputs come in several forms, which MLflow has no hint for
+
     def load_context(self, context: Any) -> None:
         from transformers import pipeline
 
@@ -37,7 +39,9 @@ class PipelineModel(mlflow.pyfunc.PythonModel):
             if room < 1:
                 raise ValueError(f"The text fills the model's context of {context} tokens. Shorten it.")
             max_new_tokens = min(max_new_tokens, room)
-        return self.pipeline(text, max_new_tokens=max_new_tokens, do_sample=False)[0]["generated_text"]
+        [output] = self.pipeline(text, max_new_tokens=max_new_tokens, do_sample=False, return_tensors=True)
+        # Decoded as a whole: the pipeline's own text loses the space after a prompt such as "19 26".
+        return self.pipeline.tokenizer.decode(output["generated_token_ids"], skip_special_tokens=True)
 
     def _transcribe(self, audio: Any) -> str:
         rate = self.pipeline.feature_extractor.sampling_rate

@@ -1,0 +1,102 @@
+"""What planning notices, and what the jobs that it then starts put right."""
+
+import shutil
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from snaketune.tracking.state import tracking_stamp
+from tests.tracking.made_up import NAME, PATHS, experiment, finish, log_all, log_point, point
+from tests.tracking.reading import all_runs, artifact, champion, client, everything, forget_stores
+
+MARKERS = [PATHS.point(point("50")).mlflow, PATHS.mlflow]
+
+
+def stamps():
+    return [tracking_stamp(marker) for marker in MARKERS]
+
+
+def run_workflow():
+    """Returns the stamps that the jobs were given, which must also be those of the next plan."""
+    forget_stores()
+    planned = stamps()
+    log_point(point("50"))
+    log_all(experiment())
+    assert stamps() == planned
+    return planned
+
+
+def all_differ(first, second):
+    return all(a != b for a, b in zip(first, second, strict=True))
+
+
+@pytest.fixture
+def logged(project):
+    finish(experiment(), point("50"))
+    return run_workflow()
+
+
+def test_a_deleted_database_is_rebuilt_each_time(logged, empty_database):
+    before = everything()
+    Path("mlflow.db").unlink()
+    assert all_differ(stamps(), logged) and not Path("mlflow.db").exists()
+    rebuilt = run_workflow()
+    assert everything() == before
+
+    shutil.copy(empty_database, "mlflow.db")
+    assert all_differ(run_workflow(), rebuilt)
+    assert everything() == before
+
+
+def test_deleted_artifacts_are_put_back(logged):
+    shutil.rmtree("mlruns")
+
+    assert all_differ(run_workflow(), logged)
+    assert "niner" in artifact(champion().run_id, "predictions.csv")
+    assert Path(champion().source, "MLmodel").exists() and int(champion().version) == 1
+
+
+@pytest.mark.parametrize("move", [shutil.move, shutil.copytree])
+def test_artifacts_follow_the_project(logged, project, monkeypatch, move):
+    run_id, elsewhere = champion().run_id, project.with_name("elsewhere")
+    move(project, elsewhere)
+    monkeypatch.chdir(elsewhere)
+
+    assert all_differ(run_workflow(), logged)
+    assert champion().run_id == run_id
+    assert Path(champion().source, "MLmodel").exists() and Path(champion().source).is_relative_to(elsewhere)
+    paths = [
+        client().get_experiment_by_name(NAME).artifact_location,
+        client().get_model_version_download_uri(NAME, champion().version),
+        *(run.info.artifact_uri for run in all_runs()),
+    ]
+    assert all(Path(path).is_relative_to(elsewhere) and Path(path).is_dir() for path in paths)
+
+
+def test_another_address_gets_everything(logged, empty_database, tmp_path, monkeypatch):
+    before = everything()
+    shutil.copy(empty_database, tmp_path / "other.db")
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/other.db")
+
+    assert all_differ(run_workflow(), logged)
+    assert everything() == before
+
+
+def test_a_damaged_database_is_left_alone_and_stops_nothing(new_project, caplog):
+    finish(experiment(), point("50"))
+    Path("mlflow.db").write_text("my notes " * 100)
+
+    log_point(point("50"), expected="pending")
+
+    assert "If the database is damaged, delete it" in caplog.text
+    assert Path("mlflow.db").read_text().startswith("my notes")
+
+
+def test_planning_imports_nothing_heavy():
+    modules = "snaketune.tracking.state, snaketune.tracking.live, snaketune.demo, snaketune.steps.mirror"
+    code = f"import sys, {modules}; print(*sys.modules)"
+    imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
+
+    assert not {"mlflow", "numpy", "pandas", "sqlalchemy"} & set(imported.split())
