@@ -86,7 +86,7 @@ class Study:
             "inputs": current_inputs(self.paths),
             "model_fingerprint": "fingerprint",
             "metric": self.settings.metric,
-            "test_hashes": {"test": f"{self.is_speech}{self.test_rows}"},
+            "test_hashes": {"test": f"{self.task}{self.test_rows}"},
             "tokenizer_hash": self.tokenizer,
             "prompts": prompts,
             "versions": {"torch": torch},
@@ -181,7 +181,7 @@ class Study:
         run = {
             "format": 1,
             "fingerprint": "fingerprint",
-            "validation_hash": "validation",
+            "validation_hash": self.task,
             "versions": {"torch": torch},
             "steps": len(lines),
             "best_step": 5 * (int(np.argmin(losses)) + 1),

@@ -3,9 +3,11 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from snaketune.digests import digest_json
 from snaketune.report import wording
 from snaketune.report.curve import Curve
 from snaketune.scoring.comparison import Change, compare
+from snaketune.scoring.scores import read_rows
 
 
 @dataclass(frozen=True)
@@ -39,9 +41,11 @@ def _corpus(curve: Curve) -> tuple[str | None, str]:
 
 def _terms(curve: Curve) -> tuple[str | None, ...]:
     """All that must be equal for two scores to mean the same."""
-    scored = curve.best.result.scored
     if curve.is_speech:
-        return scored["test_hashes"]["test"], curve.metric, curve.settings.evaluate.normalizer
+        # The recorded hash covers the labels, which differ between Whisper and CTC for the same clips.
+        clips = read_rows(curve.best.result.paths.root, ["id", "seconds", "reference"])
+        return digest_json(clips.to_pydict()), curve.metric, curve.settings.evaluate.normalizer
+    scored = curve.best.result.scored
     return scored["test_hashes"]["test"], curve.settings.task, scored["tokenizer_hash"]
 
 
