@@ -1,8 +1,12 @@
 """Reading what the workflow has finished: the one source of the summary, the report and MLflow."""
 
+import platform
 from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
 from typing import Any
 
+from snaketune import __version__
 from snaketune.config.experiment import Experiment
 from snaketune.config.jobs import settings_key
 from snaketune.config.layout import ExperimentPaths, ScoredPaths
@@ -75,3 +79,17 @@ def current_inputs(paths: ExperimentPaths) -> dict[str, str | None]:
     """The digests of the corpus and the pretrained model, which can change while the settings do not."""
     records = {"corpus": paths.corpus_facts, "model": paths.download("model")}
     return {name: read_json(path)["digest"] if path.exists() else None for name, path in records.items()}
+
+
+def pretrained_folder(paths: ExperimentPaths) -> Path | None:
+    folder = read_json(paths.download("model"))["folder"]
+    return Path(folder) if folder else None
+
+
+def package_versions() -> dict[str, str]:
+    names = ("torch", "transformers", "accelerate", "tokenizers", "numpy", "jiwer")
+    return {
+        "snaketune": __version__,
+        "python": platform.python_version(),
+        **{name: version(name) for name in names},
+    }

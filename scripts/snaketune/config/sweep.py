@@ -9,8 +9,9 @@ from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
 
 from snaketune.config.base import Settings, Whole
 
-SIZE_PATTERN = r"all|\d+|\d+(?:\.\d+)?h"
-PERCENT_PATTERN = r"\d+(?:\.\d+)?"
+# Each number has one spelling in a path.
+PERCENT_PATTERN = r"(?:0|[1-9]\d*)(?:\.\d*[1-9])?"
+SIZE_PATTERN = rf"all|[1-9]\d*|{PERCENT_PATTERN}h"
 
 
 def plain(number: Decimal) -> str:

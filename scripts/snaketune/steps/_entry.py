@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from snaketune.config.jobs import Job
 from snaketune.console import log, start_logging
-from snaketune.errors import UserError
+from snaketune.errors import UserError, describe
 from snaketune.lifetime import end_with_owner
 
 
@@ -19,13 +19,11 @@ def run_step(step: Callable[..., None], *kinds: type[Job]) -> None:
     end_with_owner()
     try:
         step(*jobs)
-    except UserError as error:
-        log.error("Error: %s", error)
-        sys.exit(1)
     except KeyboardInterrupt:
         log.error("Interrupted.")
         sys.exit(130)
     except Exception as error:
-        traceback.print_exc()
-        log.error("Error: %s: %s", type(error).__name__, error)
+        if not isinstance(error, UserError):
+            traceback.print_exc()
+        log.error("Error: %s", describe(error))
         sys.exit(1)

@@ -1,0 +1,61 @@
+"""How good does a model get as you give it more data?
+
+    snakemake --cores 16 --resources gpu=2
+
+The settings come from config.yaml, or from the files given to --configfile.
+"""
+
+from pathlib import Path
+
+from snakemake.utils import min_version
+
+from snaketune.config import layout
+from snaketune.config.sweep import PERCENT_PATTERN, SIZE_PATTERN
+from snaketune.planning.plan import Plan
+from snaketune.planning.run import Run
+
+min_version("9.27")
+
+plan = Plan(workflow, shipped_config=Path(workflow.basedir, "config.yaml"))
+this_run = Run(plan)
+
+PYTHON = plan.python
+EXPERIMENT = layout.ExperimentPaths("{experiment}")
+POINT = EXPERIMENT.point_at("{dataset_size}", "{percent_sample}", "{seed}")
+
+
+wildcard_constraints:
+    experiment="|".join(plan.experiments),
+    dataset_size=SIZE_PATTERN,
+    percent_sample=PERCENT_PATTERN,
+    seed=r"0|[1-9]\d*",
+
+
+rule all:
+    default_target: True
+    input:
+        layout.SUMMARY,
+        layout.REPORT,
+        layout.CONFIG_LOCK,
+        plan.each_experiment(lambda paths: paths.mlflow),
+
+
+include: "rules/download.smk"
+include: "rules/prepare.smk"
+include: "rules/train.smk"
+include: "rules/evaluate.smk"
+include: "rules/track.smk"
+include: "rules/report.smk"
+include: "rules/export.smk"
+
+
+onstart:
+    this_run.start()
+
+
+onsuccess:
+    this_run.succeed()
+
+
+onerror:
+    this_run.fail()

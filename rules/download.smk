@@ -1,0 +1,15 @@
+rule download:
+    """Bring the corpus, and the model at a recorded revision. No later rule needs the network."""
+    output:
+        EXPERIMENT.download("{what}"),
+    log:
+        EXPERIMENT.log("download_{what}"),
+    localrule: True
+    conda:
+        "../envs/environment.yaml"
+    wildcard_constraints:
+        what="corpus|model",
+    params:
+        job=plan.download_job,
+    shell:
+        "exec {PYTHON:q} -m snaketune.steps.download {wildcards.what} {params.job:q} 2> {log}"

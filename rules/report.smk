@@ -1,0 +1,52 @@
+rule summary:
+    """One row for each finished point whose settings and data are the present ones."""
+    input:
+        [folder.scored for folder in plan.scored_folders()],
+    output:
+        layout.SUMMARY,
+    log:
+        layout.LOGS / "summary.log",
+    localrule: True
+    conda:
+        "../envs/environment.yaml"
+    params:
+        job=plan.study_job,
+    shell:
+        "exec {PYTHON:q} -m snaketune.steps.summary {params.job:q} 2> {log}"
+
+
+rule report:
+    """The learning curves and forecasts, on one page."""
+    input:
+        [folder.scored for folder in plan.scored_folders()],
+        plan.each_experiment(lambda paths: paths.audit),
+    output:
+        layout.REPORT,
+    log:
+        layout.LOGS / "report.log",
+    localrule: True
+    conda:
+        "../envs/environment.yaml"
+    params:
+        job=plan.study_job,
+    shell:
+        "exec {PYTHON:q} -m snaketune.steps.report {params.job:q} 2> {log}"
+
+
+rule lock_config:
+    """Record all that is needed to remake the results."""
+    input:
+        plan.each_experiment(lambda paths: paths.download("corpus")),
+        plan.each_experiment(lambda paths: paths.download("model")),
+    output:
+        layout.CONFIG_LOCK,
+        layout.PACKAGES_LOCK,
+    log:
+        layout.LOGS / "lock_config.log",
+    localrule: True
+    conda:
+        "../envs/environment.yaml"
+    params:
+        job=plan.study_job,
+    shell:
+        "exec {PYTHON:q} -m snaketune.steps.lock_config {params.job:q} 2> {log}"

@@ -1,0 +1,26 @@
+rule train:
+    """Train one point. Checkpoints live in its work/ folder, which is no output, so that they outlive a failure."""
+    input:
+        POINT.sample_rows,
+        EXPERIMENT.encoded(layout.pool_part("{dataset_size}")),
+        EXPERIMENT.encoded("validation"),
+        EXPERIMENT.tokenizer,
+        EXPERIMENT.download("model"),
+    output:
+        directory(POINT.published.model),
+        POINT.published.run,
+        POINT.published.history,
+    log:
+        POINT.log("train"),
+    conda:
+        "../envs/environment.yaml"
+    threads: plan.training_threads
+    resources:
+        gpu=plan.training_gpus,
+        mem_mb=plan.memory_mb,
+        runtime=plan.minutes,
+    params:
+        job=plan.train_job,
+        runtime=plan.training_runtime,
+    shell:
+        "exec {PYTHON:q} -m snaketune.steps.train {params.job:q} {params.runtime:q} 2> {log}"

@@ -1,0 +1,174 @@
+"""From YAML files and `--config` to checked experiments."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+
+from snaketune.config.base import NAME_PATTERN, as_list
+from snaketune.config.experiment import SWEEP_KEYS, Experiment
+from snaketune.config.messages import did_you_mean, explain
+from snaketune.errors import UserError
+
+# Setting one of a pair unsets what an earlier file or a parent said of the other.
+_ALTERNATIVES = {
+    "epochs": ["steps"],
+    "steps": ["epochs"],
+    "warmup_share": ["warmup_steps"],
+    "pretrained": ["architecture", "config", "revision"],
+    "architecture": ["pretrained", "revision", "config"],
+}
+_REPLACED_WHOLE = {"source"}
+
+
+@dataclass(frozen=True)
+class Study:
+    experiments: dict[str, Experiment]
+    """All of the config."""
+    selected: dict[str, Experiment]
+    """What `--config` asks for."""
+
+
+def load_study(files: Sequence[Path], overrides: Mapping[str, Any]) -> Study:
+    content: dict[str, Any] = {}
+    for file in files:
+        content = merged(content, read_yaml(file))
+    content = merged(content, {key: _retyped(value) for key, value in overrides.items()})
+    for key in content.keys() - {"experiments", "experiment", *SWEEP_KEYS}:
+        hint = did_you_mean(key, ["experiments", "experiment", *SWEEP_KEYS])
+        raise UserError(f"{key}: unknown key.{hint or ' Settings belong under experiments.<name>.'}")
+    given = content.get("experiments")
+    if not isinstance(given, dict) or not given:
+        raise UserError("experiments: the config needs at least one, as `experiments: {name: {task: ...}}`.")
+    _check_names(given)
+    resolved = {name: _inherit(name, given, ()) for name in given}
+    sweep = {key: _listed(content[key]) for key in SWEEP_KEYS if key in content}
+    names = [str(name) for name in _listed(content.get("experiment", list(given)))]
+    for name in set(names) - given.keys():
+        raise UserError(
+            f"experiment: there is no {name}.{did_you_mean(name, given)} The config has {', '.join(given)}."
+        )
+    experiments = _validate(resolved)
+    return Study(experiments, _validate({name: resolved[name] | sweep for name in names}))
+
+
+def read_yaml(file: Path) -> dict[str, Any]:
+    try:
+        content = yaml.load(file.read_bytes(), _Loader)
+    except OSError as error:
+        raise UserError(
+            f"{file}: {error.strerror}. Name a config with --configfile, or write one."
+        ) from error
+    except yaml.YAMLError as error:
+        raise UserError(f"{file} is not valid YAML: {error}") from error
+    if not isinstance(content, dict):
+        raise UserError(f"{file} must hold keys and values, beginning with `experiments:`.")
+    return content
+
+
+def merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    changed = [key for key, value in later.items() if value is not None and value != earlier.get(key)]
+    unset = {other for key in changed for other in _ALTERNATIVES.get(key, [])}
+    result = {key: value for key, value in earlier.items() if key not in unset}
+    for key, value in later.items():
+        both_nested = isinstance(value, dict) and isinstance(result.get(key), dict)
+        result[key] = merged(result[key], value) if both_nested and key not in _REPLACED_WHOLE else value
+    return result
+
+
+class _Loader(yaml.SafeLoader):
+    """YAML 1.1 lets a repeated key win in silence, reads 010 as 8, the key `no` as false, and 1e-5 as text."""
+
+    def construct_mapping(self, node: Any, deep: bool = False) -> Any:
+        seen = set()
+        for key, _ in node.value:
+            if isinstance(key, yaml.ScalarNode) and key.tag != "tag:yaml.org,2002:merge":
+                if key.value in seen:
+                    raise yaml.MarkedYAMLError(
+                        problem=f"`{key.value}` is given twice", problem_mark=key.start_mark
+                    )
+                seen.add(key.value)
+                key.tag = "tag:yaml.org,2002:str"
+        return super().construct_mapping(node, deep)
+
+    def construct_whole_number(self, node: Any) -> Any:
+        return node.value if re.fullmatch(r"0\d+|.*:.*", node.value) else self.construct_yaml_int(node)
+
+    def construct_sequence(self, node: Any, deep: bool = False) -> Any:
+        for left, right in zip(node.value, node.value[1:], strict=False):
+            pair = f"{left.value},{right.value}"
+            is_joined = right.start_mark.index == left.end_mark.index + 1
+            if is_joined and re.fullmatch(r"\d{1,3},0\d\d", pair):
+                problem = f"{pair} would be two numbers; write it without the comma"
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=left.start_mark)
+        return super().construct_sequence(node, deep)
+
+
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole_number)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
+_Loader.add_implicit_resolver(
+    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789"
+)
+
+
+def _retyped(value: Any) -> Any:
+    """Snakemake hands nested `--config` values over as text, "false" too."""
+    if isinstance(value, Mapping):
+        return {key: _retyped(item) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_retyped(item) for item in value]
+    if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]+([eE][-+]?\d+)?|[tT]rue|[fF]alse|null", value):
+        return yaml.load(value, _Loader)
+    return value
+
+
+def _listed(value: Any) -> list[Any]:
+    return [item.strip() for item in value.split(",")] if isinstance(value, str) else as_list(value)
+
+
+def _check_names(experiments: dict[str, Any]) -> None:
+    folded: dict[str, str] = {}
+    for name, settings in experiments.items():
+        if not re.fullmatch(NAME_PATTERN, name):
+            raise UserError(f"experiments.{name}: a name has only letters (a to z), digits, - and _.")
+        if folded.setdefault(name.lower(), name) != name:
+            raise UserError(
+                f"experiments.{name}: on some disks it would share a folder with {folded[name.lower()]}."
+            )
+        if not isinstance(settings, dict):
+            raise UserError(f"experiments.{name}: needs keys and values, at least task, data and model.")
+
+
+def _inherit(name: str, given: dict[str, Any], heirs: tuple[str, ...]) -> dict[str, Any]:
+    # A section whose lines are all commented out is empty, not wrong.
+    sections = ("tokenizer", "train", "evaluate", "slurm")
+    own = {key: value for key, value in given[name].items() if value is not None or key not in sections}
+    if isinstance(own.get("model"), str):
+        own["model"] = {"pretrained": own["model"]}
+    if (parent := own.pop("extends", None)) is None:
+        return own
+    if str(parent) not in given:
+        raise UserError(
+            f"experiments.{name}.extends: there is no {parent}.{did_you_mean(str(parent), given)}"
+        )
+    if str(parent) in (name, *heirs):
+        raise UserError(
+            f"experiments.{name}.extends: {' extends '.join([*heirs, name, str(parent)])} is a circle."
+        )
+    return merged(_inherit(str(parent), given, (*heirs, name)), own)
+
+
+def _validate(resolved: dict[str, dict[str, Any]]) -> dict[str, Experiment]:
+    experiments, problems = {}, []
+    for name, settings in resolved.items():
+        try:
+            experiments[name] = Experiment.model_validate(settings)
+        except ValidationError as error:
+            problems += explain(error, Experiment, f"experiments.{name}")
+    if problems:
+        raise UserError("\n".join(problems))
+    return experiments

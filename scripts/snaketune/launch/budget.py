@@ -1,0 +1,74 @@
+"""How the GPUs and cores of a run are divided between its jobs."""
+
+import os
+from dataclasses import dataclass
+
+from snaketune.config.experiment import Experiment
+from snaketune.errors import UserError
+
+
+@dataclass(frozen=True)
+class Budget:
+    gpus: int
+    """Without CUDA: ranks on the CPU."""
+    cores: int
+    is_local: bool
+    """False when a scheduler places the jobs."""
+    notices: tuple[str, ...] = ()
+
+    def ranks(self, experiment: Experiment) -> int:
+        takes_all = self.is_local and not experiment.ray_address and experiment.launcher != "ray"
+        return experiment.gpus or (self.gpus if takes_all else 1)
+
+    def training_gpus(self, experiment: Experiment) -> int:
+        """What a training takes from the budget."""
+        return 0 if experiment.ray_address else self.ranks(experiment)
+
+    def scoring_gpus(self, experiment: Experiment) -> int:
+        """Scoring is never sent to Ray, whose workers may outnumber the GPUs here."""
+        return min(self.ranks(experiment), self.gpus) if self.is_local else self.ranks(experiment)
+
+    def threads(self, ranks: int) -> int:
+        """For all of a job's ranks."""
+        return (
+            max(1, self.cores // self.gpus * ranks)
+            if self.is_local
+            else _CORES_A_SCHEDULED_GPU * max(1, ranks)
+        )
+
+
+_CORES_A_SCHEDULED_GPU = 4
+
+
+def real_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def settle_budget(
+    experiments: dict[str, Experiment], asked: int | None, cores: int | None, visible: int, is_local: bool
+) -> Budget:
+    cores = min(cores or real_cores(), real_cores())
+    if not is_local:
+        return Budget(asked or 1, cores, is_local)
+    here = {name: experiment for name, experiment in experiments.items() if not experiment.ray_address}
+    gpus, notices = asked or visible or 1, []
+    if not visible:
+        gpus = asked or max([1, *(experiment.gpus or 1 for experiment in here.values())])
+        for name, experiment in here.items():
+            if experiment.device == "cuda":
+                raise UserError(f"experiments.{name}.device is cuda, but no CUDA device is visible.")
+        if any(experiment.device == "auto" for experiment in here.values()):
+            ranks = f"{gpus} ranks" if gpus > 1 else "one rank"
+            notices.append(
+                f"No CUDA device is visible: training runs on the CPU, as {ranks} (gloo), and is slow."
+            )
+    elif gpus > visible:
+        notices.append(f"--resources gpu={gpus} is more than the {visible} visible; using {visible}.")
+        gpus = visible
+    for name, experiment in here.items():
+        if (experiment.gpus or 0) > gpus:
+            raise UserError(
+                f"experiments.{name}.gpus is {experiment.gpus}, but the budget is {gpus}. "
+                "Lower it, or raise --resources gpu=N."
+            )
+    return Budget(gpus, cores, is_local, tuple(notices))

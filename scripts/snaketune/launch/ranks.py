@@ -1,0 +1,89 @@
+"""Carrying out a request: lease its GPUs, start its ranks, and name the cause if they fail."""
+
+import os
+import re
+import signal
+import subprocess
+import sys
+from contextlib import ExitStack
+
+from snaketune.errors import UserError
+from snaketune.files import remove
+from snaketune.launch.budget import real_cores
+from snaketune.launch.devices import lease, visible_gpus
+from snaketune.lifetime import own_descendants
+from snaketune.training.requests import Request
+
+_SECONDS_TO_SAVE = 300  # How long ranks that were told to stop may take over their checkpoint.
+
+
+def carry_out(request: Request) -> None:
+    runtime = request.runtime
+    on_cluster = runtime.launcher == "ray" and runtime.ray_address is not None
+    gpus = [] if runtime.device == "cpu" or on_cluster else visible_gpus()
+    if not on_cluster:
+        if runtime.device == "cuda" and not gpus:
+            raise UserError("The experiment has device: cuda, but no CUDA device is visible.")
+        threads = max(1, min(runtime.threads, real_cores()) // runtime.ranks)
+        runtime = runtime.model_copy(update={"device": "cuda" if gpus else "cpu", "threads": threads})
+    request = request.model_copy(update={"runtime": runtime})
+    request.folder.mkdir(parents=True, exist_ok=True)
+    remove(request.failure)
+    request.file.write_text(request.model_dump_json(), encoding="utf-8")
+    own_descendants()
+    with ExitStack() as stack:
+        environment = os.environ | {"OMP_NUM_THREADS": str(runtime.threads)}
+        if not on_cluster:
+            leased = stack.enter_context(lease(gpus, runtime.ranks)) if gpus else []
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.name for gpu in leased)
+        last_words = _run(_command(request), environment)
+    if not request.outcome.exists():
+        cause = request.failure.read_text(encoding="utf-8") if request.failure.exists() else ""
+        raise UserError(_cause(cause, last_words))
+
+
+def _command(request: Request) -> list[str]:
+    if request.runtime.launcher == "ray":
+        return [sys.executable, "-m", "snaketune.launch.ray_train", str(request.file)]
+    return [
+        *(sys.executable, "-m", "torch.distributed.run"),
+        "--standalone",  # A free port, so that jobs can run side by side.
+        "--local-addr=127.0.0.1",
+        f"--nproc-per-node={request.runtime.ranks}",
+        f"--shutdown-timeout={_SECONDS_TO_SAVE}",
+        *("-m", "snaketune.training.worker", str(request.file)),
+    ]
+
+
+def _run(command: list[str], environment: dict[str, str]) -> str:
+    """Returns the end of what the launcher wrote to the log."""
+    if sys.platform == "linux" and "ray_train" not in command[2]:
+        environment.setdefault("GLOO_SOCKET_IFNAME", "lo")
+    # In its own session it gets a signal once, from here, and not a second time from the terminal.
+    launcher = subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, start_new_session=True)
+    signals = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+    before = [signal.signal(number, lambda *_: launcher.terminate()) for number in signals]
+    tail = b""
+    assert launcher.stderr
+    for line in launcher.stderr:
+        tail = (tail + line)[-20_000:]
+        try:
+            os.write(2, line)
+        except OSError:  # A full disk must not hide the cause, which is that the disk is full.
+            continue
+    launcher.wait()
+    for number, handler in zip(signals, before, strict=True):
+        signal.signal(number, handler)
+    return tail.decode(errors="replace")
+
+
+def _cause(recorded: str, last_words: str) -> str:
+    if "No space left on device" in recorded + last_words:
+        return "The disk is full (No space left on device). Make room; the same command then resumes."
+    # A rank that is killed records nothing, and the others record only that it is gone.
+    if death := re.search(r"exitcode\s*: -\d+ .*?\((SIG(?!TERM)\w+)\)", last_words):
+        hint = ", as the system does when memory runs out" if death[1] == "SIGKILL" else ""
+        return f"A rank was ended by {death[1]}{hint}. The same command resumes from the last checkpoint."
+    if not recorded and "SignalException" in last_words:
+        return "Stopped by a signal."
+    return recorded or "The ranks ended without a result: " + " ".join(last_words.strip().splitlines()[-1:])

@@ -1,0 +1,89 @@
+"""The Ray launcher: `python -m snaketune.launch.ray_train REQUEST` runs the same worker under Ray Train."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+from typing import Any
+
+from snaketune.errors import UserError, describe
+from snaketune.lifetime import end_with_owner
+from snaketune.training.requests import Request
+from snaketune.training.worker import work
+
+
+def offline_environment(home: Path) -> dict[str, str]:
+    """What keeps a local Ray from calling out, given an empty folder to be its home."""
+    # Without this file Ray asks the clouds' metadata addresses where it runs, even with statistics off.
+    (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\nmax_workers: 0\n")
+    return {
+        "HOME": str(home),
+        "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "http://127.0.0.1:9/",
+        "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # or it connects to a public address to learn its own
+        "GLOO_SOCKET_IFNAME": "lo",
+    }
+
+
+def train_on_ray(request: Request, scratch: Path) -> None:
+    runtime = request.runtime
+    if not runtime.ray_address:
+        os.environ.update(offline_environment(scratch))
+    try:
+        import ray
+        from ray.train import RunConfig, ScalingConfig
+        from ray.train.torch import TorchTrainer
+    except ImportError as error:
+        raise UserError("launcher: ray needs the extra `ray`: pip install 'ray[train]'") from error
+
+    if runtime.ray_address:
+        ray.init(address=runtime.ray_address)
+    else:
+        cores = runtime.ranks * runtime.threads
+        ray.init(address="local", num_cpus=cores, include_dashboard=False, _node_ip_address="127.0.0.1")
+    try:
+        if runtime.device == "auto":
+            device = "cuda" if ray.cluster_resources().get("GPU") else "cpu"
+            if device == "cpu":
+                print("The Ray cluster has no GPU: training runs on its CPUs.", flush=True)
+            runtime = runtime.model_copy(update={"device": device})
+        on_gpus = runtime.device == "cuda"
+        TorchTrainer(
+            _worker,
+            train_loop_config={
+                "request": request.model_copy(update={"runtime": runtime}).model_dump_json(),
+                "directory": str(Path.cwd()),
+            },
+            scaling_config=ScalingConfig(
+                num_workers=runtime.ranks,
+                use_gpu=on_gpus,
+                resources_per_worker={"CPU": runtime.threads, "GPU": int(on_gpus)},
+            ),
+            run_config=RunConfig(storage_path=str((request.folder / "ray").resolve())),
+        ).fit()
+    finally:
+        ray.shutdown()
+
+
+def _worker(config: dict[str, Any]) -> None:
+    directory = Path(config["directory"])
+    if not directory.is_dir():
+        raise UserError(f"A Ray node cannot see {directory}. All nodes need the project on shared storage.")
+    os.chdir(directory)  # Ray starts its workers elsewhere.
+    work(Request.model_validate_json(config["request"]))
+
+
+def main() -> None:
+    end_with_owner()
+    request = Request.model_validate_json(Path(sys.argv[1]).read_bytes())
+    try:
+        with tempfile.TemporaryDirectory() as scratch:
+            train_on_ray(request, Path(scratch))
+    except Exception as error:
+        if not request.failure.exists():
+            request.failure.write_text(describe(error), encoding="utf-8")
+        raise
+
+
+if __name__ == "__main__":
+    main()

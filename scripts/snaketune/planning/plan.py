@@ -1,0 +1,236 @@
+"""From the config to what each rule needs: its inputs, its job and its share of the machine."""
+
+import json
+import os
+import sys
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from snaketune.config import jobs
+from snaketune.config.experiment import Experiment
+from snaketune.config.layout import ExperimentPaths, ScoredPaths, held_out_part, point_of, pool_part
+from snaketune.config.sweep import Point
+from snaketune.config.tracking_jobs import LogExperimentJob, LogPointJob
+from snaketune.config.train import Pacing
+from snaketune.data.stamp import corpus_stamp
+from snaketune.errors import UserError
+from snaketune.launch.budget import settle_budget
+from snaketune.launch.devices import visible_gpus
+from snaketune.lifetime import own_descendants
+from snaketune.planning.study import checked_study, model_stamp
+from snaketune.tracking.state import tracking_stamp
+
+FORCED_VARIABLE = "SNAKETUNE_FORCED"
+"""Tells the Snakemake of a cluster job, which always runs with `--force`, what the user forced."""
+
+
+@contextmanager
+def refusing_plainly() -> Iterator[None]:
+    """Snakemake would wrap any exception, SystemExit too, in a traceback."""
+    try:
+        yield
+    except UserError as error:
+        print(f"snaketune cannot start:\n{error}", file=sys.stderr, flush=True)
+        os._exit(2)
+
+
+class Plan:
+    """Methods that take `wildcards` are the rules' input, params and resource functions."""
+
+    def __init__(self, workflow: Any, shipped_config: Path) -> None:
+        self._workflow = workflow
+        given = workflow.config_settings
+        local = Path("config.yaml")
+        files = given.configfiles or [
+            local if local.exists() or not shipped_config.exists() else shipped_config
+        ]
+        asked = workflow.global_resources.get("gpu").value
+        is_local = not (workflow.remote_exec or workflow.resource_settings.nodes)
+        with refusing_plainly():
+            self.study = checked_study(files, given.config or {})
+            if asked is not None and not isinstance(asked, int):
+                raise UserError(f"--resources gpu={asked}: give a number of GPUs.")
+            cores = workflow.resource_settings.cores
+            self.budget = settle_budget(self.study.selected, asked, cores, len(visible_gpus()), is_local)
+        if is_local:
+            workflow.register_resource("gpu", self.budget.gpus)
+        self.experiments = self.study.experiments | self.study.selected
+        self.uses_conda = any(
+            method.name == "CONDA" for method in workflow.deployment_settings.deployment_method
+        )
+        self.python = "python" if self.uses_conda else sys.executable
+        self._corpus_stamp = cache(lambda name: corpus_stamp(name, self.experiments[name].data))
+        own_descendants()
+
+    # What the run is asked for
+
+    def each_experiment(self, path: Callable[[ExperimentPaths], Path]) -> list[Path]:
+        return [path(ExperimentPaths(name)) for name in self.study.selected]
+
+    def scored_folders(self, name: str | None = None) -> list[ScoredPaths]:
+        folders: list[ScoredPaths] = []
+        for selected in [name] if name else self.study.selected:
+            experiment, paths = self.experiments[selected], ExperimentPaths(selected)
+            folders += [paths.baseline] if experiment.model.pretrained else []
+            folders += map(paths.point, experiment.points)
+        return folders
+
+    def exports(self) -> list[Path]:
+        return [
+            ExperimentPaths(name).point(point).export
+            for name, experiment in self.study.selected.items()
+            for point in experiment.points
+            if experiment.task == "speech_seq2seq"
+        ]
+
+    # Inputs
+
+    def test_sets(self, wildcards: Any) -> list[Path]:
+        names = ["test", *sorted(self._experiment(wildcards).data.extra_tests)]
+        return [ExperimentPaths(wildcards.experiment).encoded(held_out_part(name)) for name in names]
+
+    def held_out_for_pool(self, wildcards: Any) -> list[Path]:
+        """A pool leaves out the audio that stands in these."""
+        if not wildcards.part.startswith(pool_part("")):
+            return []
+        return [ExperimentPaths(wildcards.experiment).encoded("validation"), *self.test_sets(wildcards)]
+
+    def encoded_parts(self, wildcards: Any) -> list[Path]:
+        paths, experiment = ExperimentPaths(wildcards.experiment), self._experiment(wildcards)
+        parts = ["validation", *map(pool_part, sorted(experiment.dataset_size))] if experiment.points else []
+        return [*map(paths.encoded, parts), *self.test_sets(wildcards)]
+
+    # Jobs: all that Snakemake compares to decide on a rerun
+
+    def download_job(self, wildcards: Any) -> str:
+        name, experiment = wildcards.experiment, self._experiment(wildcards)
+        if wildcards.what == "model":
+            return jobs.DownloadModelJob.of(name, experiment, model_stamp(experiment)).argument()
+        return jobs.DownloadCorpusJob.of(name, experiment).argument()
+
+    def preprocess_job(self, wildcards: Any) -> str:
+        name = wildcards.experiment
+        return jobs.PreprocessJob.of(name, self.experiments[name], self._corpus_stamp(name)).argument()
+
+    def tokenizer_job(self, wildcards: Any) -> str:
+        return jobs.TokenizerJob.of(wildcards.experiment, self._experiment(wildcards)).argument()
+
+    def encode_job(self, wildcards: Any) -> str:
+        return jobs.EncodeJob.of(wildcards.experiment, self._experiment(wildcards), wildcards.part).argument()
+
+    def audit_job(self, wildcards: Any) -> str:
+        parts = [folder.name for folder in self.encoded_parts(wildcards)]
+        return jobs.AuditJob(experiment=wildcards.experiment, version=1, parts=parts).argument()
+
+    def sample_job(self, wildcards: Any) -> str:
+        return jobs.SampleJob(experiment=wildcards.experiment, version=1, point=_point(wildcards)).argument()
+
+    def train_job(self, wildcards: Any) -> str:
+        return jobs.TrainJob.of(
+            wildcards.experiment, self._experiment(wildcards), _point(wildcards)
+        ).argument()
+
+    def evaluate_job(self, wildcards: Any) -> str:
+        return jobs.EvaluateJob.of(
+            wildcards.experiment, self._experiment(wildcards), _scored(wildcards)
+        ).argument()
+
+    def log_job(self, wildcards: Any) -> str:
+        name, point = wildcards.experiment, _scored(wildcards)
+        stamp = tracking_stamp(ExperimentPaths(name).scored_at(point).mlflow)
+        return LogPointJob.of(name, self.experiments[name], point, stamp).argument()
+
+    def log_experiment_job(self, wildcards: Any) -> str:
+        name = wildcards.experiment
+        return LogExperimentJob.of(
+            name, self.experiments[name], tracking_stamp(ExperimentPaths(name).mlflow)
+        ).argument()
+
+    def study_job(self, wildcards: Any = None) -> str:
+        return jobs.StudyJob(version=1, experiments=self.experiments).argument()
+
+    # How jobs run. Snakemake does not track a params function that takes `threads`, and no result depends on these.
+
+    def training_gpus(self, wildcards: Any) -> int:
+        return self._requested(wildcards, self.budget.training_gpus(self._experiment(wildcards)))
+
+    def scoring_gpus(self, wildcards: Any) -> int:
+        return self._requested(wildcards, self.budget.scoring_gpus(self._experiment(wildcards)))
+
+    def preparing_threads(self, wildcards: Any) -> int:
+        return self.budget.threads(1)
+
+    def training_threads(self, wildcards: Any) -> int:
+        return self.budget.threads(self.budget.training_gpus(self._experiment(wildcards)))
+
+    def scoring_threads(self, wildcards: Any) -> int:
+        return self.budget.threads(self.budget.scoring_gpus(self._experiment(wildcards)))
+
+    def memory_mb(self, wildcards: Any) -> int:
+        experiment = self._experiment(wildcards)
+        return 1000 * experiment.slurm.memory_gb * self.budget.ranks(experiment)
+
+    def minutes(self, wildcards: Any) -> int:
+        return self._experiment(wildcards).slurm.minutes
+
+    def training_runtime(self, wildcards: Any, threads: int) -> str:
+        experiment = self._experiment(wildcards)
+        return self._runtime(
+            experiment,
+            ranks=self.budget.ranks(experiment),
+            threads=threads,
+            launcher=experiment.launcher,
+            ray_address=experiment.ray_address,
+            prompts=experiment.evaluate.prompts,
+            forced=self._is_forced(
+                "train", ExperimentPaths(wildcards.experiment).point(_point(wildcards)).published.model
+            ),
+            settings=experiment.model_dump(mode="json"),
+        )
+
+    def scoring_runtime(self, wildcards: Any, threads: int) -> str:
+        experiment, point = self._experiment(wildcards), _scored(wildcards)
+        metrics = ExperimentPaths(wildcards.experiment).scored_at(point).metrics
+        return self._runtime(
+            # The GPUs that `cuda` insists on are the Ray cluster's, and scoring does not run there.
+            experiment.model_copy(update={"device": "auto"}) if experiment.ray_address else experiment,
+            ranks=self.budget.scoring_gpus(experiment),
+            threads=threads,
+            forced=self._is_forced("evaluate" if point else "evaluate_baseline", metrics),
+        )
+
+    def forced(self) -> list[str]:
+        """The rules and files that the user asked to have made again; `*` is all."""
+        if self._workflow.remote_exec:
+            return json.loads(os.environ.get(FORCED_VARIABLE, "[]"))
+        asked = self._workflow.dag_settings
+        names = ["*"] if asked.forceall else [*asked.forcerun, *(asked.targets if asked.forcetargets else [])]
+        return [os.path.relpath(name) for name in names]
+
+    def _is_forced(self, rule: str, output: Path) -> bool:
+        return not {"*", rule, str(output)}.isdisjoint(self.forced())
+
+    def _runtime(self, experiment: Experiment, **settings: Any) -> str:
+        # A node that was given a GPU and has none is broken; hours on its CPU would hide that.
+        device = "cuda" if experiment.device == "auto" and not self.budget.is_local else experiment.device
+        return jobs.Runtime(
+            device=device, pacing=jobs.part_of(experiment.train, Pacing), **settings
+        ).argument()
+
+    def _requested(self, wildcards: Any, gpus: int) -> int:
+        return gpus if self.budget.is_local or self._experiment(wildcards).device != "cpu" else 0
+
+    def _experiment(self, wildcards: Any) -> Experiment:
+        return self.experiments[wildcards.experiment]
+
+
+def _point(wildcards: Any) -> Point:
+    return point_of(wildcards.dataset_size, wildcards.percent_sample, wildcards.seed)
+
+
+def _scored(wildcards: Any) -> Point | None:
+    """None for the baseline."""
+    return _point(wildcards) if wildcards.get("seed") else None

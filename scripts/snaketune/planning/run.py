@@ -1,0 +1,92 @@
+"""What happens around the jobs of one run: the folder's lock, the live mirror, and the closing words."""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import snaketune
+from snaketune.config.layout import CACHE, LOGS, REPORT, RESULTS, SUMMARY
+from snaketune.errors import UserError
+from snaketune.files import remove
+from snaketune.planning.plan import FORCED_VARIABLE, Plan, refusing_plainly
+from snaketune.report.terminal import summary_table
+from snaketune.tracking.live import start_mirror, stop_mirror
+
+
+class Run:
+    def __init__(self, plan: Plan) -> None:
+        self._plan = plan
+        self._mirror: subprocess.Popen[bytes] | None = None
+
+    def start(self) -> None:
+        with refusing_plainly():
+            self._lock_folder()
+        for notice in self._plan.budget.notices:
+            rule = "=" * min(len(notice), 100)
+            print(f"{rule}\n{notice}\n{rule}", file=sys.stderr, flush=True)
+        os.environ[FORCED_VARIABLE] = json.dumps(self._plan.forced())
+        if self._plan.uses_conda:
+            _lend_package_to_conda()
+        self._mirror = start_mirror(list(self._plan.experiments))
+
+    def succeed(self) -> None:
+        self._stop_mirror()
+        if SUMMARY.exists() and REPORT.exists():
+            print(
+                f"\n{summary_table()}\n\nThe report: {REPORT}\nThe table:  {SUMMARY}\nThe runs:   mlflow ui",
+                flush=True,
+            )
+
+    def fail(self) -> None:
+        self._stop_mirror()
+        for cause in self._causes():
+            print(cause, file=sys.stderr)
+        print(
+            "\nWhat is finished is kept, and the same command goes on from there. "
+            "For a report of the finished points: snaketune report",
+            file=sys.stderr,
+            flush=True,
+        )
+
+    def _lock_folder(self) -> None:
+        """Unlike Snakemake's own, this lock ends with its process, so a kill needs no `--unlock`."""
+        from filelock import FileLock, Timeout
+
+        LOGS.mkdir(parents=True, exist_ok=True)
+        self._lock = FileLock(RESULTS / ".lock", timeout=0)
+        try:
+            self._lock.acquire()
+        except Timeout:
+            raise UserError(
+                f"Another Snakemake is running in {Path.cwd()}. Wait for it, or end it."
+            ) from None
+        self._started = LOGS / "started"
+        self._started.touch()
+
+    def _causes(self) -> list[str]:
+        """Said again at the end, since other jobs may have scrolled them away."""
+        since = self._started.stat().st_mtime
+        patterns = (".logs/*.log", "*/logs/*.log", "*/baseline/logs/*.log", "*/size_*/*/*/logs/*.log")
+        logs = [
+            log
+            for pattern in patterns
+            for log in sorted(RESULTS.glob(pattern))
+            if log.stat().st_mtime >= since
+        ]
+        lines = [line for log in logs for line in log.read_text(errors="replace").splitlines()]
+        return [line for line in lines if line.startswith("[") and "] Error: " in line]
+
+    def _stop_mirror(self) -> None:
+        if self._mirror:
+            stop_mirror(self._mirror)
+
+
+def _lend_package_to_conda() -> None:
+    """The conda environment holds the dependencies. snaketune is this very copy, without its neighbours."""
+    link = CACHE / "python" / "snaketune"
+    link.parent.mkdir(parents=True, exist_ok=True)
+    remove(link)
+    link.symlink_to(Path(snaketune.__file__).parent)
+    os.environ["PYTHONPATH"] = str(link.parent.resolve())

@@ -1,0 +1,44 @@
+"""Write the config with every default and revision resolved, and the versions of all packages beside it."""
+
+import platform
+from importlib.metadata import distributions
+from typing import Any
+
+import yaml
+
+from snaketune import __version__
+from snaketune.config.experiment import Experiment
+from snaketune.config.jobs import StudyJob
+from snaketune.config.layout import CONFIG_LOCK, PACKAGES_LOCK, ExperimentPaths
+from snaketune.files import atomically, read_json
+from snaketune.steps._entry import run_step
+
+
+def lock_config(job: StudyJob) -> None:
+    experiments = {name: _resolved(name, experiment) for name, experiment in job.experiments.items()}
+    with atomically(CONFIG_LOCK) as draft:
+        heading = (
+            f"# Written by snaketune {__version__}. To remake the results, give this file to --configfile.\n"
+        )
+        content = yaml.safe_dump({"experiments": experiments}, sort_keys=False, allow_unicode=True)
+        draft.write_text(heading + content, encoding="utf-8")
+    pins = sorted({f"{package.name}=={package.version}\n" for package in distributions()}, key=str.lower)
+    with atomically(PACKAGES_LOCK) as draft:
+        draft.write_text(f"# Python {platform.python_version()} on {platform.system()}\n" + "".join(pins))
+
+
+def _resolved(name: str, experiment: Experiment) -> dict[str, Any]:
+    settings = experiment.model_dump(mode="json")
+    settings["data"]["source"] = {
+        part: sources for part, sources in settings["data"]["source"].items() if sources
+    }
+    record = ExperimentPaths(name).download("model")
+    # An experiment that `--config` left out may have no record, or one of an earlier model.
+    model = read_json(record) if record.exists() else {}
+    if model.get("pretrained") == experiment.model.pretrained and not experiment.model.revision:
+        settings["model"]["revision"] = model.get("revision")
+    return settings
+
+
+if __name__ == "__main__":
+    run_step(lock_config, StudyJob)

@@ -1,0 +1,1 @@
+"""Next-token prediction: GPT-2 and other causal models."""

@@ -1,0 +1,1 @@
+"""Masked-token prediction: RoBERTa and other encoders."""

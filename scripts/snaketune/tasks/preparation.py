@@ -1,0 +1,60 @@
+"""What the `train_tokenizer` rule hands a task, and the facts that the task leaves beside its tokenizer."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from snaketune.config.base import Settings
+from snaketune.config.jobs import TokenizerJob
+from snaketune.config.messages import did_you_mean
+from snaketune.digests import digest_files
+from snaketune.errors import UserError
+from snaketune.files import read_json, write_json
+
+_FACTS_FILE = "snaketune.json"
+
+
+@dataclass(frozen=True)
+class Preparation:
+    job: TokenizerJob
+    checkpoint: Path | None
+    corpus: dict[str, Any]
+    """The corpus's `facts.json`."""
+    texts: Callable[[], Iterator[list[str]]]
+    """Batches of training text."""
+
+    def checkpoint_config(self) -> Any:
+        from transformers import AutoConfig
+
+        model = self.job.model
+        config = AutoConfig.from_pretrained(self.checkpoint, trust_remote_code=model.trust_remote_code)
+        refuse_unknown_entries(config, model.config)
+        config.update(model.config)
+        return config
+
+
+class Facts(Settings):
+    """What encoding and the model need to know beyond the tokenizer's own files."""
+
+    def write(self, folder: Path) -> None:
+        write_json(folder / _FACTS_FILE, self.model_dump(mode="json"))
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        return cls.model_validate(read_json(folder / _FACTS_FILE))
+
+
+def tokenizer_digest(folder: Path) -> str:
+    names = (_FACTS_FILE, "tokenizer.json", "vocab.json")
+    return digest_files(folder / name for name in names if (folder / name).exists())
+
+
+def refuse_unknown_entries(config: Any, entries: Iterable[str]) -> None:
+    """transformers takes any key in silence, so `n_layers: 2` would train twelve layers."""
+    known = [*config.to_dict(), *config.attribute_map]
+    for key in entries:
+        if not hasattr(config, key):
+            raise UserError(
+                f"model.config.{key} is not a setting of {config.model_type}.{did_you_mean(key, known)}"
+            )

@@ -1,0 +1,110 @@
+"""Audio, augmentation and transcripts for both speech tasks."""
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from snaketune.keyed import keyed_bits, keyed_uniform
+from snaketune.scoring.error_rates import error_rate
+from snaketune.store import SAMPLE_RATE, Rows
+from snaketune.tasks.base import Task
+from snaketune.tasks.examples import Batch
+
+_SPEEDS = np.array([0.9, 1.0, 1.1])
+_DEFAULT_TIME_MASK_SHARE = 0.05
+_SPEED, _TIME, _FEATURE = range(3)  # Keep the random draws apart.
+
+
+class SpeechTask(Task):
+    @abstractmethod
+    def can_train_on(self, samples: int, labels: NDArray) -> bool:
+        """Whether a clip of this length can carry these labels."""
+
+    def arrange(self, step: Batch, progress: float) -> Batch:
+        if not (self.origin.recipe and self.origin.recipe.speed_perturbation):
+            return step
+        speeds = _SPEEDS[keyed_bits(step.seed, step.epoch, step.key, _SPEED) % np.uint64(len(_SPEEDS))]
+        lengths = np.round(step.length / speeds).astype(step.length.dtype)
+        allowed = list(map(self.can_train_on, lengths.tolist(), step.cells("labels")))
+        return replace(step, length=np.where(allowed, lengths, step.length))
+
+    def validate(self, records: list[dict[str, Any]], metric: Any) -> float:
+        return error_rate(
+            [row["reference"] for row in records], [row["hypothesis"] for row in records], metric
+        )
+
+    def describe(self, store: Rows, rows: NDArray) -> dict[str, Any]:
+        table = store.take(rows, ["speaker", "length"])
+        total = pc.sum(table["length"]).as_py()
+        by_speaker = table.drop_null().group_by("speaker").aggregate([("length", "sum")])["length_sum"]
+        return {
+            "hours": total / SAMPLE_RATE / 3600,
+            "speakers": len(by_speaker),
+            "top_speaker_share": pc.max(by_speaker).as_py() / total if len(by_speaker) else None,
+        }
+
+    def choose_spec_augment(self, config: Any) -> None:
+        recipe = self.origin.recipe
+        if recipe and recipe.dropout == 0:
+            config.apply_spec_augment = False
+        if recipe and recipe.spec_augment is not None:
+            config.apply_spec_augment = recipe.spec_augment
+            if recipe.spec_augment and not config.mask_time_prob:
+                config.mask_time_prob = _DEFAULT_TIME_MASK_SHARE
+
+    def spec_augment_masks(
+        self, batch: Batch, index: int, frames: int, width: int
+    ) -> tuple[NDArray, NDArray]:
+        """Which frames and which channels of one clip are masked, with the amounts of the model's config."""
+        config = self.model.config
+        clip = keyed_bits(batch.seed, batch.epoch[index], batch.key[index])
+        in_time = (config.mask_time_prob, config.mask_time_length, config.mask_time_min_masks)
+        in_features = (config.mask_feature_prob, config.mask_feature_length, config.mask_feature_min_masks)
+        return _spans(keyed_bits(clip, _TIME), frames, *in_time), _spans(
+            keyed_bits(clip, _FEATURE), width, *in_features
+        )
+
+    @property
+    def augments(self) -> bool:
+        return self.model.training and self.model.config.apply_spec_augment
+
+
+def waveforms(batch: Batch) -> list[NDArray]:
+    """The clips in [-1, 1], stretched to the batch's lengths where speed perturbation changed them."""
+    waves = [clip.astype(np.float32) / 32768 for clip in batch.cells("audio")]
+    return [
+        wave if len(wave) == length else (np.fft.irfft(np.fft.rfft(wave), length) * (length / len(wave)))
+        for wave, length in zip(waves, batch.length.tolist(), strict=True)
+    ]
+
+
+def transcript_records(
+    batch: Batch, hypotheses: list[str], capped: list[bool], losses: list[float]
+) -> list[dict[str, Any]]:
+    rows = batch.store.take(batch.row, ["id", "speaker", "length", "text", "labels"]).to_pylist()
+    return [
+        {
+            "id": row["id"],
+            "speaker": row["speaker"],
+            "seconds": row["length"] / SAMPLE_RATE,
+            "reference": row["text"],
+            "hypothesis": hypothesis,
+            "hit_length_cap": hit_cap,
+            "loss": loss,
+            "targets": len(row["labels"] or []),
+        }
+        for row, hypothesis, hit_cap, loss in zip(rows, hypotheses, capped, losses, strict=True)
+    ]
+
+
+def _spans(key: NDArray, size: int, share: float, span: int, fewest: int) -> NDArray:
+    mask = np.zeros(size, dtype=bool)
+    if share > 0 and size >= span:
+        count = min(max(int(share * size / span + keyed_uniform(key)[0]), fewest), size // span)
+        starts = np.argsort(keyed_bits(key, np.arange(size - span + 1)))[:count]
+        mask[starts[:, None] + np.arange(span)] = True
+    return mask

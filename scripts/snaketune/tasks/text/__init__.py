@@ -1,0 +1,1 @@
+"""What the two language tasks share."""

@@ -1,0 +1,83 @@
+"""Models and windows for both language tasks."""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import AutoConfig, AutoTokenizer
+from transformers.activations import NewGELUActivation
+
+from snaketune.errors import UserError
+from snaketune.store import Rows
+from snaketune.tasks.base import Origin, Task, block_activations
+from snaketune.tasks.examples import Batch, Examples
+from snaketune.tasks.text.prepare import TextFacts
+
+
+class TextTask(Task):
+    auto_class: Any
+    share_predicted = 1.0
+    """Of the positions, how many go through the head."""
+
+    def __init__(self, origin: Origin) -> None:
+        super().__init__(origin)
+        settings = origin.settings
+        self.facts = TextFacts.read(origin.tokenizer)
+        self.processor = AutoTokenizer.from_pretrained(
+            origin.tokenizer, trust_remote_code=settings.trust_remote_code
+        )
+        if origin.weights:
+            config = self.stored_config()
+        else:
+            config = AutoConfig.for_model(settings.architecture, **settings.config)
+            config.update(self.facts.derived_config)
+        self.build(self.auto_class, config)
+        _fuse_gelu(self.model)
+
+    def positions(self, batch: Batch) -> NDArray:
+        return batch.length
+
+    def activation_values(self, length: int) -> int:
+        config = self.model.config.get_text_config()
+        heads = getattr(config, "num_attention_heads", 0)
+        blocks = block_activations(length, config.hidden_size, config.num_hidden_layers, heads)
+        return blocks + int(4 * self.share_predicted * length * config.vocab_size)
+
+    def validate(self, records: list[dict[str, Any]], metric: str) -> float:
+        targets = sum(record["targets"] for record in records)
+        if not targets:
+            raise UserError("The validation rows hold no token to predict. Raise data.validation_size.")
+        loss = math.fsum(record["loss"] for record in records) / targets
+        return math.exp(min(loss, 700))  # Beyond that a float overflows.
+
+    def describe(self, store: Rows, rows: NDArray) -> dict[str, Any]:
+        return {"tokens": int(store.column("length")[rows].sum(dtype=np.int64))}
+
+
+def windows(store: Rows, rows: NDArray, size: int, stride: int, shortest: int) -> Examples:
+    """Cut rows into windows that start `stride` apart, until one reaches the row's end."""
+    whole = Examples.whole_rows(store, rows)
+    if whole.length.min(initial=shortest) >= shortest and whole.length.max(initial=0) <= size:
+        return whole
+    counts = 1 + np.maximum(0, -((size - whole.length) // stride))
+    number_in_row = np.arange(counts.sum()) - np.repeat(np.cumsum(counts) - counts, counts)
+    start = (number_in_row * stride).astype(np.int32)
+    length = np.minimum(np.repeat(whole.length, counts) - start, size)
+    kept = length >= shortest
+    return Examples(store, np.repeat(rows, counts)[kept], start[kept], length[kept])
+
+
+def window_cells(batch: Batch, name: str) -> list:
+    """The part of each row's list that the batch's window covers; None where the row has no list."""
+    spans = zip(batch.cells(name), batch.start.tolist(), batch.length.tolist(), strict=True)
+    return [None if cell is None else cell[start : start + length] for cell, start, length in spans]
+
+
+def _fuse_gelu(model: torch.nn.Module) -> None:
+    """GPT-2 spells its GELU out in eight operations; torch has the same formula as one."""
+    for module in list(model.modules()):
+        for name, child in module.named_children():
+            if isinstance(child, NewGELUActivation):
+                setattr(module, name, torch.nn.GELU(approximate="tanh"))

@@ -1,0 +1,216 @@
+"""Tokenizers and encoding for both language tasks."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
+
+from snaketune.config.messages import did_you_mean
+from snaketune.console import log
+from snaketune.errors import UserError
+from snaketune.tasks.encoding import Encoded
+from snaketune.tasks.preparation import Facts, Preparation, refuse_unknown_entries
+
+_DEFAULT_VOCABULARY = 8_000
+_DEFAULT_LENGTH = 128
+_LONGEST_DEFAULT_LENGTH = 1_024
+_TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.json", "vocab.txt", "tokenizer.model")
+# These count positions from the padding id on.
+_POSITIONS_AFTER_PADDING = {
+    *("roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text"),
+    *("longformer", "mpnet", "ibert", "xmod", "esm", "luke"),
+}
+_IDS = pa.list_(pa.int32())
+
+
+class TextFacts(Facts):
+    max_length: int
+    prefix: list[int]
+    suffix: list[int]
+    """Special tokens around a row (causal) or around each of its windows (masked)."""
+    derived_config: dict[str, Any]
+    """For new weights: the entries of the model's config that follow from the tokenizer."""
+
+
+@dataclass(frozen=True)
+class Family:
+    """How the two tasks differ in their tokenizers."""
+
+    model_names: str
+    """The mapping of transformers that lists the architectures which can do the task."""
+    special_tokens: dict[str, str]
+    """Of a new BPE, in the order of their ids."""
+    template: str
+    id_special_tokens: dict[str, str]
+    """What is appended to a vocabulary of given ids."""
+
+
+def make_tokenizer(preparation: Preparation, family: Family, folder: Path) -> tuple[Any, TextFacts]:
+    """Save the tokenizer. The facts have no prefix and suffix yet."""
+    config = _config(preparation, family)
+    is_new = preparation.checkpoint is None
+    if not is_new and any((preparation.checkpoint / name).exists() for name in _TOKENIZER_FILES):  # type: ignore[operator]
+        tokenizer = _checkpoint_tokenizer(preparation)
+    elif preparation.corpus["has_ids"]:
+        tokenizer = _id_tokenizer(preparation, family, config)
+    elif is_new:
+        tokenizer = _learn_bpe(preparation, family)
+    else:
+        raise UserError(f"{preparation.job.model.pretrained} has no tokenizer, which a corpus of text needs.")
+    derived: dict[str, Any] = {}
+    if is_new:
+        derived = {
+            f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")
+        }
+        derived["vocab_size"] = max(len(tokenizer), preparation.job.model.config.get("vocab_size", 0))
+        config.update(derived)
+    _check_ids(preparation, config.vocab_size)
+    max_length, positions = _lengths(preparation, config)
+    if is_new and positions:
+        derived["max_position_embeddings"] = positions
+    tokenizer.model_max_length = max_length
+    tokenizer.save_pretrained(folder)
+    return tokenizer, TextFacts(max_length=max_length, prefix=[], suffix=[], derived_config=derived)
+
+
+def _config(preparation: Preparation, family: Family) -> Any:
+    from transformers import AutoConfig
+    from transformers.models.auto import modeling_auto
+
+    model, task = preparation.job.model, preparation.job.task
+    able = getattr(modeling_auto, family.model_names)
+    if preparation.checkpoint:
+        config = preparation.checkpoint_config()
+        if config.model_type not in able and not model.trust_remote_code:
+            raise UserError(f"{model.pretrained} is a {config.model_type} model, which cannot do {task}.")
+        return config
+    if model.architecture not in able:
+        hint = did_you_mean(str(model.architecture), able)
+        raise UserError(f"model.architecture: transformers has no {model.architecture} for {task}.{hint}")
+    refuse_unknown_entries(AutoConfig.for_model(model.architecture), model.config)
+    return AutoConfig.for_model(model.architecture, **model.config)
+
+
+def _checkpoint_tokenizer(preparation: Preparation) -> Any:
+    from transformers import AutoTokenizer
+
+    model = preparation.job.model
+    tokenizer = AutoTokenizer.from_pretrained(
+        preparation.checkpoint, trust_remote_code=model.trust_remote_code
+    )
+    if not tokenizer.is_fast:
+        raise UserError(f"{model.pretrained} has no tokenizer that the `tokenizers` library can run.")
+    return tokenizer
+
+
+def _id_tokenizer(preparation: Preparation, family: Family, config: Any) -> Any:
+    """Reads "19 26 20" as those ids, so that prompts and pipelines work on a model of given ids."""
+    from transformers import PreTrainedTokenizerFast
+
+    job = preparation.job
+    if preparation.checkpoint:
+        size = config.vocab_size
+    else:
+        size = (
+            job.model.config.get("vocab_size") or job.tokenizer.vocab_size or preparation.corpus["max_id"] + 1
+        )
+    _check_ids(preparation, size)
+    backend = Tokenizer(models.WordLevel({str(id_): id_ for id_ in range(size)}))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **family.id_special_tokens)
+
+
+def _learn_bpe(preparation: Preparation, family: Family) -> Any:
+    from transformers import PreTrainedTokenizerFast
+
+    job = preparation.job
+    model_size = job.model.config.get("vocab_size")
+    size = job.tokenizer.vocab_size or model_size or _DEFAULT_VOCABULARY
+    names = list(dict.fromkeys(family.special_tokens.values()))
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    needed = max(size, len(alphabet) + len(names))
+    if model_size and model_size < needed:
+        raise UserError(f"model.config.vocab_size is {model_size}, but the byte-level BPE needs {needed}.")
+    backend = Tokenizer(models.BPE())
+    backend.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    backend.decoder = decoders.ByteLevel()
+    # A word's token holds the space before it, so the mask that stands for one must swallow that space.
+    mask = family.special_tokens.get("mask_token")
+    specials = [AddedToken(name, special=True, lstrip=name == mask) for name in names]
+    trainer = trainers.BpeTrainer(
+        vocab_size=size, special_tokens=specials, initial_alphabet=alphabet, show_progress=False
+    )
+    backend.train_from_iterator(preparation.texts(), trainer)
+    backend.post_processor = processors.TemplateProcessing(
+        single=family.template, special_tokens=[(name, backend.token_to_id(name)) for name in names]
+    )
+    if backend.get_vocab_size() < size:
+        log.warning("The training text gives %d tokens of the %d asked for.", backend.get_vocab_size(), size)
+    return PreTrainedTokenizerFast(tokenizer_object=backend, **family.special_tokens)
+
+
+def _check_ids(preparation: Preparation, vocabulary_size: int) -> None:
+    corpus = preparation.corpus
+    if corpus["has_ids"] and corpus["max_id"] >= vocabulary_size:
+        raise UserError(
+            f"Row {corpus['max_id_row']} holds the id {corpus['max_id']}, but the vocabulary has the ids 0 to "
+            f"{vocabulary_size - 1}. Mend the row, or raise model.config.vocab_size for new weights."
+        )
+
+
+def _lengths(preparation: Preparation, config: Any) -> tuple[int, int | None]:
+    """The window's length, and the number of positions that new weights need for it."""
+    model = preparation.job.model
+    positions = getattr(config, "max_position_embeddings", None)
+    if not positions or positions < 0:
+        return model.max_length or _DEFAULT_LENGTH, None
+    unusable = (config.pad_token_id or 0) + 1 if config.model_type in _POSITIONS_AFTER_PADDING else 0
+    if preparation.checkpoint:
+        context = positions - unusable
+    elif {
+        "max_position_embeddings",
+        config.attribute_map.get("max_position_embeddings"),
+    } & model.config.keys():
+        context = positions
+    else:
+        context = positions = model.max_length or _DEFAULT_LENGTH
+    if model.max_length and model.max_length > context:
+        raise UserError(
+            f"model.max_length is {model.max_length}, but the model has room for {context} tokens."
+        )
+    max_length = model.max_length or min(context, _LONGEST_DEFAULT_LENGTH)
+    return max_length, max(positions, max_length + unusable)
+
+
+class TextEncoder:
+    def __init__(self, folder: Path) -> None:
+        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer.no_truncation()
+        self.tokenizer.no_padding()
+        self.prefix: list[int] = []
+        self.suffix: list[int] = []
+
+    def encode(self, rows: pa.Table, training: bool) -> Encoded:
+        nothing = pa.nulls(len(rows), _IDS)
+        if rows["text"].null_count:
+            given = {name: rows[name].combine_chunks().cast(_IDS) for name in ("input_ids", "labels")}
+            return Encoded(given | {"token_bytes": nothing}, {})
+        texts = rows["text"].to_pylist()
+        tokenize = self.tokenizer.encode_batch_fast if training else self.tokenizer.encode_batch
+        encodings = tokenize(texts, add_special_tokens=False)
+        ids = pa.array([self.prefix + encoding.ids + self.suffix for encoding in encodings], _IDS)
+        sizes = nothing if training else pa.array(map(self._token_bytes, texts, encodings), _IDS)
+        return Encoded({"input_ids": ids, "labels": nothing, "token_bytes": sizes}, {})
+
+    def _token_bytes(self, text: str, encoding: Any) -> list[int]:
+        """Each byte belongs to the first token that ends at or after it, so that the sizes add up to the text's."""
+        code_points = np.frombuffer(text.encode("utf-32-le"), dtype=np.uint32)
+        widths = 1 + np.searchsorted([0x80, 0x800, 0x10000], code_points, side="right")
+        bytes_before = np.concatenate([[0], np.cumsum(widths)])
+        ends = np.maximum.accumulate(np.array([end for _, end in encoding.offsets], dtype=np.int64))
+        ends[-1:] = len(text)
+        sizes = np.diff(bytes_before[ends], prepend=0).tolist()
+        return [0] * len(self.prefix) + sizes + [0] * len(self.suffix)

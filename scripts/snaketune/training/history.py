@@ -1,0 +1,90 @@
+"""The record of a run's steps, and the progress line."""
+
+import json
+import math
+import time
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from snaketune.config.layout import TrainingPaths
+from snaketune.console import log
+from snaketune.errors import UserError
+from snaketune.files import atomically, read_json_lines
+from snaketune.training.order import Order
+
+_SECONDS_BETWEEN_LINES = 5
+
+
+class History:
+    """Kept by the first rank alone."""
+
+    def __init__(self, paths: TrainingPaths, order: Order, step: int) -> None:
+        """Forget what lies beyond `step`, the one from which the run goes on."""
+        self._paths, self._order = paths, order
+        for path in (paths.history, paths.speed):
+            kept = [record for record in read_json_lines(path) if record["step"] <= step]
+            with atomically(path) as draft:
+                _append(draft, kept)
+        self._pending: list[tuple[int, torch.Tensor, float]] = []
+        self._start = self._last_line = (step, time.monotonic())
+        self._first_step = step + 1
+
+    def add(self, step: int, loss: torch.Tensor, rate: float, memory_bytes: int) -> None:
+        self._pending.append((step, loss, rate))
+        is_due = time.monotonic() - self._last_line[1] >= _SECONDS_BETWEEN_LINES
+        is_due |= step in (self._first_step, self._order.steps)
+        # Reading a loss from a GPU makes the host wait for it, so there they are read a few seconds' worth at a time.
+        if is_due or loss.device.type == "cpu":
+            self.flush()
+        if is_due:
+            self._show(step, loss.item(), memory_bytes)
+
+    def flush(self) -> None:
+        records = [
+            {
+                "step": step,
+                "examples": self._order.seen_after(step),
+                "loss": loss.item(),
+                "learning_rate": rate,
+            }
+            for step, loss, rate in self._pending
+        ]
+        self._pending.clear()
+        _append(self._paths.history, records)
+        for record in records:
+            require_finite(record["loss"], "loss", record["step"])
+
+    def amend(self, values: dict[str, Any]) -> None:
+        """Add to the last step's line."""
+        *earlier, last = self._paths.history.read_bytes().splitlines(keepends=True)
+        with atomically(self._paths.history) as draft:
+            draft.write_bytes(b"".join(earlier))
+            _append(draft, [json.loads(last) | values])
+
+    def _show(self, step: int, loss: float, memory_bytes: int) -> None:
+        now, seen_after = time.monotonic(), self._order.seen_after
+        speed = (seen_after(step) - seen_after(self._last_line[0])) / (now - self._last_line[1])
+        seconds_left = (self._order.steps - step) * (now - self._start[1]) / (step - self._start[0])
+        self._last_line = (step, now)
+        _append(
+            self._paths.speed, [{"step": step, "examples_per_second": speed, "memory_bytes": memory_bytes}]
+        )
+        left = timedelta(seconds=round(seconds_left))
+        log.info(
+            "step %d/%d, loss %.4f, %.1f examples/s, %s left", step, self._order.steps, loss, speed, left
+        )
+
+
+def require_finite(loss: float, name: str, step: int) -> None:
+    if not math.isfinite(loss):
+        raise UserError(
+            f"The {name} is {loss} at step {step}. Lower train.learning_rate, or try train.precision: fp32."
+        )
+
+
+def _append(path: Path, records: list[dict[str, Any]]) -> None:
+    with path.open("a", encoding="utf-8") as file:
+        file.writelines(json.dumps(record, ensure_ascii=False) + "\n" for record in records)

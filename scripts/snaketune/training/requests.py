@@ -1,0 +1,32 @@
+"""What a step asks of its ranks. Importing this costs no torch."""
+
+from pathlib import Path
+
+from snaketune.config.base import Settings
+from snaketune.config.jobs import EvaluateJob, Runtime, TrainJob
+
+
+class Request(Settings):
+    job: TrainJob | EvaluateJob
+    runtime: Runtime
+    weights: Path | None
+    """The checkpoint to start from or to score; None for new weights."""
+    folder: Path
+    """Where the ranks write."""
+
+    @property
+    def file(self) -> Path:
+        return self.folder / "request.json"
+
+    @property
+    def failure(self) -> Path:
+        """Where the first rank that fails leaves the cause."""
+        return self.folder / "failure.txt"
+
+    @property
+    def outcome(self) -> Path:
+        """Written last, so it stands for success."""
+        return self.folder / "outcome.json"
+
+    def records(self, test_set: str) -> Path:
+        return self.folder / f"{test_set}.parquet"

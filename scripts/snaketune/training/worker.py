@@ -1,0 +1,55 @@
+"""One rank: `torchrun -m snaketune.training.worker REQUEST`, or `work` under Ray."""
+
+import os
+import sys
+import traceback
+from contextlib import suppress
+from pathlib import Path
+
+from snaketune.config.jobs import TrainJob
+from snaketune.console import start_logging
+from snaketune.errors import UserError, describe
+from snaketune.lifetime import end_with_owner
+from snaketune.training.requests import Request
+
+
+def work(request: Request) -> None:
+    start_logging(request.job.label)
+    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1", TOKENIZERS_PARALLELISM="false")
+    try:
+        _work(request)
+    except Exception as error:
+        # The first rank to fail knows the cause; the others only see it go.
+        with suppress(OSError), request.failure.open("x", encoding="utf-8") as file:
+            file.write(describe(error))
+        raise
+
+
+def _work(request: Request) -> None:
+    from snaketune.training.loop import Training
+    from snaketune.training.ranks import Ranks
+    from snaketune.training.testing import run_tests
+
+    ranks = Ranks(request.runtime)
+    if isinstance(request.job, TrainJob):
+        Training(request.job, request, ranks).run()
+    else:
+        run_tests(request.job, request, ranks)
+    ranks.any(True)
+
+
+def main() -> None:
+    end_with_owner()
+    status = 0
+    try:
+        work(Request.model_validate_json(Path(sys.argv[1]).read_bytes()))
+    except Exception as error:
+        print(error if isinstance(error, UserError) else traceback.format_exc(), file=sys.stderr)
+        status = 1
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(status)  # Tearing torch down takes a second, and can hang when another rank is gone.
+
+
+if __name__ == "__main__":
+    main()
