@@ -1,16 +1,26 @@
-"""Folders in the cache that experiments share: each is built once, and is whole or absent."""
+"""Large folders that are whole or absent, and leave nothing behind when a job is killed."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 from filelock import FileLock
 
 from snaketune.config.layout import CACHE
 from snaketune.digests import digest_json
-from snaketune.files import remove
+from snaketune.files import atomically, remove
+
+
+def rebuilt(target: Path) -> AbstractContextManager[Path]:
+    """`atomically` for a rule's output, which has one writer: any draft of it is a killed job's."""
+    for draft in target.parent.glob(f".{target.name}.*.draft"):
+        if draft.stem.removeprefix(f".{target.name}.").isdecimal():
+            remove(draft)
+    return atomically(target)
 
 
 def cached_folder(kind: str, key: object, build: Callable[[Path], None]) -> Path:
+    """Built once, and shared between experiments."""
     folder = CACHE / kind / digest_json(key)
     if folder.exists():
         return folder

@@ -43,14 +43,19 @@ def discover(source: str, modality: Modality) -> list[SourceFile]:
     if not found:
         raise UserError(f"Nothing matches {source}. Paths start at the working directory.")
     files: dict[Path, SourceFile] = {}
+    recordings = []
     for match in found:
         prefix = match.relative_to(root)
         if match.is_dir() or is_archive(match.name):
             folder = match if match.is_dir() else unpacked(match)
             more = _in_folder(folder, prefix if len(found) > 1 else Path(), modality)
+            files |= {file.path: file for file in more}
+        elif listing.is_recording(match.name):
+            recordings.append(match)
         else:
-            more = _named_file(match, prefix, modality, is_alone=len(found) == 1)
-        files |= {file.path: file for file in more}
+            files[match] = _named_table(match, prefix, modality, is_alone=len(found) == 1)
+    if modality == "speech":
+        files |= {file.path: file for file in _named_recordings(recordings, root)}
     if not files:
         what = "manifest, transcripts or subtitles" if modality == "speech" else "text file or table"
         raise UserError(f"{source} holds no {what} that snaketune reads. docs/data.md lists the formats.")
@@ -58,19 +63,25 @@ def discover(source: str, modality: Modality) -> list[SourceFile]:
     return list(files.values()) if is_one_named_file else _with_splits(list(files.values()))
 
 
-def _named_file(path: Path, name: Path, modality: Modality, is_alone: bool) -> Iterator[SourceFile]:
+def _named_table(path: Path, name: Path, modality: Modality, is_alone: bool) -> SourceFile:
     if suffix_of(path) in _UNREADABLE:
         raise UserError(f"{path} is in a format that is not read. Save it as CSV UTF-8, text or parquet.")
-    if modality == "speech" and (is_audio(path.name) or suffix_of(path) in (".srt", ".vtt")):
-        stem = path.stem if is_audio(path.name) else re.sub(r"\.[\w-]{2,5}$", "", path.stem)
-        endings = listing.SIDECAR_SUFFIXES if is_audio(path.name) else listing.AUDIO_SUFFIXES
-        beside = {path.name, *(f"{each}{end}" for each in (stem, path.stem) for end in endings)}
-        names = sorted(each for each in beside if (path.parent / each).exists())
-        for file, reader in _sidecars(names):
-            yield SourceFile(path.parent / file, name.parent / file, reader, is_sidecar=True)
-    elif is_alone or not is_audio(path.name):
-        fallback = read_plain if modality == "text" else read_delimited
-        yield SourceFile(path, name, _reader(path, modality) or fallback)
+    if reader := _reader(path, modality):
+        return SourceFile(path, name, reader)
+    return SourceFile(path, name, read_plain if modality == "text" else read_delimited, not is_alone)
+
+
+def _named_recordings(paths: list[Path], root: Path) -> Iterator[SourceFile]:
+    """For recordings or subtitles that are named themselves, and not by their folder."""
+    named = set(paths)
+    for folder in dict.fromkeys(path.parent for path in paths):
+        for name, audio in _sidecars(next(listing.walk(folder))[1]):
+            if {folder / name, folder / audio} & named:
+                yield _sidecar(folder / name, folder.relative_to(root) / name, audio)
+
+
+def _sidecar(path: Path, name: Path, audio: str) -> SourceFile:
+    return SourceFile(path, name, partial(read_sidecar, audio), is_sidecar=True)
 
 
 def _in_folder(root: Path, prefix: Path, modality: Modality) -> Iterator[SourceFile]:
@@ -83,8 +94,7 @@ def _in_folder(root: Path, prefix: Path, modality: Modality) -> Iterator[SourceF
                 is_optional = name != "wav.scp" and not split_in_name(name)
                 tables.append(SourceFile(folder / name, place / name, reader, is_optional))
         if modality == "speech" and others:
-            for name, reader in _sidecars(names):
-                sidecars.append(SourceFile(folder / name, place / name, reader, is_sidecar=True))
+            sidecars += [_sidecar(folder / name, place / name, audio) for name, audio in _sidecars(names)]
     # Where there are tables as well, the reader prefers them, and falls back on these.
     yield from (*tables, *sidecars)
 
@@ -119,7 +129,8 @@ def _reader(path: Path, modality: Modality) -> Reader | None:
     return {"wav.scp": read_kaldi, "prompts.txt": read_vivos, "metadata.txt": read_delimited}.get(path.name)
 
 
-def _sidecars(names: list[str]) -> Iterator[tuple[str, Reader]]:
+def _sidecars(names: list[str]) -> Iterator[tuple[str, str]]:
+    """Each transcript among one folder's files, with its recording."""
     audio = {Path(name).stem: name for name in names if is_audio(name)}
     beside = defaultdict(list)
     for name in names:
@@ -132,7 +143,7 @@ def _sidecars(names: list[str]) -> Iterator[tuple[str, Reader]]:
             paths, key=lambda path: (listing.SIDECAR_SUFFIXES.index(path.suffix.lower()), len(path.stem))
         )
         if stem in audio or best.suffix.lower() in (".srt", ".vtt"):
-            yield best.name, partial(read_sidecar, audio.get(stem, stem))
+            yield best.name, audio.get(stem, stem)
 
 
 def _with_splits(files: list[SourceFile]) -> list[SourceFile]:

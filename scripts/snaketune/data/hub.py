@@ -23,6 +23,8 @@ _AUDIO = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 def store_data_set(source: Source, folder: Path, max_rows: int | None, seed: int) -> dict[str, Any]:
     name = source.path.removeprefix(HUB_PREFIX).rstrip("/")
     log.info("downloading %s", source.path)
+    # Each would call a further host, for a download counter and for a schema that the files hold anyway.
+    datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = datasets.config.USE_PARQUET_EXPORT = False
     try:
         api = HfApi()
         revision = api.dataset_info(name, revision=source.revision).sha
@@ -45,14 +47,17 @@ def store_splits(streams: Any, only: str | None, folder: Path, max_rows: int | N
     cut = False
     for name in names:
         stream = streams[name]
+        audio = [key for key, kind in (stream.features or {}).items() if isinstance(kind, datasets.Audio)]
+        if stream.info.builder_name == "audiofolder":
+            # Its rows hold paths, and `datasets` would need FFmpeg to make them into its audio type.
+            stream.info.features = None
         if max_rows:
             stream = stream.shuffle(seed=seed, buffer_size=1, max_buffer_input_shards=1)
-        cut |= _store(stream, folder / name / "rows.parquet", max_rows)
+        cut |= _store(stream, audio, folder / name / "rows.parquet", max_rows)
     return cut
 
 
-def _store(stream: Any, path: Path, max_rows: int | None) -> bool:
-    audio = [name for name, kind in (stream.features or {}).items() if isinstance(kind, datasets.Audio)]
+def _store(stream: Any, audio: list[str], path: Path, max_rows: int | None) -> bool:
     writer, count = None, 0
     with tqdm(total=max_rows, unit=" rows", file=sys.stdout, disable=None, leave=False) as bar:
         for table in stream.with_format("arrow").iter(min(100 if audio else 10_000, max_rows or 10_000)):
@@ -72,7 +77,8 @@ def _store(stream: Any, path: Path, max_rows: int | None) -> bool:
     return count == max_rows
 
 
-def _with_bytes(clip: dict[str, Any] | None) -> dict[str, Any] | None:
+def _with_bytes(cell: dict[str, Any] | str | None) -> dict[str, Any] | None:
+    clip: dict[str, Any] | None = {"bytes": None, "path": cell} if isinstance(cell, str) else cell
     if not clip or clip["bytes"] or not clip["path"]:
         return clip
     with xopen(clip["path"], "rb") as file:
@@ -80,7 +86,7 @@ def _with_bytes(clip: dict[str, Any] | None) -> dict[str, Any] | None:
 
 
 def _explain(error: Exception) -> str:
-    if isinstance(error, GatedRepoError) or "gated" in str(error):
+    if isinstance(error, GatedRepoError):
         return "is gated. Accept its terms on its Hub page, then run `hf auth login` or set HF_TOKEN."
     if isinstance(error, RevisionNotFoundError):
         return "has no such revision. Give one of its branches, tags or commits."

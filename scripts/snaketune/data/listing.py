@@ -33,6 +33,11 @@ def is_audio(name: str) -> bool:
     return name.lower().endswith(AUDIO_SUFFIXES)
 
 
+def is_recording(name: str) -> bool:
+    """Audio or subtitles, either of which stands for the pair."""
+    return name.lower().endswith((*AUDIO_SUFFIXES, ".srt", ".vtt"))
+
+
 def is_archive(name: str) -> bool:
     return name.lower().endswith(ARCHIVE_SUFFIXES)
 

@@ -29,7 +29,7 @@ class AudioLocator:
         # Kaldi's and NeMo's paths often start where their recipe is run, a folder or two above.
         above = [Path(os.path.normpath(folder / steps)) for steps in ("..", "../..")]
         self._bases = [f"{base}/" for base in dict.fromkeys((*own, *above, Path()))]
-        self._own = own
+        self._own, self._is_settled = own, False
         self._by_stem: dict[str, list[Path]] | None = None
 
     def find(self, name: str) -> str:
@@ -40,10 +40,17 @@ class AudioLocator:
         ):
             for path in self._candidates(spelling):
                 if self._watched.audio_exists(path):
+                    if not self._is_settled and not _ABSOLUTE.match(name):
+                        self._settle(path.removesuffix(spelling))
                     return path
         if not is_audio(name):
             return self._find_by_stem(name)
         raise self._not_found()
+
+    def _settle(self, base: str) -> None:
+        """The first clip shows where paths start. No namesake further out stands in for a lost one."""
+        self._bases = list(dict.fromkeys((base, *(f"{each}/" for each in self._own))))
+        self._is_settled = True
 
     def _candidates(self, name: str) -> list[str]:
         if not _ABSOLUTE.match(name):

@@ -14,13 +14,14 @@ from tqdm import tqdm
 
 from snaketune.config.jobs import EncodeJob
 from snaketune.console import log
+from snaketune.data.cache import rebuilt
 from snaketune.data.corpus import Positions, PreparedCorpus
 from snaketune.data.encoding import RowEncoder
 from snaketune.data.hashing import Hashes
 from snaketune.data.ledger import Ledger, check_broken_share, commonest, count_reasons, write_dropped
 from snaketune.data.splits import is_among
 from snaketune.errors import UserError
-from snaketune.files import atomically, write_json
+from snaketune.files import write_json
 from snaketune.store import SAMPLE_RATE, Rows, row_writer
 from snaketune.tasks.encoding import Encoder
 
@@ -134,7 +135,7 @@ class _Part:
 
 def encode_part(job: EncodeJob, encoder: Encoder) -> None:
     part = _Part(job, encoder)
-    with atomically(job.paths.encoded(job.part)) as folder:
+    with rebuilt(job.paths.encoded(job.part)) as folder:
         path = folder / job.paths.rows(job.part).name
         examined = part.fill(path)
         positions = np.concatenate(part.written.positions)

@@ -3,6 +3,7 @@
 import os
 import posixpath
 import re
+import unicodedata
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -108,10 +109,13 @@ def _hash(text: str) -> int:
 
 def _segment(row: Record) -> str:
     """Parses `start`, `end` and `channel` in place, and names the segment; empty for a whole file."""
+    has_starts = "start" in row
     start, end, channel = _seconds(row.get("start")), _seconds(row.get("end")), _channel(row.get("channel"))
     if start is not None and end is None and (duration := _seconds(row.get("duration"))) is not None:
         end = round(start + duration, 6)
     row["start"], row["end"], row["channel"] = start, end, channel
+    if end is not None and start is None and has_starts:
+        raise BrokenRow("segment has an end but no start")
     if end is not None and end <= (start or 0):
         raise BrokenRow("segment does not end after it starts", f"{start} to {end}")
     if end is not None and end - (start or 0) > MAX_CLIP_SECONDS:
@@ -123,7 +127,7 @@ def _segment(row: Record) -> str:
 def _seconds(cell: Any) -> float | None:
     if not cell or not cell.strip():
         return None
-    if not (time := _TIME.fullmatch(cell.strip())) or len(cell) > 40:
+    if not (time := _TIME.fullmatch(unicodedata.normalize("NFKC", cell).strip())) or len(cell) > 40:
         raise BrokenRow("not a time in seconds or h:mm:ss", cell[:40])
     return round(3600 * int(time[1] or 0) + 60 * int(time[2] or 0) + float(time[3].replace(",", ".")), 6)
 

@@ -12,7 +12,7 @@ from stat import S_ISREG
 
 from snaketune.config.data import DataSettings, all_sources
 from snaketune.config.layout import ExperimentPaths
-from snaketune.data.listing import is_audio, matches, may_hold_rows, walk
+from snaketune.data.listing import is_audio, is_recording, matches, may_hold_rows, walk
 from snaketune.digests import digest_file, digest_json
 from snaketune.files import atomically, read_json
 
@@ -52,6 +52,7 @@ class Watched:
     def __init__(self, data: DataSettings) -> None:
         files, self._listing = _sources(data)
         self._tables = {file: _state(file) for file in files}
+        self._found_later: list[str] = []
         self._audio: dict[str, tuple[int, int]] = {}
         self._searched: dict[str, str] = {}
         self._digests = _digests_if_small(self._tables)
@@ -59,6 +60,7 @@ class Watched:
     def table(self, path: Path) -> None:
         if str(path) not in self._tables:
             self._tables[str(path)] = _state(str(path))
+            self._found_later.append(str(path))
 
     def audio_exists(self, path: str) -> bool:
         if path not in self._audio:
@@ -76,6 +78,7 @@ class Watched:
         return digest_json([self._digests.get(file, state) for file, state in present.items()])
 
     def save(self, name: str, stamp: str) -> None:
+        self._digests |= _digests_if_small({file: self._tables[file] for file in self._found_later})
         states = (*self._tables.items(), *self._audio.items())
         files = [(file, *state, self._digests.get(file, "")) for file, state in states]
         record = {"format": _FORMAT, "stamp": stamp, "listing": self._listing, "searched": self._searched}
@@ -95,7 +98,11 @@ def _sources(data: DataSettings) -> tuple[list[str], str]:
     """The files that may hold rows, and a digest of their names and those of the audio beside them."""
     files, audio = [], []
     for source in _local_paths(data):
-        for match in matches(source)[1]:
+        found = matches(source)[1]
+        for beside in dict.fromkeys(match.parent for match in found if is_recording(match.name)):
+            names = next(walk(beside))[1]
+            audio.append(digest_json([name for name in names if is_audio(name) or may_hold_rows(name)]))
+        for match in found:
             if not match.is_dir():
                 files.append(str(match))
                 continue

@@ -10,6 +10,7 @@ from snaketune.config.jobs import AuditJob
 from snaketune.data import describe
 from snaketune.data.ledger import count_reasons, read_dropped
 from snaketune.data.sheets import write_sheet
+from snaketune.data.startup import without_pandas
 from snaketune.files import read_json, write_json
 from snaketune.steps._entry import run_step
 from snaketune.store import SAMPLE_RATE, Rows
@@ -80,4 +81,5 @@ def _with_stages(stages: list[tuple[str, pa.Table]]) -> Iterator[pa.Table]:
 
 
 if __name__ == "__main__":
+    without_pandas()
     run_step(audit, AuditJob)

@@ -12,6 +12,7 @@ from snaketune.config.data import GROUPINGS
 from snaketune.config.jobs import PreprocessJob
 from snaketune.console import log
 from snaketune.data import describe
+from snaketune.data.cache import rebuilt
 from snaketune.data.columns import ColumnFinder, is_same_name
 from snaketune.data.corpus import FORMAT, CorpusRows, part_path
 from snaketune.data.formats.records import Reading
@@ -21,10 +22,11 @@ from snaketune.data.sources import read_sources
 from snaketune.data.speech_rows import SpeechRows
 from snaketune.data.splits import Index, Splits, split
 from snaketune.data.stamp import Watched
+from snaketune.data.startup import without_pandas
 from snaketune.data.text_rows import TextRows
 from snaketune.digests import digest_files, digest_json
 from snaketune.errors import UserError
-from snaketune.files import atomically, write_json
+from snaketune.files import write_json
 from snaketune.steps._entry import run_step
 
 
@@ -34,7 +36,7 @@ def preprocess(job: PreprocessJob) -> None:
     converter = (
         TextRows(ledger) if job.modality == "text" else SpeechRows(ledger, watched, job.data.audio_root)
     )
-    with atomically(job.paths.corpus) as folder:
+    with rebuilt(job.paths.corpus) as folder:
         pieces = read_sources(job, reading, watched)
         gathered = gather(pieces, converter, folder / "rows.arrow", job.data.split_by or "")
         _check_rows(job, gathered, reading, ledger.table())
@@ -43,7 +45,7 @@ def preprocess(job: PreprocessJob) -> None:
         corpus = CorpusRows(folder, gathered.id_column)
         _write_parts(folder, corpus, splits, ledger)
         notes = list(dict.fromkeys(reading.notes + splits.notes))
-        facts = {"format": FORMAT, "modality": job.modality, "id_column": gathered.id_column}
+        facts: dict[str, Any] = {"format": FORMAT, "modality": job.modality, "id_column": gathered.id_column}
         facts |= {"read": gathered.read, "notes": notes, **_figures(corpus, index, splits, converter)}
         parts = digest_files(path for path in folder.iterdir() if path.name != "rows.arrow")
         facts["digest"] = digest_json([facts, gathered.digest, parts, watched.audio_digest()])
@@ -124,4 +126,5 @@ def _figures(corpus: CorpusRows, index: Index, splits: Splits, rows: TextRows | 
 
 
 if __name__ == "__main__":
+    without_pandas()
     run_step(preprocess, PreprocessJob)

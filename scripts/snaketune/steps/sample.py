@@ -5,6 +5,7 @@ import numpy as np
 from snaketune.config.jobs import SampleJob
 from snaketune.config.layout import pool_part
 from snaketune.data.sheets import write_sheet
+from snaketune.data.startup import without_pandas
 from snaketune.errors import UserError
 from snaketune.files import atomically
 from snaketune.keyed import keyed_bits
@@ -30,4 +31,5 @@ def sample(job: SampleJob) -> None:
 
 
 if __name__ == "__main__":
+    without_pandas()
     run_step(sample, SampleJob)

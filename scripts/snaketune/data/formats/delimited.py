@@ -34,7 +34,7 @@ def read_delimited(path: Path, reading: Reading) -> Iterator[pa.Table]:
     top = list(islice(lines(path), _LINES_ABOVE_HEADER))
     shape = _with_header(top, path, reading) or _without_header(top, path, reading)
     if shape is None:
-        widest = max((_cells(line, mark) for line in top[:1] for mark in _DELIMITERS), key=len, default=[])
+        widest = max((_cells(line, mark) for line in top[:3] for mark in _DELIMITERS), key=len, default=[])
         raise reading.finder.unknown(widest, path)
     return tabulate(_records(path, shape))
 
