@@ -106,7 +106,7 @@ def configure_speech(folder: Path, dataset_size: int | str = "all", **data: Any)
 def run(
     folder: Path, targets: list[str], is_done: Callable[[], bool] = lambda: False, timed: str = ""
 ) -> Figures:
-    """Seconds until Snakemake ends or `is_done`, and for each kind of process its time and peak own memory."""
+    """Seconds until Snakemake ends or `is_done`, and the time and peak own memory of each process."""
     command = [sys.executable, "-m", "snakemake", *targets, "--snakefile", SNAKEFILE, "--directory", folder]
     command += ["--configfile", folder / "config.json", "--cores", "2", "--resources", "gpu=1"]
     peaks: dict[str, int] = {}

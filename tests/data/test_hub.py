@@ -118,7 +118,8 @@ def test_data_sets(tmp_path):
     refused = [source(name) for name in ("gated", "gone", "script", "languages")] + [
         source("big", split="dev")
     ]
-    jobs = [{"source": source("big"), "max_rows": 70}, *({"source": each} for each in sound + refused)]
+    jobs = [{"source": source("big"), "max_rows": 70}, {"source": sound[1], "max_rows": 1}]
+    jobs += [{"source": each} for each in sound + refused]
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:
         hub.repositories, hub.fetched = repositories(), set()
         threading.Thread(target=hub.serve_forever, args=[0.01], daemon=True).start()
@@ -150,6 +151,7 @@ def test_data_sets(tmp_path):
     assert sum(name.startswith("train-") for name in hub.fetched) <= 4
     assert COMMIT in study.facts["notes"][0]
     assert "not a uniform sample" in study.facts["notes"][1]
+    assert len(Study("speech", sound[1], max_rows=1).encode("test")) == 1
     for each in sound[:2]:
         rows = Study("speech", each).encode("test")
         assert [(row["text"], pitch(row["audio"])) for row in rows] == [("low", 300), ("high", 700)]

@@ -25,6 +25,8 @@ def store_data_set(source: Source, folder: Path, max_rows: int | None, seed: int
     log.info("downloading %s", source.path)
     # Each would call a further host, for a download counter and for a schema that the files hold anyway.
     datasets.config.HF_UPDATE_DOWNLOAD_COUNTS = datasets.config.USE_PARQUET_EXPORT = False
+    # `datasets` asks for FFmpeg even to pass a file on as it is, which is all that is wanted here.
+    datasets.Audio.encode_example = datasets.Audio.decode_example = _pass_on
     try:
         api = HfApi()
         revision = api.dataset_info(name, revision=source.revision).sha
@@ -48,9 +50,6 @@ def store_splits(streams: Any, only: str | None, folder: Path, max_rows: int | N
     for name in names:
         stream = streams[name]
         audio = [key for key, kind in (stream.features or {}).items() if isinstance(kind, datasets.Audio)]
-        if stream.info.builder_name == "audiofolder":
-            # Its rows hold paths, and `datasets` would need FFmpeg to make them into its audio type.
-            stream.info.features = None
         if max_rows:
             stream = stream.shuffle(seed=seed, buffer_size=1, max_buffer_input_shards=1)
         cut |= _store(stream, audio, folder / name / "rows.parquet", max_rows)
@@ -77,8 +76,13 @@ def _store(stream: Any, audio: list[str], path: Path, max_rows: int | None) -> b
     return count == max_rows
 
 
-def _with_bytes(cell: dict[str, Any] | str | None) -> dict[str, Any] | None:
-    clip: dict[str, Any] | None = {"bytes": None, "path": cell} if isinstance(cell, str) else cell
+def _pass_on(_: object, clip: Any, **__: object) -> dict[str, Any]:
+    if isinstance(clip, str | bytes):
+        clip = {"path" if isinstance(clip, str) else "bytes": clip}
+    return {"bytes": clip.get("bytes"), "path": clip.get("path")}
+
+
+def _with_bytes(clip: dict[str, Any] | None) -> dict[str, Any] | None:
     if not clip or clip["bytes"] or not clip["path"]:
         return clip
     with xopen(clip["path"], "rb") as file:

@@ -17,6 +17,11 @@ class BrokenRow(Exception):
     """Its arguments are a reason that rows have in common, and perhaps this row's detail."""
 
 
+def _spellings(name: str) -> dict[str, None]:
+    """macOS stores accents decomposed, and editors write them composed."""
+    return dict.fromkeys((name, unicodedata.normalize("NFC", name), unicodedata.normalize("NFD", name)))
+
+
 class AudioLocator:
     """For the manifests of one folder."""
 
@@ -33,11 +38,9 @@ class AudioLocator:
         self._by_stem: dict[str, list[Path]] | None = None
 
     def find(self, name: str) -> str:
-        if re.match(r"\w+://", name):
+        if "://" in name:
             raise BrokenRow("audio is an address, not a file", "download it and list its path")
-        for spelling in dict.fromkeys(
-            (name, *(unicodedata.normalize(form, name) for form in ("NFC", "NFD")))
-        ):
+        for spelling in (name,) if name.isascii() else _spellings(name):
             for path in self._candidates(spelling):
                 if self._watched.audio_exists(path):
                     if not self._is_settled and not _ABSOLUTE.match(name):

@@ -4,7 +4,6 @@ import os
 import posixpath
 import re
 import unicodedata
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +21,7 @@ from snaketune.data.locate import AudioLocator, BrokenRow
 from snaketune.data.sources import Piece
 from snaketune.data.stamp import Watched
 
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+[.,]?\d*|[.,]\d+)(?:e-?\d\d?)?)\s*s?", re.I)
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d\d?)?)\s*s?", re.I)
 _CHANNELS = {"a": 0, "b": 1, "left": 0, "right": 1, "l": 0, "r": 1}
 _WORKING = pa.schema(
     [*SPEECH_ROWS, ("identity", pa.uint64()), *((name, pa.string()) for name in ("split", "group", "file"))]
@@ -34,7 +33,7 @@ class SpeechRows:
 
     def __init__(self, ledger: Ledger, watched: Watched, audio_root: str | None) -> None:
         self._ledger, self._watched, self._audio_root = ledger, watched, audio_root
-        self._uses_of_id: Counter[int] = Counter()
+        self._uses_of_id: dict[int, int] = {}
         self._locators: dict[Path, AudioLocator] = {}
         self._project = f"{Path.cwd()}/"
         self.languages: set[str] = set()
@@ -58,7 +57,7 @@ class SpeechRows:
             else:
                 row["id"] = self._distinct(row["id"])
                 rows.append(row)
-        table = pa.Table.from_pylist(rows, _WORKING)
+        table = _table(rows)
         if rows and pc.max(table["size"]).as_py() > MAX_ROW_LENGTH:
             raise too_long(piece.file.path)
         self.languages.update(table["language"].drop_null().unique().to_pylist())
@@ -67,7 +66,7 @@ class SpeechRows:
     def _complete(self, row: Record, written: str, name: str, has_id: bool, locator: AudioLocator) -> None:
         if row.get("problem"):
             raise BrokenRow(row["problem"])
-        span = _segment(row)
+        span = _segment(row) if "start" in row or "end" in row or "channel" in row else ""
         row["id"] += "" if has_id else span
         row["text"] = (row.get("text") or "").strip()
         if not row["text"]:
@@ -80,13 +79,14 @@ class SpeechRows:
             row["recording"] = _hash(row["audio"].removeprefix(self._project))
         else:
             raise BrokenRow("no audio named")
-        row["identity"] = _hash(f"{row['recording']}{span}")
+        row["identity"] = _hash(f"{row['recording']}{span}") if span else row["recording"]
         # Some corpora repeat an id for each reading of a sentence, so the clip's name is part of the key.
         row["key"] = _hash(f"{row['id'] if has_id else ''}\0{name}{span}")
         row["file"] = name or written  # unlike `recording`, the same wherever the corpus lies
         row["size"] = len(row["text"])
         for role in ("speaker", "language"):
-            row[role] = (row.get(role) or "").strip() or None
+            if row.get(role) is not None:
+                row[role] = row[role].strip() or None
 
     def _shown(self, written: str, prefix: str, folder: Path) -> str:
         """The clip's path from the top of its source."""
@@ -101,6 +101,17 @@ class SpeechRows:
         key = _hash(row_id)
         self._uses_of_id[key] = uses = self._uses_of_id.get(key, 0) + 1
         return row_id if uses == 1 else self._distinct(f"{row_id}#{uses}")
+
+
+def _table(rows: list[Record]) -> pa.Table:
+    """Of rows that share their keys."""
+    columns = [
+        [row[field.name] for row in rows]
+        if rows and field.name in rows[0]
+        else pa.nulls(len(rows), field.type)
+        for field in _WORKING
+    ]
+    return pa.table(columns, schema=_WORKING)
 
 
 def _hash(text: str) -> int:

@@ -97,14 +97,16 @@ def _records(path: Path, shape: _Shape) -> Iterator[Record]:
     try:
         for cells in rows:
             last_line = rows.line_num
-            if not any(map(str.strip, cells)) or cells == shape.header:
+            if not "".join(cells).strip() or cells == shape.header:
                 continue
             number += 1
             record: Record = {role: cells[at] for role, at in shape.roles.items() if at < len(cells)}
             record["line"] = number
             if len(cells) > shape.width and any(map(str.strip, cells[shape.width :])):
                 record["problem"] = f"more cells than columns (put text with {shape.delimiter!r} in quotes)"
-            elif "audio" in record and _SWALLOWED_ROW.search(record.get("text", "")):
+            elif (
+                "\n" in record.get("text", "") and "audio" in record and _SWALLOWED_ROW.search(record["text"])
+            ):
                 raise csv.Error("the text runs on into the rows below")
             yield record
     except csv.Error as error:

@@ -41,7 +41,7 @@ def tabulate(records: Iterable[Record]) -> Iterator[pa.Table]:
     batch, size = [], 0
     for record in records:
         batch.append(record)
-        size += len(record.get("text") or "") + 8 * _size(record.get("input_ids"))
+        size += _size(record["input_ids"]) * 8 if "input_ids" in record else len(record.get("text") or "")
         if len(batch) == BATCH_ROWS or size > BATCH_CHARACTERS:
             yield _table(batch)
             batch, size = [], 0
