@@ -111,6 +111,19 @@ def test_an_endless_line_is_refused():
         Study("text", "a.txt.gz")
 
 
+def test_a_gzipped_file_that_expands_too_far_is_refused():
+    Path("a.txt.gz").write_bytes(gzip.compress(b"\n" * 10**6) * 300)
+    with pytest.raises(UserError, match="over 200 times its size"):
+        Study("text", "a.txt.gz")
+
+
+def test_a_dead_link_is_named():
+    write_lines("set/a.txt", sentences(20))
+    Path("set/b.txt").symlink_to("gone")
+    with pytest.raises(UserError, match=r"b\.txt cannot be read"):
+        Study("text", "set")
+
+
 def test_a_damaged_parquet_file_is_named():
     with pytest.raises(UserError, match=r"a\.parquet cannot be read"):
         Study("text", write("a.parquet", "PAR1 and no more"))

@@ -16,6 +16,7 @@ from snaketune.data.columns import UnknownTable, split_in_name
 from snaketune.data.discovery import SourceFile, discover
 from snaketune.data.fetch import fetched
 from snaketune.data.formats.kaldi import COMPANIONS
+from snaketune.data.formats.lines import has_content
 from snaketune.data.formats.records import Reading
 from snaketune.data.stamp import Watched
 from snaketune.errors import UserError
@@ -107,7 +108,7 @@ def _readable(
         for name in (file.path.name, *(COMPANIONS if file.path.name == "wav.scp" else ())):
             watched.table(file.path.with_name(name))
         try:
-            tables = file.reader(file.path, reading) if file.path.stat().st_size else iter(())
+            tables = file.reader(file.path, reading) if has_content(file.path) else iter(())
             first = next(tables, None)
         except UnknownTable as error:
             if not file.is_optional:

@@ -12,21 +12,31 @@ from snaketune.errors import UserError
 _BLOCK_CHARACTERS = 1 << 20
 
 
+def has_content(path: Path) -> bool:
+    """Also refuses a gzipped file that expands too far, which is quick to tell before its rows are parsed."""
+    try:
+        size = path.stat().st_size
+        if path.suffix.lower() == ".gz":
+            with gzip.open(path) as file:
+                file.seek(allowed_bytes(size))
+                if file.read(1):
+                    raise UserError(
+                        f"{path} unpacks to over {MAX_EXPANSION} times its size. If you trust it, gunzip it."
+                    )
+    except (OSError, EOFError, zlib.error) as error:
+        raise UserError(f"{path} cannot be read: {error}") from error
+    return size > 0
+
+
 def blocks(path: Path) -> Iterator[str]:
     """Whole lines, with their ends as written."""
     opener = gzip.open if path.suffix.lower() == ".gz" else open
     try:
-        allowance = allowed_bytes(path.stat().st_size)
         with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
             while block := file.read(_BLOCK_CHARACTERS):
                 rest = file.readline(MAX_ROW_LENGTH)
-                allowance -= len(block) + len(rest)
                 if len(rest) == MAX_ROW_LENGTH:
                     raise too_long(path)
-                if allowance < 0:
-                    raise UserError(
-                        f"{path} unpacks to over {MAX_EXPANSION} times its size. If you trust it, gunzip it."
-                    )
                 if "\0" in block[:4]:
                     raise _not_utf8(path)
                 yield block + rest
