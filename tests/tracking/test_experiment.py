@@ -60,6 +60,8 @@ def test_an_experiment_of_the_baseline_alone_has_no_champion(project):
 
     assert curve(log_all(settings), "curve_wer") == [(0, 0.75)]
     assert not client().search_registered_models()
+    [baseline] = point_runs()
+    assert baseline.data.params["model.pretrained"] == "a/b" and "train.epochs" not in baseline.data.params
 
 
 def test_an_experiment_that_was_deleted_in_mlflow_comes_back(project):

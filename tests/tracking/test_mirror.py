@@ -34,7 +34,7 @@ def only_run():
 
 
 def steps_logged():
-    return [step for step, _ in curve(only_run().run_id, "train_loss")]
+    return [step for step, _ in curve(only_run().run_id, "train/loss")]
 
 
 def test_the_mirrored_run_is_the_one_that_is_completed(project):
@@ -46,7 +46,7 @@ def test_the_mirrored_run_is_the_one_that_is_completed(project):
     mirror.update()
     live = only_run()
     assert (live.status, steps_logged()) == ("RUNNING", [1, 2, 3])
-    assert curve(live.run_id, "examples_per_second") == [(2, 20)]
+    assert curve(live.run_id, "train/examples_per_second") == [(2, 20)]
 
     train_until(7)
     mirror.update()

@@ -26,12 +26,13 @@ def test_a_point_becomes_one_complete_run(project):
         "tokenizer.replacements": '{"&": " and "}',
     }.items() <= run.data.params.items()
     assert not [name for name in run.data.params if name.startswith(("evaluate", "train.save_"))]
+    assert "train.mask_share" not in run.data.params and "evaluate.beams" not in run.data.tags
     assert run.data.tags["evaluate.normalizer"] == "basic"
     expected = {"wer": 0.25, "train_examples": 290, "test_loss": 1.5, "train_hours": 0.5}
     assert expected.items() <= run.data.metrics.items()
-    assert curve(run_id, "train_loss") == [(step, 1 / step) for step in range(1, 11)]
-    assert curve(run_id, "validation_wer") == [(5, 0.6), (10, 0.3)]
-    assert curve(run_id, "examples_per_second") == [(4, 30)]
+    assert curve(run_id, "train/loss") == [(step, 1 / step) for step in range(1, 11)]
+    assert curve(run_id, "validation/wer") == [(5, 0.6), (10, 0.3)]
+    assert curve(run_id, "train/examples_per_second") == [(4, 30)]
     assert {given.dataset.name for given in run.inputs.dataset_inputs} == {"train", "validation", "test"}
     assert "niner" in artifact(run_id, "predictions.csv")
     assert "to land" in artifact(run_id, "prompts.txt")
@@ -60,7 +61,7 @@ def test_rescoring_updates_the_same_run(project):
     assert (data.metrics["wer"], data.tags["evaluate.normalizer"]) == (0.125, "whisper_english")
     assert math.isnan(data.metrics["clean_wer"])
     assert "0.125" in artifact(run_id, "predictions.csv")
-    assert len(curve(run_id, "train_loss")) == 10 and len(curve(run_id, "train_examples")) == 1
+    assert len(curve(run_id, "train/loss")) == 10 and len(curve(run_id, "train_examples")) == 1
 
 
 def test_retraining_supersedes_a_run_until_its_settings_return(project):
@@ -87,7 +88,7 @@ def test_a_repeat_that_came_out_differently_is_another_run(project):
     finish(experiment(), point("50"), shift=1.0)
     second = log_point(point("50"))
 
-    assert (curve(first, "train_loss")[0], curve(second, "train_loss")[0]) == ((1, 1.0), (1, 2.0))
+    assert (curve(first, "train/loss")[0], curve(second, "train/loss")[0]) == ((1, 1.0), (1, 2.0))
 
 
 def test_the_baseline_is_the_point_without_data(project):
@@ -112,17 +113,7 @@ def test_a_baseline_without_a_head_logs_nothing(new_project):
 def test_a_long_curve_is_thinned_but_keeps_its_end(project):
     finish(experiment(), point("50"), steps=1013)
 
-    steps = {step for step, _ in curve(log_point(point("50")), "train_loss")}
+    steps = {step for step, _ in curve(log_point(point("50")), "train/loss")}
 
     assert set(range(1, 1014)) - steps == {1001, 1003, 1007, 1009, 1011}  # 1005 is a validation
     assert sum(map(is_kept, range(1, 1_024_001))) == 6000
-
-
-def test_a_password_in_the_corpus_address_is_not_logged(project):
-    finish(experiment(source="https://me:hunter2@example.org/clips.tar?signature=hunter3"), point("50"))
-
-    run_id = log_point(point("50"))
-
-    assert client().get_run(run_id).data.params["data.source"] == "https://***@example.org/clips.tar?***"
-    assert "hunter" not in artifact(run_id, "run.json")
-    assert b"hunter" not in Path("mlflow.db").read_bytes()

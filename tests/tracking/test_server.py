@@ -12,26 +12,35 @@ from tests.tracking.made_up import NAME, PATHS, experiment, finish, log_all, log
 from tests.tracking.processes import command, free_port, tracking_server
 from tests.tracking.reading import artifact, champion, client, curve, everything
 
+MARKER = PATHS.point(point("50")).mlflow
 
-def test_a_server_that_was_down_is_caught_up_without_seeing_a_secret(
-    new_project, empty_database, tmp_path, monkeypatch
-):
-    port, marker = free_port(), PATHS.point(point("50")).mlflow
+
+@pytest.fixture
+def port(new_project, monkeypatch):
+    """Of a server that is not running, with two points to log to it."""
+    port = free_port()
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://pilot:hunter2@127.0.0.1:{port}")
     monkeypatch.setenv("MLFLOW_TRACKING_TOKEN", "hunter3")
     finish(experiment(), point("50"))
     finish(experiment(), point("100"), validation=0.25)
+    return port
 
+
+def test_a_server_that_is_down_gives_one_warning_without_secrets(port):
     job = point_job(point("50"))
     down = subprocess.run(command("log_mlflow", job), capture_output=True, text=True, check=True)
 
     assert f"could not log to MLflow at http://127.0.0.1:{port}" in down.stdout
     assert "Connection refused" in down.stdout and len(down.stdout.splitlines()) == 1
     assert "hunter" not in down.stdout + down.stderr and "pilot" not in down.stdout + down.stderr
-    assert read_json(marker)["status"] == "pending"
-    retry = tracking_stamp(marker)
-    assert retry != job.stamp
+    assert read_json(MARKER)["status"] == "pending"
+    assert tracking_stamp(MARKER) != job.stamp and "hunter" not in MARKER.read_text()
 
+
+@pytest.mark.slow
+def test_a_server_that_is_back_is_caught_up(empty_database, port, tmp_path):
+    log_point(point("50"), expected="pending")
+    retry = tracking_stamp(MARKER)
     folder = tmp_path / "server"
     folder.mkdir()
     shutil.copy(empty_database, folder)
@@ -42,12 +51,12 @@ def test_a_server_that_was_down_is_caught_up_without_seeing_a_secret(
         log_all(experiment())
 
         assert everything() == before and len(before) == 3
-        assert len(curve(run_id, "train_loss")) == 10
+        assert len(curve(run_id, "train/loss")) == 10
         assert "niner" in artifact(run_id, "predictions.csv")
         assert "python_function" in artifact(champion().run_id, "model/MLmodel")
         assert len(client().search_model_versions(f"name = '{NAME}'")) == 1
 
-    assert tracking_stamp(marker) == retry
+    assert tracking_stamp(MARKER) == retry
     assert not Path("mlflow.db").exists() and not Path("mlruns").exists()
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter" in path.read_bytes()]
 

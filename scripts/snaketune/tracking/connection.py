@@ -1,11 +1,13 @@
 """The one way to MLflow: one writer at a time, little waiting for a server that is down, no leaked secret."""
 
+import gc
 import logging
 import os
 import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -88,20 +90,33 @@ def _first_cause(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
+@cache
 def _import_mlflow() -> ModuleType:
     os.environ.update(_SWITCHES)
-    import mlflow
+    with _without_garbage_collection():
+        import mlflow
 
-    if not tracking_uri().startswith("http"):
-        import mlflow.store.db.utils
-        import mlflow.store.tracking.sqlalchemy_store
+        if not tracking_uri().startswith("http"):
+            import mlflow.store.db.utils
+            import mlflow.store.tracking.sqlalchemy_store
 
-        # It would wait minutes for a database server that is down, and has no setting for that.
-        mlflow.store.db.utils.MAX_RETRY_COUNT = 1
+            # It would wait minutes for a database server that is down, and has no setting for that.
+            mlflow.store.db.utils.MAX_RETRY_COUNT = 1
     # These quote addresses with their passwords. What matters comes back as an exception.
     for name in ("mlflow", "urllib3"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     return mlflow
+
+
+@contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Searching MLflow's modules for garbage, as they load and again at exit, is a third of a job's time."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 @contextmanager

@@ -2,19 +2,26 @@
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from snaketune.config.base import SPEECH, TEXT, Settings
+from snaketune.config.data import DataSettings
+from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import Point, plain
-from snaketune.config.train import Pacing
+from snaketune.config.train import EvaluateSettings, Recipe
 from snaketune.results import Result
-from snaketune.tracking.destination import without_logins
 from snaketune.tracking.runs import Measurement
 
 _KEPT_WHOLE = 1000
 _RUN_FIGURES = ("steps", "best_step", "train_seconds", "peak_memory_bytes")
 _RUN_FACTS = ("hardware", "precision", "stopped_early", "model_revision", "data_hash", "versions")
-_CURVE_PREFIXES = ("train_loss", "learning_rate", "validation_", "examples_", "memory_bytes")
+_SECTIONS: dict[str, type[Settings]] = {
+    "data": DataSettings,
+    "model": ModelSettings,
+    "tokenizer": TokenizerSettings,
+    "train": Recipe,
+}
 
 
 def is_kept(number: int) -> bool:
@@ -26,21 +33,23 @@ def is_kept(number: int) -> bool:
 
 
 def history_curves(lines: Iterable[dict[str, Any]], last_step: int | None = None) -> Iterator[Measurement]:
+    """What stands before a name's slash becomes a section of MLflow's charts."""
     for line in lines:
         step, values = line["step"], _numbers(line)
-        validation = {name: value for name, value in values.items() if name.startswith("validation_")}
-        yield from ((name, step, value) for name, value in validation.items())
-        if validation or is_kept(step) or step == last_step:
-            names = {"loss": "train_loss", "learning_rate": "learning_rate", "examples": "examples_seen"}
-            yield from ((name, step, values[key]) for key, name in names.items() if key in values)
+        if is_kept(step) or step == last_step or "validation_loss" in values:
+            for name, value in values.items():
+                if name.startswith("validation_"):
+                    yield name.replace("_", "/", 1), step, value
+                elif name != "step":
+                    yield f"train/{name}", step, value
 
 
 def speed_curves(lines: Iterable[dict[str, Any]], lines_before: int = 0) -> Iterator[Measurement]:
     for number, line in enumerate(lines, lines_before + 1):
         if is_kept(number):
-            yield from (
-                (name, line["step"], value) for name, value in _numbers(line).items() if name != "step"
-            )
+            for name in ("examples_per_second", "memory_bytes"):
+                if line.get(name) is not None:
+                    yield f"train/{name}", line["step"], line[name]
 
 
 def params_of(point: Point | None, run: dict[str, Any]) -> dict[str, str]:
@@ -56,30 +65,28 @@ def params_of(point: Point | None, run: dict[str, Any]) -> dict[str, str]:
 
 
 def training_settings(settings: dict[str, Any]) -> dict[str, str]:
-    data = {key: value for key, value in settings["data"].items() if key != "extra_tests"}
-    sections = {
-        "task": settings["task"],
-        "data": data | {"source": corpus_name(data["source"])},
-        "model": settings["model"],
-        "tokenizer": settings.get("tokenizer"),
-        "train": {key: value for key, value in settings["train"].items() if key not in Pacing.model_fields},
-    }
-    return flattened(without_logins(sections))
+    task = settings["task"]
+    sections = {name: _read_by([task], kind, settings[name]) for name, kind in _SECTIONS.items()}
+    sections["data"] |= {"source": corpus_name(settings["data"]["source"]), "extra_tests": None}
+    return flattened({"task": task, **sections})
 
 
 def corpus_name(corpus: dict[str, list[dict[str, Any]]]) -> str:
     return ", ".join(
-        ("" if split == "whole" else f"{split}: ") + without_logins(source["path"])
+        ("" if split == "whole" else f"{split}: ") + source["path"]
         for split, sources in corpus.items()
         for source in sources
     )
 
 
 def tags_of(result: Result) -> dict[str, str]:
+    tasks = (
+        [result.run["task"]] if result.point else TEXT if result.scored["metric"] == "perplexity" else SPEECH
+    )
     return flattened(
         {
             "metric": result.scored["metric"],
-            "evaluate": result.scored["evaluate"],
+            "evaluate": _read_by(tasks, EvaluateSettings, result.scored["evaluate"]),
             "test_sets": " ".join(result.scored["test_hashes"]),
             **{name: result.run.get(name) for name in _RUN_FACTS},
         }
@@ -87,10 +94,10 @@ def tags_of(result: Result) -> dict[str, str]:
 
 
 def figures_of(result: Result) -> dict[str, float]:
-    """The test scores under their names in metrics.json, unless that would mistake one for a curve."""
+    """The test scores under their names in metrics.json, but for the loss, which could pass for a curve."""
     run = result.run
     scores = {
-        f"test_{name}" if name.startswith(("loss", *_CURVE_PREFIXES)) else name: value
+        f"test_{name}" if name in ("loss", "loss_low", "loss_high") else name: value
         for name, value in result.metrics.items()
     }
     return _numbers(
@@ -122,6 +129,16 @@ def flattened(content: dict[str, Any], prefix: str = "") -> dict[str, str]:
         elif value is not None and value != []:
             flat[prefix + key] = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
     return flat
+
+
+def _read_by(tasks: Sequence[str], kind: type[Settings], values: dict[str, Any]) -> dict[str, Any]:
+    """Without the defaults of other tasks' settings: `tokenizer.case = lower` is untrue of a BPE."""
+    fields: dict[str, Any] = kind.model_fields
+    return {
+        name: value
+        for name, value in values.items()
+        if name in fields and set(tasks) & set((fields[name].json_schema_extra or {}).get("tasks", tasks))
+    }
 
 
 def _numbers(content: dict[str, Any]) -> dict[str, float]:

@@ -3,7 +3,6 @@
 import os
 import re
 from pathlib import Path
-from typing import Any
 from urllib.parse import unquote
 
 DEFAULT_URI = "sqlite:///mlflow.db"
@@ -37,14 +36,3 @@ def without_secrets(message: str) -> str:
     for secret in sorted(secrets - {""}, key=len, reverse=True):
         message = re.sub(re.escape(secret), _HIDDEN, message, flags=re.IGNORECASE)
     return message
-
-
-def without_logins(content: Any) -> Any:
-    """For settings: a corpus's address may hold a password, or a signature in its query."""
-    if isinstance(content, dict):
-        return {key: without_logins(value) for key, value in content.items()}
-    if isinstance(content, list):
-        return [without_logins(value) for value in content]
-    if isinstance(content, str) and re.match(r"(https?|s?ftp|ray)://", content):
-        return re.sub(r"\?.*", f"?{_HIDDEN}", re.sub(r"://[^/]*@", f"://{_HIDDEN}@", content, count=1))
-    return content

@@ -8,6 +8,7 @@ from snaketune.config.layout import REPORT
 from snaketune.digests import digest_files, digest_json
 from snaketune.results import ExperimentResults, Result
 from snaketune.tracking.champion import best_by_validation, register_champion
+from snaketune.tracking.content import training_settings
 from snaketune.tracking.points import log_result
 from snaketune.tracking.runs import ExperimentRuns
 from snaketune.tracking.state import CONTENT_TAG, Outcome
@@ -19,6 +20,11 @@ if TYPE_CHECKING:
 def log_results(runs: ExperimentRuns, results: ExperimentResults) -> Outcome:
     current = [*([results.baseline] if results.baseline else []), *results.points]
     outcomes = {result.point: log_result(runs, result) for result in current}
+    if results.baseline:
+        # The compare view opens on the first params that differ, and a missing one counts as different.
+        settings = training_settings(results.settings.model_dump(mode="json"))
+        shared = {name: value for name, value in settings.items() if not name.startswith("train.")}
+        runs.add_params(runs.client.get_run(outcomes[None].run_id), shared)
     runs.end_abandoned()
 
     parent = _parent_with_curve(runs, results.settings.metric, current)

@@ -9,7 +9,6 @@ from snaketune.digests import digest_file, digest_json
 from snaketune.files import read_json_lines
 from snaketune.results import Result
 from snaketune.tracking import content
-from snaketune.tracking.destination import without_logins
 from snaketune.tracking.runs import FINGERPRINT_TAG, ExperimentRuns, Measurement
 from snaketune.tracking.state import CONTENT_TAG, FORMAT_VERSION, Outcome
 
@@ -38,7 +37,7 @@ def add_new_steps(
 
 
 def log_result(runs: ExperimentRuns, result: Result) -> Outcome:
-    fingerprint = result.run.get("fingerprint") or digest_json(result.scored["model_fingerprint"])
+    fingerprint = result.run["fingerprint"] if result.point else _baseline_fingerprint(result)
     history = digest_file(result.paths.root / "history.jsonl") if result.point else "none"
     digest = digest_json([FORMAT_VERSION, result.run, result.scored, result.metrics, history])
     ended = (result.paths.root / "run.json" if result.point else result.paths.scored).stat().st_mtime
@@ -60,6 +59,11 @@ def log_result(runs: ExperimentRuns, result: Result) -> Outcome:
         if other is not run:
             runs.set_superseded(other, True)
     return Outcome("logged", run.info.run_id, digest)
+
+
+def _baseline_fingerprint(result: Result) -> str:
+    """With the test rows, so that points trained on an earlier corpus keep their own baseline."""
+    return digest_json([result.scored["model_fingerprint"], result.scored["test_hashes"]["test"]])
 
 
 def _fill(runs: ExperimentRuns, run: "Run", result: Result) -> None:
@@ -115,8 +119,8 @@ def _log_data_sets(runs: ExperimentRuns, run: "Run", result: Result) -> None:
 def _log_files(runs: ExperimentRuns, run: "Run", result: Result) -> None:
     paths, run_id = result.paths, run.info.run_id
     if result.point:
-        runs.client.log_dict(run_id, without_logins(result.run), "run.json")
-        runs.client.log_artifact(run_id, str(paths.root / "history.jsonl"))
+        for name in ("run.json", "history.jsonl"):
+            runs.client.log_artifact(run_id, str(paths.root / name))
     for name in result.scored["test_hashes"]:
         folder = paths.test_set(name)
         if (predictions := folder / "predictions.csv").exists():

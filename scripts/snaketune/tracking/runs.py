@@ -37,7 +37,7 @@ class ExperimentRuns:
         self.client, self.name = client, name
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
-            # Without its kind, MLflow's pages open on traces instead of runs.
+            # Its kind makes MLflow's pages open on runs, unless their GenAI switch overrides it.
             tags = {OURS_TAG: str(FORMAT_VERSION), "mlflow.experimentKind": "custom_model_development"}
             self.id = client.create_experiment(name, tags=tags)
         else:

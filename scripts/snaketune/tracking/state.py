@@ -6,6 +6,7 @@ Planning imports this module, so it uses neither MLflow nor the network.
 import sqlite3
 from contextlib import closing
 from dataclasses import asdict, dataclass
+from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
@@ -52,13 +53,17 @@ def _still_stands(record: dict[str, Any]) -> bool:
 
 
 def _has_run(database: Path, run_id: str, content: str) -> bool:
-    query = (
-        "SELECT artifact_uri FROM runs JOIN tags USING (run_uuid) WHERE (run_uuid, key, value) = (?, ?, ?)"
-    )
     try:
-        # "rw" creates no file, and unlike "ro" can read a database whose last writer was killed.
-        with closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", uri=True)) as connection:
-            row = connection.execute(query, (run_id, CONTENT_TAG, content)).fetchone()
-    except sqlite3.Error:
+        artifacts = _complete_runs(database, database.stat().st_mtime_ns).get((run_id, content))
+    except (OSError, sqlite3.Error):
         return False
-    return row is not None and (not row[0].startswith("/") or Path(row[0]).is_dir())
+    return artifacts is not None and (not artifacts.startswith("/") or Path(artifacts).is_dir())
+
+
+@lru_cache(maxsize=1)
+def _complete_runs(database: Path, modified: int) -> dict[tuple[str, str], str]:
+    """Artifact folders by run and content, read once for all the points of a plan."""
+    query = "SELECT run_uuid, value, artifact_uri FROM runs JOIN tags USING (run_uuid) WHERE key = ?"
+    # "rw" creates no file, and unlike "ro" can read a database whose last writer was killed.
+    with closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", uri=True)) as connection:
+        return {(run, content): folder for run, content, folder in connection.execute(query, (CONTENT_TAG,))}
