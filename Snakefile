@@ -16,7 +16,7 @@ from snaketune.planning.run import Run
 
 min_version("9.27")
 
-plan = Plan(workflow, shipped_config=Path(workflow.basedir, "config.yaml"))
+plan = Plan(workflow, config_beside_snakefile=Path(workflow.basedir, "config.yaml"))
 this_run = Run(plan)
 
 PYTHON = plan.python

@@ -1,2 +1,37 @@
-channels: [conda-forge]
-dependencies: [python=3.11]
+# Written by `make pins`.
+channels:
+  - conda-forge
+  - nodefaults
+dependencies:
+  - python=3.11
+  - pip
+  - pip:
+      - accelerate==1.16.0
+      - av==18.1.1
+      - ctranslate2==4.9.4
+      - datasets==5.2.0
+      - faster-whisper==1.2.1
+      - filelock==4.7.0
+      - huggingface-hub==2.8.0
+      - jinja2==3.1.6
+      - jiwer==4.0.0
+      - matplotlib==3.11.2
+      - mlflow==3.18.2
+      - numpy==2.4.6
+      - pandas==3.1.2
+      - peft==0.22.0
+      - pooch==1.9.0
+      - psutil==7.2.2
+      - pyarrow==26.0.1
+      - pydantic==2.14.4
+      - pyyaml==6.0.5
+      - regex==2026.12.23
+      - scipy==1.17.1
+      - soundfile==0.14.0
+      - soxr==1.2.0
+      - tokenizers==0.23.3
+      - torch==2.13.0
+      - tqdm==4.70.2
+      - transformers==5.27.1
+      - whisper-normalizer==0.1.15
+      - xxhash==4.1.0

@@ -1,3 +1,9 @@
-"""How good does a model get as you give it more data? The package has no public Python API."""
+"""How good does a model get as you give it more data? Of the Python package, only `SNAKEFILE` is public."""
+
+from pathlib import Path
 
 __version__ = "0.1.0"
+
+_PACKAGE = Path(__file__).parent
+# The workflow lies inside the package in a wheel, and at the repository's root in a checkout.
+SNAKEFILE = (_PACKAGE / "workflow" if (_PACKAGE / "workflow").is_dir() else _PACKAGE.parent.parent) / "Snakefile"

@@ -15,6 +15,6 @@ def start_logging(label: str) -> None:
     streams = [sys.stdout] if os.path.sameopenfile(1, 2) else [sys.stdout, sys.stderr]
     log.handlers = [logging.StreamHandler(stream) for stream in streams]
     for handler in log.handlers:
-        handler.setFormatter(logging.Formatter(f"[{label}] %(message)s"))
+        handler.setFormatter(logging.Formatter("[%(label)s] %(message)s", defaults={"label": label}))
     log.setLevel(logging.INFO)
     log.propagate = False

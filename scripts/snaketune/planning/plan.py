@@ -40,13 +40,11 @@ def refusing_plainly() -> Iterator[None]:
 class Plan:
     """Methods that take `wildcards` are the rules' input, params and resource functions."""
 
-    def __init__(self, workflow: Any, shipped_config: Path) -> None:
+    def __init__(self, workflow: Any, config_beside_snakefile: Path) -> None:
         self._workflow = workflow
         given = workflow.config_settings
-        local = Path("config.yaml")
-        files = given.configfiles or [
-            local if local.exists() or not shipped_config.exists() else shipped_config
-        ]
+        defaults = [path for path in (Path("config.yaml"), config_beside_snakefile) if path.exists()]
+        files = given.configfiles or defaults[:1] or [Path("config.yaml")]
         asked = workflow.global_resources.get("gpu").value
         is_local = not (workflow.remote_exec or workflow.resource_settings.nodes)
         with refusing_plainly():

@@ -1,5 +1,6 @@
 """One rank: `torchrun -m snaketune.training.worker REQUEST`, or `work` under Ray."""
 
+import gc
 import os
 import sys
 import traceback
@@ -26,9 +27,15 @@ def work(request: Request) -> None:
 
 
 def _work(request: Request) -> None:
+    gc.disable()  # Collecting while these are imported takes a second and finds nothing.
+    import transformers.modeling_utils  # noqa: F401
+
     from snaketune.training.loop import Training
     from snaketune.training.ranks import Ranks
     from snaketune.training.testing import run_tests
+
+    gc.freeze()
+    gc.enable()
 
     ranks = Ranks(request.runtime)
     if isinstance(request.job, TrainJob):

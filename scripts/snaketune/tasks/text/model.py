@@ -31,8 +31,7 @@ class TextTask(Task):
         if origin.weights:
             config = self.stored_config()
         else:
-            config = AutoConfig.for_model(settings.architecture, **settings.config)
-            config.update(self.facts.derived_config)
+            config = AutoConfig.for_model(settings.architecture, **settings.config | self.facts.derived_config)
         self.build(self.auto_class, config)
         _fuse_gelu(self.model)
 

@@ -1,0 +1,26 @@
+# A new RoBERTa with its own BPE, on a million German news sentences.
+# Data: the Leipzig Corpora Collection (Goldhahn, Eckart and Quasthoff, 2012; CC BY).
+
+experiments:
+  leipzig_de:
+    task: masked_lm
+    data:
+      source: https://downloads.wortschatz-leipzig.de/corpora/deu_news_2023_1M.tar.gz
+    tokenizer: {vocab_size: 32000}
+    model:
+      architecture: roberta
+      config: {num_hidden_layers: 6, hidden_size: 768, num_attention_heads: 12, type_vocab_size: 1}
+      max_length: 128
+    train:
+      epochs: 4
+      batch_size: 400
+      optimizer: adamw
+      learning_rate: 2e-4
+      schedule: linear
+      warmup_share: 0.2
+      weight_decay: 3e-4
+    evaluate:
+      prompts:
+        - Die Hauptstadt von Deutschland ist <mask>.
+        - Am Wochenende soll es wieder <mask>.
+    gpus: 2

@@ -1,0 +1,110 @@
+"""The `snaketune` command: what is needed before and after a run of Snakemake."""
+
+import argparse
+import json
+import os
+import sys
+from pathlib import Path
+
+from snaketune import __version__
+from snaketune.config.jobs import StudyJob
+from snaketune.config.layout import REPORT
+from snaketune.config.load import load_study
+from snaketune.config.schema import config_schema
+from snaketune.errors import UserError
+from snaketune.launch.budget import real_cores, settle_budget
+from snaketune.launch.devices import visible_gpus
+from snaketune.planning.project import create_project, recipe_names
+from snaketune.planning.study import checked_study
+
+_POINTS_SHOWN = 20
+
+
+def init(arguments: argparse.Namespace) -> None:
+    create_project(arguments.folder, arguments.recipe)
+    print(f"Edit {arguments.folder / 'config.yaml'}, then run in that folder: snakemake --cores 16 --resources gpu=2")
+
+
+def check(arguments: argparse.Namespace) -> None:
+    experiments = checked_study(_config_files(arguments), {}).selected
+    gpus = visible_gpus()
+    print(f"Devices: {', '.join(gpu.name for gpu in gpus) or 'no CUDA device'}; {real_cores()} CPU cores")
+    for name, experiment in experiments.items():
+        points, model = experiment.points, experiment.model
+        origin = f"{model.pretrained}, with a baseline" if model.pretrained else f"a new {model.architecture}"
+        print(f"\n{name}: {experiment.task} from {origin}; points: {len(points)}")
+        for point in points[:_POINTS_SHOWN]:
+            rows = f": {point.sample_size(int(point.dataset_size)):,} rows" if point.dataset_size.isdigit() else ""
+            print(f"  {point}{rows}")
+        if len(points) > _POINTS_SHOWN:
+            print(f"  and {len(points) - _POINTS_SHOWN} more")
+    print("\nThe config is valid.")
+    try:
+        settle_budget(experiments, None, None, len(gpus), is_local=True)
+    except UserError as error:
+        print(f"It needs a cluster or another machine: {error}")
+
+
+def report(arguments: argparse.Namespace) -> None:
+    from snaketune.report.terminal import summary_table
+    from snaketune.steps.report import write_report
+    from snaketune.steps.summary import write_summary
+
+    job = StudyJob(version=1, experiments=load_study(_config_files(arguments), {}).experiments)
+    write_summary(job)
+    write_report(job)
+    print(f"{summary_table()}\n\nThe report: {REPORT}")
+
+
+def predict(arguments: argparse.Namespace) -> None:
+    from snaketune.use.predict import predictions
+
+    for line in predictions(arguments.model, arguments.inputs, arguments.trust_remote_code):
+        print(line, flush=True)
+
+
+def schema(arguments: argparse.Namespace) -> None:
+    print(json.dumps(config_schema(), indent=2))
+
+
+def _config_files(arguments: argparse.Namespace) -> list[Path]:
+    """As in Snakemake, the files are found from here, and the paths in them from `--directory`."""
+    files = [path.absolute() for path in arguments.configfile]
+    if not arguments.directory.is_dir():
+        raise UserError(f"--directory: {arguments.directory} is no folder.")
+    os.chdir(arguments.directory)
+    return files or [Path("config.yaml")]
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="snaketune", description="The workflow itself is run by `snakemake`.")
+    parser.add_argument("--version", action="version", version=__version__)
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    helps = {
+        init: "start a project in a folder",
+        check: "validate a config, and print the devices and the planned points",
+        report: "write the summary and the report of the points that are finished",
+        predict: "transcribe audio files, fill masks or continue texts with a trained model",
+        schema: "print the config's JSON Schema",
+    }
+    parsers = {command: commands.add_parser(command.__name__, help=text) for command, text in helps.items()}
+    for command, subparser in parsers.items():
+        subparser.set_defaults(command=command)
+    parsers[init].add_argument("folder", type=Path, metavar="DIR")
+    parsers[init].add_argument("--recipe", metavar="NAME", help=f"one of {', '.join(recipe_names())}")
+    for command in (check, report):
+        parsers[command].add_argument("--configfile", type=Path, nargs="+", default=[], metavar="FILE")
+        parsers[command].add_argument("--directory", type=Path, default=Path(), metavar="DIR")
+    parsers[check].add_argument("configfile", type=Path, nargs="*", action="extend", metavar="FILE")
+    parsers[predict].add_argument("model", type=Path, metavar="MODEL", help="a point's model/ folder")
+    parsers[predict].add_argument("inputs", nargs="+", metavar="INPUT", help="audio files, or texts")
+    parsers[predict].add_argument("--trust-remote-code", action="store_true", help="run the model's own code")
+    return parser
+
+
+def main() -> None:
+    arguments = _parser().parse_args()
+    try:
+        arguments.command(arguments)
+    except (UserError, OSError) as error:
+        sys.exit(f"snaketune: {error}")

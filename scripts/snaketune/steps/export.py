@@ -1,0 +1,33 @@
+"""Convert Whisper for faster-whisper, and check the result against the original's error rate."""
+
+from snaketune.config.jobs import EvaluateJob
+from snaketune.console import log
+from snaketune.errors import UserError
+from snaketune.files import atomically, read_json, write_json
+from snaketune.scoring.error_rates import error_rate
+from snaketune.steps._entry import run_step
+from snaketune.store import Rows
+from snaketune.use.faster_whisper import convert, transcribe
+
+_ALLOWED_RISE = 0.01
+
+
+def export(job: EvaluateJob) -> None:
+    if job.point is None or job.metric == "perplexity":
+        raise UserError("Only trained Whisper models are exported.")
+    point, clips = job.paths.point(job.point), Rows(job.paths.rows("test"))
+    with atomically(point.export) as folder:
+        convert(point.published.model, folder)
+        hypotheses = transcribe(folder, point.published.model, job.paths.tokenizer, clips, job.evaluate.beams)
+        references = clips.take(range(len(clips)), ["text"])["text"].to_pylist()
+        exported = error_rate(references, hypotheses, job.metric, job.evaluate.normalizer)
+        original = read_json(point.metrics)[job.metric]
+        comparison = f"{job.metric.upper()} {exported:.2%} in faster-whisper, {original:.2%} in transformers"
+        if exported > original + _ALLOWED_RISE:
+            raise UserError(f"The export is more than a point worse, and was not kept: {comparison}.")
+        write_json(folder / "check.json", {"format": 1, "metric": job.metric, "original": original, "exported": exported})
+    log.info("exported to %s: %s", point.export, comparison)
+
+
+if __name__ == "__main__":
+    run_step(export, EvaluateJob)

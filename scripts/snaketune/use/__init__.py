@@ -1,0 +1,1 @@
+"""Putting a trained model to use: predictions, and exports for other runtimes."""
