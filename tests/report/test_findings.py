@@ -19,12 +19,13 @@ def curve_of(study):
 
 
 def findings(study):
-    return {diagnosis.title: diagnosis.text for diagnosis in diagnose(curve_of(study))}
+    curve = curve_of(study)
+    return {diagnosis.title: diagnosis.text for diagnosis in diagnose(curve, Outlook(curve))}
 
 
 def opening(study):
     curve = curve_of(study)
-    return answer(curve, Outlook(curve), diagnose(curve))
+    return answer(curve, Outlook(curve), diagnose(curve, Outlook(curve)))
 
 
 def text_forecast(target, **how):
@@ -79,7 +80,7 @@ def test_a_sound_experiment_has_two_sentences_and_no_diagnosis():
     score, more = opening(study)
     assert "1,600 clips (2.0 h)" in score
     assert "for these speakers" in score
-    assert "Going from 160 to 1,600 clips still helped" in more
+    assert "Going from 160 to 1,600 clips lowered it by" in more
 
 
 def test_a_small_language_is_told_the_truth():
@@ -107,6 +108,15 @@ def looping(row, clip):
 )
 def test_diagnoses(how, title):
     assert title in findings(Study("speech").finish(**how))
+
+
+def test_a_curve_that_gets_steeper_is_not_passed_off_as_a_power_law():
+    study = Study("text", "causal_lm", {"percent_sample": FIVE_SIZES}, test_rows=300)
+    for point, loss in zip(study.settings.points, [3.92, 3.88, 3.8, 3.52, 3.2], strict=True):
+        study.score(point, level=loss)
+    _, more, caveat = opening(study)
+    assert more.startswith("Going from 800 to 1,600 rows lowered it by 27.")
+    assert "still getting steeper" in caveat
 
 
 def test_a_dominant_speaker():

@@ -12,9 +12,9 @@ _AGAINST_BASELINE = {
     "unclear": "which this test cannot tell from the untouched model's {}",
 }
 _LAST_GAIN = {
-    "better": "Going from {} to {} still helped",
-    "worse": "Going from {} to {} made it worse",
-    "unclear": "Going from {} to {} made no difference that this test can show",
+    "better": "lowered it by {}",
+    "worse": "raised it by {}",
+    "unclear": "made no difference that this test can show",
 }
 
 
@@ -53,27 +53,30 @@ def _score(curve: Curve) -> str:
     return f"{sentence}."
 
 
+def _last_gain(curve: Curve) -> str:
+    """What the largest size brought over the one before it, as a clause."""
+    if not curve.sizes or not (change := curve.sizes[-1].against_smaller):
+        return ""
+    smaller, largest = curve.sizes[-2:]
+    amount = wording.change(change.estimate.value, curve.metric).lstrip("+−") + " points" * curve.is_speech
+    sizes = f"{smaller.examples:,} to {wording.counted(largest.examples, curve.noun)}"
+    return f"Going from {sizes} {_LAST_GAIN[change.verdict].format(amount)}"
+
+
 def _more_data(curve: Curve, outlook: Outlook) -> str:
+    gain = _last_gain(curve)
     if not (double := outlook.at(2)):
-        why = outlook.no_forecast.why if outlook.no_forecast else ""
-        if not curve.sizes or not (change := curve.sizes[-1].against_smaller):
-            return f"What more data would bring cannot be said yet, because {why}."
-        smaller, largest = curve.sizes[-2:]
-        step = _LAST_GAIN[change.verdict].format(
-            f"{smaller.examples:,}", wording.counted(largest.examples, curve.noun)
-        )
-        return f"{step}; there is no forecast, because {why}."
-    more = "Twice the data"
+        opening = f"{gain}; there is no forecast" if gain else "What more data would bring cannot be said yet"
+        return f"{opening}, because {outlook.no_forecast.why if outlook.no_forecast else ''}."
+    # A rough forecast says less than the last gain that was measured.
+    more = f"{gain}; twice the data" if outlook.is_rough else "Twice the data"
     if not outlook.settled:
         more += (
-            ", if compute allows it to be used,"
-            if curve.settings.train.steps
-            else ", with twice the compute,"
+            ", at the same number of steps," if curve.settings.train.steps else ", with twice the compute,"
         )
-    expected = (
-        f"{wording.score(double.value, curve.metric)} ({wording.span(double.low, double.high, curve.metric)})"
-    )
-    sentence = f"{more} should give about {expected}"
+    band = wording.span(double.low, double.high, curve.metric)
+    verb = "may" if outlook.is_rough else "should"
+    sentence = f"{more} {verb} give about {wording.score(double.value, curve.metric)} ({band})"
     if curve.settings.target:
         target = wording.score(curve.settings.target, curve.metric)
         if outlook.needed:

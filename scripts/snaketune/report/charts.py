@@ -139,7 +139,8 @@ def _draw_extra_tests(axes: Axes, curve: Curve) -> None:
 def _draw_forecast(axes: Axes, curve: Curve, forecast: Forecast, label: str) -> None:
     in_metric = np.vectorize(curve.in_metric)
     measured = np.geomspace(forecast.smallest, forecast.largest, 40)
-    axes.plot(measured, in_metric(forecast.band(measured)[0]).round(6), color=_FORECAST, linewidth=0.7)
+    fitted = in_metric(forecast.band(measured)[0]).round(6)
+    axes.plot(measured, fitted, color=_FORECAST, linewidth=0.7, label="Fitted power law")
     ahead = np.geomspace(forecast.largest, REACH * forecast.largest, 20)
     value, low, high = in_metric(np.array(forecast.band(ahead))).round(6)
     axes.plot(ahead, value, "--", color=_FORECAST, label=f"Forecast: {label}")

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 
 from snaketune.report import wording
 from snaketune.report.curve import Curve, Model
+from snaketune.report.outlook import Outlook
 from snaketune.report.transcripts import Errors
 from snaketune.scoring.comparison import compare
 from snaketune.scoring.scores import read_rows
@@ -28,11 +30,18 @@ class Diagnosis:
 Found = Iterator[Diagnosis]
 
 
-def diagnose(curve: Curve) -> list[Diagnosis]:
+def diagnose(curve: Curve, outlook: Outlook) -> list[Diagnosis]:
     checks: list[Callable[[Curve], Found]] = [_worse_than_baseline, _small_test_set]
     if curve.is_speech:
         checks = [_blank_output, _mostly_wrong, _one_speaker, *checks, _digits, _repetition_loops]
-    checks += [_forgetting, _overfitting, _still_improving, _mixed_versions, _unfinished]
+    checks += [
+        _forgetting,
+        partial(_rough_forecast, outlook),
+        _overfitting,
+        _still_improving,
+        _mixed_versions,
+        _unfinished,
+    ]
     return [diagnosis for check in checks for diagnosis in check(curve)]
 
 
@@ -167,6 +176,26 @@ def _forgetting(curve: Curve) -> Found:
                 "rate, or use train.lora.",
                 f"the model got worse on the test set {name}",
             )
+
+
+def _rough_forecast(outlook: Outlook, curve: Curve) -> Found:
+    if not outlook.forecast or not outlook.is_rough:
+        return
+    check = outlook.forecast.check
+    if not outlook.forecast.law.floor[0] and check.predicted > check.measured:
+        yield Diagnosis(
+            "Rough forecast",
+            "The curve gets steeper towards the largest size, which the fitted law cannot do, so the band is "
+            f"wide and the forecast may be too cautious. Measure a size above {curve.sizes[-1].examples:,}, "
+            "or train the small samples for longer.",
+            "the curve is still getting steeper, so the forecast is rough",
+        )
+    else:
+        yield Diagnosis(
+            "Rough forecast",
+            "The points lie too far from the fitted curve for a narrow band. More sizes and seeds narrow it.",
+            "the forecast is rough",
+        )
 
 
 def _overfitting(curve: Curve) -> Found:

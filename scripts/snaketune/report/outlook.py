@@ -46,6 +46,14 @@ class Outlook:
         return "more data" if self.settled or not self.curve.sizes else "more data and more compute"
 
     @property
+    def is_rough(self) -> bool:
+        """The band at twice the data leaves a gain in doubt, and test-set noise is not the cause."""
+        if not (double := self.at(2)):
+            return False
+        measured = self.curve.sizes[-1].score
+        return double.high > measured.value and double.high - double.low > 3 * (measured.high - measured.low)
+
+    @property
     def reason(self) -> str | None:
         if self.no_forecast:
             return f"No forecast, because {self.no_forecast.why}. {self.no_forecast.remedy}"
@@ -141,7 +149,7 @@ class Outlook:
         if not self.forecast:
             return None
         if target is None:
-            return Obstacle("no target is set", "Add target: with the score that you need to the experiment.")
+            return Obstacle("no target is set", "Set the experiment's target to the score you need.")
         if not self.settled:
             length = "train.steps" if curve.settings.train.steps else "train.epochs"
             return Obstacle(

@@ -69,7 +69,8 @@ def write_page(experiments: list[ExperimentResults]) -> None:
 
 
 def _section(curve: Curve) -> Section:
-    outlook, diagnoses = Outlook(curve), diagnose(curve)
+    outlook = Outlook(curve)
+    diagnoses = diagnose(curve, outlook)
     return Section(
         curve,
         outlook,
