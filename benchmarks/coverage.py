@@ -143,9 +143,7 @@ class Sweep:
             noise = self.seed_noise * (sizes[-1] / examples) ** self.noise_growth
             expected = self.truth(examples) * factors(random, noise, (self.seeds, 1)) * difficulty
             # Each model's errors are drawn anew, which is more noise than real models of one sweep show.
-            amounts = (
-                random.poisson(expected) if is_speech else expected * factors(random, 0.04, expected.shape)
-            )
+            amounts = random.poisson(expected) if is_speech else expected * factors(random, 0.04, expected.shape)
             curve[examples] = [Totals(self.measure, row.astype(float), lengths) for row in amounts]
         return curve
 

@@ -103,9 +103,7 @@ def configure_speech(folder: Path, dataset_size: int | str = "all", **data: Any)
     configure(folder, task="speech_seq2seq", data=data, model=model, dataset_size=dataset_size)
 
 
-def run(
-    folder: Path, targets: list[str], is_done: Callable[[], bool] = lambda: False, timed: str = ""
-) -> Figures:
+def run(folder: Path, targets: list[str], is_done: Callable[[], bool] = lambda: False, timed: str = "") -> Figures:
     """Seconds until Snakemake ends or `is_done`, and the time and peak own memory of each process."""
     command = [sys.executable, "-m", "snakemake", *targets, "--snakefile", SNAKEFILE, "--directory", folder]
     command += ["--configfile", folder / "config.json", "--cores", "2", "--resources", "gpu=1"]
@@ -159,9 +157,7 @@ CASES: dict[str, tuple[Callable[[Path, int], Figures], int]] = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
-    )
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="+", choices=CASES)
     parser.add_argument("--rows", type=int, help="another number of rows, for a quick trial")
     parser.add_argument("--scratch", type=Path, help="where to generate the data; up to 8 GB")

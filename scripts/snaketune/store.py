@@ -78,9 +78,7 @@ class Rows:
         ascending = wanted[order]
         cuts = np.searchsorted(ascending, self._starts)
         parts = [
-            self.batches[batch]
-            .select(names)
-            .take(ascending[cuts[batch] : cuts[batch + 1]] - self._starts[batch])
+            self.batches[batch].select(names).take(ascending[cuts[batch] : cuts[batch + 1]] - self._starts[batch])
             for batch in np.flatnonzero(np.diff(cuts))
         ]
         return pa.Table.from_batches(parts).take(np.argsort(order))

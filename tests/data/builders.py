@@ -36,9 +36,7 @@ class ByteEncoder:
         if "length" in rows.column_names:
             return Encoded({"labels": ids}, unfit)
         ids = rows["input_ids"] if texts[0] is None else ids
-        return Encoded(
-            {"input_ids": ids, "labels": rows["labels"], "token_bytes": pa.nulls(len(rows), IDS)}, unfit
-        )
+        return Encoded({"input_ids": ids, "labels": rows["labels"], "token_bytes": pa.nulls(len(rows), IDS)}, unfit)
 
 
 class Study:

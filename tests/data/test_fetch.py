@@ -95,9 +95,7 @@ def test_no_member_lands_outside(kind, is_absolute, tmp_path):
                 link = tarfile.TarInfo("door")
                 link.type, link.linkname = tarfile.SYMTYPE, outside
                 archive.addfile(link)
-            archive.addfile(
-                tarfile.TarInfo(f"{'door' if kind == 'link' else outside}/escaped.txt"), io.BytesIO()
-            )
+            archive.addfile(tarfile.TarInfo(f"{'door' if kind == 'link' else outside}/escaped.txt"), io.BytesIO())
     with pytest.raises(UserError, match="is refused"):
         Study("text", "a.*")
     assert not list(tmp_path.rglob("escaped.txt"))

@@ -32,9 +32,7 @@ for job in json.loads(sys.argv[1]):
 
 class Hub(BaseHTTPRequestHandler):
     def do_GET(self):
-        route = re.fullmatch(
-            r"(/api)?/datasets/owner/(\w+)/?([\w-]*)/?(.*)", unquote(urlsplit(self.path).path)
-        )
+        route = re.fullmatch(r"(/api)?/datasets/owner/(\w+)/?([\w-]*)/?(.*)", unquote(urlsplit(self.path).path))
         files = self.server.repositories.get(route[2]) if route else None
         if route and route[2] == "gated":
             return self.answer(403, b"", {"X-Error-Code": "GatedRepo"})
@@ -43,9 +41,7 @@ class Hub(BaseHTTPRequestHandler):
         name = route[4].partition("/")[2]
         if route[3] == "resolve":
             return self.serve_file(name, files.get(name))
-        entries = [
-            {"type": "file", "path": path, "size": len(data), "oid": "0"} for path, data in files.items()
-        ]
+        entries = [{"type": "file", "path": path, "size": len(data), "oid": "0"} for path, data in files.items()]
         if route[3] == "paths-info":
             paths = parse_qs(self.rfile.read(int(self.headers["Content-Length"])).decode())["paths"]
             content = [entry for entry in entries if entry["path"] in paths]
@@ -95,10 +91,7 @@ def repositories():
         {"audio": [{"bytes": data, "path": name} for name, data in clips.items()], "text": ["low", "high"]},
         metadata={"huggingface": json.dumps({"info": {"features": features}})},
     )
-    shards = {
-        f"train-{n:05}-of-00020.parquet": parquet(pa.table({"text": sentences(50, 50 * n)}))
-        for n in range(20)
-    }
+    shards = {f"train-{n:05}-of-00020.parquet": parquet(pa.table({"text": sentences(50, 50 * n)})) for n in range(20)}
     configs = [{"config_name": name, "data_files": f"{name}.txt"} for name in ("de", "en")]
     card = f"---\nconfigs: {json.dumps(configs)}\n---\n"
     return {
@@ -115,9 +108,7 @@ def test_data_sets(tmp_path):
         return {"test": {"path": f"hf://datasets/owner/{name}", **more}}
 
     sound = [source("speech", split="test"), source("folder"), source("languages", config="de")]
-    refused = [source(name) for name in ("gated", "gone", "script", "languages")] + [
-        source("big", split="dev")
-    ]
+    refused = [source(name) for name in ("gated", "gone", "script", "languages")] + [source("big", split="dev")]
     jobs = [{"source": source("big"), "max_rows": 70}, {"source": sound[1], "max_rows": 1}]
     jobs += [{"source": each} for each in sound + refused]
     with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as hub:

@@ -32,9 +32,7 @@ def ids(rows):
 
 
 def sample_job(share, seed=0, size="all"):
-    return SampleJob(
-        experiment=PATHS.name, version=1, point=Point(dataset_size=size, percent_sample=share, seed=seed)
-    )
+    return SampleJob(experiment=PATHS.name, version=1, point=Point(dataset_size=size, percent_sample=share, seed=seed))
 
 
 def sampled(*point):
@@ -119,9 +117,7 @@ def test_the_digest_follows_audio_and_text_and_the_key_does_not():
     write_audio("a.wav", tone(300))
 
     def row(text):
-        return Study("speech", {"test": write_table("m.csv", "path,text", [("a.wav", text)])}).encode("test")[
-            0
-        ]
+        return Study("speech", {"test": write_table("m.csv", "path,text", [("a.wav", text)])}).encode("test")[0]
 
     rows = [row("a"), row("b")]
     write_audio("a.wav", tone(400))

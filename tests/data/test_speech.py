@@ -83,9 +83,7 @@ def test_an_overlong_clip_is_refused():
 @pytest.mark.parametrize(("name", "rate"), [("a.wav", 44_100), ("a.flac", 16_000), ("a.mp3", 48_000)])
 def test_start_and_end_columns(name, rate):
     write_scale(name, rate)
-    assert (
-        heard(write("m.csv", f"file;start;end;text\n{name};0;1;low\n{name};0:00:02,25;2,75;high\n")) == SCALE
-    )
+    assert heard(write("m.csv", f"file;start;end;text\n{name};0;1;low\n{name};0:00:02,25;2,75;high\n")) == SCALE
 
 
 def test_a_compressed_recording_is_decoded_once(monkeypatch):
@@ -103,10 +101,7 @@ def test_channels():
 
 
 def test_segments_outside_their_recording_are_rejected():
-    rows = [
-        (write_scale("a.wav"), *times, "a")
-        for times in [(0, 1), (5, 6), (0, 1000), (2, 1), ("x", 1), ("", 1)]
-    ]
+    rows = [(write_scale("a.wav"), *times, "a") for times in [(0, 1), (5, 6), (0, 1000), (2, 1), ("x", 1), ("", 1)]]
     study = Study("speech", {"test": write_table("m.csv", "path,start,end,text", rows)}, max_broken_share=1)
     assert [row["id"] for row in study.encode("test")] == ["a.wav@0.000-1.000"]
     assert study.audit()["rejected"]["segment lies outside its recording"] == 2
@@ -134,9 +129,7 @@ def test_a_command_in_wav_scp_is_never_run():
 
 
 SRT = "1\r\n00:00:00,000 --> 00:00:01,000\r\n<i>low</i>\r\n2\r\n00:00:02,250 --> 00:00:02,750\r\nhigh\r\n"
-VTT = (
-    "WEBVTT\n\nNOTE a\n\n00:00.000 --> 00:01.000 align:start\n<v A>low\n\nx\n00:02.250 --> 00:02.750\nhigh\n"
-)
+VTT = "WEBVTT\n\nNOTE a\n\n00:00.000 --> 00:01.000 align:start\n<v A>low\n\nx\n00:02.250 --> 00:02.750\nhigh\n"
 
 
 @pytest.mark.parametrize("source", ["talks", "talks/*.mp3", "talks/*", "talks/a.mp3"])
@@ -166,9 +159,7 @@ def test_vivos():
 
 @pytest.mark.parametrize("kind", ["parquet", "save_to_disk"])
 def test_embedded_audio(kind):
-    clips = [
-        {"bytes": Path(write_audio("a.flac", tone(hertz))).read_bytes(), "path": None} for hertz in (300, 700)
-    ]
+    clips = [{"bytes": Path(write_audio("a.flac", tone(hertz))).read_bytes(), "path": None} for hertz in (300, 700)]
     table = pa.table({"audio": clips, "path": ["/gone/a.flac"] * 2, "sentence": ["low", "high"]})
     Path("set").mkdir()
     if kind == "parquet":

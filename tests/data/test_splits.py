@@ -15,10 +15,7 @@ def parts_by_text(study):
 @pytest.mark.parametrize("seed", range(8))
 def test_properties_of_a_random_corpus(seed):
     draw = random.Random(seed)
-    texts = [
-        f"word {draw.randrange(400)} {'UNFIT' * (draw.random() < 0.03)}"
-        for _ in range(draw.randint(150, 400))
-    ]
+    texts = [f"word {draw.randrange(400)} {'UNFIT' * (draw.random() < 0.03)}" for _ in range(draw.randint(150, 400))]
     size = draw.choice([None, 7, 0.2])
     settings = {"seed": seed, "test_size": size, "validation_size": draw.choice([None, 5, "15%"])}
     study = Study("text", write_lines("a.txt", texts), **settings)
@@ -56,13 +53,9 @@ def test_appending_moves_no_row(seed, split_by):
 
 
 def test_past_the_default_caps_rows_only_move_into_training():
-    before, after = (
-        parts_by_text(Study("text", write_lines("a.txt", sentences(n)))) for n in (24_000, 30_000)
-    )
+    before, after = (parts_by_text(Study("text", write_lines("a.txt", sentences(n)))) for n in (24_000, 30_000))
     assert list(after.values()).count("validation") == 2_000
-    assert {(part, after[text]) for text, part in before.items() if after[text] != part} == {
-        ("validation", "train")
-    }
+    assert {(part, after[text]) for text, part in before.items() if after[text] != part} == {("validation", "train")}
 
 
 def test_another_seed_gives_other_splits():

@@ -93,9 +93,7 @@ def test_two_columns_for_a_role_need_a_choice():
 def test_unknown_columns_are_listed():
     with pytest.raises(UserError, match="Its columns are: Datei, Satz"):
         read("m.csv", "Aufnahmen\n" + table("Datei,Satz"))
-    assert (
-        read("m.csv", table("Datei,Satz"), columns={"audio": "Datei", "text": "Satz"}).column("text") == TEXTS
-    )
+    assert read("m.csv", table("Datei,Satz"), columns={"audio": "Datei", "text": "Satz"}).column("text") == TEXTS
 
 
 @pytest.mark.parametrize("settings", [{"columns": {"speaker": "reder"}}, {"split_by": "reder"}])

@@ -60,9 +60,7 @@ class Study:
             self.score(point, **how)
         return self
 
-    def score(
-        self, point: Point | None, level=None, extra_level=None, edit=None, losses=SETTLED, torch="2.13"
-    ):
+    def score(self, point: Point | None, level=None, extra_level=None, edit=None, losses=SETTLED, torch="2.13"):
         examples = point.sample_size(POOL) if point else 0
         random = np.random.default_rng([examples, point.seed if point else 0])
         if level is None:
@@ -74,9 +72,7 @@ class Study:
             scores.write(folder.test_set(name))
             prefix = "" if name == "test" else f"{name}_"
             metrics |= {prefix + key: value for key, value in scores.metrics.items()}
-        prompts = [
-            {"prompt": text, "outputs": [f"{text} and so on"]} for text in self.settings.evaluate.prompts
-        ]
+        prompts = [{"prompt": text, "outputs": [f"{text} and so on"]} for text in self.settings.evaluate.prompts]
         if point:
             self._train(point, examples, metrics[self.settings.metric], losses, torch, prompts)
         write_json(folder.metrics, metrics)
@@ -128,9 +124,7 @@ class Study:
         shared = np.random.default_rng(0)
         if not self.is_speech:
             targets = shared.integers(20, 60, self.test_rows)
-            losses = (
-                level * targets * shared.normal(1, 0.1, len(targets)) * random.normal(1, 0.01, len(targets))
-            )
+            losses = level * targets * shared.normal(1, 0.1, len(targets)) * random.normal(1, 0.01, len(targets))
             windows = [
                 {
                     "id": f"row{row}",
@@ -147,9 +141,7 @@ class Study:
         for row in range(self.test_rows):
             said = shared.choice(WORDS, shared.integers(6, 16))
             # Much of what is hard for one model is hard for the next.
-            ease = np.where(
-                random.random(len(said)) < 0.05, random.random(len(said)), shared.random(len(said))
-            )
+            ease = np.where(random.random(len(said)) < 0.05, random.random(len(said)), shared.random(len(said)))
             heard = [word + "s" * int(wrong) for word, wrong in zip(said, ease < level, strict=True)]
             clip = {
                 "id": f"clip{row:04}",

@@ -62,9 +62,7 @@ def test_the_data_needed_is_withheld_with_a_reason(target, how, reason):
 def test_speech_needs_hours():
     study = Study("speech", config={"percent_sample": FIVE_SIZES, "target": 0.28}, test_rows=150).finish()
     content = Outlook(curve_of(study)).as_json()
-    assert content["hours_needed"] == pytest.approx(
-        {end: n / 800 for end, n in content["examples_needed"].items()}
-    )
+    assert content["hours_needed"] == pytest.approx({end: n / 800 for end, n in content["examples_needed"].items()})
     assert "hours of speech" in opening(study)[1]
 
 
@@ -85,9 +83,7 @@ def test_a_sound_experiment_has_two_sentences_and_no_diagnosis():
 
 def test_a_small_language_is_told_the_truth():
     sentences = opening(Study("twi", test_rows=20, train_speakers=1).finish())
-    assert sentences[2:] == [
-        "Bear in mind that training has only one voice and that 20 test clips can settle little."
-    ]
+    assert sentences[2:] == ["Bear in mind that training has only one voice and that 20 test clips can settle little."]
 
 
 def looping(row, clip):
@@ -155,9 +151,7 @@ def test_a_point_is_compared_with_the_smaller_one_of_its_seed():
     rows = tables.point_rows(curve)
     assert rows[0].against_smaller is None
     assert rows[3].against_smaller.estimate.value == pytest.approx(wer[3] - wer[1])
-    assert rows[3].against_baseline.estimate.value == pytest.approx(
-        wer[3] - curve.baseline.score("wer").value
-    )
+    assert rows[3].against_baseline.estimate.value == pytest.approx(wer[3] - curve.baseline.score("wer").value)
     assert curve.sizes[1].score.value == pytest.approx((wer[2] + wer[3]) / 2)
 
 

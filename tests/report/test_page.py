@@ -32,9 +32,7 @@ def page():
 def test_the_page_in_a_browser(page):
     def marked_up(row, clip):
         return (
-            {"reference": MARKUP, "hypothesis": f"{MARKUP} {'x ' * 40}", "speaker": f'">{MARKUP}'}
-            if row == 0
-            else {}
+            {"reference": MARKUP, "hypothesis": f"{MARKUP} {'x ' * 40}", "speaker": f'">{MARKUP}'} if row == 0 else {}
         )
 
     speech = Study("speech", config={"percent_sample": FIVE_SIZES}).finish(edit=marked_up)

@@ -30,9 +30,7 @@ def point(percent, seed=0):
 def history_lines(steps, metric="wer", shift=0.0):
     for step in steps:
         line = {"step": step, "examples": 8 * step, "loss": 1 / step + shift, "learning_rate": 1e-4}
-        yield line | (
-            {"validation_loss": 2 / step, f"validation_{metric}": 3 / step} if step % 5 == 0 else {}
-        )
+        yield line | ({"validation_loss": 2 / step, f"validation_{metric}": 3 / step} if step % 5 == 0 else {})
 
 
 def write_lines(path, lines):

@@ -43,9 +43,7 @@ def test_validation_chooses_the_champion_and_an_earlier_one_survives(project):
     assert curve(parent, "curve_wer") == [(100, 0.625)]
     assert len(all_runs()) == 4
     assert {run.data.tags["mlflow.parentRunId"] for run in point_runs()} == {parent}
-    assert [run.info.run_id for run in point_runs() if run.data.tags["superseded"] == "false"] == [
-        champion().run_id
-    ]
+    assert [run.info.run_id for run in point_runs() if run.data.tags["superseded"] == "false"] == [champion().run_id]
 
     finish(first, point("10"), value=0.5, validation=0.25)
     log_all(first)

@@ -66,9 +66,7 @@ def test_rescoring_updates_the_same_run(project):
 
 def test_retraining_supersedes_a_run_until_its_settings_return(project):
     def superseded():
-        assert all(
-            (r.data.tags["superseded"] == "true") == ("superseded" in r.info.run_name) for r in point_runs()
-        )
+        assert all((r.data.tags["superseded"] == "true") == ("superseded" in r.info.run_name) for r in point_runs())
         return {run.info.run_id: run.data.tags["superseded"] for run in point_runs()}
 
     finish(experiment(), point("50"))

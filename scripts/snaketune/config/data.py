@@ -41,9 +41,7 @@ def _parse_held_out_size(value: Any) -> int | float:
     except ValueError:
         share = 0
     if not share:
-        raise ValueError(
-            f'{value} is not a size: write rows such as 500, a share such as 0.1 or "10%", or all'
-        )
+        raise ValueError(f'{value} is not a size: write rows such as 500, a share such as 0.1 or "10%", or all')
     return share
 
 
@@ -87,9 +85,7 @@ class Source(Settings):
         if self.kind != "hub" and (self.config or self.revision):
             raise ValueError(f"config and revision are for {HUB_PREFIX}owner/name")
         if self.kind == "hub" and not re.fullmatch(rf"{HUB_PREFIX}\w[\w.-]*/\w[\w.-]*/?", self.path):
-            raise ValueError(
-                f"write it as {HUB_PREFIX}owner/name, or as {{path: ..., config: ..., split: ...}}"
-            )
+            raise ValueError(f"write it as {HUB_PREFIX}owner/name, or as {{path: ..., config: ..., split: ...}}")
         return self
 
     def _check_address(self) -> None:
@@ -129,9 +125,7 @@ class Corpus(Settings):
     @model_validator(mode="after")
     def _one_form(self) -> "Corpus":
         if bool(self.whole) == bool(self.train or self.validation or self.test):
-            raise ValueError(
-                "give either one source or a list of them, or {train: ..., validation: ..., test: ...}"
-            )
+            raise ValueError("give either one source or a list of them, or {train: ..., validation: ..., test: ...}")
         return self
 
 

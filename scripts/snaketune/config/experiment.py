@@ -61,9 +61,7 @@ class Experiment(Settings):
     @property
     def points(self) -> list[Point]:
         keys = product(self.dataset_size, self.percent_sample, self.seed)
-        return [
-            Point(dataset_size=size, percent_sample=share, seed=seed) for size, share, seed in keys if share
-        ]
+        return [Point(dataset_size=size, percent_sample=share, seed=seed) for size, share, seed in keys if share]
 
     @model_validator(mode="before")
     @classmethod

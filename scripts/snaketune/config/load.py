@@ -60,9 +60,7 @@ def read_yaml(file: Path) -> dict[str, Any]:
     try:
         content = yaml.load(file.read_bytes(), _Loader)
     except OSError as error:
-        raise UserError(
-            f"{file}: {error.strerror}. Name a config with --configfile, or write one."
-        ) from error
+        raise UserError(f"{file}: {error.strerror}. Name a config with --configfile, or write one.") from error
     except yaml.YAMLError as error:
         raise UserError(f"{file} is not valid YAML: {error}") from error
     if not isinstance(content, dict):
@@ -88,9 +86,7 @@ class _Loader(yaml.SafeLoader):
         for key, _ in node.value:
             if isinstance(key, yaml.ScalarNode) and key.tag != "tag:yaml.org,2002:merge":
                 if key.value in seen:
-                    raise yaml.MarkedYAMLError(
-                        problem=f"`{key.value}` is given twice", problem_mark=key.start_mark
-                    )
+                    raise yaml.MarkedYAMLError(problem=f"`{key.value}` is given twice", problem_mark=key.start_mark)
                 seen.add(key.value)
                 key.tag = "tag:yaml.org,2002:str"
         return super().construct_mapping(node, deep)
@@ -110,9 +106,7 @@ class _Loader(yaml.SafeLoader):
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_whole_number)
 _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_yaml_str)
-_Loader.add_implicit_resolver(
-    "tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789"
-)
+_Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
 
 
 def _retyped(value: Any) -> Any:
@@ -136,9 +130,7 @@ def _check_names(experiments: dict[str, Any]) -> None:
         if not re.fullmatch(NAME_PATTERN, name):
             raise UserError(f"experiments.{name}: a name has only letters (a to z), digits, - and _.")
         if folded.setdefault(name.lower(), name) != name:
-            raise UserError(
-                f"experiments.{name}: on some disks it would share a folder with {folded[name.lower()]}."
-            )
+            raise UserError(f"experiments.{name}: on some disks it would share a folder with {folded[name.lower()]}.")
         if not isinstance(settings, dict):
             raise UserError(f"experiments.{name}: needs keys and values, at least task, data and model.")
 
@@ -152,13 +144,9 @@ def _inherit(name: str, given: dict[str, Any], heirs: tuple[str, ...]) -> dict[s
     if (parent := own.pop("extends", None)) is None:
         return own
     if str(parent) not in given:
-        raise UserError(
-            f"experiments.{name}.extends: there is no {parent}.{did_you_mean(str(parent), given)}"
-        )
+        raise UserError(f"experiments.{name}.extends: there is no {parent}.{did_you_mean(str(parent), given)}")
     if str(parent) in (name, *heirs):
-        raise UserError(
-            f"experiments.{name}.extends: {' extends '.join([*heirs, name, str(parent)])} is a circle."
-        )
+        raise UserError(f"experiments.{name}.extends: {' extends '.join([*heirs, name, str(parent)])} is a circle.")
     return merged(_inherit(str(parent), given, (*heirs, name)), own)
 
 

@@ -31,9 +31,7 @@ class ModelSettings(Settings):
     @model_validator(mode="after")
     def _one_origin(self) -> "ModelSettings":
         if (self.pretrained is None) == (self.architecture is None):
-            raise ValueError(
-                "give either `pretrained` (a Hub name or folder) or `architecture` (new weights)"
-            )
+            raise ValueError("give either `pretrained` (a Hub name or folder) or `architecture` (new weights)")
         if self.revision and not self.pretrained:
             raise ValueError("`revision` needs `pretrained`")
         return self

@@ -38,7 +38,9 @@ _BY_TASK = {key for defaults in _TASK_DEFAULTS.values() for key in defaults}
 
 def with_reference(page: str) -> str:
     parts = [f"## {title}\n\n{_table(section)}" for title, section in _SECTIONS.items()]
-    rows = [f"| {name} | {', '.join(f'`{k}: {v}`' for k, v in values.items())} |" for name, values in _TASK_DEFAULTS.items()]
+    rows = [
+        f"| {name} | {', '.join(f'`{k}: {v}`' for k, v in values.items())} |" for name, values in _TASK_DEFAULTS.items()
+    ]
     lora_rate = with_training_defaults("causal_lm", True, {"lora": {}})["learning_rate"]
     defaults = "\n".join(["| Model | `train` |", "|---|---|", *rows])
     parts.append(f"## Defaults by task\n\n{defaults}\n\nWith `lora`, the learning rate defaults to {lora_rate}.")

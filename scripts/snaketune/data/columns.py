@@ -12,8 +12,7 @@ from snaketune.config.tasks import Modality
 from snaketune.errors import UserError
 
 _USUAL = {
-    "audio": "audio audio_filepath audio_path audio_file path file file_name file_path "
-    "wav wav_filename wav_path",
+    "audio": "audio audio_filepath audio_path audio_file path file file_name file_path wav wav_filename wav_path",
     "text": "text sentence transcript transcription raw_text normalized_text content",
     "id": "id utt_id utterance_id audio_id",
     "speaker": "speaker speaker_id client_id spk spk_id",

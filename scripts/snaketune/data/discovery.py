@@ -139,9 +139,7 @@ def _sidecars(names: list[str]) -> Iterator[tuple[str, str]]:
             # Subtitles often carry a language: `talk.en.vtt`.
             beside[path.stem if path.stem in audio else Path(path.stem).stem].append(path)
     for stem, paths in beside.items():
-        best = min(
-            paths, key=lambda path: (listing.SIDECAR_SUFFIXES.index(path.suffix.lower()), len(path.stem))
-        )
+        best = min(paths, key=lambda path: (listing.SIDECAR_SUFFIXES.index(path.suffix.lower()), len(path.stem)))
         if stem in audio or best.suffix.lower() in (".srt", ".vtt"):
             yield best.name, audio.get(stem, stem)
 

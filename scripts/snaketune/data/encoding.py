@@ -113,15 +113,11 @@ class RowEncoder:
             is_usable[at] = False
             self.ledger.add("rejected", reason, rows["id"][at].as_py(), detail, int(positions[at]))
         types = {name: self.schema.field(name).type for name in encoded.columns}
-        return {
-            name: one_array(cells).cast(types[name]) for name, cells in encoded.columns.items()
-        }, is_usable
+        return {name: one_array(cells).cast(types[name]) for name, cells in encoded.columns.items()}, is_usable
 
     def _table(self, rows: pa.Table, columns: dict[str, Any], is_usable: NDArray[np.bool_]) -> pa.Table:
         known = {name: rows[name] for name in rows.column_names} | columns
-        cells = [
-            known[each.name] if each.name in known else pa.nulls(len(rows), each.type) for each in self.schema
-        ]
+        cells = [known[each.name] if each.name in known else pa.nulls(len(rows), each.type) for each in self.schema]
         table = pa.table(cells, schema=self.schema)
         return table if is_usable.all() else table.filter(is_usable)
 
@@ -132,9 +128,7 @@ class RowEncoder:
                 detail = "".join(audio.args[1:])
                 self.ledger.add("rejected", audio.args[0], clip["id"], detail, clip["position"])
             elif reason := self._duration_filter(len(audio) / SAMPLE_RATE):
-                self.ledger.add(
-                    "filtered", reason, clip["id"], f"{len(audio) / SAMPLE_RATE:.2f} s", clip["position"]
-                )
+                self.ledger.add("filtered", reason, clip["id"], f"{len(audio) / SAMPLE_RATE:.2f} s", clip["position"])
             else:
                 batch.append(clip | {"audio": audio.tobytes(), "audio_bytes": None, "length": len(audio)})
                 samples += len(audio)

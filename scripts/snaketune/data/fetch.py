@@ -52,9 +52,7 @@ def _fetch(source: Source, job: DownloadCorpusJob) -> Path:
         return cached_folder(
             "hub",
             [_name(source), job.max_rows, job.seed],
-            lambda folder: write_json(
-                folder / _ENTRY, store_data_set(source, folder, job.max_rows, job.seed)
-            ),
+            lambda folder: write_json(folder / _ENTRY, store_data_set(source, folder, job.max_rows, job.seed)),
         )
     from snaketune import demo
 
@@ -77,21 +75,15 @@ def _download(source: Source, folder: Path) -> None:
     store = pooch.Pooch(folder, "", {name: source.sha256}, {name: source.path}, retry_if_failed=RETRIES)
     with tqdm(total=1, unit="B", unit_scale=True, file=sys.stdout, disable=None, leave=False) as bar:
         try:
-            store.fetch(
-                name, downloader=pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 20, timeout=60)
-            )
+            store.fetch(name, downloader=pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 20, timeout=60))
         except requests.RequestException as error:
             raise UserError(
                 f"{source.path} could not be downloaded in {RETRIES + 1} tries: {error}. "
                 "Check the address, or download the file yourself and give its path."
             ) from error
         except ValueError as error:
-            raise UserError(
-                f"{source.path} does not have the sha256 that the config gives: {error}"
-            ) from error
+            raise UserError(f"{source.path} does not have the sha256 that the config gives: {error}") from error
     with (folder / name).open("rb") as file:
         if file.read(200).lstrip().lower().startswith((b"<!doctype html", b"<html")):
-            raise UserError(
-                f"{source.path} is a web page, not a corpus. Give the address of the file itself."
-            )
+            raise UserError(f"{source.path} is a web page, not a corpus. Give the address of the file itself.")
     write_json(folder / _ENTRY, {"path": name})

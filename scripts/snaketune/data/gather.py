@@ -80,9 +80,7 @@ def _by_split(piece: Piece) -> Iterator[Piece]:
         table = piece.table.filter(pc.equal(names, name))
         if name and not split_in_name(name):
             table = table.drop_columns([each for each in table.column_names if each == "problem"])
-            table = table.append_column(
-                "problem", pa.repeat("split is not train, validation or test", len(table))
-            )
+            table = table.append_column("problem", pa.repeat("split is not train, validation or test", len(table)))
         yield replace(piece, table=table, part=split_in_name(name))
 
 
@@ -111,9 +109,7 @@ def _add_to_digest(digest: xxhash.xxh3_64, table: pa.Table) -> None:
 
 def _stored(table: pa.Table, schema: pa.Schema) -> pa.Table:
     present = table.column_names
-    columns = [
-        table[each.name] if each.name in present else pa.nulls(len(table), each.type) for each in schema
-    ]
+    columns = [table[each.name] if each.name in present else pa.nulls(len(table), each.type) for each in schema]
     return pa.table(columns, schema=schema)
 
 

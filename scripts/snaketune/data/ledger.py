@@ -34,9 +34,7 @@ class Ledger:
 
     def add_all(self, outcome: Outcome, reason: str, ids: pa.Array, positions: ArrayLike = -1) -> None:
         texts = [pa.repeat(text, len(ids)) for text in (reason, outcome, "")]
-        self._tables.append(
-            pa.table([np.broadcast_to(positions, len(ids)).copy(), ids, *texts], SCHEMA.names)
-        )
+        self._tables.append(pa.table([np.broadcast_to(positions, len(ids)).copy(), ids, *texts], SCHEMA.names))
 
     def table(self) -> pa.Table:
         if self._rows:

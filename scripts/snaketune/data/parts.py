@@ -62,16 +62,12 @@ class _Part:
         return int(self.size)
 
     def _too_large(self, truth: str) -> UserError:
-        return UserError(
-            f"dataset_size is {self.size}, but the corpus has only {truth}. Lower it, or write all."
-        )
+        return UserError(f"dataset_size is {self.size}, but the corpus has only {truth}. Lower it, or write all.")
 
     def _held_out_sounds(self) -> Hashes:
         if not (self.is_pool and self.encoder.is_speech):
             return np.zeros(0, np.uint64)
-        names = [
-            name for name, part in self.corpus.facts["splits"].items() if name != "train" and part["rows"]
-        ]
+        names = [name for name, part in self.corpus.facts["splits"].items() if name != "train" and part["rows"]]
         return np.concatenate([np.load(self.job.paths.encoded(name) / "sounds.npy") for name in names])
 
     def fill(self, path: Path) -> int:
@@ -154,9 +150,7 @@ def encode_part(job: EncodeJob, encoder: Encoder) -> None:
             np.save(folder / "sounds.npy", np.concatenate(part.written.sounds)[kept])
         write_dropped(folder, dropped.take(pc.sort_indices(dropped["position"])))
         write_json(folder / "part.json", {"format": _FORMAT, "rows": len(kept), "examined": examined})
-    log.info(
-        "%s: %s rows%s", job.part, f"{len(kept):,}", f", {len(dropped):,} left out" if len(dropped) else ""
-    )
+    log.info("%s: %s rows%s", job.part, f"{len(kept):,}", f", {len(dropped):,} left out" if len(dropped) else "")
 
 
 def _empty(job: EncodeJob, dropped: pa.Table) -> UserError:
@@ -164,9 +158,7 @@ def _empty(job: EncodeJob, dropped: pa.Table) -> UserError:
     name = "train" if job.part.startswith("size_") else job.part
     if counts:
         return UserError(f"No usable row is left in {name}. {commonest(dropped, counts)}")
-    return UserError(
-        f"The corpus has no {name} rows. Give data.source rows to train on, or give it a {name}."
-    )
+    return UserError(f"The corpus has no {name} rows. Give data.source rows to train on, or give it a {name}.")
 
 
 def _keep_only(path: Path, kept: Positions, schema: pa.Schema) -> None:

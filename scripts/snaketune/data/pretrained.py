@@ -27,9 +27,7 @@ def fetch_model(job: DownloadModelJob) -> None:
         if not folder.is_dir():
             folder, record["revision"] = _from_hub(job.pretrained, job.revision, job.trust_remote_code)
         if not (folder / "config.json").exists():
-            raise UserError(
-                f"model.pretrained: {job.pretrained} has no config.json, so it is no transformers model."
-            )
+            raise UserError(f"model.pretrained: {job.pretrained} has no config.json, so it is no transformers model.")
         # A README may be rewritten, as snaketune's own model card is, without the model changing.
         files = [path for path in files_in(folder) if path.suffix != ".md"]
         record |= {"folder": str(folder), "digest": digest_files(files)}
@@ -43,9 +41,7 @@ def _from_hub(name: str, revision: str | None, with_code: bool) -> tuple[Path, s
 
     def snapshot(patterns: list[str], revision: str | None) -> Path:
         return Path(
-            snapshot_download(
-                name, revision=revision, allow_patterns=patterns, ignore_patterns=_OTHER_FRAMEWORKS
-            )
+            snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=_OTHER_FRAMEWORKS)
         )
 
     log.info("fetching %s", name)
@@ -54,16 +50,12 @@ def _from_hub(name: str, revision: str | None, with_code: bool) -> tuple[Path, s
         if not any(source.glob("*.safetensors")):
             snapshot(["pytorch_model*.bin"], source.name)
     except GatedRepoError as error:
-        raise UserError(
-            f"{name} is gated. Accept its terms on huggingface.co, then run `hf auth login`."
-        ) from error
+        raise UserError(f"{name} is gated. Accept its terms on huggingface.co, then run `hf auth login`.") from error
     except RevisionNotFoundError as error:
         raise UserError(f"model.revision: {name} has no revision {revision}.") from error
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
-        raise UserError(
-            f"model.pretrained: {name} is no folder, and the Hub did not give it: {reason}"
-        ) from error
+        raise UserError(f"model.pretrained: {name} is no folder, and the Hub did not give it: {reason}") from error
     # Inside the project, so that compute nodes need neither the network nor this user's cache.
     folder = CACHE / "models" / name.replace("/", "--") / source.name
     folder.parent.mkdir(parents=True, exist_ok=True)

@@ -122,8 +122,6 @@ def _readable(
         raise passed_over[0][1]
     if passed_over:
         names = ", ".join(file.name.as_posix() for file, _ in passed_over[:5])
-        reading.notes.append(
-            f"{len(passed_over):,} files lack the needed columns and were not read: {names}."
-        )
+        reading.notes.append(f"{len(passed_over):,} files lack the needed columns and were not read: {names}.")
     if not has_rows:
         reading.notes.append(f"{Path(source.path).name} holds no rows.")

@@ -106,9 +106,7 @@ class SpeechRows:
 def _table(rows: list[Record]) -> pa.Table:
     """Of rows that share their keys."""
     columns = [
-        [row[field.name] for row in rows]
-        if rows and field.name in rows[0]
-        else pa.nulls(len(rows), field.type)
+        [row[field.name] for row in rows] if rows and field.name in rows[0] else pa.nulls(len(rows), field.type)
         for field in _WORKING
     ]
     return pa.table(columns, schema=_WORKING)

@@ -58,9 +58,7 @@ def split(index: Index, data: DataSettings, modality: Modality) -> Splits:
             size = 1.0 if name != kind and isinstance(sizes[kind], float) else sizes[kind]
             parts[name] = _capped(rows, size or caps[kind], index, data.seed, kind, splits)
             if size is None and len(rows) > caps[kind]:
-                splits.notes.append(
-                    f"{name} was cut from {len(rows):,} to {caps[kind]:,} rows by data.{kind}_size."
-                )
+                splits.notes.append(f"{name} was cut from {len(rows):,} to {caps[kind]:,} rows by data.{kind}_size.")
     if splits.carved:
         _carve_all(index, data, sizes, caps, splits)
     train = parts["train"]
@@ -98,9 +96,7 @@ def _is_repeat(hashes: Hashes) -> NDArray[np.bool_]:
     return is_repeat
 
 
-def _capped(
-    rows: Positions, size: int | float, index: Index, seed: int, kind: str, splits: Splits
-) -> Positions:
+def _capped(rows: Positions, size: int | float, index: Index, seed: int, kind: str, splits: Splits) -> Positions:
     draws = keyed_uniform(seed, _CAPPING, index.key[rows])
     count = size if isinstance(size, int) else max(1, int((draws < size).sum()))
     is_out = np.ones(len(rows), bool)

@@ -53,11 +53,7 @@ class TextRows:
         if not mask.any():
             return table
         broken = table.filter(mask)
-        ids = (
-            pc.coalesce(broken["given_id"], broken["id"])
-            if "given_id" in table.column_names
-            else broken["id"]
-        )
+        ids = pc.coalesce(broken["given_id"], broken["id"]) if "given_id" in table.column_names else broken["id"]
         self._ledger.add_all("rejected", reason, ids)
         return table.filter(~mask)
 
@@ -71,9 +67,7 @@ class TextRows:
         return _with(table, key=exact, sentence=sentence, size=pc.utf8_length(table["text"]))
 
     def _ids(self, table: pa.Table) -> pa.Table:
-        table = self._reject(
-            table, _lengths(table["input_ids"]) == 0, "input_ids is no list of whole numbers"
-        )
+        table = self._reject(table, _lengths(table["input_ids"]) == 0, "input_ids is no list of whole numbers")
         for name in ("attention_mask", "labels"):
             if name in table.column_names:
                 differs = _lengths(table[name]) != _lengths(table["input_ids"])

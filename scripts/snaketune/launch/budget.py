@@ -30,11 +30,7 @@ class Budget:
 
     def threads(self, ranks: int) -> int:
         """For all of a job's ranks."""
-        return (
-            max(1, self.cores // self.gpus * ranks)
-            if self.is_local
-            else _CORES_A_SCHEDULED_GPU * max(1, ranks)
-        )
+        return max(1, self.cores // self.gpus * ranks) if self.is_local else _CORES_A_SCHEDULED_GPU * max(1, ranks)
 
 
 _CORES_A_SCHEDULED_GPU = 4
@@ -59,9 +55,7 @@ def settle_budget(
                 raise UserError(f"experiments.{name}.device is cuda, but no CUDA device is visible.")
         if any(experiment.device == "auto" for experiment in here.values()):
             ranks = f"{gpus} ranks" if gpus > 1 else "one rank"
-            notices.append(
-                f"No CUDA device is visible: training runs on the CPU, as {ranks} (gloo), and is slow."
-            )
+            notices.append(f"No CUDA device is visible: training runs on the CPU, as {ranks} (gloo), and is slow.")
     elif gpus > visible:
         notices.append(f"--resources gpu={gpus} is more than the {visible} visible; using {visible}.")
         gpus = visible

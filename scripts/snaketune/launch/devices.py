@@ -73,9 +73,7 @@ def lease(gpus: list[Gpu], count: int, folder: Path = LEASES) -> Iterator[list[G
                 for gpu in gpus:
                     with suppress(Timeout):
                         if len(taken) < count:
-                            held.enter_context(
-                                FileLock(folder / f"{gpu.uuid.replace('/', '_')}.lock", timeout=0)
-                            )
+                            held.enter_context(FileLock(folder / f"{gpu.uuid.replace('/', '_')}.lock", timeout=0))
                             taken.append(gpu)
                 if len(taken) < count:
                     held.close()

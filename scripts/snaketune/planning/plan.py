@@ -56,9 +56,7 @@ class Plan:
         if is_local:
             workflow.register_resource("gpu", self.budget.gpus)
         self.experiments = self.study.experiments | self.study.selected
-        self.uses_conda = any(
-            method.name == "CONDA" for method in workflow.deployment_settings.deployment_method
-        )
+        self.uses_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
         self.python = "python" if self.uses_conda else sys.executable
         self._corpus_stamp = cache(lambda name: corpus_stamp(name, self.experiments[name].data))
         own_descendants()
@@ -127,14 +125,10 @@ class Plan:
         return jobs.SampleJob(experiment=wildcards.experiment, version=1, point=_point(wildcards)).argument()
 
     def train_job(self, wildcards: Any) -> str:
-        return jobs.TrainJob.of(
-            wildcards.experiment, self._experiment(wildcards), _point(wildcards)
-        ).argument()
+        return jobs.TrainJob.of(wildcards.experiment, self._experiment(wildcards), _point(wildcards)).argument()
 
     def evaluate_job(self, wildcards: Any) -> str:
-        return jobs.EvaluateJob.of(
-            wildcards.experiment, self._experiment(wildcards), _scored(wildcards)
-        ).argument()
+        return jobs.EvaluateJob.of(wildcards.experiment, self._experiment(wildcards), _scored(wildcards)).argument()
 
     def log_job(self, wildcards: Any) -> str:
         name, point = wildcards.experiment, _scored(wildcards)
@@ -214,9 +208,7 @@ class Plan:
     def _runtime(self, experiment: Experiment, **settings: Any) -> str:
         # A node that was given a GPU and has none is broken; hours on its CPU would hide that.
         device = "cuda" if experiment.device == "auto" and not self.budget.is_local else experiment.device
-        return jobs.Runtime(
-            device=device, pacing=jobs.part_of(experiment.train, Pacing), **settings
-        ).argument()
+        return jobs.Runtime(device=device, pacing=jobs.part_of(experiment.train, Pacing), **settings).argument()
 
     def _requested(self, wildcards: Any, gpus: int) -> int:
         return gpus if self.budget.is_local or self._experiment(wildcards).device != "cpu" else 0

@@ -59,9 +59,7 @@ class Run:
         try:
             self._lock.acquire()
         except Timeout:
-            raise UserError(
-                f"Another Snakemake is running in {Path.cwd()}. Wait for it, or end it."
-            ) from None
+            raise UserError(f"Another Snakemake is running in {Path.cwd()}. Wait for it, or end it.") from None
         self._started = LOGS / "started"
         self._started.touch()
 
@@ -69,12 +67,7 @@ class Run:
         """Said again at the end, since other jobs may have scrolled them away."""
         since = self._started.stat().st_mtime
         patterns = (".logs/*.log", "*/logs/*.log", "*/baseline/logs/*.log", "*/size_*/*/*/logs/*.log")
-        logs = [
-            log
-            for pattern in patterns
-            for log in sorted(RESULTS.glob(pattern))
-            if log.stat().st_mtime >= since
-        ]
+        logs = [log for pattern in patterns for log in sorted(RESULTS.glob(pattern)) if log.stat().st_mtime >= since]
         lines = [line for log in logs for line in log.read_text(errors="replace").splitlines()]
         return [line for line in lines if line.startswith("[") and "] Error: " in line]
 

@@ -52,9 +52,7 @@ def _problems(experiment: Experiment) -> list[str]:
         problems.append(f"model.pretrained: {folder} is no folder.{_nearby(str(folder))}")
     for point in experiment.points:
         if point.dataset_size.isdigit() and not point.sample_size(int(point.dataset_size)):
-            problems.append(
-                f"percent_sample: {point.percent}% of {point.dataset_size} rows is less than one row."
-            )
+            problems.append(f"percent_sample: {point.percent}% of {point.dataset_size} rows is less than one row.")
     if experiment.task == "masked_lm":
         faulty = [prompt for prompt in experiment.evaluate.prompts if prompt.lower().count("mask") == 0]
         problems += [f'evaluate.prompts: "{prompt}" has no <mask> to fill.' for prompt in faulty]

@@ -21,9 +21,7 @@ _LAST_GAIN = {
 def answer(curve: Curve, outlook: Outlook, diagnoses: list[Diagnosis]) -> list[str]:
     sentences = [_score(curve), _more_data(curve, outlook)]
     if caveats := [diagnosis.caveat for diagnosis in diagnoses if diagnosis.caveat]:
-        sentences.append(
-            f"Bear in mind that {wording.listed([caveats[0], *(f'that {c}' for c in caveats[1:])])}."
-        )
+        sentences.append(f"Bear in mind that {wording.listed([caveats[0], *(f'that {c}' for c in caveats[1:])])}.")
     return sentences
 
 
@@ -71,9 +69,7 @@ def _more_data(curve: Curve, outlook: Outlook) -> str:
     # A rough forecast says less than the last gain that was measured.
     more = f"{gain}; twice the data" if outlook.is_rough else "Twice the data"
     if not outlook.settled:
-        more += (
-            ", at the same number of steps," if curve.settings.train.steps else ", with twice the compute,"
-        )
+        more += ", at the same number of steps," if curve.settings.train.steps else ", with twice the compute,"
     band = wording.span(double.low, double.high, curve.metric)
     verb = "may" if outlook.is_rough else "should"
     sentence = f"{more} {verb} give about {wording.score(double.value, curve.metric)} ({band})"

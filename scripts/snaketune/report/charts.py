@@ -77,9 +77,7 @@ def loss_curves(curve: Curve) -> bytes:
                 steps, values = getattr(model.training, series).T
                 label = wording.counted(model.examples, curve.noun) if is_training else None
                 marker = "o" if len(steps) < (2 if is_training else _CROWDED) else None
-                axes.plot(
-                    steps, values, color=colour, label=label, linewidth=1.2, marker=marker, markersize=3
-                )
+                axes.plot(steps, values, color=colour, label=label, linewidth=1.2, marker=marker, markersize=3)
             axes.set_title(title, loc="left", fontsize=10)
             axes.set_xlabel("Step")
             axes.set_xlim(left=0)
@@ -113,17 +111,13 @@ def _draw_points(axes: Axes, curve: Curve) -> None:
         axes.fill_between(sizes, low, high, color=_MEASURED, alpha=0.15, linewidth=0)
     else:
         bars = value - low, high - value
-        axes.errorbar(
-            sizes, value, bars, color=_MEASURED, fmt="o-", markersize=5, capsize=3, lw=1.3, label=label
-        )
+        axes.errorbar(sizes, value, bars, color=_MEASURED, fmt="o-", markersize=5, capsize=3, lw=1.3, label=label)
     repeated = [model for size in curve.sizes if len(size.models) > 1 for model in size.models]
     if repeated:
         beside_the_bar = 1 if len(sizes) > _CROWDED else 1.05
         places = [model.examples * beside_the_bar for model in repeated]
         scores = [model.score(curve.metric).value for model in repeated]
-        axes.plot(
-            places, scores, "x", color="#222222", markersize=3.5, markeredgewidth=0.7, label="Single seeds"
-        )
+        axes.plot(places, scores, "x", color="#222222", markersize=3.5, markeredgewidth=0.7, label="Single seeds")
 
 
 def _draw_extra_tests(axes: Axes, curve: Curve) -> None:
@@ -167,17 +161,13 @@ def _label_axes(axes: Axes, curve: Curve, reach: int) -> None:
         axes.set_xticks([size.examples for size in tables.spread_over(curve.sizes, 4)])
     if hours := largest.mean_of_sample("hours") / largest.examples:
         unit, each = ("Hours", hours) if hours * largest.examples >= 1 else ("Minutes", hours * 60)
-        above = axes.secondary_xaxis(
-            "top", functions=(partial(np.multiply, each), partial(np.multiply, 1 / each))
-        )
+        above = axes.secondary_xaxis("top", functions=(partial(np.multiply, each), partial(np.multiply, 1 / each)))
         above.set_xlabel(f"{unit} of speech")
         _plain_log_ticks(above.xaxis, right / left)
 
 
 def _plain_log_ticks(axis: matplotlib.axis.Axis, span: float) -> None:
     decades = math.log10(span)
-    axis.set_major_locator(
-        ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1, 3) if decades < 4 else (1,))
-    )
+    axis.set_major_locator(ticker.LogLocator(subs=(1, 2, 5) if decades < 3 else (1, 3) if decades < 4 else (1,)))
     axis.set_major_formatter(lambda value, _: f"{value:,.0f}" if 100 <= value < 1e9 else f"{value:.3g}")
     axis.set_minor_locator(ticker.NullLocator())

@@ -81,9 +81,7 @@ def _one_speaker(curve: Curve) -> Found:
     if not curve.sizes:
         return
     sample = curve.sizes[-1].models[0].sample
-    advice = (
-        "The curve says little about what other voices would bring: record more speakers before more hours."
-    )
+    advice = "The curve says little about what other voices would bring: record more speakers before more hours."
     if sample["speakers"] == 1:
         text = f"All the training speech comes from one speaker. {advice}"
         yield Diagnosis("One voice in training", text, "training has only one voice")
@@ -93,9 +91,7 @@ def _one_speaker(curve: Curve) -> Found:
 
 
 def _worse_than_baseline(curve: Curve) -> Found:
-    worse = [
-        size for size in curve.sizes if size.against_baseline and size.against_baseline.verdict == "worse"
-    ]
+    worse = [size for size in curve.sizes if size.against_baseline and size.against_baseline.verdict == "worse"]
     if worse:
         yield Diagnosis(
             "Worse than the baseline" + " at smaller sizes" * (worse[-1] is not curve.sizes[-1]),
@@ -163,9 +159,7 @@ def _forgetting(curve: Curve) -> Found:
     if not curve.baseline or not curve.sizes:
         return
     for name in sorted(curve.settings.data.extra_tests):
-        before, after = (
-            curve.extra_test(models, name) for models in ([curve.baseline], curve.sizes[-1].models)
-        )
+        before, after = (curve.extra_test(models, name) for models in ([curve.baseline], curve.sizes[-1].models))
         change = compare(after, before)
         if change and change.verdict == "worse":
             old, new = (wording.score(curve.in_metric(side.value), curve.metric) for side in (before, after))
@@ -223,9 +217,7 @@ def _mixed_versions(curve: Curve) -> Found:
     for record in records:
         for package, version in record.get("versions", {}).items():
             seen.setdefault(package, set()).add(str(version))
-    if mixed := [
-        f"{package} {wording.listed(sorted(found))}" for package, found in seen.items() if len(found) > 1
-    ]:
+    if mixed := [f"{package} {wording.listed(sorted(found))}" for package, found in seen.items() if len(found) > 1]:
         yield Diagnosis(
             "Made by different versions",
             f"These points were made with {'; '.join(mixed)}. A small step in the curve may come from the "

@@ -158,9 +158,7 @@ class Outlook:
             )
         low, high = self.forecast.examples_to_reach(math.log(target) if curve.measure == "loss" else target)
         limit = f"{REACH} times the data, which is as far as a forecast can be trusted"
-        again = (
-            f"Train on about {wording.roughly(2 * self.forecast.largest)} {curve.noun}s and forecast again"
-        )
+        again = f"Train on about {wording.roughly(2 * self.forecast.largest)} {curve.noun}s and forecast again"
         if low is None:
             return Obstacle(f"the target is not reached within {limit}", f"{again}, or try a stronger model.")
         if high is None:

@@ -44,8 +44,7 @@ class Training:
     @property
     def still_improving(self) -> bool:
         return not self.stopped_early and (
-            _late_gain(self.validation_loss) > _LOSS_GAIN
-            or _late_gain(self.validation_errors) > _ERROR_RATE_GAIN
+            _late_gain(self.validation_loss) > _LOSS_GAIN or _late_gain(self.validation_errors) > _ERROR_RATE_GAIN
         )
 
     @property
@@ -62,11 +61,7 @@ class Training:
         turn, lowest = self.validation_loss[self.validation_loss[:, 1].argmin()]
         steps, losses = self.train_loss.T
         before, after = losses[steps <= turn], losses[steps > turn]
-        if (
-            not len(before)
-            or not len(after)
-            or self.validation_loss[-1, 1] <= lowest * (1 + _OVERFITTING_RISE)
-        ):
+        if not len(before) or not len(after) or self.validation_loss[-1, 1] <= lowest * (1 + _OVERFITTING_RISE):
             return False
         return bool(after[len(after) // 2 :].mean() < before[len(before) // 2 :].mean())
 

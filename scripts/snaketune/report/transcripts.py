@@ -63,9 +63,7 @@ class Errors:
             | {
                 "errors": int(self.errors[index]),
                 "length": int(self.lengths[index]),
-                "diff": list(
-                    stretches(row["reference_normalized"], row["hypothesis_normalized"], self.metric)
-                ),
+                "diff": list(stretches(row["reference_normalized"], row["hypothesis_normalized"], self.metric)),
             }
             for index, row in zip(chosen, self.rows.take(chosen).to_pylist(), strict=True)
         ]
@@ -73,9 +71,7 @@ class Errors:
     def confusions(self) -> list[tuple[tuple[str, str], int]]:
         counts: Counter[tuple[str, str]] = Counter()
         for stretch in self._wrong_stretches():
-            said, heard = (
-                text.split() if self.metric == "wer" else text for text in (stretch.said, stretch.heard)
-            )
+            said, heard = (text.split() if self.metric == "wer" else text for text in (stretch.said, stretch.heard))
             one_for_one = len(said) == len(heard)
             counts.update(zip(said, heard, strict=True) if one_for_one else [(stretch.said, stretch.heard)])
         return counts.most_common(_CONFUSIONS)
@@ -103,9 +99,7 @@ class Errors:
         edges = np.quantile(seconds, np.linspace(0, 1, _DURATION_GROUPS + 1)[1:-1])
         places = np.searchsorted(edges, seconds)
         members = (places == place for place in np.unique(places))
-        return [
-            self._group(f"{seconds[own].min():.1f} to {seconds[own].max():.1f} s", own) for own in members
-        ]
+        return [self._group(f"{seconds[own].min():.1f} to {seconds[own].max():.1f} s", own) for own in members]
 
     def _group(self, name: str, members: np.ndarray) -> Group:
         _, units = np.unique(self.rows["unit"].to_numpy()[members], return_inverse=True)
@@ -118,6 +112,4 @@ class Errors:
         wrong = self.rows.filter(self.errors > 0)
         texts = (wrong[name].to_pylist() for name in ("reference_normalized", "hypothesis_normalized"))
         for reference, hypothesis in zip(*texts, strict=True):
-            yield from (
-                stretch for stretch in stretches(reference, hypothesis, self.metric) if stretch.errors
-            )
+            yield from (stretch for stretch in stretches(reference, hypothesis, self.metric) if stretch.errors)

@@ -28,14 +28,10 @@ def align(reference: str, hypothesis: str, metric: ErrorMetric) -> jiwer.WordOut
 
 def count_edits(references: list[str], hypotheses: list[str], metric: ErrorMetric) -> list[Edits]:
     aligned = (align(*pair, metric) for pair in zip(references, hypotheses, strict=True))
-    return [
-        Edits(len(row.references[0]), row.substitutions, row.deletions, row.insertions) for row in aligned
-    ]
+    return [Edits(len(row.references[0]), row.substitutions, row.deletions, row.insertions) for row in aligned]
 
 
-def error_rate(
-    references: list[str], hypotheses: list[str], metric: ErrorMetric, normalizer: str = "basic"
-) -> float:
+def error_rate(references: list[str], hypotheses: list[str], metric: ErrorMetric, normalizer: str = "basic") -> float:
     """Total errors over total length. Insertions can take it above 1."""
     edits = count_edits(normalize(references, normalizer), normalize(hypotheses, normalizer), metric)
     return sum(row.errors for row in edits) / max(sum(row.length for row in edits), 1)

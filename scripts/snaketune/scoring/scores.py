@@ -42,9 +42,7 @@ class Scores:
             ):
                 writer = csv.writer(file)
                 writer.writerow(PREDICTION_COLUMNS)
-                writer.writerows(
-                    zip(*(self.rows[name].to_pylist() for name in PREDICTION_COLUMNS), strict=True)
-                )
+                writer.writerows(zip(*(self.rows[name].to_pylist() for name in PREDICTION_COLUMNS), strict=True))
 
 
 def read_rows(folder: Path, columns: list[str] | None = None) -> pa.Table:

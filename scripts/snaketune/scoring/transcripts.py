@@ -46,9 +46,7 @@ def score_transcripts(rows: pa.Table, normalizer: str) -> Scores:
     metrics: dict[str, Any] = {}
     for name, columns in _RATES.items():
         metrics |= with_bounds(name, rate(*unit_totals(rows, *columns)))
-    metrics |= {
-        name: int(rows[name].to_numpy().sum()) for name in ("substitutions", "deletions", "insertions")
-    }
+    metrics |= {name: int(rows[name].to_numpy().sum()) for name in ("substitutions", "deletions", "insertions")}
     metrics |= {
         "capped_hypotheses": rows["hit_length_cap"].to_pylist().count(True),
         "empty_hypotheses": rows["hypothesis_normalized"].to_pylist().count(""),
@@ -88,6 +86,4 @@ def _with_errors(rows: pa.Table, normalizer: str) -> pa.Table:
 def _speaker_units(speakers: list[str | None]) -> NDArray:
     """A clip without a speaker is a unit of its own."""
     numbers: dict[str | int, int] = {}
-    return np.array(
-        [numbers.setdefault(speaker or row, len(numbers)) for row, speaker in enumerate(speakers)]
-    )
+    return np.array([numbers.setdefault(speaker or row, len(numbers)) for row, speaker in enumerate(speakers)])

@@ -58,9 +58,7 @@ def _parts_by_split(job: AuditJob) -> dict[str, str]:
     pools = [part for part in job.parts if part.startswith("size_")]
     parts = {part: part for part in sorted(job.parts) if part not in pools}
     if pools:
-        parts["train"] = max(
-            pools, key=lambda pool: read_json(job.paths.encoded(pool) / "part.json")["examined"]
-        )
+        parts["train"] = max(pools, key=lambda pool: read_json(job.paths.encoded(pool) / "part.json")["examined"])
     return parts
 
 

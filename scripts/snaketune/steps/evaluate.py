@@ -33,9 +33,7 @@ def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
         "format": FORMAT_VERSION,
         "settings_key": job.settings_key,
         "inputs": inputs,
-        "model_fingerprint": run["fingerprint"]
-        if point
-        else digest_json([inputs["model"], job.model.config]),
+        "model_fingerprint": run["fingerprint"] if point else digest_json([inputs["model"], job.model.config]),
         "metric": job.metric,
         "evaluate": job.evaluate.model_dump(mode="json"),
         "test_hashes": {name: Rows(paths.rows(held_out_part(name))).digest() for name in job.test_sets},

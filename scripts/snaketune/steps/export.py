@@ -25,7 +25,9 @@ def export(job: EvaluateJob) -> None:
         comparison = f"{job.metric.upper()} {exported:.2%} in faster-whisper, {original:.2%} in transformers"
         if exported > original + _ALLOWED_RISE:
             raise UserError(f"The export is more than a point worse, and was not kept: {comparison}.")
-        write_json(folder / "check.json", {"format": 1, "metric": job.metric, "original": original, "exported": exported})
+        write_json(
+            folder / "check.json", {"format": 1, "metric": job.metric, "original": original, "exported": exported}
+        )
     log.info("exported to %s: %s", point.export, comparison)
 
 

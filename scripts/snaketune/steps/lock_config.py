@@ -17,9 +17,7 @@ from snaketune.steps._entry import run_step
 def lock_config(job: StudyJob) -> None:
     experiments = {name: _resolved(name, experiment) for name, experiment in job.experiments.items()}
     with atomically(CONFIG_LOCK) as draft:
-        heading = (
-            f"# Written by snaketune {__version__}. To remake the results, give this file to --configfile.\n"
-        )
+        heading = f"# Written by snaketune {__version__}. To remake the results, give this file to --configfile.\n"
         content = yaml.safe_dump({"experiments": experiments}, sort_keys=False, allow_unicode=True)
         draft.write_text(heading + content, encoding="utf-8")
     pins = sorted({f"{package.name}=={package.version}\n" for package in distributions()}, key=str.lower)
@@ -29,9 +27,7 @@ def lock_config(job: StudyJob) -> None:
 
 def _resolved(name: str, experiment: Experiment) -> dict[str, Any]:
     settings = experiment.model_dump(mode="json")
-    settings["data"]["source"] = {
-        part: sources for part, sources in settings["data"]["source"].items() if sources
-    }
+    settings["data"]["source"] = {part: sources for part, sources in settings["data"]["source"].items() if sources}
     record = ExperimentPaths(name).download("model")
     # An experiment that `--config` left out may have no record, or one of an earlier model.
     model = read_json(record) if record.exists() else {}

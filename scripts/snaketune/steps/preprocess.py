@@ -33,9 +33,7 @@ from snaketune.steps._entry import run_step
 def preprocess(job: PreprocessJob) -> None:
     watched, ledger = Watched(job.data), Ledger()
     reading = Reading(ColumnFinder(job.modality, job.data))
-    converter = (
-        TextRows(ledger) if job.modality == "text" else SpeechRows(ledger, watched, job.data.audio_root)
-    )
+    converter = TextRows(ledger) if job.modality == "text" else SpeechRows(ledger, watched, job.data.audio_root)
     with rebuilt(job.paths.corpus) as folder:
         pieces = read_sources(job, reading, watched)
         gathered = gather(pieces, converter, folder / "rows.arrow", job.data.split_by or "")
@@ -77,9 +75,7 @@ def _check_rows(job: PreprocessJob, gathered: Gathered, reading: Reading, droppe
         if not any(is_same_name(name, column) for column in columns):
             nearest = get_close_matches(name, [*columns, *(GROUPINGS if "split_by" in setting else ())], n=1)
             hint = f" Did you mean {nearest[0]}?" if nearest else ""
-            raise UserError(
-                f"{setting} is {name}, but the columns are: {', '.join(columns) or 'none'}.{hint}"
-            )
+            raise UserError(f"{setting} is {name}, but the columns are: {', '.join(columns) or 'none'}.{hint}")
 
 
 def _trainable(job: PreprocessJob, gathered: Gathered, reading: Reading) -> Index:
@@ -88,8 +84,7 @@ def _trainable(job: PreprocessJob, gathered: Gathered, reading: Reading) -> Inde
     if not job.data.source.whole or "train" in gathered.offered:
         return gathered.index
     reading.notes.append(
-        "The source has no train split, so its rows were split anew. "
-        "To only score it, write source: {test: ...}."
+        "The source has no train split, so its rows were split anew. To only score it, write source: {test: ...}."
     )
     rows = np.sort(np.concatenate([given["validation"], given["test"]]))
     return replace(gathered.index, given=given | {"train": rows, "validation": rows[:0], "test": rows[:0]})

@@ -22,14 +22,10 @@ from snaketune.training.requests import Request
 def train(job: TrainJob, runtime: Runtime) -> None:
     point = job.paths.point(job.point)
     point.work.mkdir(parents=True, exist_ok=True)
-    with FileLock(
-        point.work / "lock"
-    ):  # A job of a killed Snakemake may still be on its way out, or on a node.
+    with FileLock(point.work / "lock"):  # A job of a killed Snakemake may still be on its way out, or on a node.
         record = _describe(job, runtime)
         training = point.training(record["fingerprint"])
-        request = Request(
-            job=job, runtime=runtime, weights=pretrained_folder(job.paths), folder=training.root
-        )
+        request = Request(job=job, runtime=runtime, weights=pretrained_folder(job.paths), folder=training.root)
         if runtime.forced and request.outcome.exists():
             remove(request.outcome)
             remove(training.root)
@@ -59,9 +55,7 @@ def _describe(job: TrainJob, runtime: Runtime) -> dict[str, Any]:
         "model_hash": model["digest"],
     }
     # The checkpoint counts by its content, not by the name or revision that led to it.
-    settings = job.model_dump(
-        mode="json", exclude_defaults=True, exclude={"model": {"pretrained", "revision"}}
-    )
+    settings = job.model_dump(mode="json", exclude_defaults=True, exclude={"model": {"pretrained", "revision"}})
     return {
         "format": FORMAT_VERSION,
         "fingerprint": digest_json([settings, hashes]),

@@ -55,6 +55,4 @@ def refuse_unknown_entries(config: Any, entries: Iterable[str]) -> None:
     known = [*config.to_dict(), *config.attribute_map]
     for key in entries:
         if not hasattr(config, key):
-            raise UserError(
-                f"model.config.{key} is not a setting of {config.model_type}.{did_you_mean(key, known)}"
-            )
+            raise UserError(f"model.config.{key} is not a setting of {config.model_type}.{did_you_mean(key, known)}")

@@ -47,9 +47,7 @@ def register_champion(runs: ExperimentRuns, run: "Run", result: Result) -> None:
         number = versions[0].version
     else:
         source = f"{run.info.artifact_uri}/{_ARTIFACT}"
-        number = client.create_model_version(
-            name, source, run_id, description=point_name(result.point)
-        ).version
+        number = client.create_model_version(name, source, run_id, description=point_name(result.point)).version
         log.info("registered %s in MLflow as models:/%s@%s", point_name(result.point), name, ALIAS)
     client.set_registered_model_alias(name, ALIAS, number)
 

@@ -37,9 +37,7 @@ def create_if_missing(database: Path) -> None:
 
 def follow_move(database: Path) -> None:
     """Point the artifact paths, which MLflow stores as absolute and cannot change, at this folder."""
-    query = (
-        "SELECT experiment_id, artifact_location FROM experiments JOIN experiment_tags USING (experiment_id)"
-    )
+    query = "SELECT experiment_id, artifact_location FROM experiments JOIN experiment_tags USING (experiment_id)"
     with closing(sqlite3.connect(database, timeout=20)) as connection, connection:
         for number, old in connection.execute(f"{query} WHERE key = ?", (OURS_TAG,)).fetchall():
             new = Path.cwd() / _ARTIFACTS / str(number)

@@ -108,9 +108,7 @@ def _log_data_sets(runs: ExperimentRuns, run: "Run", result: Result) -> None:
     runs.client.log_inputs(
         run.info.run_id,
         [
-            DatasetInput(
-                Dataset(name, str(digest)[:36], "local", source), [InputTag("mlflow.data.context", use)]
-            )
+            DatasetInput(Dataset(name, str(digest)[:36], "local", source), [InputTag("mlflow.data.context", use)])
             for name, use, digest in inputs
         ],
     )

@@ -72,9 +72,7 @@ class Batcher:
             )
         self._budget = min(self._budget, values) * 0.6
         torch.cuda.empty_cache()
-        log.warning(
-            "Out of memory with up to %d examples at once; going on with smaller micro-batches.", count
-        )
+        log.warning("Out of memory with up to %d examples at once; going on with smaller micro-batches.", count)
 
 
 def cut(lengths: NDArray, capacity: Callable[[int], int], pass_cost: int) -> list[tuple[int, int]]:
@@ -92,11 +90,7 @@ def cut(lengths: NDArray, capacity: Callable[[int], int], pass_cost: int) -> lis
 def _budget_bytes(task: Task, device: torch.device) -> float:
     if device.type != "cuda":
         return _CPU_BUDGET_BYTES
-    free = (
-        torch.cuda.mem_get_info(device)[0]
-        + torch.cuda.memory_reserved(device)
-        - torch.cuda.memory_allocated(device)
-    )
+    free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
     trained = sum(parameter.numel() for parameter in task.model.parameters() if parameter.requires_grad)
     optimizer_state = 8 * trained if task.origin.recipe else 0  # It is not allocated before the first step.
     return max(0, free - optimizer_state) * _USABLE_GPU_SHARE

@@ -69,13 +69,9 @@ class History:
         speed = (seen_after(step) - seen_after(self._last_line[0])) / (now - self._last_line[1])
         seconds_left = (self._order.steps - step) * (now - self._start[1]) / (step - self._start[0])
         self._last_line = (step, now)
-        _append(
-            self._paths.speed, [{"step": step, "examples_per_second": speed, "memory_bytes": memory_bytes}]
-        )
+        _append(self._paths.speed, [{"step": step, "examples_per_second": speed, "memory_bytes": memory_bytes}])
         left = timedelta(seconds=round(seconds_left))
-        log.info(
-            "step %d/%d, loss %.4f, %.1f examples/s, %s left", step, self._order.steps, loss, speed, left
-        )
+        log.info("step %d/%d, loss %.4f, %.1f examples/s, %s left", step, self._order.steps, loss, speed, left)
 
 
 def require_finite(loss: float, name: str, step: int) -> None:

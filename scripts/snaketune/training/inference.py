@@ -32,9 +32,7 @@ def score_examples(
                 break
             records += task.score(micro_batch, decoding)
             if ranks.is_first and time.monotonic() - last_message > _SECONDS_BETWEEN_MESSAGES:
-                log.info(
-                    "scored %.0f%% of %s examples", 100 * len(records) / len(share), f"{len(examples):,}"
-                )
+                log.info("scored %.0f%% of %s examples", 100 * len(records) / len(share), f"{len(examples):,}")
                 last_message = time.monotonic()
         return records
 

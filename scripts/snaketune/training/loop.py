@@ -62,9 +62,7 @@ class Training:
         self.task.acquaint(self.validation)
 
         self.order = Order(len(self.examples), self.recipe, job.point.seed)
-        self.eval_steps = self.recipe.eval_steps or math.ceil(
-            self.order.steps / (4 if self.order.steps < 1000 else 10)
-        )
+        self.eval_steps = self.recipe.eval_steps or math.ceil(self.order.steps / (4 if self.order.steps < 1000 else 10))
         self.checkpoints = Checkpoints(self.paths.checkpoints, self.pacing.keep_checkpoints)
         self.progress = self._resume()
         self.history = History(self.paths, self.order, self.progress.step) if ranks.is_first else None
@@ -93,9 +91,7 @@ class Training:
     def _train_step(self) -> None:
         step = self.progress.step + 1
         indices, epochs = self.order.step(step)
-        batch = self.task.arrange(
-            self.examples.batch(indices, self.job.point.seed, epochs), step / self.order.steps
-        )
+        batch = self.task.arrange(self.examples.batch(indices, self.job.point.seed, epochs), step / self.order.steps)
         rate = learning_rate(self.recipe, step, self.order.steps)
         if not self.task.model.training:
             self.task.model.train()
@@ -125,9 +121,7 @@ class Training:
             self.history.amend(values)
             require_finite(loss, "validation loss", progress.step)
             note = " (best so far)" if is_best else ""
-            log.info(
-                "step %d: validation %s %.4f, loss %.4f%s", progress.step, metric, scores[metric], loss, note
-            )
+            log.info("step %d: validation %s %.4f, loss %.4f%s", progress.step, metric, scores[metric], loss, note)
             if is_best:
                 self.checkpoints.save_best(self._weights())
         progress.validated_step = progress.step
@@ -161,12 +155,8 @@ class Training:
 
     def _stop(self) -> None:
         self._save()
-        self.ranks.any(
-            True
-        )  # If a rank left before the checkpoint was written, torchrun would end the writer.
-        raise UserError(
-            f"Stopped by a signal at step {self.progress.step}. The same command resumes from there."
-        )
+        self.ranks.any(True)  # If a rank left before the checkpoint was written, torchrun would end the writer.
+        raise UserError(f"Stopped by a signal at step {self.progress.step}. The same command resumes from there.")
 
     def _resume(self) -> Progress:
         if self.ranks.is_first:

@@ -16,9 +16,7 @@ _STACK_ELEMENTS = 1 << 25  # Bounds the scratch memory.
 
 
 class Muon(torch.optim.Optimizer):
-    def __init__(
-        self, parameters: list[torch.nn.Parameter], lr: float, weight_decay: float, dtype: torch.dtype
-    ):
+    def __init__(self, parameters: list[torch.nn.Parameter], lr: float, weight_decay: float, dtype: torch.dtype):
         super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
         self._dtype = dtype
 

@@ -24,9 +24,7 @@ class Optimizers:
                 decayed.append(parameter)
         groups = [{"params": decayed}, {"params": undecayed, "weight_decay": 0.0}]
         rate, decay = recipe.learning_rate, recipe.weight_decay
-        self._parts: list[torch.optim.Optimizer] = [
-            torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)
-        ]
+        self._parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)]
         if for_muon:
             self._parts.append(Muon(for_muon, rate, decay, muon_dtype))
 

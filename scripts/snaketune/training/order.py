@@ -28,9 +28,7 @@ class Order:
 
     def step(self, step: int) -> tuple[NDArray, NDArray]:
         """The examples of a step, counted from 1, and the epoch of each."""
-        epochs, places = np.divmod(
-            np.arange(self.seen_after(step - 1), self.seen_after(step)), self._examples
-        )
+        epochs, places = np.divmod(np.arange(self.seen_after(step - 1), self.seen_after(step)), self._examples)
         chosen = [self._epoch(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs).tolist()]
         return np.concatenate(chosen), epochs
 

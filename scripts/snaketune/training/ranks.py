@@ -23,15 +23,11 @@ class Ranks:
     def __init__(self, runtime: Runtime) -> None:
         on_cpu = runtime.device == "cpu"
         if not on_cpu and not torch.cuda.is_available():
-            raise UserError(
-                "This job was given a GPU, but torch cannot use it. Check the driver, or set device: cpu."
-            )
+            raise UserError("This job was given a GPU, but torch cannot use it. Check the driver, or set device: cpu.")
         # Without `cpu=True`, ranks on the CPU would each train alone, in silence.
         accelerator = Accelerator(cpu=on_cpu)
         if accelerator.num_processes != runtime.ranks:
-            raise RuntimeError(
-                f"{runtime.ranks} ranks were started, but {accelerator.num_processes} found each other"
-            )
+            raise RuntimeError(f"{runtime.ranks} ranks were started, but {accelerator.num_processes} found each other")
         torch.set_num_threads(runtime.threads)
         self.count: int = accelerator.num_processes
         self.index: int = accelerator.process_index
@@ -78,9 +74,7 @@ class Ranks:
     def hardware(self) -> dict[str, Any]:
         on_cuda = self.device.type == "cuda"
         name = (
-            torch.cuda.get_device_name(self.device)
-            if on_cuda
-            else f"CPU ({torch.backends.cpu.get_cpu_capability()})"
+            torch.cuda.get_device_name(self.device) if on_cuda else f"CPU ({torch.backends.cpu.get_cpu_capability()})"
         )
         return {"device": name, "ranks": self.count, "threads": torch.get_num_threads()}
 

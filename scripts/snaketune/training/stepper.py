@@ -32,9 +32,7 @@ class Stepper:
         self.gradients, self._loss, self._targets = self._buffer[:-2], self._buffer[-2], self._buffer[-1]
         for parameter, gradient in zip(parameters, self.gradients.split(sizes), strict=True):
             parameter.grad = gradient.as_strided(parameter.shape, parameter.stride())
-        self._optimizers = Optimizers(
-            task.model, recipe, torch.bfloat16 if self.precision == "bf16" else torch.float32
-        )
+        self._optimizers = Optimizers(task.model, recipe, torch.bfloat16 if self.precision == "bf16" else torch.float32)
         self._scaler = torch.amp.GradScaler(ranks.device.type, enabled=self.precision == "fp16")
         bytes_a_value = 4.0 if self.precision == "fp32" else 3.0
         if pacing.activation_checkpointing:

@@ -52,9 +52,7 @@ def _converted(columns: dict[str, pa.Array], reading: Reading, path: Path) -> di
         if role == "audio" and pa.types.is_struct(cells.type):
             fields = cells.type.names
             if "bytes" not in fields:
-                raise UserError(
-                    f"The audio in {path} is not stored as `bytes` of audio files, but as {fields}."
-                )
+                raise UserError(f"The audio in {path} is not stored as `bytes` of audio files, but as {fields}.")
             converted["audio_bytes"] = pc.struct_field(cells, "bytes")
             if "path" in fields:
                 converted["audio"] = pc.struct_field(cells, "path").cast(pa.string())

@@ -104,9 +104,7 @@ def _records(path: Path, shape: _Shape) -> Iterator[Record]:
             record["line"] = number
             if len(cells) > shape.width and any(map(str.strip, cells[shape.width :])):
                 record["problem"] = f"more cells than columns (put text with {shape.delimiter!r} in quotes)"
-            elif (
-                "\n" in record.get("text", "") and "audio" in record and _SWALLOWED_ROW.search(record["text"])
-            ):
+            elif "\n" in record.get("text", "") and "audio" in record and _SWALLOWED_ROW.search(record["text"]):
                 raise csv.Error("the text runs on into the rows below")
             yield record
     except csv.Error as error:

@@ -50,9 +50,7 @@ def _records(path: Path, reading: Reading) -> Iterator[Record]:
         if (keys := tuple(row)) not in keys_by_role:
             roles = reading.roles(list(keys), path) if reading.finder.is_header(keys) else {}
             keys_by_role[keys] = {role: keys[position] for role, position in roles.items()}
-        record: Record = (
-            {"line": number} if keys_by_role[keys] else {"line": number, "problem": "missing keys"}
-        )
+        record: Record = {"line": number} if keys_by_role[keys] else {"line": number, "problem": "missing keys"}
         for role, key in keys_by_role[keys].items():
             value = row[key].get("path") if role == "audio" and isinstance(row[key], dict) else row[key]
             if role in TEXT_ROLES or value is None:

@@ -79,13 +79,9 @@ class CausalLanguageModel(TextTask):
         try:
             ids = self.facts.prefix + self.processor(prompt, add_special_tokens=False)["input_ids"]
         except Exception as error:  # `tokenizers` raises nothing more specific
-            raise UserError(
-                f'evaluate.prompts: "{prompt}" must be ids of the vocabulary, such as "1 2".'
-            ) from error
+            raise UserError(f'evaluate.prompts: "{prompt}" must be ids of the vocabulary, such as "1 2".') from error
         if not 0 < len(ids) < self.facts.max_length:
-            raise UserError(
-                f'evaluate.prompts: "{prompt}" must have 1 to {self.facts.max_length - 1} tokens.'
-            )
+            raise UserError(f'evaluate.prompts: "{prompt}" must have 1 to {self.facts.max_length - 1} tokens.')
         inputs = self.tensor(np.array([ids]))
         output = self.model.generate(
             inputs,

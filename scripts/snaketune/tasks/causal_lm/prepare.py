@@ -18,9 +18,7 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> None:
     tokenizer, facts = make_tokenizer(preparation, _FAMILY, folder)
     if not preparation.corpus["has_ids"] and preparation.job.rows != "file":
         # With a token before it, a row's first word is scored too; with one after it, a model learns to stop.
-        begin, end = (
-            [] if id_ is None else [id_] for id_ in (tokenizer.bos_token_id, tokenizer.eos_token_id)
-        )
+        begin, end = ([] if id_ is None else [id_] for id_ in (tokenizer.bos_token_id, tokenizer.eos_token_id))
         facts = facts.model_copy(update={"prefix": begin or end, "suffix": end})
     facts.write(folder)
 

@@ -75,12 +75,8 @@ class MaskedLanguageModel(TextTask):
         labelled = labels != IGNORED_LABEL
         # Labels that differ from the ids mean that the corpus comes masked; labels that do not, where masks may go.
         comes_masked = (labelled & (labels != ids)).any(axis=1, keepdims=True)
-        token = keyed_bits(
-            batch.seed, batch.epoch[:, None], batch.key[:, None], batch.start[:, None] + columns
-        )
-        chosen = (
-            labelled & ~comes_masked & ~np.isin(ids, self.special_ids) & (keyed_uniform(token, 0) < share)
-        )
+        token = keyed_bits(batch.seed, batch.epoch[:, None], batch.key[:, None], batch.start[:, None] + columns)
+        chosen = labelled & ~comes_masked & ~np.isin(ids, self.special_ids) & (keyed_uniform(token, 0) < share)
         fate = keyed_uniform(token, 1)
         others = self.ordinary_ids[keyed_bits(token, 2) % np.uint64(len(self.ordinary_ids))]
         disguises = np.where(fate < 0.8, self.processor.mask_token_id, np.where(fate < 0.9, others, ids))
@@ -111,9 +107,7 @@ class MaskedLanguageModel(TextTask):
         if ids.count(tokenizer.mask_token_id) != 1 or len(ids) > self.facts.max_length:
             limit = self.facts.max_length
             raise UserError(f'evaluate.prompts: "{prompt}" must have one <mask> and at most {limit} tokens.')
-        logits = self.model(input_ids=self.tensor(np.array([ids]))).logits[
-            0, ids.index(tokenizer.mask_token_id)
-        ]
+        logits = self.model(input_ids=self.tensor(np.array([ids]))).logits[0, ids.index(tokenizer.mask_token_id)]
         best = logits.topk(min(_GUESSES_SHOWN, len(logits))).indices.tolist()
         return [tokenizer.decode([id_]).strip() for id_ in best]
 

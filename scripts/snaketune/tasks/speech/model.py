@@ -33,9 +33,7 @@ class SpeechTask(Task):
         return replace(step, length=np.where(allowed, lengths, step.length))
 
     def validate(self, records: list[dict[str, Any]], metric: Any) -> float:
-        return error_rate(
-            [row["reference"] for row in records], [row["hypothesis"] for row in records], metric
-        )
+        return error_rate([row["reference"] for row in records], [row["hypothesis"] for row in records], metric)
 
     def describe(self, store: Rows, rows: NDArray) -> dict[str, Any]:
         table = store.take(rows, ["speaker", "length"])
@@ -56,9 +54,7 @@ class SpeechTask(Task):
             if recipe.spec_augment and not config.mask_time_prob:
                 config.mask_time_prob = _DEFAULT_TIME_MASK_SHARE
 
-    def spec_augment_masks(
-        self, batch: Batch, index: int, frames: int, width: int
-    ) -> tuple[NDArray, NDArray]:
+    def spec_augment_masks(self, batch: Batch, index: int, frames: int, width: int) -> tuple[NDArray, NDArray]:
         """Which frames and which channels of one clip are masked, with the amounts of the model's config."""
         config = self.model.config
         clip = keyed_bits(batch.seed, batch.epoch[index], batch.key[index])

@@ -44,9 +44,7 @@ class CtcRecognizer(SpeechTask):
                 self.model.freeze_feature_encoder()
             if origin.recipe.freeze == "encoder":
                 body.requires_grad_(False)
-        self.processor = Wav2Vec2Processor(
-            Wav2Vec2FeatureExtractor.from_pretrained(origin.weights), tokenizer
-        )
+        self.processor = Wav2Vec2Processor(Wav2Vec2FeatureExtractor.from_pretrained(origin.weights), tokenizer)
 
     def new_parameters(self) -> list[torch.nn.Parameter]:
         return [*super().new_parameters(), *self.model.lm_head.parameters()]
@@ -59,9 +57,7 @@ class CtcRecognizer(SpeechTask):
 
     def activation_values(self, length: int) -> int:
         config, recipe = self.model.config, self.origin.recipe
-        blocks = block_activations(
-            length, config.hidden_size, config.num_hidden_layers, config.num_attention_heads
-        )
+        blocks = block_activations(length, config.hidden_size, config.num_hidden_layers, config.num_attention_heads)
         # The convolutions work at up to 64 times the frame rate.
         copies = 3 if recipe and recipe.freeze == "nothing" else 1
         return blocks + copies * 128 * config.conv_dim[0] * length
@@ -82,9 +78,7 @@ class CtcRecognizer(SpeechTask):
         labels = batch.cells("labels")
         # Labels are in this experiment's vocabulary, which a baseline does not share; only validation reads the loss.
         if self.origin.recipe and (kept := [index for index, row in enumerate(labels) if row is not None]):
-            clips = self._losses(
-                logits[kept], [frames[index] for index in kept], [labels[index] for index in kept]
-            )
+            clips = self._losses(logits[kept], [frames[index] for index in kept], [labels[index] for index in kept])
             losses[kept] = clips.tolist()
         return transcript_records(batch, hypotheses, [False] * len(batch), losses.tolist())
 
@@ -110,13 +104,8 @@ class CtcRecognizer(SpeechTask):
         return pad_sequence(alone, batch_first=True)
 
     def _augmented(self, hidden: torch.Tensor, batch: Batch, frames: list[int]) -> torch.Tensor:
-        masks = [
-            self.spec_augment_masks(batch, index, count, hidden.shape[2])
-            for index, count in enumerate(frames)
-        ]
-        in_time, in_channels = (
-            self.tensor(padded(list(part), False, bool)) for part in zip(*masks, strict=True)
-        )
+        masks = [self.spec_augment_masks(batch, index, count, hidden.shape[2]) for index, count in enumerate(frames)]
+        in_time, in_channels = (self.tensor(padded(list(part), False, bool)) for part in zip(*masks, strict=True))
         if self.model.config.mask_time_prob:
             filler = self.model.base_model.masked_spec_embed.to(hidden.dtype)
             hidden = torch.where(in_time[:, :, None], filler, hidden)

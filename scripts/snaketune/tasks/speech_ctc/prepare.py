@@ -43,15 +43,11 @@ def clean(text: str, settings: TokenizerSettings) -> str:
     text = unicodedata.normalize("NFC", text)
     table = {unicodedata.normalize("NFC", old): new for old, new in settings.replacements.items() if old}
     if table:
-        text = re.sub(
-            "|".join(map(re.escape, sorted(table, key=len, reverse=True))), lambda m: table[m[0]], text
-        )
+        text = re.sub("|".join(map(re.escape, sorted(table, key=len, reverse=True))), lambda m: table[m[0]], text)
     text = {"lower": text.lower(), "upper": text.upper(), "keep": text}[settings.case]
     if settings.punctuation == "remove":
         text = text.replace("’", "'")
-        text = "".join(
-            " " if unicodedata.category(char)[0] in "PS" and char != "'" else char for char in text
-        )
+        text = "".join(" " if unicodedata.category(char)[0] in "PS" and char != "'" else char for char in text)
         text = re.sub(r"(?<![^\s'])'|'(?![^\s'])", " ", text)
     return " ".join(unicodedata.normalize("NFC", text).replace(_SPACE, " ").split())
 
@@ -78,9 +74,7 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> None:
     if cleaning.vocabulary == "checkpoint":
         tokenizer = checkpoint_tokenizer(checkpoint)
         if tokenizer is None:
-            raise UserError(
-                f"{job.model.pretrained} has no vocabulary to keep: set tokenizer.vocabulary: data."
-            )
+            raise UserError(f"{job.model.pretrained} has no vocabulary to keep: set tokenizer.vocabulary: data.")
         letters = "".join(symbol for symbol in tokenizer.get_vocab() if len(symbol) == 1)
         if letters.isupper() or letters.islower():
             cleaning = cleaning.model_copy(update={"case": "upper" if letters.isupper() else "lower"})
@@ -112,9 +106,7 @@ class Encoder:
         rejections = {}
         for index, row in enumerate(rows.select(["text", "length"]).to_pylist()):
             text = clean(row["text"], self.facts.cleaning)
-            ids = [
-                id_ for char in text if (id_ := self.facts.ids.get(char, self.facts.unknown_id)) is not None
-            ]
+            ids = [id_ for char in text if (id_ := self.facts.ids.get(char, self.facts.unknown_id)) is not None]
             labels.append(ids if ids and self.facts.can_align(row["length"], ids) else None)
             if training and (fault := self._fault(text, ids, row["length"])):
                 rejections[index] = fault

@@ -14,19 +14,13 @@ def decode_greedily(model: Any, encoded: torch.Tensor, prefixes: torch.Tensor) -
     suppressed = torch.zeros(model.config.vocab_size, dtype=torch.bool, device=encoded.device)
     suppressed[never] = True
     suppressed_first = suppressed.clone()
-    suppressed_first[[token for token in settings.begin_suppress_tokens or [] if token < len(suppressed)]] = (
-        True
-    )
+    suppressed_first[[token for token in settings.begin_suppress_tokens or [] if token < len(suppressed)]] = True
     tokens, cache = prefixes, None
     for position in range(model.config.max_target_positions - prefixes.shape[1]):
-        result = model.model.decoder(
-            input_ids=tokens, encoder_hidden_states=encoded, cache=cache, use_cache=True
-        )
+        result = model.model.decoder(input_ids=tokens, encoder_hidden_states=encoded, cache=cache, use_cache=True)
         cache = result.cache
         logits = model.proj_out(result.last_hidden_state[:, -1])
-        tokens = logits.masked_fill(suppressed if position else suppressed_first, -torch.inf).argmax(
-            -1, keepdim=True
-        )
+        tokens = logits.masked_fill(suppressed if position else suppressed_first, -torch.inf).argmax(-1, keepdim=True)
         chosen = tokens[:, 0].tolist()
         for row, token in zip(unfinished, chosen, strict=True):
             outputs[row].append(token)

@@ -43,9 +43,7 @@ class WhisperRecognizer(SpeechTask):
         encoder = self.model.model.encoder
         encoder.embed_positions.requires_grad_(False)  # They are sinusoids, but loading thaws them.
         freeze = origin.recipe.freeze if origin.recipe else "nothing"
-        for module in {"nothing": [], "features": [encoder.conv1, encoder.conv2], "encoder": [encoder]}[
-            freeze
-        ]:
+        for module in {"nothing": [], "features": [encoder.conv1, encoder.conv2], "encoder": [encoder]}[freeze]:
             module.requires_grad_(False)
         generation = self.model.generation_config
         generation.update(forced_decoder_ids=None, return_timestamps=False, num_beams=1)
@@ -66,9 +64,7 @@ class WhisperRecognizer(SpeechTask):
             for wave in waveforms(first)
         )
         generation.language = self.processor.tokenizer.decode([heard.most_common(1)[0][0]]).strip("<|>")
-        log.warning(
-            'data.language is not set. Whisper hears "%s": set it if that is wrong.', generation.language
-        )
+        log.warning('data.language is not set. Whisper hears "%s": set it if that is wrong.', generation.language)
 
     def can_train_on(self, samples: int, labels: NDArray) -> bool:
         return samples <= self.facts.window_samples
@@ -78,9 +74,7 @@ class WhisperRecognizer(SpeechTask):
         if not (self.origin.recipe and self.origin.recipe.pack and progress < PACKED_UNTIL):
             return step
         tokens = [len(labels) for labels in step.cells("labels")]
-        groups = pack(
-            step.length, tokens, self._languages(step), self.facts.window_samples, self.facts.label_room
-        )
+        groups = pack(step.length, tokens, self._languages(step), self.facts.window_samples, self.facts.label_room)
         return replace(step, group=groups)
 
     def positions(self, batch: Batch) -> NDArray:
@@ -89,27 +83,19 @@ class WhisperRecognizer(SpeechTask):
     def activation_values(self, length: int) -> int:
         config = self.model.config
         encoder = block_activations(length, config.d_model, config.encoder_layers, heads=0)
-        return (
-            encoder
-            + 4 * config.decoder_layers * length * config.d_model
-            + 3 * _TYPICAL_LABELS * config.vocab_size
-        )
+        return encoder + 4 * config.decoder_layers * length * config.d_model + 3 * _TYPICAL_LABELS * config.vocab_size
 
     def loss(self, batch: Batch) -> tuple[torch.Tensor, int]:
         windows = [np.flatnonzero(batch.group == group).tolist() for group in np.unique(batch.group)]
         waves, labels, prefixes = waveforms(batch), batch.cells("labels"), self._prefixes(batch)
         features = self._log_mel([np.concatenate([waves[clip] for clip in clips]) for clips in windows])
         if self.augments:
-            features = features.masked_fill(
-                self.tensor(self._augmentation(batch, windows, features.shape)), 0
-            )
+            features = features.masked_fill(self.tensor(self._augmentation(batch, windows, features.shape)), 0)
         sequences = [
             np.concatenate([prefixes[clips[0]], *(labels[clip][:-1] for clip in clips), [self.facts.end_id]])
             for clips in windows
         ]
-        losses, _ = self._token_losses(
-            self.model.model.encoder(features).last_hidden_state, sequences, first=1
-        )
+        losses, _ = self._token_losses(self.model.model.encoder(features).last_hidden_state, sequences, first=1)
         return losses.sum(), len(losses)
 
     def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
@@ -119,17 +105,13 @@ class WhisperRecognizer(SpeechTask):
         tokens: dict[int, list[int]] = {}
         losses = np.zeros(len(batch))
         if short:
-            encoded = self.model.model.encoder(
-                self._log_mel([waves[clip] for clip in short])
-            ).last_hidden_state
+            encoded = self.model.model.encoder(self._log_mel([waves[clip] for clip in short])).last_hidden_state
             if decoding.beams == 1:
                 outputs = decode_greedily(self.model, encoded, self.tensor(np.array(prefixes)[short]))
             else:
                 outputs = self._search(encoded, [languages[clip] for clip in short], decoding.beams)
             tokens = dict(zip(short, outputs, strict=True))
-            if self.origin.recipe and (
-                rows := [row for row, clip in enumerate(short) if labels[clip] is not None]
-            ):
+            if self.origin.recipe and (rows := [row for row, clip in enumerate(short) if labels[clip] is not None]):
                 clips = [short[row] for row in rows]
                 sequences = [np.concatenate([prefixes[clip], labels[clip]]) for clip in clips]
                 token_losses, owners = self._token_losses(encoded[rows], sequences, first=len(prefixes[0]))
@@ -163,8 +145,7 @@ class WhisperRecognizer(SpeechTask):
             return [ids.lang_to_id[f"<|{code}|>"], ids.task_to_id["transcribe"]]
 
         return [
-            [ids.decoder_start_token_id, *middle(code), ids.no_timestamps_token_id]
-            for code in self._languages(batch)
+            [ids.decoder_start_token_id, *middle(code), ids.no_timestamps_token_id] for code in self._languages(batch)
         ]
 
     def _log_mel(self, waves: list[NDArray]) -> torch.Tensor:
@@ -174,9 +155,7 @@ class WhisperRecognizer(SpeechTask):
         with torch.autocast(self.device.type, enabled=False):
             audio = torch.nn.functional.pad(audio, (0, self.facts.window_samples - audio.shape[1]))
             window = torch.hann_window(extractor.n_fft, device=self.device)
-            spectrum = torch.stft(
-                audio, extractor.n_fft, extractor.hop_length, window=window, return_complex=True
-            )
+            spectrum = torch.stft(audio, extractor.n_fft, extractor.hop_length, window=window, return_complex=True)
             filters = self.tensor(extractor.mel_filters.T.astype(np.float32))
             levels = (filters @ spectrum[..., :-1].abs().square()).clamp(min=1e-10).log10()
             return (torch.maximum(levels, levels.amax(dim=(1, 2), keepdim=True) - 8) + 4) / 4
@@ -190,9 +169,7 @@ class WhisperRecognizer(SpeechTask):
                 window[:, start:end] = in_time | in_channels[:, None]
         return masked
 
-    def _token_losses(
-        self, encoded: torch.Tensor, sequences: list, first: int
-    ) -> tuple[torch.Tensor, NDArray]:
+    def _token_losses(self, encoded: torch.Tensor, sequences: list, first: int) -> tuple[torch.Tensor, NDArray]:
         """The loss of each token from position `first` on, and the sequence that holds it."""
         inputs = self.tensor(padded(sequences, self.facts.end_id)[:, :-1])
         targets = padded(sequences, IGNORED_LABEL)[:, 1:]
@@ -223,9 +200,7 @@ class WhisperRecognizer(SpeechTask):
                 wave, sampling_rate=SAMPLE_RATE, truncation=False, padding="longest", return_tensors="pt"
             )
         features = inputs["input_features"].to(self.device)
-        return self.model.generate(features, language=language, num_beams=beams, return_timestamps=True)[
-            0
-        ].tolist()
+        return self.model.generate(features, language=language, num_beams=beams, return_timestamps=True)[0].tolist()
 
 
 TASK = WhisperRecognizer

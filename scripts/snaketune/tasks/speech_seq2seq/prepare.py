@@ -37,9 +37,7 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> None:
     assert checkpoint, "the settings allow no new weights for speech"
     config = preparation.checkpoint_config()
     if config.model_type != "whisper":
-        raise UserError(
-            f"{job.model.pretrained} is a {config.model_type} model; speech_seq2seq takes Whisper."
-        )
+        raise UserError(f"{job.model.pretrained} is a {config.model_type} model; speech_seq2seq takes Whisper.")
     generation_file = checkpoint / "generation_config.json"
     generation = read_json(generation_file) if generation_file.exists() else {}
     if "no_timestamps_token_id" not in generation:
@@ -92,9 +90,7 @@ class Encoder:
 
     def encode(self, rows: pa.Table, training: bool) -> Encoded:
         # Whisper learnt every transcript with a space before it.
-        texts = [
-            " " + " ".join(unicodedata.normalize("NFC", text).split()) for text in rows["text"].to_pylist()
-        ]
+        texts = [" " + " ".join(unicodedata.normalize("NFC", text).split()) for text in rows["text"].to_pylist()]
         encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
         labels = [[*encoding.ids, self.facts.end_id] for encoding in encodings]
         faults = {
@@ -102,9 +98,7 @@ class Encoder:
             for index, samples in enumerate(rows["length"].to_pylist())
             if (fault := self._fault(samples, len(labels[index])))
         }
-        column = pa.array(
-            [None if index in faults else row for index, row in enumerate(labels)], pa.list_(pa.int32())
-        )
+        column = pa.array([None if index in faults else row for index, row in enumerate(labels)], pa.list_(pa.int32()))
         return Encoded({"labels": column}, faults if training else {})
 
     def _fault(self, samples: int, labels: int) -> tuple[str, str] | None:

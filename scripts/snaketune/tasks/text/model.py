@@ -25,9 +25,7 @@ class TextTask(Task):
         super().__init__(origin)
         settings = origin.settings
         self.facts = TextFacts.read(origin.tokenizer)
-        self.processor = AutoTokenizer.from_pretrained(
-            origin.tokenizer, trust_remote_code=settings.trust_remote_code
-        )
+        self.processor = AutoTokenizer.from_pretrained(origin.tokenizer, trust_remote_code=settings.trust_remote_code)
         if origin.weights:
             config = self.stored_config()
         else:

@@ -62,9 +62,7 @@ def make_tokenizer(preparation: Preparation, family: Family, folder: Path) -> tu
         raise UserError(f"{preparation.job.model.pretrained} has no tokenizer, which a corpus of text needs.")
     derived: dict[str, Any] = {}
     if is_new:
-        derived = {
-            f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")
-        }
+        derived = {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")}
         derived["vocab_size"] = max(len(tokenizer), preparation.job.model.config.get("vocab_size", 0))
         config.update(derived)
     _check_ids(preparation, config.vocab_size)
@@ -98,9 +96,7 @@ def _checkpoint_tokenizer(preparation: Preparation) -> Any:
     from transformers import AutoTokenizer
 
     model = preparation.job.model
-    tokenizer = AutoTokenizer.from_pretrained(
-        preparation.checkpoint, trust_remote_code=model.trust_remote_code
-    )
+    tokenizer = AutoTokenizer.from_pretrained(preparation.checkpoint, trust_remote_code=model.trust_remote_code)
     if not tokenizer.is_fast:
         raise UserError(f"{model.pretrained} has no tokenizer that the `tokenizers` library can run.")
     return tokenizer
@@ -114,9 +110,7 @@ def _id_tokenizer(preparation: Preparation, family: Family, config: Any) -> Any:
     if preparation.checkpoint:
         size = config.vocab_size
     else:
-        size = (
-            job.model.config.get("vocab_size") or job.tokenizer.vocab_size or preparation.corpus["max_id"] + 1
-        )
+        size = job.model.config.get("vocab_size") or job.tokenizer.vocab_size or preparation.corpus["max_id"] + 1
     _check_ids(preparation, size)
     backend = Tokenizer(models.WordLevel({str(id_): id_ for id_ in range(size)}))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
@@ -178,9 +172,7 @@ def _lengths(preparation: Preparation, config: Any) -> tuple[int, int | None]:
     else:
         context = positions = model.max_length or _DEFAULT_LENGTH
     if model.max_length and model.max_length > context:
-        raise UserError(
-            f"model.max_length is {model.max_length}, but the model has room for {context} tokens."
-        )
+        raise UserError(f"model.max_length is {model.max_length}, but the model has room for {context} tokens.")
     max_length = model.max_length or min(context, _LONGEST_DEFAULT_LENGTH)
     return max_length, max(positions, max_length + unusable)
 

@@ -1,0 +1,168 @@
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import torch
+from transformers import WhisperForConditionalGeneration, WhisperProcessor
+
+from snaketune.config.train import Decoding
+from snaketune.errors import UserError
+from snaketune.tasks.speech.model import waveforms
+from snaketune.tasks.speech_seq2seq.packing import pack
+from snaketune.tasks.speech_seq2seq.prepare import Encoder
+from tests.tiny import WHISPER_POSITIONS, WHISPER_SECONDS, WORDS, build_whisper, experiment, spoken, write_speech
+
+GERMAN = ["<|startoftranscript|>", "<|de|>", "<|transcribe|>", "<|notimestamps|>"]
+
+
+def decoder_inputs(task, call):
+    """The tokens that the decoder is first given, for each sequence."""
+    seen = []
+    with task.model.model.decoder.embed_tokens.register_forward_hook(lambda _, given, __: seen.append(given[0])):
+        call()
+    return [task.processor.tokenizer.convert_ids_to_tokens(row.tolist()) for row in seen[0]]
+
+
+def test_loss_and_gradient_equal_those_of_plain_transformers(project):
+    prepared = project.prepare(experiment("speech_seq2seq", train={"dropout": 0}))
+    task = prepared.task()
+    batch = prepared.batch(task, count=5)
+    loss, targets = task.loss(batch)
+    (loss / targets).backward()
+    plain = WhisperForConditionalGeneration.from_pretrained("materials/whisper", dtype=torch.float32)
+    processor = WhisperProcessor.from_pretrained("materials/whisper", language="de", task="transcribe")
+    features = processor.feature_extractor(waveforms(batch), sampling_rate=16_000, return_tensors="pt")
+    text = processor.tokenizer([" " + text for text in batch.texts("text")], padding=True, return_tensors="pt")
+    labels = text["input_ids"].masked_fill(text["attention_mask"] == 0, -100)[:, 1:]
+    expected = plain(features["input_features"], labels=labels).loss
+    expected.backward()
+    assert task.model.dtype == torch.float32
+    assert loss.item() / targets == pytest.approx(expected.item(), rel=1e-5)
+    for ours, theirs in zip(task.model.parameters(), plain.parameters(), strict=True):
+        if ours.requires_grad:
+            torch.testing.assert_close(ours.grad, theirs.grad, atol=1e-5, rtol=1e-3)
+
+
+@pytest.mark.parametrize(("multilingual", "language", "prefix"), [(True, "German", GERMAN), (False, "en", GERMAN[::3])])
+def test_the_prefix_stands_once_in_training_in_decoding_and_after_a_reload(project, multilingual, language, prefix):
+    checkpoint = build_whisper(Path("checkpoint"), multilingual)
+    prepared = project.prepare(
+        experiment("speech_seq2seq", data={"language": language}, model={"pretrained": checkpoint})
+    )
+    task = prepared.task()
+    batch = prepared.batch(task, count=1)
+    [trained_on] = decoder_inputs(task, lambda: task.loss(batch))
+    assert [token for token in trained_on if token.startswith("<|")] == trained_on[: len(prefix)] == prefix
+    with torch.no_grad():
+        assert decoder_inputs(task, lambda: task.score(batch, Decoding())) == [prefix]
+    task.save(Path("model"))
+    task.model = WhisperForConditionalGeneration.from_pretrained("model")
+    assert decoder_inputs(task, lambda: task.model.generate(torch.zeros(1, 80, 100 * WHISPER_SECONDS))) == [prefix]
+    assert Path("model/preprocessor_config.json").exists()
+
+
+@pytest.mark.parametrize("beams", [1, 3])
+def test_batched_decoding_equals_generate_clip_by_clip(project, beams):
+    settings = experiment("speech_seq2seq", train={"steps": 60, "learning_rate": 2e-2}, evaluate={"beams": beams})
+    prepared = project.prepare(settings)
+    folder = prepared.train().paths.model
+    plain, processor = WhisperForConditionalGeneration.from_pretrained(folder), WhisperProcessor.from_pretrained(folder)
+    batch = prepared.batch(prepared.task(), "test")
+    expected = {}
+    for id_, wave in zip(batch.texts("id"), waveforms(batch), strict=True):
+        features = processor.feature_extractor(wave, sampling_rate=16_000, return_tensors="pt")["input_features"]
+        expected[id_] = processor.decode(plain.generate(features, num_beams=beams)[0], skip_special_tokens=True).strip()
+    assert len(set(map(len, expected.values()))) > 1  # Some rows are dropped before others.
+    records = prepared.score(folder)
+    assert {record["id"]: record["hypothesis"] for record in records} == expected
+    assert not any(record["hit_length_cap"] for record in records)
+
+
+def test_a_model_that_never_ends_is_reported_as_hitting_the_cap(project):
+    prepared = project.prepare(experiment("speech_seq2seq"))
+    task = prepared.task(training=False)
+    task.model.generation_config.suppress_tokens.append(task.facts.end_id)
+    with torch.no_grad():
+        assert all(record["hit_length_cap"] for record in task.score(prepared.batch(task, count=2), Decoding()))
+
+
+def test_what_does_not_fit_is_rejected_from_training_and_never_cut(project):
+    encoder = Encoder(project.prepare(experiment("speech_seq2seq")).paths.tokenizer)
+    window, letters = 16_000 * WHISPER_SECONDS, WHISPER_POSITIONS - len(GERMAN) - 2  # less a space and the end
+    rows = pa.table({"text": ["a" * letters, "a" * (letters + 1), "<|de|>"], "length": [window, window, window + 1]})
+    reasons = {index: reason for index, (reason, _) in encoder.encode(rows, training=True).rejections.items()}
+    assert reasons == {1: "transcript longer than Whisper's decoder", 2: "clip longer than Whisper's 2 s"}
+    assert not encoder.encode(rows, training=False).rejections
+
+
+def test_a_long_test_clip_is_heard_to_its_end(project):
+    wave = spoken(" ".join(WORDS * 2), np.random.default_rng(0))
+    source = {"test": write_speech(Path("long"), [("alle", wave)])}
+    prepared = project.prepare(experiment("speech_seq2seq", data={"source": source}, percent_sample=0))
+    task = prepared.task(training=False)
+    windows = []
+    with (
+        torch.no_grad(),
+        task.model.model.encoder.conv1.register_forward_hook(lambda _, given, __: windows.append(given)),
+    ):
+        [record] = task.score(prepared.batch(task, "test"), Decoding())
+    assert record["seconds"] == len(wave) / 16_000 > 2 * WHISPER_SECONDS
+    assert len(windows) >= 3
+
+
+def test_a_language_that_whisper_lacks_needs_a_stand_in(project):
+    with pytest.raises(UserError, match=r'no token for the language "tw".*model\.stand_in_language'):
+        project.prepare(experiment("speech_seq2seq", data={"language": "tw"}))
+    prepared = project.prepare(experiment("speech_seq2seq", data={"language": "tw"}, model={"stand_in_language": "de"}))
+    task = prepared.task()
+    assert decoder_inputs(task, lambda: task.loss(prepared.batch(task, count=1)))[0][:4] == GERMAN
+
+
+def test_without_a_language_the_one_that_whisper_hears_is_saved(project):
+    trained = project.prepare(experiment("speech_seq2seq", data={"language": None})).train()
+    saved = WhisperForConditionalGeneration.from_pretrained(trained.paths.model).generation_config
+    assert f"<|{saved.language}|>" in saved.lang_to_id
+
+
+def test_a_language_column_gives_each_clip_its_own_token(project):
+    random = np.random.default_rng(0)
+    texts = [f"{first} {second}" for first in WORDS[:4] for second in WORDS]
+    codes = ["zh-CN" if text.startswith("alle") else "de" for text in texts]
+    source = write_speech(Path("mixed"), [(text, spoken(text, random)) for text in texts], locale=codes)
+    data = {"source": source, "language": None, "columns": {"language": "locale"}}
+    prepared = project.prepare(experiment("speech_seq2seq", data=data))
+    task = prepared.task()
+    batch = prepared.batch(task)
+    seen = [tokens[1] for tokens in decoder_inputs(task, lambda: task.loss(batch))]
+    assert seen == ["<|zh|>" if text.startswith("Alle") else "<|de|>" for text in batch.texts("text")]
+    assert len(set(seen)) == 2
+
+
+def test_a_packed_window_holds_its_clips_transcripts_in_order(project):
+    prepared = project.prepare(experiment("speech_seq2seq", train={"pack": True}))
+    task = prepared.task()
+    batch = prepared.batch(task, count=16)
+    packed = task.arrange(batch, progress=0.5)
+    sequences = decoder_inputs(task, lambda: task.loss(packed))
+    decode = task.processor.tokenizer.convert_tokens_to_string
+    texts = np.array(batch.texts("text"))
+    assert [decode([token for token in tokens if not token.startswith("<|")]).strip() for tokens in sequences] == [
+        " ".join(texts[packed.group == group]) for group in np.unique(packed.group)
+    ]
+    assert len(sequences) < 16 == len(np.unique(task.arrange(batch, progress=0.95).group))
+
+
+def test_packing_overfills_no_window_and_mixes_no_languages():
+    random = np.random.default_rng(0)
+    for _ in range(50):
+        samples, tokens, languages = (
+            random.integers(1, 31, 24),
+            random.integers(1, 20, 24),
+            random.choice(["de", "en"], 24),
+        )
+        groups = pack(samples, tokens.tolist(), languages.tolist(), window=30, room=25)
+        assert np.bincount(groups, samples).max() <= 30
+        assert np.bincount(groups, tokens).max() <= 25
+        assert all(len(set(languages[groups == group])) == 1 for group in set(groups))
+        assert np.bincount(groups)[:3].tolist() == [1, 1, 1]

@@ -1,0 +1,276 @@
+import copy
+import logging
+import math
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import load_file
+
+from snaketune.config.train import Recipe
+from snaketune.errors import UserError
+from snaketune.files import read_json_lines
+from snaketune.training.batching import cut
+from snaketune.training.muon import Muon
+from snaketune.training.optimizers import learning_rate
+from snaketune.training.order import Order
+from tests.tiny import TASKS, experiment
+
+AUGMENTED = {"speed_perturbation": True, "spec_augment": True}
+
+
+@pytest.fixture
+def messages(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("snaketune"), "propagate", True)
+    caplog.set_level(logging.INFO, "snaketune")
+    return caplog
+
+
+class Killed(BaseException):
+    pass
+
+
+def interrupt(training, at_step, action):
+    step = training.stepper.step
+
+    def stepping(batch, number, rate):
+        if number == at_step:
+            action()
+        return step(batch, number, rate)
+
+    training.stepper.step = stepping
+    return training
+
+
+def kill():
+    raise Killed
+
+
+def test_the_loop_equals_a_textbook_one(project):
+    recipe = {
+        "steps": 8,
+        "dropout": 0,
+        "optimizer": "adamw",
+        "weight_decay": 0.5,
+        "max_grad_norm": 0.3,
+        "learning_rate": 0.02,
+    }
+    training = project.prepare(experiment("causal_lm", train=recipe | {"warmup_steps": 2})).training()
+    model = copy.deepcopy(training.task.model)
+    plain = [parameter for name, parameter in model.named_parameters() if "bias" in name or "ln_" in name]
+    decayed = [parameter for parameter in model.parameters() if all(parameter is not other for other in plain)]
+    optimizer = torch.optim.AdamW([{"params": decayed, "weight_decay": 0.5}, {"params": plain, "weight_decay": 0}])
+    expected = []
+    for step, factor in enumerate([1 / 2, 1, 1, 5 / 6, 4 / 6, 3 / 6, 2 / 6, 1 / 6], start=1):
+        batch = training.examples.batch(training.order.step(step)[0])
+        rows = [
+            row[start : start + n]
+            for row, start, n in zip(batch.cells("input_ids"), batch.start, batch.length, strict=True)
+        ]
+        labels = torch.nn.utils.rnn.pad_sequence([torch.tensor(row).long() for row in rows], True, -100)
+        loss = model(labels.clamp(min=0), attention_mask=labels >= 0, labels=labels).loss
+        optimizer.zero_grad()
+        loss.backward()
+        assert torch.nn.utils.clip_grad_norm_(model.parameters(), 0.3) > 0.3
+        for group in optimizer.param_groups:
+            group["lr"] = 0.02 * factor
+        optimizer.step()
+        expected.append(loss.item())
+    training.run()
+    assert [line["loss"] for line in read_json_lines(training.paths.history)] == pytest.approx(expected, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("task", "more"),
+    [*((task, AUGMENTED if "speech" in task else {}) for task in TASKS), ("speech_seq2seq", {"lora": {"rank": 2}})],
+)
+def test_a_killed_run_resumes_to_the_same_bits(project, messages, task, more):
+    prepared = project.prepare(
+        experiment(task, train={"steps": 12, "eval_steps": 4, "save_steps": 4, "dropout": 0.1} | more)
+    )
+    whole = prepared.train("whole")
+    with pytest.raises(Killed):
+        interrupt(prepared.training(), 11, kill).run()
+    resumed = prepared.train()
+    assert "resuming from step 8" in messages.text
+    assert (resumed.history, resumed.weights) == (whole.history, whole.weights)
+    assert sorted(path.name for path in resumed.paths.checkpoints.glob("step_*")) == ["step_12", "step_8"]
+
+
+@pytest.mark.parametrize("damage", ["flipped byte", "cut short", "no manifest"])
+def test_a_damaged_checkpoint_falls_back_to_the_one_before(project, messages, damage):
+    prepared = project.prepare(experiment("causal_lm", train={"steps": 8, "eval_steps": 2, "save_steps": 3}))
+    whole = prepared.train("whole")
+    shutil.copytree("whole", "run")
+    state = Path("run/checkpoints/step_6/state.pt")
+    content = bytearray(state.read_bytes())
+    content[len(content) // 2] ^= damage == "flipped byte"
+    state.write_bytes(content[:100] if damage == "cut short" else content)
+    if damage == "no manifest":
+        state.with_name("manifest.json").unlink()
+    resumed = prepared.train()
+    assert "step_6 is damaged" in messages.text
+    assert "resuming from step 3" in messages.text
+    assert (resumed.history, resumed.weights) == (whole.history, whole.weights)
+
+
+def test_a_signal_saves_the_step_at_hand_and_time_saves_too(project):
+    prepared = project.prepare(experiment("causal_lm", train={"steps": 6}))
+    training = prepared.training()
+    with pytest.raises(UserError, match="Stopped by a signal at step 3"):
+        interrupt(training, 3, lambda: setattr(training.ranks, "asked_to_stop", True)).run()
+    assert [path.name for path in training.paths.checkpoints.iterdir()] == ["step_3"]
+    resumed = prepared.but(save_minutes=1e-9, keep_checkpoints=3).train()
+    assert sorted(path.name for path in resumed.paths.checkpoints.glob("step_*")) == ["step_4", "step_5", "step_6"]
+    assert resumed.weights == prepared.train("whole").weights
+
+
+def test_the_best_weights_are_kept_and_patience_ends_the_run(project):
+    recipe = {
+        "steps": 200,
+        "eval_steps": 5,
+        "patience": 2,
+        "learning_rate": 0.05,
+        "schedule": "constant",
+        "warmup_share": 0,
+    }
+    prepared = project.prepare(experiment("causal_lm", dataset_size=6, train=recipe))
+    trained = prepared.train()
+    scores = {line["step"]: line["validation_perplexity"] for line in trained.history if "validation_loss" in line}
+    best = min(scores, key=scores.get)
+    assert (trained.outcome["best_step"], trained.outcome["steps"], trained.outcome["stopped_early"]) == (
+        best,
+        best + 10,
+        True,
+    )
+    assert trained.weights == prepared.but(steps=best).train("short").weights
+
+
+def test_a_loss_that_is_not_finite_stops_the_run_names_the_step_and_stays_in_the_history(project):
+    training = project.prepare(experiment("causal_lm", train={"save_steps": 1})).training()
+    with pytest.raises(UserError, match="loss is nan at step 3"):
+        interrupt(training, 3, lambda: next(training.task.model.parameters()).data.fill_(math.nan)).run()
+    assert math.isnan(read_json_lines(training.paths.history)[-1]["loss"])
+    assert not (training.paths.checkpoints / "step_3").exists()
+
+
+@pytest.mark.parametrize("room", [2, 0])
+def test_running_out_of_memory_lowers_the_budget_and_carries_on(project, room):
+    prepared = project.prepare(experiment("causal_lm", train={"dropout": 0}))
+    training = prepared.training()
+    loss = training.task.loss
+
+    def cramped(batch):
+        if len(batch) > room:
+            raise torch.OutOfMemoryError
+        return loss(batch)
+
+    training.task.loss = cramped
+    if not room:
+        with pytest.raises(UserError, match="One example alone does not fit"):
+            training.run()
+        return
+    training.run()
+    losses = [line["loss"] for line in read_json_lines(training.paths.history)]
+    assert losses == pytest.approx(prepared.train("roomy").losses, abs=1e-5)
+
+
+@pytest.mark.parametrize("task", TASKS)
+@pytest.mark.parametrize("precision", ["bf16", "fp16"])
+def test_half_precision_follows_fp32(project, task, precision):
+    prepared = project.prepare(experiment(task, train={"dropout": 0}))
+    half, full = prepared.but(precision=precision).train(), prepared.train("full")
+    assert half.losses == pytest.approx(full.losses, rel=0.05)
+    assert half.losses != full.losses
+    assert {value.dtype for value in load_file(half.paths.model / "model.safetensors").values()} == {torch.float32}
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_adapters_are_merged_into_a_plain_model_that_scores_as_it_validated(project, task):
+    settings = experiment(task, train={"lora": None})
+    if "speech" not in task:
+        model = project.prepare(settings, "base").train("base").paths.model
+        settings |= {"model": {"pretrained": str(model)}, "tokenizer": {}}
+    prepared = project.prepare(settings).but(lora={"rank": 2}, learning_rate=0.01, dropout=0)
+    trained = prepared.train()
+    before = load_file(Path(prepared.experiment.model.pretrained, "model.safetensors"))
+    after = load_file(trained.paths.model / "model.safetensors")
+    changed = [name for name in before if not torch.equal(before[name].float(), after[name])]
+    assert not [name for name in after if "lora" in name]
+    assert changed
+    assert all(name.startswith("lm_head") or after[name].ndim == 2 for name in changed)
+    merged = prepared.task(weights=trained.paths.model)
+    with torch.no_grad():
+        records = merged.score(prepared.batch(merged, "validation"), prepared.experiment.evaluate)
+    loss = sum(row["loss"] for row in records) / sum(row["targets"] for row in records)
+    assert loss == pytest.approx(trained.outcome["validation"]["loss"], rel=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("task", "freeze", "frozen"),
+    [("speech_seq2seq", "encoder", "model.encoder."), ("speech_ctc", "features", "wav2vec2.feature_extractor.")],
+)
+def test_what_is_frozen_stays_as_it_was(project, task, freeze, frozen):
+    prepared = project.prepare(experiment(task, train={"freeze": freeze, "dropout": 0}))
+    before = load_file(Path(prepared.experiment.model.pretrained, "model.safetensors"))
+    after = load_file(prepared.train().paths.model / "model.safetensors")
+    same = {name for name in before if torch.equal(before[name].float(), after[name])}
+    assert {name for name in same if before[name].ndim > 1} == {
+        n for n in before if n.startswith(frozen) and before[n].ndim > 1
+    }
+
+
+def test_a_sample_smaller_than_a_batch_trains_and_a_long_warm_up_is_pointed_out(project, messages):
+    recipe = {"epochs": 2, "batch_size": 64, "warmup_steps": 500}
+    settings = experiment("causal_lm", model={"max_length": 32}, dataset_size=30, percent_sample=0.1, train=recipe)
+    trained = project.prepare(settings).train()
+    assert [line["examples"] for line in trained.history] == [3, 6]
+    assert "training on 3 of 30 rows" in messages.text
+    assert "warm-up (500 steps) is longer than the run" in messages.text
+
+
+def test_each_epoch_holds_each_example_once_in_an_order_of_its_own():
+    order = Order(50, Recipe(epochs=2.5, batch_size=16, learning_rate=1), seed=3)
+    steps = [order.step(step) for step in range(1, order.steps + 1)]
+    indices, epochs = (np.concatenate(part) for part in zip(*steps, strict=True))
+    assert [len(step[0]) for step in steps] == [16] * 7 + [13]
+    assert sorted(indices[epochs == 0]) == sorted(indices[epochs == 1]) == list(range(50))
+    assert indices[epochs == 0].tolist() != indices[epochs == 1].tolist()
+    other = Order(50, Recipe(steps=9, batch_size=5, learning_rate=1), seed=3)
+    assert other.step(2)[0].tolist() == indices[5:10].tolist()
+
+
+@pytest.mark.parametrize(
+    ("schedule", "rates"),
+    [("linear", [0.5, 1, 1, 2 / 3, 1 / 3]), ("cosine", [0.5, 1, 1, 0.75, 0.25]), ("constant", [0.5, 1, 1, 1, 1])],
+)
+def test_schedules(schedule, rates):
+    recipe = Recipe(steps=5, batch_size=1, learning_rate=1, schedule=schedule, warmup_share=0.4)
+    assert [learning_rate(recipe, step, 5) for step in range(1, 6)] == pytest.approx(rates)
+
+
+def test_micro_batches_cover_a_step_within_their_capacity_and_waste_little():
+    random = np.random.default_rng(0)
+    for _ in range(100):
+        lengths = np.sort(random.integers(1, 130, random.integers(1, 200)))[::-1]
+        spans = cut(lengths, lambda length: 1000 // length, pass_cost=50)
+        assert [index for start, end in spans for index in range(start, end)] == list(range(len(lengths)))
+        assert all((end - start) * lengths[start] <= 1000 for start, end in spans)
+        assert all((lengths[start] - lengths[start:end]).sum() <= 50 for start, end in spans)
+
+
+def test_muon_follows_torchs_own():
+    torch.manual_seed(0)
+    ours = [torch.nn.Parameter(torch.randn(shape)) for shape in [(8, 24), (8, 24), (24, 8)]]
+    theirs, start = copy.deepcopy(ours), copy.deepcopy(ours)
+    optimizers = Muon(ours, 0.1, 0.2, torch.float32), torch.optim.Muon(theirs, 0.1, 0.2, adjust_lr_fn="match_rms_adamw")
+    for _ in range(3):
+        for one, other in zip(ours, theirs, strict=True):
+            one.grad = torch.randn(one.shape)
+            other.grad = one.grad.clone()
+        for optimizer in optimizers:
+            optimizer.step()
+    for one, other, first in zip(ours, theirs, start, strict=True):
+        assert (one - other).norm() < 0.03 * (other - first).norm()  # torch's works in bf16
