@@ -1,9 +1,5 @@
-"""How good does a model get as you give it more data?
-
-    snakemake --cores 16 --resources gpu=2
-
-The settings come from config.yaml, or from the files given to --configfile.
-"""
+# How good does a model get as you give it more data? Run: snakemake --cores 16 --resources gpu=2
+# The settings come from config.yaml, or from the files given to --configfile.
 
 from pathlib import Path
 
@@ -19,7 +15,6 @@ min_version("9.27")
 plan = Plan(workflow, config_beside_snakefile=Path(workflow.basedir, "config.yaml"))
 this_run = Run(plan)
 
-PYTHON = plan.python
 EXPERIMENT = layout.ExperimentPaths("{experiment}")
 POINT = EXPERIMENT.point_at("{dataset_size}", "{percent_sample}", "{seed}")
 

@@ -4,12 +4,13 @@ rule download:
         EXPERIMENT.download("{what}"),
     log:
         EXPERIMENT.log("download_{what}"),
+    wildcard_constraints:
+        what="corpus|model",
     localrule: True
     conda:
         "../envs/environment.yaml"
-    wildcard_constraints:
-        what="corpus|model",
     params:
+        python=plan.python,
         job=plan.download_job,
     shell:
-        "exec {PYTHON:q} -m snaketune.steps.download {wildcards.what} {params.job:q} 2> {log}"
+        "exec {params.python:q} -m snaketune.steps.download {wildcards.what} {params.job:q} 2> {log}"

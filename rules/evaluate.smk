@@ -9,20 +9,21 @@ rule evaluate:
         POINT.scored,
     log:
         POINT.log("evaluate"),
-    conda:
-        "../envs/environment.yaml"
     # Before the next training, so that results come in as the sweep goes.
     priority: 1
+    conda:
+        "../envs/environment.yaml"
     threads: plan.scoring_threads
     resources:
         gpu=plan.scoring_gpus,
         mem_mb=plan.memory_mb,
         runtime=plan.minutes,
     params:
+        python=plan.python,
         job=plan.evaluate_job,
         runtime=plan.scoring_runtime,
     shell:
-        "exec {PYTHON:q} -m snaketune.steps.evaluate {params.job:q} {params.runtime:q} 2> {log}"
+        "exec {params.python:q} -m snaketune.steps.evaluate {params.job:q} {params.runtime:q} 2> {log}"
 
 
 use rule evaluate as evaluate_baseline with:

@@ -18,6 +18,7 @@ rule export_model:
         "../envs/environment.yaml"
     threads: plan.preparing_threads
     params:
+        python=plan.python,
         job=plan.evaluate_job,
     shell:
-        "exec {PYTHON:q} -m snaketune.steps.export {params.job:q} 2> {log}"
+        "exec {params.python:q} -m snaketune.steps.export {params.job:q} 2> {log}"

@@ -9,9 +9,10 @@ rule preprocess:
     conda:
         "../envs/environment.yaml"
     params:
+        python=plan.python,
         job=plan.preprocess_job,
     shell:
-        "exec {PYTHON:q} -m snaketune.steps.preprocess {params.job:q} 2> {log}"
+        "exec {params.python:q} -m snaketune.steps.preprocess {params.job:q} 2> {log}"
 
 
 rule train_tokenizer:
@@ -27,9 +28,10 @@ rule train_tokenizer:
         "../envs/environment.yaml"
     threads: plan.preparing_threads
     params:
+        python=plan.python,
         job=plan.tokenizer_job,
     shell:
-        "exec {PYTHON:q} -m snaketune.steps.train_tokenizer {params.job:q} 2> {log}"
+        "exec {params.python:q} -m snaketune.steps.train_tokenizer {params.job:q} 2> {log}"
 
 
 rule encode:
@@ -42,15 +44,16 @@ rule encode:
         directory(EXPERIMENT.encoded("{part}")),
     log:
         EXPERIMENT.log("encode_{part}"),
-    conda:
-        "../envs/environment.yaml"
     wildcard_constraints:
         part=rf"validation|test|test_[\w-]+|size_(?:{SIZE_PATTERN})",
+    conda:
+        "../envs/environment.yaml"
     threads: plan.preparing_threads
     params:
+        python=plan.python,
         job=plan.encode_job,
     shell:
-        "exec {PYTHON:q} -m snaketune.steps.encode {params.job:q} 2> {log}"
+        "exec {params.python:q} -m snaketune.steps.encode {params.job:q} 2> {log}"
 
 
 rule sample:
@@ -66,9 +69,10 @@ rule sample:
     conda:
         "../envs/environment.yaml"
     params:
+        python=plan.python,
         job=plan.sample_job,
     shell:
-        "exec {PYTHON:q} -m snaketune.steps.sample {params.job:q} 2> {log}"
+        "exec {params.python:q} -m snaketune.steps.sample {params.job:q} 2> {log}"
 
 
 rule audit:
@@ -85,6 +89,7 @@ rule audit:
     conda:
         "../envs/environment.yaml"
     params:
+        python=plan.python,
         job=plan.audit_job,
     shell:
-        "exec {PYTHON:q} -m snaketune.steps.audit {params.job:q} 2> {log}"
+        "exec {params.python:q} -m snaketune.steps.audit {params.job:q} 2> {log}"

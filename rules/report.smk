@@ -10,9 +10,10 @@ rule summary:
     conda:
         "../envs/environment.yaml"
     params:
+        python=plan.python,
         job=plan.study_job,
     shell:
-        "exec {PYTHON:q} -m snaketune.steps.summary {params.job:q} 2> {log}"
+        "exec {params.python:q} -m snaketune.steps.summary {params.job:q} 2> {log}"
 
 
 rule report:
@@ -28,9 +29,10 @@ rule report:
     conda:
         "../envs/environment.yaml"
     params:
+        python=plan.python,
         job=plan.study_job,
     shell:
-        "exec {PYTHON:q} -m snaketune.steps.report {params.job:q} 2> {log}"
+        "exec {params.python:q} -m snaketune.steps.report {params.job:q} 2> {log}"
 
 
 rule lock_config:
@@ -47,6 +49,7 @@ rule lock_config:
     conda:
         "../envs/environment.yaml"
     params:
+        python=plan.python,
         job=plan.study_job,
     shell:
-        "exec {PYTHON:q} -m snaketune.steps.lock_config {params.job:q} 2> {log}"
+        "exec {params.python:q} -m snaketune.steps.lock_config {params.job:q} 2> {log}"

@@ -10,9 +10,10 @@ rule log_mlflow:
     conda:
         "../envs/environment.yaml"
     params:
+        python=plan.python,
         job=plan.log_job,
     shell:
-        "exec {PYTHON:q} -m snaketune.steps.log_mlflow {params.job:q} 2> {log}"
+        "exec {params.python:q} -m snaketune.steps.log_mlflow {params.job:q} 2> {log}"
 
 
 use rule log_mlflow as log_mlflow_baseline with:
@@ -37,6 +38,7 @@ rule log_experiment:
     conda:
         "../envs/environment.yaml"
     params:
+        python=plan.python,
         job=plan.log_experiment_job,
     shell:
-        "exec {PYTHON:q} -m snaketune.steps.log_experiment {params.job:q} 2> {log}"
+        "exec {params.python:q} -m snaketune.steps.log_experiment {params.job:q} 2> {log}"

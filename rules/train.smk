@@ -20,7 +20,8 @@ rule train:
         mem_mb=plan.memory_mb,
         runtime=plan.minutes,
     params:
+        python=plan.python,
         job=plan.train_job,
         runtime=plan.training_runtime,
     shell:
-        "exec {PYTHON:q} -m snaketune.steps.train {params.job:q} {params.runtime:q} 2> {log}"
+        "exec {params.python:q} -m snaketune.steps.train {params.job:q} {params.runtime:q} 2> {log}"

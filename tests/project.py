@@ -26,6 +26,7 @@ from snaketune.training.requests import Request
 class Project:
     def __init__(self, root, materials=None):
         self.root = Path(root)
+        self.root.mkdir(exist_ok=True)
         if materials:
             (self.root / "materials").symlink_to(materials)
 
@@ -34,12 +35,12 @@ class Project:
 
     def command(self, *arguments, gpus=1):
         resources = ["--resources", f"gpu={gpus}"]
-        return [sys.executable, "-m", "snakemake", *arguments, "-s", str(SNAKEFILE), *resources, "--cores", "4"]
+        return [sys.executable, "-m", "snakemake", *arguments, "-s", str(SNAKEFILE), *resources, "--cores", "16"]
 
-    def start(self, *arguments, gpus=1):
+    def start(self, *arguments, gpus=1, output=subprocess.PIPE):
         command = self.command(*arguments, gpus=gpus)
-        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
-        return subprocess.Popen(command, cwd=self.root, start_new_session=True, **output)
+        streams = {"stdout": output, "stderr": subprocess.STDOUT, "text": True}
+        return subprocess.Popen(command, cwd=self.root, start_new_session=True, **streams)
 
     def snakemake(self, *arguments, gpus=1, succeeds=True):
         process = self.start(*arguments, gpus=gpus)

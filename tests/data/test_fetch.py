@@ -113,3 +113,14 @@ def test_a_huge_member_is_refused_by_its_header():
 def test_a_damaged_archive(name):
     with pytest.raises(UserError, match="cannot be unpacked"):
         Study("text", write(name, "not an archive"))
+
+
+def test_a_zip_with_windows_separators():
+    write_speech("set", 3)
+    with zipfile.ZipFile("a.zip", "w") as archive:
+        archive.writestr("set\\", "")
+        for path in Path("set").iterdir():
+            archive.writestr(
+                f"set\\{'clips/' * (path.suffix == '.wav')}{path.name}".replace("/", "\\"), path.read_bytes()
+            )
+    assert Study("speech", {"test": "a.zip"}).column("id") == ["0.wav", "1.wav", "2.wav"]

@@ -14,7 +14,9 @@ from urllib.parse import parse_qs, unquote, urlsplit
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from tests.data.builders import Study, pitch, sentences, tone, write_audio
+from snaketune.config.data import Source
+from snaketune.data.fetch import resolved_revision
+from tests.data.builders import PATHS, Study, pitch, sentences, tone, write_audio
 
 COMMIT = "1234567890" * 4
 FETCH = """
@@ -141,6 +143,7 @@ def test_data_sets(tmp_path):
     assert study.column("text") != sentences(70)
     assert sum(name.startswith("train-") for name in hub.fetched) <= 4
     assert COMMIT in study.facts["notes"][0]
+    assert [resolved_revision(PATHS, each) for each in (*study.data.source.test, Source(path="a"))] == [COMMIT, None]
     assert "not a uniform sample" in study.facts["notes"][1]
     assert len(Study("speech", sound[1], max_rows=1).encode("test")) == 1
     for each in sound[:2]:

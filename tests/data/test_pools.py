@@ -163,3 +163,27 @@ def test_a_rerun_gives_the_same_bytes_and_clears_a_killed_job():
     first = run()
     write(f"{PATHS.data}/.corpus.99.draft/rows.arrow", "half")
     assert run() == first
+
+
+def test_validation_gives_way_to_test_audio_under_another_name():
+    tones = {hertz: np.rint(tone(hertz, hertz / 3000) * 32767).astype(np.int16) for hertz in (300, 400, 500, 600)}
+    test = [(write_audio(f"t{hertz}.wav", tones[hertz]), f"tone {hertz}") for hertz in (300, 400, 500)]
+    validation = [
+        (shutil.copy("t300.wav", "copy.wav"), "written anew"),
+        (write_audio("converted.flac", tones[400]), "Tone 400."),
+        (write_audio("other_voice.wav", tones[600]), "tone 500"),
+    ]
+    source = {
+        name: write_table(f"{name}.csv", "path,text", rows)
+        for name, rows in (("test", test), ("validation", validation))
+    }
+    study = Study("speech", source)
+    assert ids(study.encode("validation")) == {"other_voice.wav"}
+    assert len(study.encode("test")) == 3
+    assert study.audit()["filtered"] == {"same audio in a test set": 2}
+
+
+def test_a_given_test_set_that_is_all_broken_is_not_replaced():
+    test = write_table("test.csv", "path,text", [("gone/a.wav", "a"), ("gone/b.wav", "b")])
+    with pytest.raises(UserError, match=r"None of the 2 test rows is usable.*audio file not found"):
+        Study("speech", {"train": write_speech("set", 30), "test": test})

@@ -193,3 +193,45 @@ def test_a_folder_with_other_tables_says_what_it_passed_over():
     write_speech("set", 10)
     write_table("set/speakers.csv", "name,age", [("a", 3)])
     assert "speakers.csv" in Study("speech", "set").facts["notes"][0]
+
+
+def test_tables_beside_a_metadata_file_are_read():
+    rows = [(write_audio(f"set/{n}.wav", tone(200 + n)).removeprefix("set/"), f"say {n}") for n in range(6)]
+    tables = {"metadata": rows, "metadata_train": rows[:3], "metadata_val": rows[3:4], "metadata.test": rows[4:]}
+    for name, chosen in tables.items():
+        write_table(f"set/{name}.csv", "file_name,text", chosen)
+    study = Study("speech", "set")
+    assert (study.sizes["train"], study.column("text", "validation")) == (3, ["say 3"])
+    assert (study.column("text", "test"), study.audit()["read"]) == (["say 4", "say 5"], 12)
+
+
+def test_subtitles_in_several_languages_need_a_choice():
+    write_scale("talks/a.mp3")
+    write("talks/a.de.vtt", VTT.replace("low", "tief"))
+    write("talks/a.en.vtt", VTT)
+    with pytest.raises(UserError, match=r"several subtitles: a\.de\.vtt, a\.en\.vtt"):
+        heard("talks")
+    assert heard("talks/*.en.vtt") == SCALE
+
+
+def test_an_empty_or_garbled_transcript_file_is_one_rejected_row():
+    for name, content in {"a": b"fine", "b": b"", "c": "grün".encode("cp1252")}.items():
+        Path(write_audio(f"set/{name}.wav", tone(440))).with_suffix(".txt").write_bytes(content)
+    audit = Study("speech", {"test": "set"}, max_broken_share=1).audit()
+    assert (audit["read"], audit["rejected"]) == (3, {"no transcript": 1, "transcript cannot be read as UTF-8 text": 1})
+
+
+def test_columns_that_mean_something_else_can_be_ignored():
+    rows = [(write_audio(f"{hertz}.wav", tone(hertz)), "News", 60, 61, "a") for hertz in (300, 700)]
+    source = write_table("m.csv", "path,channel,start,end,text", rows)
+    with pytest.raises(UserError, match='channel: ""'):
+        heard(source)
+    assert heard(source, columns={"channel": "", "start": "", "end": ""}) == [("a", 300, 1600), ("a", 700, 1600)]
+
+
+@pytest.mark.parametrize("source", ["~/lists", "~/lists/*.csv", "~\\lists\\m.csv"])
+def test_paths_from_the_home_folder(source, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path / "home"))
+    write_audio(f"{tmp_path}/home/far/a.wav", tone(300))
+    write_table(f"{tmp_path}/home/lists/m.csv", "path,text", [("~/far/a.wav", "low")])
+    assert heard(source) == [("low", 300, 1600)]

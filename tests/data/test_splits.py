@@ -127,3 +127,13 @@ def test_segments_are_split_by_recording():
 def test_too_few_rows_to_split():
     with pytest.raises(UserError, match="No row is left for training"):
         Study("text", write_lines("a.txt", ["a", "b"]))
+
+
+def test_a_split_column_holds_in_a_file_named_train():
+    rows = list(zip(sentences(4), ["train", "val", "test", "news"], strict=True))
+    table = write_table("set/training_data/rows.csv", "text,split", rows)
+    expected = dict(zip(sentences(4), ["train", "validation", "test", "train"], strict=True))
+    assert parts_by_text(Study("text", "set")) == expected
+    study = Study("text", {"test": table})
+    assert study.sizes["test"] == 4
+    assert study.facts["notes"] == ["All of rows.csv was read as test, though its split column differs."]

@@ -70,3 +70,4 @@ def test_a_new_file_in_a_folder_changes_it():
 def test_missing_sources():
     source = [write("a[1].txt", "a"), "*.txt", "*.csv", "demo:othello", "hf://datasets/a/b"]
     assert missing_sources(DataSettings(source=source, extra_tests={"x": "gone"})) == ["*.csv", "gone"]
+    assert missing_sources(DataSettings(source="~corpus/a.csv")) == ["~corpus/a.csv"]

@@ -116,3 +116,15 @@ def test_audio_root_mends_paths_from_another_machine():
 def test_ids_hold_no_absolute_project_path(tmp_path):
     study = read("lists/m.csv", table(names=[f"{tmp_path}/project/{name}" for name in NAMES]))
     assert study.column("id") == NAMES
+
+
+@pytest.mark.parametrize("cells", ["{text}|0", "{text}|p22{n}", "speaker|{text}", "No. {n}|{text}"])
+def test_the_text_is_found_among_three_cells(cells):
+    texts = [f"This is sentence {n}." for n in range(4)]
+    content = table("", "|", [cells.format(text=text, n=n) for n, text in enumerate(texts)])
+    assert read("list.txt", content).column("text") == texts
+
+
+def test_single_words_after_a_long_speaker_name_are_the_text():
+    content = table("", "|", [f"speaker_number_one|{n}" for n in range(4)])
+    assert read("list.txt", content).column("text") == ["0", "1", "2", "3"]

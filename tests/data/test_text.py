@@ -145,3 +145,13 @@ def test_rare_characters_are_counted():
     held_out = {name: write_lines(f"{name}.txt", [name]) for name in ("validation", "test")}
     study = Study("text", {"train": write_lines("a.txt", ["aaaaa€", "a€😀"]), **held_out})
     assert study.audit()["rare_characters"] == {"😀": 1, "€": 2}
+
+
+def test_max_rows_opens_no_file_that_it_does_not_need(monkeypatch):
+    for number in range(5):
+        write_lines(f"set/{number}.txt", sentences(30, 30 * number))
+    opened = []
+    monkeypatch.setattr("snaketune.data.sources.has_content", lambda path: opened.append(path) or True)
+    audit = Study("text", "set", max_rows=60).audit()
+    assert (audit["read"], len(opened)) == (60, 2)
+    assert "not a uniform sample" in audit["notes"][0]

@@ -158,7 +158,7 @@ class DataSettings(Filters):
     seed: Whole = 0
     """Fixes the splits and the order from which `dataset_size` draws."""
     columns: dict[str, str] = {}
-    """Column names by role, where they are not the usual ones, such as `{audio: clip, text: raw_text}`."""
+    """Column names by role, where they are not the usual ones, such as `{audio: clip}`; `""` ignores a role."""
     audio_root: Annotated[str | None, only_for(*SPEECH)] = None
     """The folder at which a manifest's audio paths start, if not its own."""
     rows: Annotated[Literal["line", "paragraph", "file"], only_for(*TEXT)] = "line"

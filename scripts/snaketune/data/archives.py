@@ -33,7 +33,8 @@ def _unpack(archive: Path, folder: Path) -> None:
             with zipfile.ZipFile(archive) as zipped:
                 for entry in zipped.infolist():
                     inspector.admit(entry.filename, entry.file_size)
-                zipped.extractall(folder)
+                    entry.filename = entry.filename.replace("\\", "/")  # as Windows PowerShell writes them
+                zipped.extractall(folder, zipped.infolist())
         else:
             with tarfile.open(archive) as tar:
                 for member in tar:

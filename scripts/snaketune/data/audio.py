@@ -126,7 +126,7 @@ def _decode_container(file: BinaryIO, kind: str, channel: int | None, limit: int
     try:
         import av
     except ImportError as error:
-        raise UserError("WebM and M4A audio need PyAV: pip install 'snaketune[av]'") from error
+        raise UserError("WebM and M4A audio need PyAV: pip install av") from error
     try:
         # With the format named, FFmpeg never takes the file for a playlist and opens what that lists.
         with av.open(file, "r", format=kind) as container:

@@ -103,6 +103,8 @@ class ColumnFinder:
     def _candidates(self, role: str, names: Sequence[str]) -> list[int]:
         plain = list(map(_plain, names))
         given = self.group_column if role == "group" else self.data.columns.get(role)
+        if given == "":
+            return []
         if given in names:
             return [position for position, name in enumerate(names) if name == given]
         if given and _plain(given) in plain:

@@ -17,12 +17,13 @@ from snaketune.data.formats.json_lines import read_json_lines
 from snaketune.data.formats.kaldi import read_kaldi, read_librispeech, read_vivos
 from snaketune.data.formats.plain import read_plain
 from snaketune.data.formats.records import Reader
-from snaketune.data.formats.sidecars import read_sidecar
+from snaketune.data.formats.sidecars import read_sidecar, refuse_languages
 from snaketune.data.listing import is_archive, is_audio, suffix_of
 from snaketune.errors import UserError
 
 _COMMON_VOICE_SPLITS = ("train.tsv", "dev.tsv", "test.tsv")
 _COMMON_VOICE_EXTRAS = {"validated.tsv", "invalidated.tsv", "other.tsv", "reported.tsv", "clip_durations.tsv"}
+_SUBTITLES = (".srt", ".vtt")
 _UNREADABLE = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zst", ".bz2", ".xz", ".7z", ".rar")
 
 
@@ -74,14 +75,14 @@ def _named_table(path: Path, name: Path, modality: Modality, is_alone: bool) -> 
 def _named_recordings(paths: list[Path], root: Path) -> Iterator[SourceFile]:
     """For recordings or subtitles that are named themselves, and not by their folder."""
     named = set(paths)
+    only_subtitles = not any(is_audio(path.name) for path in paths)
     for folder in dict.fromkeys(path.parent for path in paths):
-        for name, audio in _sidecars(next(listing.walk(folder))[1]):
-            if {folder / name, folder / audio} & named:
-                yield _sidecar(folder / name, folder.relative_to(root) / name, audio)
-
-
-def _sidecar(path: Path, name: Path, audio: str) -> SourceFile:
-    return SourceFile(path, name, partial(read_sidecar, audio), is_sidecar=True)
+        names = next(listing.walk(folder))[1]
+        if only_subtitles:
+            names = [name for name in names if is_audio(name) or folder / name in named]
+        for file, audio in _sidecars(folder, folder.relative_to(root), names):
+            if {file.path, folder / audio} & named:
+                yield file
 
 
 def _in_folder(root: Path, prefix: Path, modality: Modality) -> Iterator[SourceFile]:
@@ -94,7 +95,7 @@ def _in_folder(root: Path, prefix: Path, modality: Modality) -> Iterator[SourceF
                 is_optional = name != "wav.scp" and not split_in_name(name)
                 tables.append(SourceFile(folder / name, place / name, reader, is_optional))
         if modality == "speech" and others:
-            sidecars += [_sidecar(folder / name, place / name, audio) for name, audio in _sidecars(names)]
+            sidecars += [file for file, _ in _sidecars(folder, place, names)]
     # Where there are tables as well, the reader prefers them, and falls back on these.
     yield from (*tables, *sidecars)
 
@@ -110,8 +111,7 @@ def _chosen(names: list[str], modality: Modality) -> list[str]:
         if splits or rest:
             return splits + rest
     leipzig = [name for name in names if name.endswith("-sentences.txt")]
-    metadata = [name for name in names if name.lower().startswith("metadata.") and modality == "speech"]
-    return leipzig or metadata[:1] or [name for name in names if not re.fullmatch(r"cache-\w+\.arrow", name)]
+    return leipzig or [name for name in names if not re.fullmatch(r"cache-\w+\.arrow", name)]
 
 
 def _reader(path: Path, modality: Modality) -> Reader | None:
@@ -129,7 +129,7 @@ def _reader(path: Path, modality: Modality) -> Reader | None:
     return {"wav.scp": read_kaldi, "prompts.txt": read_vivos, "metadata.txt": read_delimited}.get(path.name)
 
 
-def _sidecars(names: list[str]) -> Iterator[tuple[str, str]]:
+def _sidecars(folder: Path, place: Path, names: list[str]) -> Iterator[tuple[SourceFile, str]]:
     """Each transcript among one folder's files, with its recording."""
     audio = {Path(name).stem: name for name in names if is_audio(name)}
     beside = defaultdict(list)
@@ -140,8 +140,14 @@ def _sidecars(names: list[str]) -> Iterator[tuple[str, str]]:
             beside[path.stem if path.stem in audio else Path(path.stem).stem].append(path)
     for stem, paths in beside.items():
         best = min(paths, key=lambda path: (listing.SIDECAR_SUFFIXES.index(path.suffix.lower()), len(path.stem)))
-        if stem in audio or best.suffix.lower() in (".srt", ".vtt"):
-            yield best.name, audio.get(stem, stem)
+        if stem in audio or best.suffix.lower() in _SUBTITLES:
+            recording = audio.get(stem, stem)
+            languages = {path.stem: path.name for path in paths if path.suffix.lower() in _SUBTITLES}
+            reader = partial(read_sidecar, recording)
+            if stem in audio and stem not in languages and len(languages) > 1:
+                # Refused only if it comes to reading them: a table beside them would win.
+                reader = partial(refuse_languages, list(languages.values()))
+            yield SourceFile(folder / best, place / best, reader, is_sidecar=True), recording
 
 
 def _with_splits(files: list[SourceFile]) -> list[SourceFile]:

@@ -123,7 +123,7 @@ class RowEncoder:
 
     def _clip_batches(self, positions: Positions) -> Iterator[list[Clip]]:
         batch, samples = [], 0
-        for clip, audio in _decoded(self._recordings(positions)):
+        for clip, audio in decoded_clips(self.corpus, positions):
             if isinstance(audio, Exception):
                 detail = "".join(audio.args[1:])
                 self.ledger.add("rejected", audio.args[0], clip["id"], detail, clip["position"])
@@ -143,24 +143,25 @@ class RowEncoder:
             return "under min_seconds"
         return "over max_seconds" if seconds > (self.filters.max_seconds or np.inf) else None
 
-    def _recordings(self, positions: Positions) -> Iterator[list[Clip]]:
-        """The clips of each recording together, in file order otherwise."""
-        recordings = self.corpus.rows.column("recording")[positions]
-        _, first, inverse = np.unique(recordings, return_index=True, return_inverse=True)
-        order = np.argsort(first[inverse], kind="stable")
-        group: list[Clip] = []
-        for batch in self.corpus.batches(positions[order], rows=64):
-            clips = self.corpus.take(batch, [*_CLIP_COLUMNS, "recording"]).to_pylist()
-            for position, clip in zip(batch.tolist(), clips, strict=True):
-                if group and clip["recording"] != group[0]["recording"]:
-                    yield group
-                    group = []
-                group.append(clip | {"position": position})
-        if group:
-            yield group
+
+def _recordings(corpus: PreparedCorpus, positions: Positions) -> Iterator[list[Clip]]:
+    """The clips of each recording together, in file order otherwise."""
+    recordings = corpus.rows.column("recording")[positions]
+    _, first, inverse = np.unique(recordings, return_index=True, return_inverse=True)
+    order = np.argsort(first[inverse], kind="stable")
+    group: list[Clip] = []
+    for batch in corpus.batches(positions[order], rows=64):
+        clips = corpus.take(batch, [*_CLIP_COLUMNS, "recording"]).to_pylist()
+        for position, clip in zip(batch.tolist(), clips, strict=True):
+            if group and clip["recording"] != group[0]["recording"]:
+                yield group
+                group = []
+            group.append(clip | {"position": position})
+    if group:
+        yield group
 
 
-def _decoded(recordings: Iterator[list[Clip]]) -> Iterator[tuple[Clip, Any]]:
+def decoded_clips(corpus: PreparedCorpus, positions: Positions) -> Iterator[tuple[Clip, Any]]:
     """Each clip with its samples or its error. The decoders release the GIL, so threads use all cores."""
     from snaketune.data.audio import Segment, decode_segments
 
@@ -172,7 +173,7 @@ def _decoded(recordings: Iterator[list[Clip]]) -> Iterator[tuple[Clip, Any]]:
     threads = min(os.cpu_count() or 1, 8)
     with ThreadPoolExecutor(threads) as pool:
         running: deque[tuple[Future, int]] = deque()
-        for clips in recordings:
+        for clips in _recordings(corpus, positions):
             running.append((pool.submit(decode, clips), len(clips)))
             # Look far ahead among short clips, but hold few long recordings in memory.
             while len(running) > threads and sum(count for _, count in running) > 16 * threads:

@@ -31,11 +31,20 @@ def fetch_corpus(job: DownloadCorpusJob) -> None:
 
 def fetched(paths: ExperimentPaths, source: Source) -> dict[str, Any]:
     """Its `path`, and for a Hub data set its `revision` and whether `max_rows` left it `cut`."""
-    record = paths.download("corpus")
-    entry = read_json(record)["sources"].get(_name(source)) if record.exists() else None
-    if entry is None or not Path(entry["path"]).exists():
-        raise UserError(f"{source.path} is no longer in the cache. Delete {record} and run again.")
+    entry = _entry(paths, source)
+    if not entry or not Path(entry["path"]).exists():
+        raise UserError(f"{source.path} is no longer in the cache. Delete {paths.download('corpus')} and run again.")
     return entry
+
+
+def resolved_revision(paths: ExperimentPaths, source: Source) -> str | None:
+    """The commit at which a Hub data set was fetched. None for other sources, and before the download."""
+    return _entry(paths, source).get("revision")
+
+
+def _entry(paths: ExperimentPaths, source: Source) -> dict[str, Any]:
+    record = paths.download("corpus")
+    return read_json(record)["sources"].get(_name(source), {}) if record.exists() else {}
 
 
 def _name(source: Source) -> str:

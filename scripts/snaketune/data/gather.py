@@ -1,6 +1,6 @@
 """Writing all sound rows into the corpus table, keeping in memory only the hashes that splitting needs."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -28,8 +28,8 @@ _BATCH_BYTES = 16 << 20
 class Gathered:
     index: Index
     read: int
-    offered: set[str]
-    """The parts that were given rows, sound or not."""
+    offered: Counter[str]
+    """How many rows each part was given, sound or not."""
     id_column: str
     digest: str
 
@@ -38,12 +38,13 @@ def gather(pieces: Iterable[Piece], converter: TextRows | SpeechRows, path: Path
     hashes: dict[str, list[tuple[int, Hashes]]] = defaultdict(list)
     given: dict[str, list[Positions]] = {name: [] for name in SPLITS}
     digest = xxhash.xxh3_64()
-    read = count = 0
+    offered: Counter[str] = Counter()
+    count = 0
     pending: list[pa.Table] = []
     pending_bytes = pending_rows = 0
     with row_writer(path, converter.schema) as writer:
         for piece in (each for whole in pieces for each in _by_split(whole)):
-            read += len(piece.table)
+            offered[piece.part or "train"] += len(piece.table)
             positions = given.setdefault(piece.part or "train", [])
             table = converter.convert(piece)
             positions.append(np.arange(count, count + len(table)))
@@ -67,7 +68,7 @@ def gather(pieces: Iterable[Piece], converter: TextRows | SpeechRows, path: Path
     parts = {name: np.concatenate([np.zeros(0, np.int64), *runs]) for name, runs in given.items()}
     index = Index(key, columns.pop("identity", key), columns, parts)
     id_column = "given_id" if ids[0] and (ids[1:] != ids[:-1]).all() else "id"
-    return Gathered(index, read, {name for name in given if given[name]}, id_column, digest.hexdigest())
+    return Gathered(index, offered.total(), offered, id_column, digest.hexdigest())
 
 
 def _by_split(piece: Piece) -> Iterator[Piece]:

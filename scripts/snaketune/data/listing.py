@@ -50,9 +50,9 @@ def may_hold_rows(name: str) -> bool:
 
 def matches(source: str) -> tuple[Path, list[Path]]:
     """The folder that names are relative to, and the files and folders that a path or glob matches."""
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))  # noqa: PTH111 (Path's own raises where `~name` is no user)
     if not path.exists():
-        path = Path(source.replace("\\", "/")).expanduser()
+        path = Path(os.path.expanduser(source.replace("\\", "/")))  # noqa: PTH111
     if path.exists():
         return (path if path.is_dir() else path.parent), [path]
     root = next(parent for parent in (*path.parents, Path()) if not re.search(r"[*?\[]", str(parent)))

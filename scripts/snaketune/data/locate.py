@@ -40,6 +40,8 @@ class AudioLocator:
     def find(self, name: str) -> str:
         if "://" in name:
             raise BrokenRow("audio is an address, not a file", "download it and list its path")
+        if name.startswith("~/"):
+            name = f"{Path.home()}{name[1:]}"
         for spelling in (name,) if name.isascii() else _spellings(name):
             for path in self._candidates(spelling):
                 if self._watched.audio_exists(path):

@@ -15,6 +15,7 @@ from tqdm import tqdm
 from snaketune.config.jobs import EncodeJob
 from snaketune.console import log
 from snaketune.data.cache import rebuilt
+from snaketune.data.copies import suspect_sounds
 from snaketune.data.corpus import Positions, PreparedCorpus
 from snaketune.data.encoding import RowEncoder
 from snaketune.data.hashing import Hashes
@@ -65,8 +66,11 @@ class _Part:
         return UserError(f"dataset_size is {self.size}, but the corpus has only {truth}. Lower it, or write all.")
 
     def _held_out_sounds(self) -> Hashes:
-        if not (self.is_pool and self.encoder.is_speech):
+        if not self.encoder.is_speech or self.job.part.startswith("test"):
             return np.zeros(0, np.uint64)
+        if not self.is_pool:
+            tests = [self.corpus.part(name) for name in self.corpus.facts["splits"] if name.startswith("test")]
+            return suspect_sounds(self.corpus, self.order, np.concatenate(tests))
         names = [name for name, part in self.corpus.facts["splits"].items() if name != "train" and part["rows"]]
         return np.concatenate([np.load(self.job.paths.encoded(name) / "sounds.npy") for name in names])
 
@@ -123,8 +127,9 @@ class _Part:
         is_first = np.zeros(len(positions), bool)
         is_first[by_rank[np.unique(sounds[by_rank], return_index=True)[1]]] = True
         is_held_out = is_among(sounds, self.held_out_sounds)
+        where = "validation or a test set" if self.is_pool else "a test set"
         return np.flatnonzero(is_first & ~is_held_out), {
-            "same audio in validation or a test set": np.flatnonzero(is_held_out),
+            f"same audio in {where}": np.flatnonzero(is_held_out),
             "duplicate audio": np.flatnonzero(~is_first & ~is_held_out),
         }
 

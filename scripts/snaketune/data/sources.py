@@ -2,13 +2,14 @@
 
 import glob
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 
 from snaketune.config.data import Source, all_sources
 from snaketune.config.jobs import PreprocessJob
@@ -41,19 +42,43 @@ def read_sources(job: PreprocessJob, reading: Reading, watched: Watched) -> Iter
         # Held-out files first, so that of two rows with one id it is the training row that is renamed.
         files.sort(key=lambda file: (file.is_sidecar, file.split != "test", file.split != "validation"))
         counts: Counter[str | None] = Counter()
-        for file, tables in _readable(files, source, reading, watched):
+        for file, tables in _readable(_with_room(files, counts, job, reading), source, reading, watched):
             labels[file.name] += 1
             label = file.name.as_posix() + (f"#{labels[file.name]}" if labels[file.name] > 1 else "")
             for table in tables:
                 room = job.data.max_rows - counts[file.split] if job.data.max_rows else len(table)
                 if (given_as != "whole" or file.split) and "split" in table.column_names:
-                    table = table.drop_columns("split")
+                    table = _settle_split_column(table, file, given_as, reading)
                 if kept := min(room, len(table)):
                     counts[file.split] += kept
                     yield Piece(table[:kept], file, label, file.split if given_as == "whole" else given_as)
                 if kept < len(table):
                     reading.notes.append(_cut_note(job))
                     break
+
+
+def _with_room(
+    files: list[SourceFile], counts: Counter[str | None], job: PreprocessJob, reading: Reading
+) -> Iterator[SourceFile]:
+    """Once a split has its `max_rows`, its other files are not even opened."""
+    for file in files:
+        if counts[file.split] == job.data.max_rows:
+            reading.notes.append(_cut_note(job))
+        else:
+            yield file
+
+
+def _settle_split_column(table: pa.Table, file: SourceFile, given_as: str, reading: Reading) -> pa.Table:
+    """For a table whose split is already given by the config or by its name."""
+    cells, table = table["split"], table.drop_columns("split")
+    known = [name for name in cells.drop_null().unique().to_pylist() if split_in_name(name)]
+    if given_as == "whole" and file.split == "train":
+        # Whole corpora often lie in `train.csv` or `training_data/`, and their test rows must stay out of training.
+        return table.append_column("split", pc.if_else(pc.is_in(cells, pa.array(known, pa.string())), cells, "train"))
+    part = file.split if given_as == "whole" else split_in_name(given_as.partition("_")[0])
+    if set(map(split_in_name, known)) - {part}:
+        reading.notes.append(f"All of {file.name.as_posix()} was read as {part}, though its split column differs.")
+    return table
 
 
 def _cut_note(job: PreprocessJob) -> str:
@@ -97,7 +122,7 @@ def _select(files: list[SourceFile], source: Source, given_as: str) -> list[Sour
 
 
 def _readable(
-    files: list[SourceFile], source: Source, reading: Reading, watched: Watched
+    files: Iterable[SourceFile], source: Source, reading: Reading, watched: Watched
 ) -> Iterator[tuple[SourceFile, Iterator[pa.Table]]]:
     passed_over: list[tuple[SourceFile, UnknownTable]] = []
     has_tables = has_rows = False
@@ -108,7 +133,7 @@ def _readable(
         for name in (file.path.name, *(COMPANIONS if file.path.name == "wav.scp" else ())):
             watched.table(file.path.with_name(name))
         try:
-            tables = file.reader(file.path, reading) if has_content(file.path) else iter(())
+            tables = file.reader(file.path, reading) if file.is_sidecar or has_content(file.path) else iter(())
             first = next(tables, None)
         except UnknownTable as error:
             if not file.is_optional:

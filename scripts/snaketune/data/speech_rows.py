@@ -146,5 +146,5 @@ def _channel(cell: Any) -> int | None:
     if name.isdecimal() and len(name) < 4:
         return int(name)
     if name and name not in _CHANNELS:
-        raise BrokenRow("not a channel such as 0, 1, A or B", cell[:40])
+        raise BrokenRow("not a channel such as 0, 1, A or B", f'{cell[:40]}; data.columns: {{channel: ""}} ignores it')
     return _CHANNELS.get(name)

@@ -57,7 +57,6 @@ class Plan:
             workflow.register_resource("gpu", self.budget.gpus)
         self.experiments = self.study.experiments | self.study.selected
         self.uses_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
-        self.python = "python" if self.uses_conda else sys.executable
         self._corpus_stamp = cache(lambda name: corpus_stamp(name, self.experiments[name].data))
         own_descendants()
 
@@ -145,6 +144,9 @@ class Plan:
         return jobs.StudyJob(version=1, experiments=self.experiments).argument()
 
     # How jobs run. Snakemake does not track a params function that takes `threads`, and no result depends on these.
+
+    def python(self, wildcards: Any, threads: int) -> str:
+        return "python" if self.uses_conda else sys.executable
 
     def training_gpus(self, wildcards: Any) -> int:
         return self._requested(wildcards, self.budget.training_gpus(self._experiment(wildcards)))

@@ -7,9 +7,11 @@ from typing import Any
 import yaml
 
 from snaketune import __version__
+from snaketune.config.data import Source
 from snaketune.config.experiment import Experiment
 from snaketune.config.jobs import StudyJob
 from snaketune.config.layout import CONFIG_LOCK, PACKAGES_LOCK, ExperimentPaths
+from snaketune.data.fetch import resolved_revision
 from snaketune.files import atomically, read_json
 from snaketune.steps._entry import run_step
 
@@ -27,8 +29,17 @@ def lock_config(job: StudyJob) -> None:
 
 def _resolved(name: str, experiment: Experiment) -> dict[str, Any]:
     settings = experiment.model_dump(mode="json")
-    settings["data"]["source"] = {part: sources for part, sources in settings["data"]["source"].items() if sources}
-    record = ExperimentPaths(name).download("model")
+    data, paths = experiment.data, ExperimentPaths(name)
+
+    def pinned(sources: list[Source]) -> list[dict[str, Any]]:
+        return [
+            source.model_dump() | {"revision": resolved_revision(paths, source) or source.revision}
+            for source in sources
+        ]
+
+    settings["data"]["source"] = {part: pinned(sources) for part, sources in data.source if sources}
+    settings["data"]["extra_tests"] = {part: pinned(sources) for part, sources in data.extra_tests.items()}
+    record = paths.download("model")
     # An experiment that `--config` left out may have no record, or one of an earlier model.
     model = read_json(record) if record.exists() else {}
     if model.get("pretrained") == experiment.model.pretrained and not experiment.model.revision:

@@ -63,11 +63,18 @@ def _check_rows(job: PreprocessJob, gathered: Gathered, reading: Reading, droppe
     if not len(gathered.index.key):
         counts = count_reasons([dropped], "rejected") + count_reasons([dropped], "filtered")
         raise UserError(f"data.source holds no usable row. {commonest(dropped, counts)}")
+    for name in ("test", "validation"):
+        # Carving a stand-in from train would score the model on other rows than were asked for.
+        counts = count_reasons([dropped], "rejected")
+        if counts and gathered.offered[name] > 1 and not len(gathered.index.given[name]):
+            raise UserError(
+                f"None of the {gathered.offered[name]:,} {name} rows is usable. {commonest(dropped, counts)}"
+            )
     for name in job.data.extra_tests:
         if not len(gathered.index.given.get(f"test_{name}", ())):
             raise UserError(f"data.extra_tests.{name} holds no usable row.")
     # One of several joined tables may lack a column, but a name that none has is a mistake.
-    named = {f"data.columns.{role}": name for role, name in job.data.columns.items()}
+    named = {f"data.columns.{role}": name for role, name in job.data.columns.items() if name}
     if reading.finder.group_column:
         named["data.split_by"] = reading.finder.group_column
     columns = list(reading.columns_seen)

@@ -76,7 +76,7 @@ class Batcher:
 
 
 def cut(lengths: NDArray, capacity: Callable[[int], int], pass_cost: int) -> list[tuple[int, int]]:
-    """Spans of falling `lengths`. A span ends where a new pass would cost less than the padding that it has gathered."""
+    """Spans of falling `lengths`. One ends where a new pass would cost less than the padding gathered in it."""
     spans, start = [], 0
     while start < len(lengths):
         fitting = lengths[start : start + capacity(int(lengths[start]))]

@@ -43,7 +43,7 @@ class History:
             self._show(step, loss.item(), memory_bytes)
 
     def flush(self) -> None:
-        records = [
+        records: list[dict[str, Any]] = [
             {
                 "step": step,
                 "examples": self._order.seen_after(step),

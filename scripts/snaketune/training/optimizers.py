@@ -22,7 +22,7 @@ class Optimizers:
                 for_muon.append(parameter)
             else:
                 decayed.append(parameter)
-        groups = [{"params": decayed}, {"params": undecayed, "weight_decay": 0.0}]
+        groups: list[dict[str, Any]] = [{"params": decayed}, {"params": undecayed, "weight_decay": 0.0}]
         rate, decay = recipe.learning_rate, recipe.weight_decay
         self._parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)]
         if for_muon:

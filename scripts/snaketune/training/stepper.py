@@ -36,7 +36,7 @@ class Stepper:
         self._scaler = torch.amp.GradScaler(ranks.device.type, enabled=self.precision == "fp16")
         bytes_a_value = 4.0 if self.precision == "fp32" else 3.0
         if pacing.activation_checkpointing:
-            task.model.gradient_checkpointing_enable({"use_reentrant": False})
+            task.model.activation_checkpointing_enable()
             bytes_a_value *= _KEPT_WITH_CHECKPOINTING
         self.batcher = Batcher(task, ranks, pacing.micro_batch_size, bytes_a_value)
 

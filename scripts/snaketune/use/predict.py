@@ -1,6 +1,6 @@
 """Transcribing, filling masks and continuing text with a `model/` folder, through plain transformers."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +25,7 @@ def predictions(folder: Path, inputs: list[str], trust_remote_code: bool) -> Ite
     if "auto_map" in config and not trust_remote_code:
         raise UserError(f"{folder} comes with code of its own. Pass --trust-remote-code to let it run.")
     architecture = "".join(config.get("architectures") or [])
+    answer: Callable[[Any, str], str]
     if architecture.endswith(("ForCTC", "WhisperForConditionalGeneration")):
         task, answer = "automatic-speech-recognition", _transcribe
         if missing := [name for name in inputs if not Path(name).is_file()]:

@@ -64,7 +64,7 @@ def _converted(columns: dict[str, pa.Array], reading: Reading, path: Path) -> di
             raise UserError(f"The {role} in {path} is {cells.type}. Name another column with data.columns.")
         else:
             converted[role] = cells.cast(pa.string())
-    if "audio_bytes" in converted and "start" not in reading.finder.data.columns:
+    if "audio_bytes" in converted and not reading.finder.data.columns.get("start"):
         # Embedded clips are already cut; such times tell where they came from.
         return {role: cells for role, cells in converted.items() if role not in ("start", "end")}
     return converted

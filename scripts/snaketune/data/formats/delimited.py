@@ -63,10 +63,19 @@ def _without_header(top: list[str], path: Path, reading: Reading) -> _Shape | No
         cells = _cells(first, delimiter)
         if delimiter == "|" and len(cells) in (2, 3) and not re.search(r"[,;\t]", cells[0]):
             # The text comes last both in LJ Speech's `id|raw|normalized` and in `id|speaker|text`.
-            return _Shape(delimiter, 0, [], {"audio": 0, "text": len(cells) - 1}, len(cells))
+            text = 1 if len(cells) == 2 or _ends_with_speaker(top) else 2
+            return _Shape(delimiter, 0, [], {"audio": 0, "text": text}, len(cells))
         if len(cells) == 2 and is_audio(cells[0]) and not re.fullmatch(r"[\d.]+", cells[1]):
             return _Shape(delimiter, 0, [], {"audio": 0, "text": 1}, 2)
     return None
+
+
+def _ends_with_speaker(top: list[str]) -> bool:
+    """Tells `id|text|speaker`: its last cells are single words, much shorter and no more varied than the middle."""
+    rows = [cells for line in top if len(cells := line.strip().split("|")) == 3]
+    middle, last = ([cells[at].strip() for cells in rows] for at in (1, 2))
+    is_shorter = 2 * sum(map(len, last)) < sum(map(len, middle))
+    return is_shorter and len(set(last)) <= len(set(middle)) and not any(" " in cell for cell in last)
 
 
 def _is_quoted(path: Path, shape: _Shape) -> bool:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from snaketune.data.formats.plain import paragraphs, whole_text
 from snaketune.data.formats.records import Reading, Record, tabulate
+from snaketune.errors import UserError
 
 _TIMES = re.compile(r"\s*(\S+?)\s*-->\s*(\S+)")
 _VOICE = re.compile(r"<v(?:\.[\w.]+)? ([^<>]+)>")
@@ -18,7 +19,19 @@ _MARKUP = re.compile(r"</?[a-zA-Z\d][^<>]*>|\{\\[^{}]*\}")
 def read_sidecar(audio: str, path: Path, reading: Reading) -> Iterator[pa.Table]:
     if path.suffix.lower() in (".srt", ".vtt"):
         return tabulate(record | {"audio": audio} for record in _cues(path))
-    return tabulate([{"line": 1, "audio": audio, "text": " ".join(whole_text(path).split())}])
+    record: Record = {"line": 1, "audio": audio}
+    try:
+        record["text"] = " ".join(whole_text(path).split())
+    except UserError:  # the file is one row, and one broken row stops no run
+        record["problem"] = "transcript cannot be read as UTF-8 text"
+    return tabulate([record])
+
+
+def refuse_languages(names: list[str], path: Path, reading: Reading) -> Iterator[pa.Table]:
+    raise UserError(
+        f"One recording in {path.parent} has several subtitles: {', '.join(names)}. Choose the spoken language "
+        f"with a glob, as in data.source: {path.parent}/*{''.join(path.suffixes[-2:])}"
+    )
 
 
 def _cues(path: Path) -> Iterator[Record]:

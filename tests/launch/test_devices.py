@@ -1,0 +1,105 @@
+import subprocess
+import sys
+
+import pytest
+
+from snaketune.config.experiment import Experiment
+from snaketune.errors import UserError
+from snaketune.launch import budget
+from snaketune.launch.budget import settle_budget
+from snaketune.launch.devices import Gpu, select_visible
+from tests.tiny import experiment
+
+UUIDS = ["GPU-aaaa", "GPU-abbb", "GPU-cccc", "GPU-dddd"]
+HOLDER = f"""
+import sys
+from pathlib import Path
+from snaketune.console import start_logging
+from snaketune.launch.devices import lease, select_visible
+start_logging("holder")
+with lease(select_visible({UUIDS}, sys.argv[2]), int(sys.argv[3]), Path(sys.argv[1])) as gpus:
+    print(*(gpu.name for gpu in gpus), flush=True)
+    sys.stdin.read()
+"""
+
+
+@pytest.fixture
+def hold(tmp_path):
+    holders = []
+
+    def hold(inherited, count):
+        command = [sys.executable, "-c", HOLDER, str(tmp_path), inherited, str(count)]
+        holders.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
+        return holders[-1]
+
+    yield hold
+    for holder in holders:
+        holder.kill()
+        holder.communicate()
+
+
+def test_jobs_that_start_together_get_different_gpus_of_the_inherited_ones(hold):
+    holders = [hold("3,0,2", 1) for _ in range(3)]
+    assert sorted(holder.stdout.readline().strip() for holder in holders) == ["0", "2", "3"]
+
+
+def test_a_job_waits_for_all_that_it_needs_and_a_killed_holder_lets_go(hold):
+    first = hold("0,1", 1)
+    assert first.stdout.readline() == "0\n"
+    second = hold("GPU-aa,GPU-abbb", 2)  # the same two cards by other names
+    assert "waiting for 2 free GPUs" in second.stdout.readline()
+    third = hold("0,1", 1)
+    assert third.stdout.readline() == "1\n"  # The one who waits holds nothing.
+    first.kill()
+    third.stdin.close()
+    third.stdin = None
+    assert second.stdout.readline() == "GPU-aa GPU-abbb\n"
+
+
+@pytest.mark.parametrize(
+    ("inherited", "names"),
+    [(None, UUIDS), ("", []), ("-1", []), ("2, 0", ["2", "0"]), ("1,9,2", ["1"]), ("GPU-c,GPU-a", ["GPU-c"])],
+)
+def test_the_inherited_variable_is_read_as_cuda_reads_it(inherited, names):
+    assert [gpu.name for gpu in select_visible(UUIDS, inherited)] == names
+    assert select_visible(UUIDS, "2") == [Gpu("2", "GPU-cccc")]
+
+
+def settled(asked, visible, is_local=True, **settings):
+    one = Experiment.model_validate(experiment("causal_lm", **settings))
+    return settle_budget({"a": one}, asked, 16, visible, is_local), one
+
+
+@pytest.mark.parametrize(
+    ("asked", "visible", "settings", "gpus", "threads", "notice"),
+    [
+        (2, 4, {}, 2, 8, None),
+        (2, 4, {"gpus": 1}, 1, 4, None),
+        (None, 4, {}, 4, 8, None),
+        (8, 2, {}, 2, 8, "more than the 2 visible"),
+        (2, 0, {}, 2, 8, "on the CPU, as 2 ranks"),
+        (None, 0, {}, 1, 8, "on the CPU, as one rank"),
+        (2, 2, {"launcher": "ray", "ray_address": "auto", "gpus": 5}, 0, 1, None),
+    ],
+)
+def test_a_jobs_share_of_the_budget_and_of_eight_real_cores(
+    monkeypatch, asked, visible, settings, gpus, threads, notice
+):
+    monkeypatch.setattr(budget, "real_cores", lambda: 8)
+    result, one = settled(asked, visible, **settings)
+    assert (result.training_gpus(one), result.threads(gpus)) == (gpus, threads)
+    assert [notice in text for text in result.notices] == ([True] if notice else [])
+
+
+def test_a_scheduled_job_takes_one_gpu_unless_told_otherwise():
+    shares = [result.training_gpus(one) for result, one in (settled(None, 0, False), settled(None, 0, False, gpus=4))]
+    assert shares == [1, 4]
+
+
+@pytest.mark.parametrize(
+    ("visible", "settings", "message"),
+    [(4, {"gpus": 3}, "gpus is 3, but the budget is 2"), (0, {"device": "cuda"}, "no CUDA device is visible")],
+)
+def test_what_the_machine_cannot_give_is_refused(visible, settings, message):
+    with pytest.raises(UserError, match=message):
+        settled(2, visible, **settings)

@@ -1,0 +1,73 @@
+"""Real Snakemake and torchrun, killed, signalled and given bad input."""
+
+import os
+import signal
+
+import psutil
+
+from snaketune.config.layout import TrainingPaths
+from snaketune.files import read_json_lines
+from tests.project import Trained
+from tests.tiny import experiment
+from tests.workflow.observing import all_gone, descendants, point_runs, steps_done, wait_for
+
+POINT = "results/tiny/size_all/percent_100/seed_0"
+STEPS = 500
+
+
+def test_a_run_outlives_a_kill_a_dead_rank_and_ctrl_c_and_ends_with_the_same_bits(project):
+    settings = experiment("causal_lm", train={"steps": STEPS, "save_steps": 20, "dropout": 0.1}, device="cpu")
+    project.configure(tiny=settings)
+    point = project.root / POINT
+
+    def end(run, when, how):
+        wait_for(lambda: run.poll() is not None or steps_done(point) > when)
+        processes = descendants(run, "")
+        [rank] = descendants(run, "snaketune.training.worker")
+        how(rank)
+        output = run.communicate()[0]
+        wait_for(lambda: all_gone(processes), seconds=60)
+        assert run.returncode != 0
+        assert "Traceback" not in output
+        return output
+
+    def refuse_a_second_then_kill(rank):
+        rank.suspend()
+        assert "Another Snakemake is running" in project.snakemake(succeeds=False)
+        first.kill()
+        rank.resume()
+
+    first = project.start()
+    end(first, 30, refuse_a_second_then_kill)
+
+    output = end(project.start(), steps_done(point) + 30, psutil.Process.kill)
+    assert "resuming from step" in output
+    assert "A rank was ended by SIGKILL" in output
+
+    third = project.start()
+    output = end(third, steps_done(point) + 30, lambda _: os.killpg(third.pid, signal.SIGINT))
+    stopped_at = steps_done(point)
+    assert f"Stopped by a signal at step {stopped_at}." in output
+
+    assert f"resuming from step {stopped_at}\n" in project.snakemake()
+    assert point_runs(project) == [("tiny", "1", "FINISHED", list(range(1, STEPS + 1)))]
+    whole, resumed = project.prepare(settings, "whole").train(), Trained(TrainingPaths(point))
+    assert (resumed.weights, read_json_lines(point / "history.jsonl")) == (whole.weights, whole.history)
+
+
+def test_a_bad_setting_is_refused_before_any_job_without_a_traceback(project):
+    project.configure(tiny=experiment("causal_lm", train={"learning_rat": 1}))
+    output = project.snakemake(succeeds=False)
+    assert "experiments.tiny.train.learning_rat: unknown key. Did you mean learning_rate?" in output
+    assert "Traceback" not in output
+    assert not (project.root / "results").exists()
+
+
+def test_a_failed_job_shows_its_cause_last(project):
+    (project.root / "empty.txt").write_text("\n")
+    project.configure(tiny=experiment("masked_lm", data={"source": "empty.txt"}))
+    output = project.snakemake(succeeds=False)
+    causes = [line for line in output.splitlines() if line.startswith("[tiny] Error: ")]
+    assert len(causes) == 2
+    assert "empty.txt" in causes[-1]
+    assert "Traceback" not in output

@@ -1,0 +1,60 @@
+"""Whisper under Ray Train, on two real nodes on loopback and on a local instance, against torchrun."""
+
+import subprocess
+import sys
+
+import pytest
+from safetensors.torch import load_file
+from torch.testing import assert_close
+
+from snaketune.config.layout import TrainingPaths
+from snaketune.launch.ray_train import offline_environment
+from tests.project import Trained
+from tests.tiny import experiment
+
+pytestmark = pytest.mark.slow
+
+# A CPU a node, so that two workers cannot share one.
+CLUSTER = """
+import sys
+import ray
+from ray.cluster_utils import Cluster
+node = {"num_cpus": 1, "object_store_memory": 100_000_000, "node_ip_address": "127.0.0.1"}
+cluster = Cluster(initialize_head=True, head_node_args=node | {"include_dashboard": False})
+try:
+    cluster.add_node(**node)
+    cluster.wait_for_nodes()
+    print("address", cluster.address, len(cluster.list_all_nodes()), flush=True)
+    sys.stdin.read()
+finally:
+    cluster.shutdown()
+"""
+
+
+@pytest.fixture
+def cluster(tmp_path_factory, monkeypatch):
+    pytest.importorskip("ray")
+    home = tmp_path_factory.mktemp("home")
+    for name, value in offline_environment(home).items():
+        monkeypatch.setenv(name, value)
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with subprocess.Popen([sys.executable, "-c", CLUSTER], cwd=home, **pipes) as process:
+        _, address, nodes = next(line for line in process.stdout if line.startswith("address")).split()
+        assert nodes == "2"
+        yield address
+        process.communicate()
+
+
+def test_ray_matches_torchrun(project, cluster):
+    settings = experiment("speech_seq2seq", train={"steps": 20}, gpus=2, device="cpu")
+    on_ray = settings | {"launcher": "ray"}
+    project.configure(torchrun=settings, nodes=on_ray | {"ray_address": cluster}, local=on_ray)
+    points = {name: f"results/{name}/size_all/percent_100/seed_0" for name in ("torchrun", "nodes", "local")}
+    output = project.snakemake(*(f"{point}/model" for point in points.values()), gpus=2)
+    expected, *others = (Trained(TrainingPaths(project.root / point)) for point in points.values())
+    assert output.count("step 20/20") == 3
+    for trained in others:
+        assert trained.losses == pytest.approx(expected.losses, abs=1e-5)
+        assert_close(
+            *(load_file(run.paths.model / "model.safetensors") for run in (trained, expected)), atol=1e-4, rtol=0
+        )
