@@ -14,7 +14,7 @@ experiments:
       epochs: 2
       batch_size: 16
       learning_rate: 1e-4
-      pack: true # several clips in each 30 s window, so that two CPU cores get through it
+      pack: true # skips most of the silence in each 30 s window, so that two CPU cores get through it
       eval_steps: 100 # more than the run has: validate once, at the end
     dataset_size: 96
     percent_sample: [0.5, 1]

@@ -121,9 +121,9 @@ def test_augmentation_is_keyed_by_row_and_epoch_and_not_by_the_batch(project):
     prepared = project.prepare(experiment("speech_ctc", train={"speed_perturbation": True}))
     task = prepared.task()
     plain = prepared.batch(task)
-    whole = task.arrange(plain, 0)
+    whole = task.arrange(plain)
     assert set(np.round(plain.length / whole.length, 1)) == {0.9, 1.0, 1.1}
-    alone = task.arrange(plain.only(np.array([3])), 0)
+    alone = task.arrange(plain.only(np.array([3])))
     assert np.array_equal(waveforms(alone)[0], waveforms(whole)[3])
     mask = task.spec_augment_masks(whole, 3, 200, 16)[0]
     assert 0 < mask.mean() < 0.1

@@ -9,7 +9,7 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from snaketune.config.train import Decoding
 from snaketune.errors import UserError
 from snaketune.tasks.speech.model import waveforms
-from snaketune.tasks.speech_seq2seq.packing import pack
+from snaketune.tasks.speech_seq2seq.packing import Thinning
 from snaketune.tasks.speech_seq2seq.prepare import Encoder
 from tests.tiny import WHISPER_POSITIONS, WHISPER_SECONDS, WORDS, build_whisper, experiment, spoken, write_speech
 
@@ -139,30 +139,48 @@ def test_a_language_column_gives_each_clip_its_own_token(project):
     assert len(set(seen)) == 2
 
 
-def test_a_packed_window_holds_its_clips_transcripts_in_order(project):
-    prepared = project.prepare(experiment("speech_seq2seq", train={"pack": True}))
+def test_packing_is_exact_where_all_silent_frames_are_alike(project):
+    prepared = project.prepare(experiment("speech_seq2seq", train={"dropout": 0}))
+    results = []
+    for pack in (False, True):
+        task = prepared.but(pack=pack).task()
+        task.model.train()
+        batch = prepared.batch(task, count=8)
+        batch = batch.only(np.flatnonzero(batch.length < 16_000 * WHISPER_SECONDS * 0.7))
+        # Without positions, only the frames' weights can make a sample of the silence sound like all of it.
+        task.model.model.encoder.embed_positions.weight.zero_()
+        loss, _ = task.loss(batch)
+        loss.backward()
+        gradients = [value.grad for value in task.model.parameters() if value.requires_grad]
+        results.append((task.positions(batch), loss, gradients))
+    (whole, *expected), (kept, *packed) = results
+    assert len(set(kept)) > 1
+    assert (kept < whole).all()
+    torch.testing.assert_close(packed, expected, atol=1e-4, rtol=1e-3)
+
+
+def test_packing_keeps_each_frame_at_its_own_position(project, monkeypatch):
+    def every_frame_backwards(self, frames, key):
+        return np.arange(self.window)[::-1], np.ones(self.window)
+
+    monkeypatch.setattr(Thinning, "keep", every_frame_backwards)
+    prepared = project.prepare(experiment("speech_seq2seq", train={"dropout": 0, "pack": True}))
     task = prepared.task()
-    batch = prepared.batch(task, count=16)
-    packed = task.arrange(batch, progress=0.5)
-    sequences = decoder_inputs(task, lambda: task.loss(packed))
-    decode = task.processor.tokenizer.convert_tokens_to_string
-    texts = np.array(batch.texts("text"))
-    assert [decode([token for token in tokens if not token.startswith("<|")]).strip() for tokens in sequences] == [
-        " ".join(texts[packed.group == group]) for group in np.unique(packed.group)
-    ]
-    assert len(sequences) < 16 == len(np.unique(task.arrange(batch, progress=0.95).group))
+    batch = prepared.batch(task, count=4)
+    task.model.eval()  # Only training packs.
+    expected = task.loss(batch)[0].item()
+    task.model.train()
+    assert task.loss(batch)[0].item() == pytest.approx(expected, rel=1e-6)
 
 
-def test_packing_overfills_no_window_and_mixes_no_languages():
-    random = np.random.default_rng(0)
-    for _ in range(50):
-        samples, tokens, languages = (
-            random.integers(1, 31, 24),
-            random.integers(1, 20, 24),
-            random.choice(["de", "en"], 24),
-        )
-        groups = pack(samples, tokens.tolist(), languages.tolist(), window=30, room=25)
-        assert np.bincount(groups, samples).max() <= 30
-        assert np.bincount(groups, tokens).max() <= 25
-        assert all(len(set(languages[groups == group])) == 1 for group in set(groups))
-        assert np.bincount(groups)[:3].tolist() == [1, 1, 1]
+@pytest.mark.parametrize("frames", [1, 230, 1347, 1348, 1500])
+def test_a_packed_window_keeps_the_clip_and_weighs_every_frame_once_on_average(frames):
+    thinning, draws = Thinning(1500), 3000
+    total = np.zeros(1500)
+    for key in range(draws):
+        places, weights = thinning.keep(frames, key)
+        assert len(places) == len(set(places.tolist())) == thinning.size(frames)
+        assert weights.sum() == pytest.approx(1500)
+        total[places] += weights
+    assert (total[:frames] == draws).all()
+    assert total / draws == pytest.approx(1, abs=0.3)

@@ -13,6 +13,7 @@ from tests.workflow.observing import all_gone, descendants, point_runs, steps_do
 
 POINT = "results/tiny/size_all/percent_100/seed_0"
 STEPS = 500
+ONE_THREAD = ("--set-threads", "train=1")  # Like the run that it is compared with.
 
 
 def test_a_run_outlives_a_kill_a_dead_rank_and_ctrl_c_and_ends_with_the_same_bits(project):
@@ -37,19 +38,19 @@ def test_a_run_outlives_a_kill_a_dead_rank_and_ctrl_c_and_ends_with_the_same_bit
         first.kill()
         rank.resume()
 
-    first = project.start()
+    first = project.start(*ONE_THREAD)
     end(first, 30, refuse_a_second_then_kill)
 
-    output = end(project.start(), steps_done(point) + 30, psutil.Process.kill)
+    output = end(project.start(*ONE_THREAD), steps_done(point) + 30, psutil.Process.kill)
     assert "resuming from step" in output
     assert "A rank was ended by SIGKILL" in output
 
-    third = project.start()
+    third = project.start(*ONE_THREAD)
     output = end(third, steps_done(point) + 30, lambda _: os.killpg(third.pid, signal.SIGINT))
     stopped_at = steps_done(point)
     assert f"Stopped by a signal at step {stopped_at}." in output
 
-    assert f"resuming from step {stopped_at}\n" in project.snakemake()
+    assert f"resuming from step {stopped_at}\n" in project.snakemake(*ONE_THREAD)
     assert point_runs(project) == [("tiny", "1", "FINISHED", list(range(1, STEPS + 1)))]
     whole, resumed = project.prepare(settings, "whole").train(), Trained(TrainingPaths(point))
     assert (resumed.weights, read_json_lines(point / "history.jsonl")) == (whole.weights, whole.history)

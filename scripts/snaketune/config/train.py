@@ -60,7 +60,7 @@ class Recipe(Settings):
     speed_perturbation: Annotated[bool, only_for(*SPEECH)] = False
     """Play each clip at 0.9, 1 or 1.1 times its speed."""
     pack: Annotated[bool, only_for("speech_seq2seq")] = False
-    """Put several clips into Whisper's 30 s window: faster, but it may cost accuracy."""
+    """Let a weighted sample of the silence in Whisper's 30 s window stand for all of it: faster, but not exact."""
 
     @model_validator(mode="after")
     def _one_length(self) -> "Recipe":

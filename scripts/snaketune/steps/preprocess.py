@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snaketune.config.data import GROUPINGS
+from snaketune.config.data import GROUPINGS, all_sources
 from snaketune.config.jobs import PreprocessJob
 from snaketune.console import log
 from snaketune.data import describe
@@ -58,7 +58,8 @@ def preprocess(job: PreprocessJob) -> None:
 
 def _check_rows(job: PreprocessJob, gathered: Gathered, reading: Reading, dropped: pa.Table) -> None:
     if not gathered.read:
-        raise UserError("data.source holds no rows.")
+        names = ", ".join(source.path for _, source in all_sources(job.data.source, {}))
+        raise UserError(f"data.source holds no rows: {names}")
     check_broken_share(dropped, gathered.read, job.data.max_broken_share)
     if not len(gathered.index.key):
         counts = count_reasons([dropped], "rejected") + count_reasons([dropped], "filtered")

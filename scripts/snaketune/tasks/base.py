@@ -65,7 +65,7 @@ class Task(ABC):
 
     @abstractmethod
     def positions(self, batch: Batch) -> NDArray:
-        """For each group of the batch in rising order, the length of the sequence that the model works on."""
+        """For each example, the length of the sequence that the model works on."""
 
     @abstractmethod
     def describe(self, store: Rows, rows: NDArray) -> dict[str, Any]:
@@ -77,8 +77,8 @@ class Task(ABC):
     def acquaint(self, held_out: Examples) -> None:  # noqa: B027
         """Settle what the settings left open by looking at held-out inputs."""
 
-    def arrange(self, step: Batch, progress: float) -> Batch:
-        """Fix a training step's lengths and groups, before it is dealt to the ranks."""
+    def arrange(self, step: Batch) -> Batch:
+        """Fix a training step's lengths, before it is dealt to the ranks."""
         return step
 
     def try_prompts(self, prompts: list[str]) -> list[dict[str, Any]]:

@@ -34,7 +34,6 @@ class Examples:
             length=self.length[indices],
             key=self.store.take(rows, ["key"])["key"].to_numpy(),
             epoch=np.zeros(len(rows), dtype=np.int64) if epochs is None else epochs,
-            group=np.arange(len(rows)),
             seed=seed,
         )
 
@@ -45,12 +44,9 @@ class Batch(Examples):
 
     key: NDArray
     epoch: NDArray
-    group: NDArray
-    """Examples of one group share one input sequence."""
     seed: int
 
-    def only(self, groups: NDArray) -> "Batch":
-        kept = np.isin(self.group, groups)
+    def only(self, kept: NDArray) -> "Batch":
         arrays = {name: value[kept] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
         return replace(self, **arrays)  # type: ignore[arg-type]
 

@@ -31,7 +31,7 @@ class Batcher:
 
     def share(self, whole: Batch) -> Batch:
         """This rank's part. Dealing in order of length gives the ranks equal work without their talking."""
-        longest_first = np.unique(whole.group)[np.argsort(-self._task.positions(whole), kind="stable")]
+        longest_first = np.argsort(-self._task.positions(whole), kind="stable")
         rounds, seats = np.divmod(np.arange(len(longest_first)), self._ranks.count)
         seats = np.where(rounds % 2, self._ranks.count - 1 - seats, seats)
         return whole.only(longest_first[seats == self._ranks.index])
@@ -48,7 +48,7 @@ class Batcher:
     def _cut(self, share: Batch) -> list[Batch]:
         lengths = self._task.positions(share)
         order = np.argsort(-lengths, kind="stable")
-        groups, lengths = np.unique(share.group)[order], lengths[order]
+        lengths = lengths[order]
         spans = cut(lengths, self._capacity, _PASS_COST[self._ranks.device.type])
         sizes = [(end - start, int(lengths[start])) for start, end in spans]
         self._largest = max(
@@ -57,7 +57,7 @@ class Batcher:
         )
         self.positions += int(lengths.sum())
         self.padded_positions += sum(count * length for count, length in sizes)
-        return [share.only(groups[start:end]) for start, end in spans]
+        return [share.only(order[start:end]) for start, end in spans]
 
     def _capacity(self, length: int) -> int:
         fitting = max(1, int(self._budget // self._task.activation_values(length)))

@@ -91,7 +91,7 @@ class Training:
     def _train_step(self) -> None:
         step = self.progress.step + 1
         indices, epochs = self.order.step(step)
-        batch = self.task.arrange(self.examples.batch(indices, self.job.point.seed, epochs), step / self.order.steps)
+        batch = self.task.arrange(self.examples.batch(indices, self.job.point.seed, epochs))
         rate = learning_rate(self.recipe, step, self.order.steps)
         if not self.task.model.training:
             self.task.model.train()

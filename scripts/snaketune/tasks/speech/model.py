@@ -24,7 +24,7 @@ class SpeechTask(Task):
     def can_train_on(self, samples: int, labels: NDArray) -> bool:
         """Whether a clip of this length can carry these labels."""
 
-    def arrange(self, step: Batch, progress: float) -> Batch:
+    def arrange(self, step: Batch) -> Batch:
         if not (self.origin.recipe and self.origin.recipe.speed_perturbation):
             return step
         speeds = _SPEEDS[keyed_bits(step.seed, step.epoch, step.key, _SPEED) % np.uint64(len(_SPEEDS))]

@@ -1,7 +1,6 @@
 """Whisper's loss and transcripts."""
 
 from collections import Counter
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -19,12 +18,13 @@ from transformers.modeling_outputs import BaseModelOutput
 
 from snaketune.config.train import Decoding
 from snaketune.console import log
+from snaketune.keyed import keyed_bits
 from snaketune.store import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import Origin, block_activations
 from snaketune.tasks.examples import Batch, Examples, padded
 from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
 from snaketune.tasks.speech_seq2seq.decoding import decode_greedily
-from snaketune.tasks.speech_seq2seq.packing import PACKED_UNTIL, pack
+from snaketune.tasks.speech_seq2seq.packing import SILENT_FRAMES_NEEDED, Thinning, decode_packed, encode_packed
 from snaketune.tasks.speech_seq2seq.prepare import WhisperFacts
 
 _CLIPS_FOR_LANGUAGE = 9
@@ -40,6 +40,8 @@ class WhisperRecognizer(SpeechTask):
         self.build(WhisperForConditionalGeneration, config)
         extractor = WhisperFeatureExtractor.from_pretrained(origin.weights)
         self.processor = WhisperProcessor(extractor, AutoTokenizer.from_pretrained(origin.tokenizer))
+        self._thinning = Thinning(config.max_source_positions)
+        self._frame_samples = self.facts.window_samples // config.max_source_positions
         encoder = self.model.model.encoder
         encoder.embed_positions.requires_grad_(False)  # They are sinusoids, but loading thaws them.
         freeze = origin.recipe.freeze if origin.recipe else "nothing"
@@ -69,16 +71,10 @@ class WhisperRecognizer(SpeechTask):
     def can_train_on(self, samples: int, labels: NDArray) -> bool:
         return samples <= self.facts.window_samples
 
-    def arrange(self, step: Batch, progress: float) -> Batch:
-        step = super().arrange(step, progress)
-        if not (self.origin.recipe and self.origin.recipe.pack and progress < PACKED_UNTIL):
-            return step
-        tokens = [len(labels) for labels in step.cells("labels")]
-        groups = pack(step.length, tokens, self._languages(step), self.facts.window_samples, self.facts.label_room)
-        return replace(step, group=groups)
-
     def positions(self, batch: Batch) -> NDArray:
-        return np.full(len(np.unique(batch.group)), self.model.config.max_source_positions)
+        if self._packs:
+            return self._thinning.size(self._frames(batch))
+        return np.full(len(batch), self._thinning.window)
 
     def activation_values(self, length: int) -> int:
         config = self.model.config
@@ -86,16 +82,18 @@ class WhisperRecognizer(SpeechTask):
         return encoder + 4 * config.decoder_layers * length * config.d_model + 3 * _TYPICAL_LABELS * config.vocab_size
 
     def loss(self, batch: Batch) -> tuple[torch.Tensor, int]:
-        windows = [np.flatnonzero(batch.group == group).tolist() for group in np.unique(batch.group)]
-        waves, labels, prefixes = waveforms(batch), batch.cells("labels"), self._prefixes(batch)
-        features = self._log_mel([np.concatenate([waves[clip] for clip in clips]) for clips in windows])
+        window = self._thinning.window
+        frames = min(self._frames(batch).max() + SILENT_FRAMES_NEEDED, window) if self._packs else window
+        features = self._log_mel(waveforms(batch), frames * self._frame_samples)
         if self.augments:
-            features = features.masked_fill(self.tensor(self._augmentation(batch, windows, features.shape)), 0)
-        sequences = [
-            np.concatenate([prefixes[clips[0]], *(labels[clip][:-1] for clip in clips), [self.facts.end_id]])
-            for clips in windows
-        ]
-        losses, _ = self._token_losses(self.model.model.encoder(features).last_hidden_state, sequences, first=1)
+            features = features.masked_fill(self.tensor(self._augmentation(batch, features.shape)), 0)
+        if self._packs:
+            places, bias = self._kept_frames(batch)
+            encoded = encode_packed(self.model.model.encoder, features, places, bias)
+        else:
+            encoded, bias = self.model.model.encoder(features).last_hidden_state, None
+        sequences = [np.concatenate(parts) for parts in zip(self._prefixes(batch), batch.cells("labels"), strict=True)]
+        losses, _ = self._token_losses(encoded, sequences, first=1, bias=bias)
         return losses.sum(), len(losses)
 
     def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
@@ -127,6 +125,20 @@ class WhisperRecognizer(SpeechTask):
         super().save(folder)
         self.processor.feature_extractor.save_pretrained(folder)  # faster-whisper reads its own file.
 
+    @property
+    def _packs(self) -> bool:
+        return bool(self.model.training and self.origin.recipe and self.origin.recipe.pack)
+
+    def _frames(self, batch: Batch) -> NDArray:
+        return -(-batch.length // self._frame_samples)
+
+    def _kept_frames(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+        """Their places, and the attention bias that weighs them and hides padding."""
+        keys = keyed_bits(batch.seed, batch.epoch, batch.key)
+        places, weights = zip(*map(self._thinning.keep, self._frames(batch).tolist(), keys), strict=True)
+        bias = padded([np.log(row) for row in weights], -np.inf, np.float32)
+        return self.tensor(padded(list(places), 0)), self.tensor(bias[:, None, None])
+
     def _languages(self, batch: Batch) -> list[str | None]:
         if not self.facts.multilingual:
             return [None] * len(batch)
@@ -148,34 +160,37 @@ class WhisperRecognizer(SpeechTask):
             [ids.decoder_start_token_id, *middle(code), ids.no_timestamps_token_id] for code in self._languages(batch)
         ]
 
-    def _log_mel(self, waves: list[NDArray]) -> torch.Tensor:
+    def _log_mel(self, waves: list[NDArray], samples: int | None = None) -> torch.Tensor:
         """The feature extractor's formula, but on the device and safe from autocast."""
         extractor = self.processor.feature_extractor
         audio = self.tensor(padded(waves, 0, np.float32))
         with torch.autocast(self.device.type, enabled=False):
-            audio = torch.nn.functional.pad(audio, (0, self.facts.window_samples - audio.shape[1]))
+            audio = torch.nn.functional.pad(audio, (0, (samples or self.facts.window_samples) - audio.shape[1]))
             window = torch.hann_window(extractor.n_fft, device=self.device)
             spectrum = torch.stft(audio, extractor.n_fft, extractor.hop_length, window=window, return_complex=True)
             filters = self.tensor(extractor.mel_filters.T.astype(np.float32))
             levels = (filters @ spectrum[..., :-1].abs().square()).clamp(min=1e-10).log10()
             return (torch.maximum(levels, levels.amax(dim=(1, 2), keepdim=True) - 8) + 4) / 4
 
-    def _augmentation(self, batch: Batch, windows: list[list[int]], shape: torch.Size) -> NDArray:
+    def _augmentation(self, batch: Batch, shape: torch.Size) -> NDArray:
         masked = np.zeros(shape, dtype=bool)
-        for window, clips in zip(masked, windows, strict=True):
-            edges = np.cumsum([0, *batch.length[clips]]) // self.processor.feature_extractor.hop_length
-            for clip, start, end in zip(clips, edges, edges[1:], strict=False):
-                in_time, in_channels = self.spec_augment_masks(batch, clip, end - start, shape[1])
-                window[:, start:end] = in_time | in_channels[:, None]
+        for clip, frames in enumerate((batch.length // self.processor.feature_extractor.hop_length).tolist()):
+            in_time, in_channels = self.spec_augment_masks(batch, clip, frames, shape[1])
+            masked[clip, :, :frames] = in_time | in_channels[:, None]
         return masked
 
-    def _token_losses(self, encoded: torch.Tensor, sequences: list, first: int) -> tuple[torch.Tensor, NDArray]:
+    def _token_losses(
+        self, encoded: torch.Tensor, sequences: list, first: int, bias: torch.Tensor | None = None
+    ) -> tuple[torch.Tensor, NDArray]:
         """The loss of each token from position `first` on, and the sequence that holds it."""
         inputs = self.tensor(padded(sequences, self.facts.end_id)[:, :-1])
         targets = padded(sequences, IGNORED_LABEL)[:, 1:]
         targets[:, : first - 1] = IGNORED_LABEL
         places = np.flatnonzero(targets != IGNORED_LABEL)
-        hidden = self.model.model.decoder(input_ids=inputs, encoder_hidden_states=encoded, use_cache=False)[0]
+        if bias is None:
+            hidden = self.model.model.decoder(input_ids=inputs, encoder_hidden_states=encoded, use_cache=False)[0]
+        else:
+            hidden = decode_packed(self.model.model.decoder, inputs, encoded, bias)
         logits = self.model.proj_out(hidden.flatten(0, 1)[self.tensor(places)])
         losses = cross_entropy(logits.float(), self.tensor(targets.ravel()[places]), reduction="none")
         return losses, places // targets.shape[1]
