@@ -16,16 +16,17 @@ experiments:
       architecture: gpt2
       config: {n_layer: 2, n_embd: 64, n_head: 4, n_positions: 64, vocab_size: 64}
     train:
-      epochs: 1 # or steps: N, for the same compute at every point
-      batch_size: 32 # examples a step, in total over all GPUs
-      learning_rate: 5e-3
+      steps: 150 # the same compute at every point; or epochs: N
+      batch_size: 16 # examples a step, in total over all GPUs
+      learning_rate: 1e-2
       dropout: 0
     evaluate:
       prompts: ["19 18 17"] # continued at each validation and in the report
     # The sweep: each combination is one training. A forecast needs five sizes or more.
-    dataset_size: 8000 # training rows drawn from the corpus: counts, or all
+    dataset_size: 800 # training rows drawn from the corpus: counts, or all
     percent_sample: [0.0625, 0.125, 0.25, 0.5, 1] # shares of those; "25%" works too
     seed: 0
+    gpus: 1 # a job, so that points train side by side; without it a job takes all of the budget
 
   # Fill-in-the-blank on the English that comes with Python: its help topics and docstrings.
   python_docs:

@@ -7,6 +7,7 @@ import subprocess
 import sys
 from contextlib import ExitStack
 
+from snaketune.config.jobs import EvaluateJob
 from snaketune.errors import UserError
 from snaketune.files import remove
 from snaketune.launch.budget import real_cores
@@ -36,27 +37,30 @@ def carry_out(request: Request) -> None:
         if not on_cluster:
             leased = stack.enter_context(lease(gpus, runtime.ranks)) if gpus else []
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.name for gpu in leased)
-        last_words = _run(_command(request), environment)
+        status, last_words = _run(_command(request), environment)
     if not request.outcome.exists():
         cause = request.failure.read_text(encoding="utf-8") if request.failure.exists() else ""
-        raise UserError(_cause(cause, last_words))
+        raise UserError(_cause(cause, status, last_words))
 
 
 def _command(request: Request) -> list[str]:
     if request.runtime.launcher == "ray":
         return [sys.executable, "-m", "snaketune.launch.ray_train", str(request.file)]
+    worker = ("-m", "snaketune.training.worker", str(request.file))
+    if request.runtime.ranks == 1 and isinstance(request.job, EvaluateJob):
+        return [sys.executable, *worker]  # torchrun's own start is a quarter of a small scoring job.
     return [
         *(sys.executable, "-m", "torch.distributed.run"),
         "--standalone",  # A free port, so that jobs can run side by side.
         "--local-addr=127.0.0.1",
         f"--nproc-per-node={request.runtime.ranks}",
         f"--shutdown-timeout={_SECONDS_TO_SAVE}",
-        *("-m", "snaketune.training.worker", str(request.file)),
+        *worker,
     ]
 
 
-def _run(command: list[str], environment: dict[str, str]) -> str:
-    """Returns the end of what the launcher wrote to the log."""
+def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str]:
+    """Returns the launcher's exit status, and the end of what it wrote to the log."""
     if sys.platform == "linux" and "ray_train" not in command[2]:
         environment.setdefault("GLOO_SOCKET_IFNAME", "lo")
     # In its own session it gets a signal once, from here, and not a second time from the terminal.
@@ -74,16 +78,18 @@ def _run(command: list[str], environment: dict[str, str]) -> str:
     launcher.wait()
     for number, handler in zip(signals, before, strict=True):
         signal.signal(number, handler)
-    return tail.decode(errors="replace")
+    return launcher.returncode, tail.decode(errors="replace")
 
 
-def _cause(recorded: str, last_words: str) -> str:
+def _cause(recorded: str, status: int, last_words: str) -> str:
     if "No space left on device" in recorded + last_words:
         return "The disk is full (No space left on device). Make room; the same command then resumes."
     # A rank that is killed records nothing, and the others record only that it is gone.
-    if death := re.search(r"exitcode\s*: -\d+ .*?\((SIG(?!TERM)\w+)\)", last_words):
-        hint = ", as the system does when memory runs out" if death[1] == "SIGKILL" else ""
-        return f"A rank was ended by {death[1]}{hint}. The same command resumes from the last checkpoint."
-    if not recorded and "SignalException" in last_words:
+    reported = re.search(r"exitcode\s*: -\d+ .*?\((SIG(?!TERM)\w+)\)", last_words)
+    death = reported[1] if reported else signal.Signals(-status).name if status < 0 else None
+    if death and death != "SIGTERM":
+        hint = ", as the system does when memory runs out" if death == "SIGKILL" else ""
+        return f"A rank was ended by {death}{hint}. The same command resumes from the last checkpoint."
+    if not recorded and (death or "SignalException" in last_words):
         return "Stopped by a signal."
     return recorded or "The ranks ended without a result: " + " ".join(last_words.strip().splitlines()[-1:])
