@@ -41,7 +41,8 @@ experiments:
       architecture: roberta
       config: {num_hidden_layers: 2, hidden_size: 96, num_attention_heads: 4, intermediate_size: 256}
       max_length: 64 # longer rows are cut into windows
-    train: {epochs: 2, batch_size: 64, learning_rate: 3e-3, dropout: 0}
+    train: {epochs: 1, batch_size: 32, learning_rate: 3e-3, dropout: 0}
     evaluate:
       prompts: ["Return the <mask> of the list."]
+    dataset_size: 5000
     percent_sample: ["25%", "100%"]
