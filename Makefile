@@ -3,7 +3,7 @@ VENV := .venv
 INSTALLED := $(VENV)/.installed
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: install demo test test-slow lint format docs pins
+.PHONY: install demo test test-slow bench lint format docs pins
 
 install: $(INSTALLED)
 
@@ -22,6 +22,9 @@ test: $(INSTALLED)
 
 test-slow: $(INSTALLED)
 	$(VENV)/bin/pytest -m slow
+
+bench: $(INSTALLED)
+	$(VENV)/bin/python -m benchmarks.speed
 
 lint: $(INSTALLED)
 	$(VENV)/bin/ruff check .

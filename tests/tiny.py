@@ -87,30 +87,41 @@ def write_speech(folder, clips, **columns):
     return str(folder / "manifest.csv")
 
 
-def build_wav2vec2(folder, kind="wav2vec2", head=True, **entries):
+TINY_WAV2VEC2 = {
+    "hidden_size": 16,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 2,
+    "intermediate_size": 32,
+    "conv_dim": [8, 8, 8],
+    "conv_kernel": [10, 8, 8],
+    "conv_stride": [5, 8, 8],
+    "num_conv_pos_embeddings": 8,
+    "num_conv_pos_embedding_groups": 2,
+    "mask_time_length": 3,
+    "layerdrop": 0.3,
+    "initializer_range": 0.2,
+}
+TINY_WHISPER = {
+    "d_model": 16,
+    "encoder_layers": 1,
+    "decoder_layers": 1,
+    "encoder_attention_heads": 2,
+    "decoder_attention_heads": 2,
+    "encoder_ffn_dim": 32,
+    "decoder_ffn_dim": 32,
+    "dropout": 0.1,
+    "init_std": 0.2,
+}
+
+
+def build_wav2vec2(folder, kind="wav2vec2", head=True, shape=TINY_WAV2VEC2, **entries):
     """Like wav2vec2-base-960h: group norm, capital letters, and no `masked_spec_embed`."""
     import torch
     import transformers
 
     torch.manual_seed(0)
     symbols = ["<pad>", "<s>", "</s>", "<unk>", "|", *"ETAONIHSRDLUMWCFGYPBVK'XJQZ"]
-    config = transformers.AutoConfig.for_model(
-        kind,
-        vocab_size=len(symbols),
-        hidden_size=16,
-        num_hidden_layers=2,
-        num_attention_heads=2,
-        intermediate_size=32,
-        conv_dim=[8, 8, 8],
-        conv_kernel=[10, 8, 8],
-        conv_stride=[5, 8, 8],
-        num_conv_pos_embeddings=8,
-        num_conv_pos_embedding_groups=2,
-        mask_time_length=3,
-        layerdrop=0.3,
-        initializer_range=0.2,
-        **entries,
-    )
+    config = transformers.AutoConfig.for_model(kind, vocab_size=len(symbols), **shape, **entries)
     model = (transformers.AutoModelForCTC if head else transformers.AutoModel).from_config(config)
     weights = {name: value for name, value in model.state_dict().items() if "masked_spec_embed" not in name}
     model.save_pretrained(folder, state_dict=weights)
@@ -121,8 +132,8 @@ def build_wav2vec2(folder, kind="wav2vec2", head=True, **entries):
     return str(folder)
 
 
-def build_whisper(folder, multilingual=True):
-    """Stored in fp16, with a window of two seconds and a token a byte."""
+def build_whisper(folder, multilingual=True, seconds=WHISPER_SECONDS, shape=TINY_WHISPER):
+    """Stored in fp16, with a token a byte."""
     import torch
     import transformers
     from tokenizers.pre_tokenizers import ByteLevel
@@ -133,23 +144,14 @@ def build_whisper(folder, multilingual=True):
     vocabulary = {token: id_ for id_, token in enumerate([*sorted(ByteLevel.alphabet()), "<|endoftext|>"])}
     tokenizer = transformers.WhisperTokenizer(vocab=vocabulary, merges=[], pad_token="<|endoftext|>")
     tokenizer.add_special_tokens({"extra_special_tokens": specials})
-    tokenizer.add_tokens([f"<|{index * 0.02:.2f}|>" for index in range(50 * WHISPER_SECONDS + 1)])
+    tokenizer.add_tokens([f"<|{index * 0.02:.2f}|>" for index in range(50 * seconds + 1)])
     ids = tokenizer.get_vocab()
     end, start = ids["<|endoftext|>"], ids["<|startoftranscript|>"]
     tokens = {"bos_token_id": end, "eos_token_id": end, "pad_token_id": end, "decoder_start_token_id": start}
     config = transformers.WhisperConfig(
-        vocab_size=len(tokenizer),
-        d_model=16,
-        encoder_layers=1,
-        decoder_layers=1,
-        encoder_attention_heads=2,
-        decoder_attention_heads=2,
-        encoder_ffn_dim=32,
-        decoder_ffn_dim=32,
-        max_source_positions=50 * WHISPER_SECONDS,
+        **{"vocab_size": len(tokenizer)} | shape,
+        max_source_positions=50 * seconds,
         max_target_positions=WHISPER_POSITIONS,
-        dropout=0.1,
-        init_std=0.2,
         begin_suppress_tokens=None,
         **tokens,
     )
@@ -170,5 +172,5 @@ def build_whisper(folder, multilingual=True):
     )
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    transformers.WhisperFeatureExtractor(chunk_length=WHISPER_SECONDS).save_pretrained(folder)
+    transformers.WhisperFeatureExtractor(chunk_length=seconds).save_pretrained(folder)
     return str(folder)

@@ -75,9 +75,11 @@ def test_unreadable_audio_is_a_user_error(content):
         audio.decode_file("a.mp3")
 
 
-def test_an_overlong_clip_is_refused():
-    with pytest.raises(UserError, match="longer than 3,600 s"):
-        audio.decode_file(write_audio("a.wav", np.zeros(40_000), 10))
+def test_an_overlong_clip_is_refused_from_a_corpus_but_can_be_transcribed():
+    path = write_audio("a.wav", np.zeros(36_010), 10)
+    [refusal] = audio.decode_segments(str(path), [audio.Segment()])
+    assert refusal.args[0] == "audio longer than 3,600 s"
+    assert len(audio.decode_file(path)) == 3601 * 16_000
 
 
 @pytest.mark.parametrize(("name", "rate"), [("a.wav", 44_100), ("a.flac", 16_000), ("a.mp3", 48_000)])

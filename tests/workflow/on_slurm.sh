@@ -9,13 +9,20 @@ if [ -e /etc/slurm/slurm.conf ]; then
     echo "This machine already has a Slurm config, which this script will not replace." >&2
     exit 1
 fi
-command -v slurmctld > /dev/null || { apt-get update -qq && apt-get install -y -qq slurmctld slurmd slurm-client munge; }
+if [ "${1:-}" != isolated ]; then
+    apt-get update -qq
+    apt-get install -y -qq slurmctld slurmd slurm-client munge iproute2
+    # Slurm listens wherever the host's name points, so it gets a name and a network that know only loopback.
+    exec unshare --net --uts "$0" isolated
+fi
+ip link set lo up
+hostname localhost
 
 scratch=$(mktemp -d)
 chmod 755 "$scratch"
 daemons=()
 finish() {
-    scancel --me || true
+    timeout 5 scancel --me || true
     kill "${daemons[@]}" || true
     rm -f /etc/slurm/slurm.conf /etc/slurm/gres.conf
 }
@@ -52,7 +59,10 @@ for daemon in slurmctld slurmd; do
     "$daemon" -D &> "$scratch/$daemon.log" &
     daemons+=($!)
 done
-for _ in $(seq 60); do sinfo --noheader 2> /dev/null | grep -q idle && break || sleep 1; done
+until sinfo --noheader 2> /dev/null | grep -q idle; do
+    sleep 1
+    kill -0 "${daemons[-1]}" && kill -0 "${daemons[-2]}" || { tail "$scratch"/*.log >&2 && exit 1; }
+done
 
 snaketune init "$scratch/study"
 cd "$scratch/study"

@@ -13,7 +13,7 @@ import soundfile
 import soxr
 from numpy.typing import NDArray
 
-from snaketune.data.limits import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS
+from snaketune.data.limits import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, MAX_TRANSCRIBED_SECONDS
 from snaketune.errors import UserError
 from snaketune.store import SAMPLE_RATE
 
@@ -40,10 +40,12 @@ class Segment:
 
 
 def decode_file(path: Path | str) -> Samples:
-    (clip,) = decode_segments(str(path), [Segment()])
-    if isinstance(clip, BrokenAudio):
-        raise UserError(f"{path}: {': '.join(clip.args)}.")
-    return clip
+    """A recording that is only to be transcribed, which may be far longer than a corpus's clip."""
+    try:
+        with _opened(str(path)) as file:
+            return _decode_whole(str(path), file, None, MAX_TRANSCRIBED_SECONDS)
+    except BrokenAudio as error:
+        raise UserError(f"{path}: {': '.join(error.args)}.") from error
 
 
 def decode_segments(audio: str | bytes, segments: list[Segment]) -> list[Samples | BrokenAudio]:
@@ -79,19 +81,30 @@ def _decode(audio: str | bytes, segments: list[Segment], channel: int | None) ->
     is_cut = any(segment.start or segment.end for segment in segments)
     limit = MAX_RECORDING_SECONDS if is_cut else MAX_CLIP_SECONDS
     with _opened(audio) as file:
-        head = file.read(12)
-        file.seek(0)
-        if head.startswith(b"\x1aE\xdf\xa3") or head[4:8] == b"ftyp":
-            whole = _decode_container(file, "mp4" if head[4:8] == b"ftyp" else "matroska", channel, limit)
-        else:
+        if is_cut and not _container(file):
             with _Sound(audio if isinstance(audio, str) else file) as sound:
-                if is_cut and sound.format in _SEEKS_EXACTLY:
+                if sound.format in _SEEKS_EXACTLY:
                     return [_read_segment(sound, segment) for segment in segments]
-                if limit * sound.samplerate < sound.frames < _UNKNOWN_FRAMES:
-                    raise _too_long(limit)
-                whole = _to_samples(_blocks(sound, sound.frames), sound.samplerate, channel, limit)
+        whole = _decode_whole(audio, file, channel, limit)
     spans = [_span(segment, len(whole), SAMPLE_RATE) for segment in segments]
     return [span if isinstance(span, BrokenAudio) else whole[span] for span in spans]
+
+
+def _decode_whole(audio: str | bytes, file: BinaryIO, channel: int | None, limit: int) -> Samples:
+    if kind := _container(file):
+        return _decode_container(file, kind, channel, limit)
+    with _Sound(audio if isinstance(audio, str) else file) as sound:
+        if limit * sound.samplerate < sound.frames < _UNKNOWN_FRAMES:
+            raise _too_long(limit)
+        return _to_samples(_blocks(sound, sound.frames), sound.samplerate, channel, limit)
+
+
+def _container(file: BinaryIO) -> str | None:
+    """FFmpeg's name for a format that libsndfile cannot read. The file is left at its start."""
+    file.seek(0)
+    head = file.read(12)
+    file.seek(0)
+    return "mp4" if head[4:8] == b"ftyp" else "matroska" if head.startswith(b"\x1aE\xdf\xa3") else None
 
 
 def _span(segment: Segment, frames: int, rate: int) -> slice | BrokenAudio:

@@ -5,6 +5,8 @@ MAX_ROW_LENGTH = 10_000_000
 MAX_CLIP_SECONDS = 3600
 MAX_RECORDING_SECONDS = 12 * 3600
 """Of a compressed recording that is decoded whole to cut segments from it."""
+MAX_TRANSCRIBED_SECONDS = 72 * 3600
+"""Of a file given to `snaketune predict`, which is held in memory at 115 MB an hour."""
 MAX_EXPANSION = 200
 MAX_ARCHIVE_MEMBERS = 10_000_000
 _ALWAYS_ALLOWED_BYTES = 256 << 20

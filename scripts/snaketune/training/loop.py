@@ -78,7 +78,7 @@ class Training:
                 self._validate()
             if is_last or progress.validations_since_best == self.recipe.patience:
                 break
-            self._train_step()
+            self.train_step()
             overdue = time.monotonic() - self.saved_at > 60 * self.pacing.save_minutes
             stop, overdue = self.ranks.any(self.ranks.asked_to_stop, overdue)
             if stop:
@@ -88,7 +88,7 @@ class Training:
         if self.ranks.is_first:
             self._finish()
 
-    def _train_step(self) -> None:
+    def train_step(self) -> None:
         step = self.progress.step + 1
         indices, epochs = self.order.step(step)
         batch = self.task.arrange(self.examples.batch(indices, self.job.point.seed, epochs))

@@ -17,7 +17,7 @@ from snaketune.training.inference import score_examples
 from snaketune.training.ranks import Ranks
 from snaketune.training.requests import Request
 
-_BYTES_A_VALUE = 1.0  # Without a backward pass, few activations live at once.
+BYTES_A_VALUE = 1.0  # Without a backward pass, few activations live at once.
 
 
 def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
@@ -30,7 +30,7 @@ def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
         return
     task.to(ranks.device)
     decoding = job.evaluate.model_copy(update={"precision": ranks.choose_precision(job.evaluate.precision)})
-    batcher = Batcher(task, ranks, request.runtime.pacing.micro_batch_size, _BYTES_A_VALUE)
+    batcher = Batcher(task, ranks, request.runtime.pacing.micro_batch_size, BYTES_A_VALUE)
     start = time.monotonic()
     for name in job.test_sets:
         rows = Rows(job.paths.rows(held_out_part(name)))

@@ -1,0 +1,1 @@
+"""snaketune beside the Hugging Face Trainer. docs/performance.md gives the method."""

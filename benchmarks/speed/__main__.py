@@ -1,0 +1,74 @@
+"""`make bench`: snaketune beside the Hugging Face Trainer, into results/bench.csv.
+
+It uses the real corpora in SNAKETUNE_CORPORA, or without that variable generated data and random weights.
+"""
+
+import argparse
+import csv
+import json
+import os
+import subprocess
+import sys
+from contextlib import chdir
+from pathlib import Path
+
+import torch
+
+from benchmarks.speed import corpora, races
+from snaketune import SNAKEFILE
+from snaketune.config.layout import RESULTS, ExperimentPaths
+from snaketune.config.load import load_study
+from snaketune.launch.budget import real_cores
+
+CASES = {
+    "whisper": (races.training, "whisper"),
+    "masked_lm": (races.training, "masked_lm"),
+    "ctc": (races.training, "ctc"),
+    "causal_lm": (races.training, "causal_lm"),
+    "time_to_perplexity": (races.time_to_perplexity, "time_to_perplexity"),
+    "whisper_scoring": (races.scoring, "whisper"),
+}
+
+
+def measure(cases: list[str], settings: dict[str, corpora.Settings], rules: races.Rules, table: Path) -> None:
+    """Works in the current directory. The table is written anew after each case."""
+    Path("config.yaml").write_text(json.dumps({"experiments": settings}))
+    experiments = load_study([Path("config.yaml")], {}).experiments
+    paths = [ExperimentPaths(name) for name in {CASES[case][1] for case in cases}]
+    samples = [str(path.point(experiments[path.name].points[0]).sample_rows) for path in paths]
+    command = [sys.executable, "-m", "snakemake", *samples, "--snakefile", SNAKEFILE, "--quiet", "all"]
+    subprocess.run([*command, "--cores", str(real_cores())], check=True)
+    rows: list[races.Row] = []
+    for case in cases:
+        print(case, flush=True)
+        race, name = CASES[case]
+        for row in race(name, experiments[name], rules):
+            print(f"{row['case']}: {row['ratio']} times as fast as the {row['versus']} Trainer", flush=True)
+            rows.append(row)
+        with table.open("w", newline="") as file:
+            writer = csv.DictWriter(file, list(dict.fromkeys(name for row in rows for name in row)))
+            writer.writeheader()
+            writer.writerows(rows)
+
+
+def main() -> None:
+    on_cuda = torch.cuda.is_available()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
+    parser.add_argument("--rounds", type=int, default=5 if on_cuda else 3)
+    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=on_cuda, help="try torch_compile")
+    arguments = parser.parse_args()
+    # With a second GPU in sight, the Trainer would use DataParallel.
+    os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
+    os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+    real = os.environ.get("SNAKETUNE_CORPORA")
+    folder, table = (RESULTS / ".bench" / ("real" if real else "generated")).resolve(), RESULTS.resolve() / "bench.csv"
+    folder.mkdir(parents=True, exist_ok=True)
+    settings = corpora.real(Path(real).resolve()) if real else corpora.generated(folder)
+    rules = races.Rules(arguments.rounds, 20 if on_cuda else 1, on_cuda or arguments.compile, arguments.compile)
+    with chdir(folder):
+        measure(arguments.cases, settings, rules, table)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,121 @@
+"""snaketune's side: the product's own loop and scoring, on one rank."""
+
+import math
+import time
+from pathlib import Path
+from tempfile import mkdtemp
+from typing import Any
+
+import numpy as np
+import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
+from torch.utils.flop_counter import FlopCounterMode
+
+from benchmarks.speed.turns import Clock
+from snaketune.config.experiment import Experiment
+from snaketune.config.jobs import Runtime, TrainJob
+from snaketune.config.layout import ExperimentPaths
+from snaketune.config.tasks import modality
+from snaketune.config.train import Decoding
+from snaketune.launch.budget import real_cores
+from snaketune.results import pretrained_folder
+from snaketune.store import Rows
+from snaketune.tasks.base import Origin, load_task
+from snaketune.training.batching import Batcher
+from snaketune.training.inference import score_examples
+from snaketune.training.loop import Training
+from snaketune.training.ranks import Ranks
+from snaketune.training.requests import Request
+from snaketune.training.testing import BYTES_A_VALUE
+
+SAMPLES_A_FRAME = 320  # in both Whisper and wav2vec2
+
+
+def start_folder(name: str) -> Path:
+    """The untrained model, which the Trainer loads."""
+    return ExperimentPaths(name).root / "start"
+
+
+def train(clock: Clock, name: str, experiment: Experiment, scored: bool = False) -> None:
+    training = _training(name, experiment)
+    task, batcher, examples = training.task, training.stepper.batcher, training.examples
+    task.model.train()
+    mean = task.positions(examples.batch(np.arange(len(examples)))).mean()
+    unit = SAMPLES_A_FRAME if modality(experiment.task) == "speech" else 1
+    clock.start()
+    while True:
+        batcher.positions = batcher.padded_positions = 0
+        training.train_step()
+        real = examples.length[training.order.step(training.progress.step)[0]].sum() / unit
+        clock.count(batcher.positions / mean, min(real, batcher.positions), batcher.padded_positions)
+        clock.step((lambda: perplexity(task.model, name)) if scored else None)
+
+
+def transcribe(clock: Clock, name: str, experiment: Experiment) -> None:
+    paths, ranks = ExperimentPaths(name), Ranks(_runtime())
+    task = load_task(experiment.task, Origin(experiment.model, pretrained_folder(paths), paths.tokenizer))
+    task.to(ranks.device)
+    rows = Rows(paths.rows("test"))
+    examples = task.examples(rows, np.arange(len(rows)))
+    batcher = Batcher(task, ranks, None, BYTES_A_VALUE)
+    clock.start()
+    while True:
+        clock.count(len(score_examples(task, examples, ranks, batcher, Decoding())))
+        clock.step()
+
+
+def survey(name: str, experiment: Experiment) -> dict[str, Any]:
+    """Save the untrained model, and measure what an example needs and what the machine can do."""
+    training = _training(name, experiment)
+    task, examples, precision = training.task, training.examples, training.stepper.precision
+    task.save(start_folder(name))
+    task.model.train()
+    lengths = task.positions(examples.batch(np.arange(len(examples))))
+    typical = np.argsort(np.abs(lengths - lengths.mean()))[: 2 if modality(experiment.task) == "speech" else 32]
+    with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
+        task.loss(examples.batch(typical))
+    frozen = sum(counter.get_flop_counts().get("Wav2Vec2FeatureEncoder", {}).values())
+    with training.ranks.autocast(precision):
+        matmul_flops = _matmul_rate(task.device)
+    return {
+        "flops_an_example": (3 * counter.get_total_flops() - 2 * frozen) / len(typical),
+        "matmul_flops": matmul_flops,
+        "precision": precision,
+        "device": training.ranks.hardware()["device"],
+    }
+
+
+@torch.no_grad()
+def perplexity(model: Any, name: str) -> float:
+    """On the validation rows, by the model's own loss, the same for both sides."""
+    rows = Rows(ExperimentPaths(name).rows("validation"))
+    lengths, total = rows.column("length"), 0.0
+    model.eval()
+    for length in np.unique(lengths):
+        ids = torch.tensor(np.array(rows.cells("input_ids", np.flatnonzero(lengths == length))), device=model.device)
+        total += model(ids.long(), labels=ids.long()).loss.item() * len(ids) * (length - 1)
+    return math.exp(total / (lengths - 1).sum())
+
+
+def _runtime() -> Runtime:
+    return Runtime(device="cuda" if torch.cuda.is_available() else "cpu", threads=real_cores())
+
+
+def _training(name: str, experiment: Experiment) -> Training:
+    job = TrainJob.of(name, experiment, experiment.points[0])
+    folder = Path(mkdtemp(dir=job.paths.root))
+    request = Request(job=job, runtime=_runtime(), weights=pretrained_folder(job.paths), folder=folder)
+    return Training(job, request, Ranks(request.runtime))
+
+
+def _matmul_rate(device: torch.device) -> float:
+    size = 8192 if device.type == "cuda" else 2048
+    matrix = torch.randn(size, size, device=device)
+    matrix = matrix @ torch.eye(size, device=device)  # in the type of the autocast
+
+    def seconds() -> float:
+        start = time.perf_counter()
+        (matrix @ matrix)[0, 0].item()
+        return time.perf_counter() - start
+
+    return 2 * size**3 / min(seconds() for _ in range(8))

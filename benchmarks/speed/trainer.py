@@ -1,0 +1,182 @@
+"""The Trainer's side, as the examples of transformers use it, on the rows that snaketune prepared."""
+
+import random
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+import transformers
+from datasets import Dataset
+from torch.nn.utils.rnn import pad_sequence
+from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments, Trainer, TrainerCallback, TrainingArguments
+from transformers.trainer_pt_utils import LengthGroupedSampler
+
+from benchmarks.speed.ours import SAMPLES_A_FRAME, perplexity, start_folder
+from benchmarks.speed.turns import Clock
+from snaketune.config.experiment import Experiment
+from snaketune.config.layout import ExperimentPaths, pool_part
+from snaketune.launch.budget import real_cores
+from snaketune.store import IGNORED_LABEL, SAMPLE_RATE, Rows
+
+_MODELS = {
+    "causal_lm": transformers.AutoModelForCausalLM,
+    "masked_lm": transformers.AutoModelForMaskedLM,
+    "speech_ctc": transformers.AutoModelForCTC,
+    "speech_seq2seq": transformers.AutoModelForSpeechSeq2Seq,
+}
+
+
+@dataclass(frozen=True)
+class Flags:
+    sampling: str = "random"
+    accumulation: int = 1
+    compile: bool = False
+
+    def __str__(self) -> str:
+        return f"{self.sampling}, accumulation {self.accumulation}" + (", torch_compile" if self.compile else "")
+
+
+class Collator:
+    """Makes a padded batch of row numbers. Log-mel features are made beforehand, as by `Dataset.map`."""
+
+    def __init__(self, name: str, experiment: Experiment, part: str, with_labels: bool = True) -> None:
+        self._task, self._with_labels = experiment.task, with_labels
+        self.rows = Rows(ExperimentPaths(name).rows(part))
+        self.lengths = self.rows.column("length")
+        self._processor = transformers.AutoProcessor.from_pretrained(start_folder(name))
+        if self._task == "masked_lm":
+            self._mask = transformers.DataCollatorForLanguageModeling(self._processor)
+        if self._task == "speech_seq2seq":
+            self._processor.tokenizer.set_prefix_tokens(language=experiment.data.language, task="transcribe")
+            file = ExperimentPaths(name).encoded(part) / "features.npy"
+            if not file.exists():
+                extract = self._processor.feature_extractor
+                clips = self._waves(list(range(len(self.rows))))
+                np.save(file, [extract(wave, sampling_rate=SAMPLE_RATE)["input_features"][0] for wave in clips])
+            self._features = np.load(file, mmap_mode="r")
+
+    def dataset(self, order: Any = None) -> Dataset:
+        order = np.arange(len(self.rows)) if order is None else order
+        return Dataset.from_dict({"row": order, "length": self.lengths[order]})
+
+    def __call__(self, items: list[dict[str, int]]) -> dict[str, Any]:
+        return getattr(self, f"_{self._task}")([item["row"] for item in items])
+
+    def sizes(self, rows: list[int]) -> tuple[float, float, float]:
+        """What `Clock.count` takes."""
+        lengths = self.lengths[rows]
+        if self._task == "speech_seq2seq":
+            return len(rows), lengths.sum() / SAMPLES_A_FRAME, len(rows) * self._features.shape[2] / 2
+        return lengths.sum() / self.lengths.mean(), lengths.sum(), len(rows) * lengths.max()
+
+    def _causal_lm(self, rows: list[int]) -> dict[str, Any]:
+        labels = _padded(self.rows.cells("input_ids", rows))
+        return {"input_ids": labels.clamp(min=0), "attention_mask": (labels >= 0).long(), "labels": labels}
+
+    def _masked_lm(self, rows: list[int]) -> dict[str, Any]:
+        first, last = self._processor.cls_token_id, self._processor.sep_token_id
+        room = self._processor.model_max_length - 2
+        cells = self.rows.cells("input_ids", rows)
+        return dict(self._mask([{"input_ids": [first, *ids[:room].tolist(), last]} for ids in cells]))
+
+    def _speech_ctc(self, rows: list[int]) -> dict[str, Any]:
+        options = {"sampling_rate": SAMPLE_RATE, "padding": True, "return_tensors": "pt"}
+        inputs = self._processor.feature_extractor(self._waves(rows), **options)
+        return {**inputs, "labels": _padded(self.rows.cells("labels", rows))}
+
+    def _speech_seq2seq(self, rows: list[int]) -> dict[str, Any]:
+        prefix = self._processor.tokenizer.prefix_tokens[1:]
+        labels = _padded([np.concatenate([prefix, labels]) for labels in self.rows.cells("labels", rows)])
+        features = torch.from_numpy(self._features[rows])
+        return {"input_features": features} | ({"labels": labels} if self._with_labels else {})
+
+    def _waves(self, rows: list[int]) -> list[Any]:
+        return [clip.astype(np.float32) / 32768 for clip in self.rows.cells("audio", rows)]
+
+
+def train(clock: Clock, name: str, experiment: Experiment, precision: str, flags: Flags, scored: bool = False) -> None:
+    recipe = experiment.train
+    model = _load(name, experiment)
+    collator = Collator(name, experiment, pool_part(experiment.dataset_size[0]))
+
+    class Timed(Trainer):
+        def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+            sampler = super()._get_train_sampler(train_dataset)
+            if not isinstance(sampler, LengthGroupedSampler):
+                return sampler
+            # It starts with its longest rows, so its first few steps would not stand for an epoch.
+            order = list(sampler)
+            steps = [order[start : start + recipe.batch_size] for start in range(0, len(order), recipe.batch_size)]
+            whole = [step for step in steps if len(step) == recipe.batch_size]
+            random.Random(0).shuffle(whole)
+            return [row for step in whole for row in step]
+
+        def training_step(self, model: Any, inputs: dict[str, Any], *more: Any) -> Any:
+            clock.count(*inputs.pop("sizes"))
+            return super().training_step(model, inputs, *more)
+
+    class Reporting(TrainerCallback):
+        def on_train_begin(self, *_: Any, **__: Any) -> None:
+            clock.start()
+
+        def on_step_end(self, *_: Any, **__: Any) -> None:
+            clock.step((lambda: perplexity(model, name)) if scored else None)
+
+    def collate(items: list[dict[str, int]]) -> dict[str, Any]:
+        return collator(items) | {"sizes": [float(size) for size in collator.sizes([item["row"] for item in items])]}
+
+    arguments = TrainingArguments(
+        **_common_arguments(name),
+        max_steps=recipe.steps,
+        per_device_train_batch_size=recipe.batch_size // flags.accumulation,
+        gradient_accumulation_steps=flags.accumulation,
+        train_sampling_strategy=flags.sampling,
+        torch_compile=flags.compile,
+        learning_rate=recipe.learning_rate,
+        warmup_steps=round(recipe.warmup_share * recipe.steps),
+        weight_decay=recipe.weight_decay,
+        bf16=precision == "bf16",
+        fp16=precision == "fp16",
+        save_strategy="no",
+        logging_strategy="no",
+    )
+    Timed(model, arguments, collate, collator.dataset(), callbacks=[Reporting()]).train()
+
+
+def transcribe(clock: Clock, name: str, experiment: Experiment, batch_size: int, tuned: bool) -> None:
+    """Tuned: clips in order of length, and no labels, whose loss takes a second pass through the encoder."""
+    collator = Collator(name, experiment, "test", with_labels=not tuned)
+    arguments = Seq2SeqTrainingArguments(
+        **_common_arguments(name), per_device_eval_batch_size=batch_size, predict_with_generate=True
+    )
+    trainer = Seq2SeqTrainer(_load(name, experiment), arguments, collator)
+    dataset = collator.dataset(np.argsort(collator.lengths) if tuned else None)
+    clock.start()
+    while True:
+        clock.count(len(trainer.predict(dataset).predictions))
+        clock.step()
+
+
+def _load(name: str, experiment: Experiment) -> Any:
+    torch.set_num_threads(real_cores())
+    transformers.logging.set_verbosity_error()
+    model = _MODELS[experiment.task].from_pretrained(start_folder(name))
+    if experiment.task == "speech_ctc":
+        model.freeze_feature_encoder()
+    return model
+
+
+def _common_arguments(name: str) -> dict[str, Any]:
+    return {
+        "output_dir": str(ExperimentPaths(name).root / "trainer"),
+        "use_cpu": not torch.cuda.is_available(),
+        "remove_unused_columns": False,
+        "report_to": "none",
+        "disable_tqdm": True,
+    }
+
+
+def _padded(sequences: list[Any]) -> torch.Tensor:
+    tensors = [torch.tensor(sequence, dtype=torch.long) for sequence in sequences]
+    return pad_sequence(tensors, batch_first=True, padding_value=IGNORED_LABEL)

@@ -1,0 +1,90 @@
+"""Contenders that take turns. Each has a process, so that its peak memory is its own, and only one runs at a time."""
+
+import multiprocessing
+import os
+import resource
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
+from statistics import median
+from typing import Any
+
+import torch
+
+CONTEXT = multiprocessing.get_context("forkserver")
+CONTEXT.set_forkserver_preload(["benchmarks.speed.ours", "benchmarks.speed.trainer"])
+
+
+@dataclass
+class Turn:
+    steps: int = 0
+    examples: float = 0
+    """Of the corpus's mean length, so that a step of long rows counts for more than one of short rows."""
+    real_positions: float = 0
+    padded_positions: float = 0
+    seconds: float = 0
+    peak_bytes: int = 0
+    perplexity: float | None = None
+
+
+class Clock:
+    """What a contender reports to. It holds the contender still while others have their turn."""
+
+    def __init__(self, connection: Connection, steps_a_turn: int) -> None:
+        self._connection, self._steps_a_turn = connection, steps_a_turn
+
+    def start(self) -> None:
+        self._connection.send(None)
+        self.wait()
+
+    def count(self, examples: float, real_positions: float = 0, padded_positions: float = 0) -> None:
+        self._turn.examples += examples
+        self._turn.real_positions += real_positions
+        self._turn.padded_positions += padded_positions
+
+    def step(self, perplexity: Callable[[], float] | None = None) -> None:
+        """`perplexity` is worked out at the end of the turn, once the clock has stopped."""
+        self._turn.steps += 1
+        if self._turn.steps < self._steps_a_turn:
+            return
+        if on_cuda := torch.cuda.is_available():
+            torch.cuda.synchronize()
+        self._turn.seconds = time.perf_counter() - self._started
+        on_host = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+        self._turn.peak_bytes = torch.cuda.max_memory_allocated() if on_cuda else on_host
+        self._turn.perplexity = perplexity() if perplexity else None
+        self._connection.send(self._turn)
+        self.wait()
+
+    def wait(self) -> None:
+        if not self._connection.recv():
+            os._exit(0)
+        self._turn, self._started = Turn(), time.perf_counter()
+
+
+class Contender:
+    def __init__(self, label: str, steps_a_turn: int, run: Callable[..., None], *arguments: Any) -> None:
+        """`run(clock, *arguments)` calls `clock.start()` when it is set up, and `clock.step()` after each step."""
+        self.label = label
+        self.turns: list[Turn] = []
+        self._connection, theirs = CONTEXT.Pipe()
+        self._process = CONTEXT.Process(target=run, args=(Clock(theirs, steps_a_turn), *arguments), daemon=True)
+        self._process.start()
+        theirs.close()
+        self._connection.recv()
+
+    def take_turn(self) -> Turn:
+        self._connection.send(True)
+        turn = self._connection.recv()
+        self.turns.append(turn)
+        print(f"  {self.label}: {turn.seconds:.1f} s, {turn.examples / turn.seconds:.2f} examples/s", flush=True)
+        return turn
+
+    def retire(self) -> None:
+        self._connection.send(False)
+        self._process.join()
+
+    @property
+    def rate(self) -> float:
+        return median(turn.examples / turn.seconds for turn in self.turns)
