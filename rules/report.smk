@@ -50,6 +50,6 @@ rule lock_config:
         "../envs/environment.yaml"
     params:
         python=plan.python,
-        job=plan.study_job,
+        job=plan.lock_job,
     shell:
         "exec {params.python:q} -m snaketune.steps.lock_config {params.job:q} 2> {log}"

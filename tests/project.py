@@ -75,7 +75,7 @@ class Project:
         for part in parts:
             encode(jobs.EncodeJob.of(name, experiment, part))
         for point in experiment.points:
-            sample(jobs.SampleJob(experiment=name, version=1, point=point))
+            sample(jobs.SampleJob.of(name, point))
         return Prepared(name, experiment)
 
 

@@ -75,7 +75,7 @@ class Collator:
         return {"input_ids": labels.clamp(min=0), "attention_mask": (labels >= 0).long(), "labels": labels}
 
     def _masked_lm(self, rows: list[int]) -> dict[str, Any]:
-        first, last = self._processor.cls_token_id, self._processor.sep_token_id
+        first, last = self._processor.bos_token_id, self._processor.eos_token_id
         room = self._processor.model_max_length - 2
         cells = self.rows.cells("input_ids", rows)
         return dict(self._mask([{"input_ids": [first, *ids[:room].tolist(), last]} for ids in cells]))

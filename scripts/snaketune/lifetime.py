@@ -1,6 +1,7 @@
 """Ending a process when the one it works for is gone, even after a SIGKILL."""
 
 import os
+import signal
 import threading
 import time
 
@@ -12,6 +13,11 @@ OWNER_VARIABLE = "SNAKETUNE_OWNER_PID"
 def own_descendants() -> None:
     """Make the processes started from here on, however indirectly, end with this one."""
     os.environ[OWNER_VARIABLE] = str(os.getpid())
+
+
+def minds_hangups() -> bool:
+    """False under `nohup`, whose user wants the work to go on when the terminal closes."""
+    return signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
 
 
 def end_with_owner() -> None:

@@ -82,7 +82,10 @@ def current_inputs(paths: ExperimentPaths) -> dict[str, str | None]:
 
 
 def pretrained_folder(paths: ExperimentPaths) -> Path | None:
-    folder = read_json(paths.download("model"))["folder"]
+    record = paths.download("model")
+    folder = read_json(record)["folder"]
+    if folder and not Path(folder).is_dir():
+        raise UserError(f"The pretrained model is no longer at {folder}. Delete {record} and run again.")
     return Path(folder) if folder else None
 
 

@@ -124,3 +124,32 @@ def test_languages_without_spaces_are_scored_by_character(load):
         load(MINIMAL.replace("x.csv", f"x, language: {code}")).experiments["a"].metric for code in ("zh-CN", "de")
     ]
     assert metrics == ["cer", "wer"]
+
+
+def test_an_empty_section_in_a_later_file_erases_nothing(tmp_path):
+    first, second = tmp_path / "first.yaml", tmp_path / "second.yaml"
+    first.write_text(MINIMAL + "    train: {steps: 20}\n")
+    second.write_text("experiments:\n  a:\n    train:\n      # steps: 30\n")
+    assert load_study([first, second], {}).experiments["a"].train.steps == 20
+
+
+def test_the_lock_keeps_the_sweep_that_a_run_narrowed(tmp_path):
+    (tmp_path / "config.yaml").write_text(MINIMAL + "    percent_sample: [0.5, 1]\n")
+    widened = load_study([tmp_path / "config.yaml"], {"percent_sample": 0.5, "seed": 1}).widened()["a"]
+    assert (widened.percent_sample, widened.seed) == ([0.5, 1], [0, 1])
+
+
+def test_a_raised_stage_version_outdates_the_scores_that_depend_on_it(tmp_path, monkeypatch):
+    (tmp_path / "config.yaml").write_text(MINIMAL)
+    settings = load_study([tmp_path / "config.yaml"], {}).experiments["a"]
+    point, baseline = jobs.settings_key(settings, True), jobs.settings_key(settings, False)
+    monkeypatch.setitem(jobs.VERSIONS, "train", 2)
+    assert jobs.settings_key(settings, True) != point
+    assert jobs.settings_key(settings, False) == baseline
+
+
+def test_a_copy_of_a_points_folder_is_no_point(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for seed in ("0", "0.bak"):
+        (tmp_path / f"results/a/size_1.5h/percent_0.5/seed_{seed}/work").mkdir(parents=True)
+    assert [(point.dataset_size, point.percent) for point in ExperimentPaths("a").points_on_disk()] == [("1.5h", "0.5")]

@@ -143,11 +143,11 @@ def test_steps_without_a_masked_token_are_not_nan(project):
 
 
 def test_a_corpus_that_comes_masked_keeps_its_masks(project):
-    columns = {"input_ids": [[5, 0, 7, 8]], "labels": [[-100, 6, -100, -100]]}
+    columns = {"input_ids": [[5, 0, 7, 8], [9, 8, 7, 6]], "labels": [[-100, 6, -100, -100], [-100, -100, 7, -100]]}
     prepared = project.prepare(with_test_rows("masked_lm", columns, tokenizer={"vocab_size": None}))
     task = prepared.task()
     inputs, _, labels = task.masked(prepared.batch(task, "test"), 1.0)
-    assert (inputs.tolist(), labels.tolist()) == (columns["input_ids"], columns["labels"])
+    assert sorted(zip(inputs.tolist(), labels.tolist(), strict=True)) == list(zip(*columns.values(), strict=True))
 
 
 def test_roberta_has_positions_for_a_full_window_and_loses_no_token(project):

@@ -16,6 +16,7 @@ if [ "${1:-}" != isolated ]; then
     exec unshare --net --uts "$0" isolated
 fi
 ip link set lo up
+ip address add 127.0.0.2/8 dev lo # With 127.0.0.1 alone, glibc takes IPv4 for absent and resolves no name.
 hostname localhost
 
 scratch=$(mktemp -d)

@@ -5,8 +5,9 @@ import signal
 
 import psutil
 
-from snaketune.config.layout import TrainingPaths
+from snaketune.config.layout import PointPaths, TrainingPaths
 from snaketune.files import read_json_lines
+from snaketune.steps.evaluate import tidy_trainings
 from tests.project import Trained
 from tests.tiny import experiment
 from tests.workflow.observing import all_gone, descendants, point_runs, steps_done, wait_for
@@ -16,7 +17,7 @@ STEPS = 500
 ONE_THREAD = ("--set-threads", "train=1")  # Like the run that it is compared with.
 
 
-def test_a_run_outlives_a_kill_a_dead_rank_and_ctrl_c_and_ends_with_the_same_bits(project):
+def test_a_run_outlives_a_kill_a_dead_rank_ctrl_c_and_a_hangup_and_ends_with_the_same_bits(project):
     settings = experiment("causal_lm", train={"steps": STEPS, "save_steps": 20, "dropout": 0.1}, device="cpu")
     project.configure(tiny=settings)
     point = project.root / POINT
@@ -50,6 +51,11 @@ def test_a_run_outlives_a_kill_a_dead_rank_and_ctrl_c_and_ends_with_the_same_bit
     stopped_at = steps_done(point)
     assert f"Stopped by a signal at step {stopped_at}." in output
 
+    fourth = project.start(*ONE_THREAD, "--jobs", "4")  # which does not make it a cluster run
+    output = end(fourth, steps_done(point) + 30, lambda _: os.killpg(fourth.pid, signal.SIGHUP))
+    assert f"resuming from step {stopped_at}\n" in output
+    stopped_at = steps_done(point)
+
     assert f"resuming from step {stopped_at}\n" in project.snakemake(*ONE_THREAD)
     assert point_runs(project) == [("tiny", "1", "FINISHED", list(range(1, STEPS + 1)))]
     whole, resumed = project.prepare(settings, "whole").train(), Trained(TrainingPaths(point))
@@ -72,3 +78,14 @@ def test_a_failed_job_shows_its_cause_last(project):
     assert len(causes) == 2
     assert "empty.txt" in causes[-1]
     assert "Traceback" not in output
+
+
+def test_a_failed_training_does_not_push_out_a_finished_or_an_interrupted_one(tmp_path):
+    point = PointPaths(tmp_path)
+    contents = {"old": "model", "finished": "model", "interrupted": "checkpoints/step_5", "failed": "", "new": "model"}
+    for time, (name, content) in enumerate(contents.items()):
+        (point.work / name / content).mkdir(parents=True)
+        (point.work / name / "run.json").touch()
+        os.utime(point.work / name, (time, time))
+    tidy_trainings(point, "new")
+    assert {folder.name for folder in point.work.iterdir()} == {"finished", "interrupted", "new"}

@@ -63,10 +63,11 @@ def test_faster_whisper_transcribes_the_export_as_transformers_does(project):
     project.snakemake("export")
     point = project.root / "results/tiny/size_6/percent_100/seed_0"
     check = json.loads((point / "export/check.json").read_text())
-    assert check["exported"] == pytest.approx(check["original"], abs=0.01)
+    assert check.get("padded", check["exported"]) == pytest.approx(check["original"], abs=0.01)
     with (point / "predictions.csv").open(encoding="utf-8") as file:
         row = next(csv.DictReader(file))
     wave = soundfile.read(next(Path(data["source"]).rglob(Path(row["id"]).name + "*")), dtype="float32")[0]
+    wave = np.pad(wave, (0, 30 * 16_000 - len(wave)))
     exported = WhisperModel(str(point / "export"), compute_type="float32")
     segments, _ = exported.transcribe(wave, language="de", beam_size=1, without_timestamps=True)
     assert "".join(segment.text for segment in segments).strip() == row["hypothesis"]

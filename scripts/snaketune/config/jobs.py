@@ -1,6 +1,6 @@
 """What each rule's command is told: the settings that it reads and its stage's version, and no more.
 
-Snakemake reruns a job when this changes. Raise a `version` when a change alters that stage's results.
+Snakemake reruns a job when this changes.
 """
 
 import json
@@ -19,6 +19,9 @@ from snaketune.config.train import EvaluateSettings, Pacing, Recipe
 from snaketune.digests import digest_json
 
 Part = TypeVar("Part", bound=BaseModel)
+
+VERSIONS = {"preprocess": 1, "train_tokenizer": 1, "encode": 1, "sample": 1, "train": 1, "evaluate": 1}
+"""Raise one when a change alters that stage's results. Its jobs then rerun, and old scores leave the curve."""
 
 
 def part_of(settings: BaseModel, kind: type[Part]) -> Part:
@@ -100,7 +103,7 @@ class PreprocessJob(ExperimentJob):
     @classmethod
     def of(cls, name: str, experiment: Experiment, stamp: str = "") -> Self:
         kind = modality(experiment.task)
-        return cls(experiment=name, version=1, modality=kind, data=experiment.data, stamp=stamp)
+        return cls(experiment=name, version=VERSIONS["preprocess"], modality=kind, data=experiment.data, stamp=stamp)
 
 
 class TokenizerJob(ExperimentJob):
@@ -114,7 +117,7 @@ class TokenizerJob(ExperimentJob):
     def of(cls, name: str, experiment: Experiment) -> Self:
         return cls(
             experiment=name,
-            version=1,
+            version=VERSIONS["train_tokenizer"],
             task=experiment.task,
             model=experiment.model,
             tokenizer=experiment.tokenizer,
@@ -134,7 +137,7 @@ class EncodeJob(ExperimentJob):
     def of(cls, name: str, experiment: Experiment, part: str) -> Self:
         return cls(
             experiment=name,
-            version=1,
+            version=VERSIONS["encode"],
             task=experiment.task,
             part=part,
             filters=part_of(experiment.data, Filters) if part.startswith("size_") else Filters(),
@@ -150,6 +153,10 @@ class AuditJob(ExperimentJob):
 class SampleJob(ExperimentJob):
     point: Point
 
+    @classmethod
+    def of(cls, name: str, point: Point) -> Self:
+        return cls(experiment=name, version=VERSIONS["sample"], point=point)
+
 
 class TrainJob(ExperimentJob):
     point: Point
@@ -162,7 +169,7 @@ class TrainJob(ExperimentJob):
     def of(cls, name: str, experiment: Experiment, point: Point) -> Self:
         return cls(
             experiment=name,
-            version=1,
+            version=VERSIONS["train"],
             point=point,
             task=experiment.task,
             model=experiment.model,
@@ -185,7 +192,7 @@ class EvaluateJob(ExperimentJob):
     def of(cls, name: str, experiment: Experiment, point: Point | None) -> Self:
         return cls(
             experiment=name,
-            version=1,
+            version=VERSIONS["evaluate"],
             point=point,
             task=experiment.task,
             model=experiment.model,
@@ -201,7 +208,7 @@ class StudyJob(Job):
 
     version: int
     experiments: dict[str, Experiment]
-    """All of the config, however `--config` narrowed the run."""
+    """All experiments of the config, however `--config` narrowed the run."""
 
     def argument(self) -> str:
         # An experiment's defaults depend on its task, so a value may equal the field's default and still matter.
@@ -230,4 +237,6 @@ def settings_key(experiment: Experiment, trained: bool) -> str:
     if trained:
         sections.append(part_of(experiment.train, Recipe))
     content = [section.model_dump(mode="json", exclude_defaults=True) for section in sections]
-    return digest_json([experiment.task, *content])
+    stages = [stage for stage in VERSIONS if trained or stage not in ("sample", "train")]
+    raised = [(stage, VERSIONS[stage]) for stage in stages if VERSIONS[stage] > 1]
+    return digest_json([experiment.task, *content, *raised])

@@ -3,11 +3,12 @@
 The fields are plain text, so that the rules can ask for the same paths with wildcards in them.
 """
 
+import re
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from snaketune.config.sweep import Point
+from snaketune.config.sweep import PERCENT_PATTERN, SIZE_PATTERN, Point
 
 RESULTS = Path("results")
 CACHE = RESULTS / ".cache"
@@ -178,10 +179,10 @@ class ExperimentPaths:
         return self.point(point) if point else self.baseline
 
     def points_on_disk(self) -> list[Point]:
-        return [
-            point_of(*(part.split("_", 1)[1] for part in work.parts[-4:-1]))
-            for work in sorted(self.root.glob("size_*/percent_*/seed_*/work"))
-        ]
+        """A folder such as `seed_0.bak` is none."""
+        folders = ("/".join(work.parts[-4:-1]) for work in sorted(self.root.glob("size_*/percent_*/seed_*/work")))
+        pattern = rf"size_({SIZE_PATTERN})/percent_({PERCENT_PATTERN})/seed_(0|[1-9]\d*)"
+        return [point_of(*match.groups()) for folder in folders if (match := re.fullmatch(pattern, folder))]
 
     def log(self, job: str) -> Path:
         return self.root / "logs" / f"{job}.log"

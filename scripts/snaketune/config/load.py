@@ -23,6 +23,7 @@ _ALTERNATIVES = {
     "architecture": ["pretrained", "revision", "config"],
 }
 _REPLACED_WHOLE = {"source"}
+_OPTIONAL_SECTIONS = ("tokenizer", "train", "evaluate", "slurm")
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,20 @@ class Study:
     selected: dict[str, Experiment]
     """What `--config` asks for."""
 
+    def widened(self) -> dict[str, Experiment]:
+        """All of the config, with the sweep values that `--config` adds."""
+
+        def widen(own: Experiment, asked: Experiment) -> Experiment:
+            sweep = {key: list(dict.fromkeys([*getattr(own, key), *getattr(asked, key)])) for key in SWEEP_KEYS}
+            return own.model_copy(update=sweep)
+
+        return {name: widen(own, self.selected.get(name, own)) for name, own in self.experiments.items()}
+
 
 def load_study(files: Sequence[Path], overrides: Mapping[str, Any]) -> Study:
     content: dict[str, Any] = {}
     for file in files:
-        content = merged(content, read_yaml(file))
+        content = merged(content, _without_empty_sections(read_yaml(file)))
     content = merged(content, {key: _retyped(value) for key, value in overrides.items()})
     for key in content.keys() - {"experiments", "experiment", *SWEEP_KEYS}:
         hint = did_you_mean(key, ["experiments", "experiment", *SWEEP_KEYS])
@@ -109,6 +119,16 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
 
 
+def _without_empty_sections(content: dict[str, Any]) -> dict[str, Any]:
+    """A section whose lines are all commented out says nothing: it is not wrong, and it erases no earlier one."""
+    experiments = content.get("experiments")
+    for settings in experiments.values() if isinstance(experiments, dict) else ():
+        for section in _OPTIONAL_SECTIONS:
+            if isinstance(settings, dict) and settings.get(section, {}) is None:
+                del settings[section]
+    return content
+
+
 def _retyped(value: Any) -> Any:
     """Snakemake hands nested `--config` values over as text, "false" too."""
     if isinstance(value, Mapping):
@@ -136,9 +156,7 @@ def _check_names(experiments: dict[str, Any]) -> None:
 
 
 def _inherit(name: str, given: dict[str, Any], heirs: tuple[str, ...]) -> dict[str, Any]:
-    # A section whose lines are all commented out is empty, not wrong.
-    sections = ("tokenizer", "train", "evaluate", "slurm")
-    own = {key: value for key, value in given[name].items() if value is not None or key not in sections}
+    own = dict(given[name])
     if isinstance(own.get("model"), str):
         own["model"] = {"pretrained": own["model"]}
     if (parent := own.pop("extends", None)) is None:

@@ -12,7 +12,7 @@ from snaketune.errors import UserError
 from snaketune.files import remove
 from snaketune.launch.budget import real_cores
 from snaketune.launch.devices import lease, visible_gpus
-from snaketune.lifetime import own_descendants
+from snaketune.lifetime import minds_hangups, own_descendants
 from snaketune.training.requests import Request
 
 _SECONDS_TO_SAVE = 300  # How long ranks that were told to stop may take over their checkpoint.
@@ -65,7 +65,7 @@ def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str]:
         environment.setdefault("GLOO_SOCKET_IFNAME", "lo")
     # In its own session it gets a signal once, from here, and not a second time from the terminal.
     launcher = subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, start_new_session=True)
-    signals = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP)
+    signals = [signal.SIGTERM, signal.SIGINT, *([signal.SIGHUP] if minds_hangups() else [])]
     before = [signal.signal(number, lambda *_: launcher.terminate()) for number in signals]
     tail = b""
     assert launcher.stderr
@@ -84,6 +84,8 @@ def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str]:
 def _cause(recorded: str, status: int, last_words: str) -> str:
     if "No space left on device" in recorded + last_words:
         return "The disk is full (No space left on device). Make room; the same command then resumes."
+    if recorded and "forcefully exiting" in last_words:
+        return recorded  # torchrun itself killed the ranks that were left waiting for the one that failed.
     # A rank that is killed records nothing, and the others record only that it is gone.
     reported = re.search(r"exitcode\s*: -\d+ .*?\((SIG(?!TERM)\w+)\)", last_words)
     death = reported[1] if reported else signal.Signals(-status).name if status < 0 else None

@@ -8,7 +8,7 @@ from typing import Any
 
 from snaketune.errors import UserError, describe
 from snaketune.lifetime import end_with_owner
-from snaketune.training.requests import Request
+from snaketune.training.requests import RANK_PATIENCE_SECONDS, Request
 from snaketune.training.worker import work
 
 
@@ -32,7 +32,7 @@ def train_on_ray(request: Request, scratch: Path) -> None:
     try:
         import ray
         from ray.train import RunConfig, ScalingConfig
-        from ray.train.torch import TorchTrainer
+        from ray.train.torch import TorchConfig, TorchTrainer
     except ImportError as error:
         raise UserError("launcher: ray needs the extra `ray`: pip install 'ray[train]'") from error
 
@@ -59,6 +59,7 @@ def train_on_ray(request: Request, scratch: Path) -> None:
                 use_gpu=on_gpus,
                 resources_per_worker={"CPU": runtime.threads, "GPU": int(on_gpus)},
             ),
+            torch_config=TorchConfig(timeout_s=RANK_PATIENCE_SECONDS),
             run_config=RunConfig(storage_path=str((request.folder / "ray").resolve())),
         ).fit()
     finally:

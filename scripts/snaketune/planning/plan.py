@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
@@ -17,7 +17,7 @@ from snaketune.config.tracking_jobs import LogExperimentJob, LogPointJob
 from snaketune.config.train import Pacing
 from snaketune.data.stamp import corpus_stamp
 from snaketune.errors import UserError
-from snaketune.launch.budget import settle_budget
+from snaketune.launch.budget import Budget, settle_budget
 from snaketune.launch.devices import visible_gpus
 from snaketune.lifetime import own_descendants
 from snaketune.planning.study import checked_study, model_stamp
@@ -45,20 +45,30 @@ class Plan:
         given = workflow.config_settings
         defaults = [path for path in (Path("config.yaml"), config_beside_snakefile) if path.exists()]
         files = given.configfiles or defaults[:1] or [Path("config.yaml")]
-        asked = workflow.global_resources.get("gpu").value
-        is_local = not (workflow.remote_exec or workflow.resource_settings.nodes)
         with refusing_plainly():
             self.study = checked_study(files, given.config or {})
-            if asked is not None and not isinstance(asked, int):
-                raise UserError(f"--resources gpu={asked}: give a number of GPUs.")
-            cores = workflow.resource_settings.cores
-            self.budget = settle_budget(self.study.selected, asked, cores, len(visible_gpus()), is_local)
-        if is_local:
-            workflow.register_resource("gpu", self.budget.gpus)
         self.experiments = self.study.experiments | self.study.selected
         self.uses_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
         self._corpus_stamp = cache(lambda name: corpus_stamp(name, self.experiments[name].data))
         own_descendants()
+        if not workflow.resource_settings.nodes:
+            _ = self.budget  # Refuse early. With `--jobs` it has to wait until Snakemake has chosen its executor.
+
+    @cached_property
+    def budget(self) -> Budget:
+        workflow = self._workflow
+        # A dry run does not say which executor it stands for, and the answer changes only the resources shown.
+        is_scheduled = workflow.resource_settings.nodes and (workflow.dryrun or not workflow.local_exec)
+        is_local = not (workflow.remote_exec or is_scheduled)
+        asked = workflow.global_resources.get("gpu").value
+        with refusing_plainly():
+            if is_local and asked is not None and not (isinstance(asked, int) and asked > 0):
+                raise UserError(f"--resources gpu={asked}: give a number from 1 up. To use no GPU, set device: cpu.")
+            cores = workflow.resource_settings.cores
+            budget = settle_budget(self.study.selected, asked, cores, len(visible_gpus()), is_local)
+        if is_local:
+            workflow.register_resource("gpu", budget.gpus)
+        return budget
 
     # What the run is asked for
 
@@ -121,7 +131,7 @@ class Plan:
         return jobs.AuditJob(experiment=wildcards.experiment, version=1, parts=parts).argument()
 
     def sample_job(self, wildcards: Any) -> str:
-        return jobs.SampleJob(experiment=wildcards.experiment, version=1, point=_point(wildcards)).argument()
+        return jobs.SampleJob.of(wildcards.experiment, _point(wildcards)).argument()
 
     def train_job(self, wildcards: Any) -> str:
         return jobs.TrainJob.of(wildcards.experiment, self._experiment(wildcards), _point(wildcards)).argument()
@@ -142,6 +152,9 @@ class Plan:
 
     def study_job(self, wildcards: Any = None) -> str:
         return jobs.StudyJob(version=1, experiments=self.experiments).argument()
+
+    def lock_job(self, wildcards: Any) -> str:
+        return jobs.StudyJob(version=1, experiments=self.study.widened()).argument()
 
     # How jobs run. Snakemake does not track a params function that takes `threads`, and no result depends on these.
 
@@ -188,9 +201,11 @@ class Plan:
     def scoring_runtime(self, wildcards: Any, threads: int) -> str:
         experiment, point = self._experiment(wildcards), _scored(wildcards)
         metrics = ExperimentPaths(wildcards.experiment).scored_at(point).metrics
+        if experiment.ray_address and experiment.device == "cuda":
+            # The GPUs that it insists on are the Ray cluster's, and scoring does not run there.
+            experiment = experiment.model_copy(update={"device": "auto"})
         return self._runtime(
-            # The GPUs that `cuda` insists on are the Ray cluster's, and scoring does not run there.
-            experiment.model_copy(update={"device": "auto"}) if experiment.ray_address else experiment,
+            experiment,
             ranks=self.budget.scoring_gpus(experiment),
             threads=threads,
             forced=self._is_forced("evaluate" if point else "evaluate_baseline", metrics),

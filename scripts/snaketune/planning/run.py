@@ -2,14 +2,17 @@
 
 import json
 import os
+import signal
 import subprocess
 import sys
+import threading
 from pathlib import Path
 
 import snaketune
 from snaketune.config.layout import CACHE, LOGS, REPORT, RESULTS, SUMMARY
 from snaketune.errors import UserError
 from snaketune.files import remove
+from snaketune.lifetime import minds_hangups
 from snaketune.planning.plan import FORCED_VARIABLE, Plan, refusing_plainly
 from snaketune.report.terminal import summary_table
 from snaketune.tracking.live import start_mirror, stop_mirror
@@ -23,6 +26,9 @@ class Run:
     def start(self) -> None:
         with refusing_plainly():
             self._lock_folder()
+        if minds_hangups() and threading.current_thread() is threading.main_thread():
+            # As after Ctrl-C, Snakemake then waits for the trainings' checkpoints. Dying would take them along.
+            signal.signal(signal.SIGHUP, signal.default_int_handler)
         for notice in self._plan.budget.notices:
             rule = "=" * min(len(notice), 100)
             print(f"{rule}\n{notice}\n{rule}", file=sys.stderr, flush=True)

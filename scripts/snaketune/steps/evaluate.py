@@ -59,7 +59,7 @@ def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
         write_json(scored.metrics, metrics)
         if point:
             write_model_card(point.published.model, run, metrics)
-            _tidy_trainings(point, run["fingerprint"])
+            tidy_trainings(point, run["fingerprint"])
         for earlier in set(scored.work.glob("scores_*")) - {request.folder}:
             remove(earlier)
         write_json(scored.scored, record | {"prompts": [], "seconds": 0} | outcome)
@@ -96,13 +96,16 @@ def _score(job: EvaluateJob, request: Request) -> dict[str, Any]:
     return metrics
 
 
-def _tidy_trainings(point: PointPaths, fingerprint: str) -> None:
+def tidy_trainings(point: PointPaths, fingerprint: str) -> None:
     """That this step runs shows that Snakemake has recorded the training as complete."""
     current = point.training(fingerprint)
     remove(current.checkpoints)
     others = [run.parent for run in point.work.glob("*/run.json") if run.parent != current.root]
-    # One stays, so that undoing an edit of the config costs no training.
-    for folder in sorted(others, key=lambda folder: folder.stat().st_mtime)[:-1]:
+    others.sort(key=lambda folder: folder.stat().st_mtime)
+    finished = [folder for folder in others if point.training(folder.name).model.exists()]
+    resumable = [folder for folder in others if folder not in finished and any(folder.glob("checkpoints/step_*"))]
+    # The last of each stays, so that undoing an edit of the config costs no training.
+    for folder in set(others) - {*finished[-1:], *resumable[-1:]}:
         remove(folder)
 
 

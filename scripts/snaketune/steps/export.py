@@ -1,5 +1,7 @@
 """Convert Whisper for faster-whisper, and check the result against the original's error rate."""
 
+from pathlib import Path
+
 from snaketune.config.jobs import EvaluateJob
 from snaketune.console import log
 from snaketune.errors import UserError
@@ -16,18 +18,27 @@ def export(job: EvaluateJob) -> None:
     if job.point is None or job.metric == "perplexity":
         raise UserError("Only trained Whisper models are exported.")
     point, clips = job.paths.point(job.point), Rows(job.paths.rows("test"))
+    references = clips.take(range(len(clips)), ["text"])["text"].to_pylist()
+    original = read_json(point.metrics)[job.metric]
+
+    def score(folder: Path, padded: bool) -> float:
+        hypotheses = transcribe(folder, point.published.model, job.paths.tokenizer, clips, job.evaluate.beams, padded)
+        return error_rate(references, hypotheses, job.metric, job.evaluate.normalizer)  # type: ignore[arg-type]
+
     with atomically(point.export) as folder:
         convert(point.published.model, folder)
-        hypotheses = transcribe(folder, point.published.model, job.paths.tokenizer, clips, job.evaluate.beams)
-        references = clips.take(range(len(clips)), ["text"])["text"].to_pylist()
-        exported = error_rate(references, hypotheses, job.metric, job.evaluate.normalizer)
-        original = read_json(point.metrics)[job.metric]
-        comparison = f"{job.metric.upper()} {exported:.2%} in faster-whisper, {original:.2%} in transformers"
-        if exported > original + _ALLOWED_RISE:
-            raise UserError(f"The export is more than a point worse, and was not kept: {comparison}.")
-        write_json(
-            folder / "check.json", {"format": 1, "metric": job.metric, "original": original, "exported": exported}
-        )
+        check = {"format": 1, "metric": job.metric, "original": original, "exported": score(folder, padded=False)}
+        comparison = f"{job.metric.upper()} {check['exported']:.2%} in faster-whisper, {original:.2%} in transformers"
+        if check["exported"] > original + _ALLOWED_RISE:
+            check["padded"] = score(folder, padded=True)
+            if check["padded"] > original + _ALLOWED_RISE:
+                raise UserError(f"The export is more than a point worse, and was not kept: {comparison}.")
+            log.warning(
+                "The export is sound, but faster-whisper pads short clips otherwise. Pad them with zeros to 30 s "
+                "yourself, and it scores %.2f%%.",
+                100 * check["padded"],
+            )
+        write_json(folder / "check.json", check)
     log.info("exported to %s: %s", point.export, comparison)
 
 

@@ -4,19 +4,22 @@ import os
 import signal
 import threading
 from contextlib import AbstractContextManager
+from datetime import timedelta
 from typing import Any
 
 import psutil
 import torch
 import torch.distributed as dist
 from accelerate import Accelerator
-from accelerate.utils import gather_object
+from accelerate.utils import InitProcessGroupKwargs, gather_object
 
 from snaketune.config.jobs import Runtime
 from snaketune.config.train import Precision
 from snaketune.errors import UserError
+from snaketune.training.requests import RANK_PATIENCE_SECONDS
 
 _TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+_PATIENCE = timedelta(seconds=RANK_PATIENCE_SECONDS)
 
 
 class Ranks:
@@ -25,7 +28,7 @@ class Ranks:
         if not on_cpu and not torch.cuda.is_available():
             raise UserError("This job was given a GPU, but torch cannot use it. Check the driver, or set device: cpu.")
         # Without `cpu=True`, ranks on the CPU would each train alone, in silence.
-        accelerator = Accelerator(cpu=on_cpu)
+        accelerator = Accelerator(cpu=on_cpu, kwargs_handlers=[InitProcessGroupKwargs(timeout=_PATIENCE)])
         if accelerator.num_processes != runtime.ranks:
             raise RuntimeError(f"{runtime.ranks} ranks were started, but {accelerator.num_processes} found each other")
         torch.set_num_threads(runtime.threads)
@@ -34,7 +37,7 @@ class Ranks:
         self.device = torch.device("cpu") if on_cpu else accelerator.device
         self.asked_to_stop = False
         # Flags travel between the hosts' CPUs: reading one back from a GPU would stall it at every step.
-        self._flags = dist.new_group(backend="gloo") if self.count > 1 and not on_cpu else None
+        self._flags = dist.new_group(backend="gloo", timeout=_PATIENCE) if self.count > 1 and not on_cpu else None
 
     @property
     def is_first(self) -> bool:

@@ -23,8 +23,11 @@ def convert(model: Path, folder: Path) -> None:
     TransformersConverter(str(model), copy_files=["tokenizer.json", "preprocessor_config.json"]).convert(str(folder))
 
 
-def transcribe(folder: Path, model: Path, tokenizer: Path, clips: Rows, beams: int) -> list[str]:
-    """With the decoding that `evaluate` uses: no timestamps, no fallback temperatures, no skipped silence."""
+def transcribe(folder: Path, model: Path, tokenizer: Path, clips: Rows, beams: int, padded: bool) -> list[str]:
+    """With the decoding that `evaluate` uses: no timestamps, no fallback temperatures, no skipped silence.
+
+    faster-whisper fills the window with features of zero, which are not silence. `padded` fills it as training does.
+    """
     from faster_whisper import WhisperModel
 
     facts, generation = WhisperFacts.read(tokenizer), read_json(model / "generation_config.json")
@@ -36,6 +39,8 @@ def transcribe(folder: Path, model: Path, tokenizer: Path, clips: Rows, beams: i
         wave = np.asarray(clips.cells("audio", [index])[0], dtype=np.float32) / 32768
         code = facts.codes.get(language, generation.get("language")) if facts.multilingual else "en"
         is_short = len(wave) <= facts.window_samples
+        if padded and is_short:
+            wave = np.pad(wave, (0, facts.window_samples - len(wave)))
         segments, _ = exported.transcribe(wave, language=code, without_timestamps=is_short, **options)
         transcripts.append("".join(segment.text for segment in segments).strip())
     return transcripts

@@ -1,5 +1,6 @@
 """Masked-token loss, with masks keyed by row and the head run at masked positions only."""
 
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -74,7 +75,7 @@ class MaskedLanguageModel(TextTask):
 
         labelled = labels != IGNORED_LABEL
         # Labels that differ from the ids mean that the corpus comes masked; labels that do not, where masks may go.
-        comes_masked = (labelled & (labels != ids)).any(axis=1, keepdims=True)
+        comes_masked = _begins_masked(batch.store) | (labelled & (labels != ids)).any(axis=1, keepdims=True)
         token = keyed_bits(batch.seed, batch.epoch[:, None], batch.key[:, None], batch.start[:, None] + columns)
         chosen = labelled & ~comes_masked & ~np.isin(ids, self.special_ids) & (keyed_uniform(token, 0) < share)
         fate = keyed_uniform(token, 1)
@@ -110,6 +111,14 @@ class MaskedLanguageModel(TextTask):
         logits = self.model(input_ids=self.tensor(np.array([ids]))).logits[0, ids.index(tokenizer.mask_token_id)]
         best = logits.topk(min(_GUESSES_SHOWN, len(logits))).indices.tolist()
         return [tokenizer.decode([id_]).strip() for id_ in best]
+
+
+@lru_cache(maxsize=8)
+def _begins_masked(store: Rows) -> bool:
+    """One window cannot tell: all of its targets may be among the 10% that are left as they are."""
+    first = np.arange(min(len(store), 1000))
+    rows = zip(store.cells("input_ids", first), store.cells("labels", first), strict=True)
+    return any(labels is not None and ((labels != ids) & (labels != IGNORED_LABEL)).any() for ids, labels in rows)
 
 
 TASK = MaskedLanguageModel

@@ -15,6 +15,7 @@ from transformers import (
     WhisperProcessor,
 )
 from transformers.modeling_outputs import BaseModelOutput
+from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from snaketune.config.train import Decoding
 from snaketune.console import log
@@ -52,7 +53,9 @@ class WhisperRecognizer(SpeechTask):
         generation.max_length = config.max_target_positions
         if self.facts.multilingual:
             generation.task = "transcribe"
-            generation.language = self.facts.language or getattr(generation, "language", None)
+            # A fine-tuned checkpoint may say "german" or "<|de|>"; faster-whisper takes only "de".
+            stored = (getattr(generation, "language", None) or "").strip("<|>").lower()
+            generation.language = self.facts.language or TO_LANGUAGE_CODE.get(stored, stored) or None
 
     def acquaint(self, held_out: Examples) -> None:
         generation = self.model.generation_config
@@ -146,15 +149,10 @@ class WhisperRecognizer(SpeechTask):
         return [self.facts.codes.get(value, default) for value in batch.texts("language")]
 
     def _prefixes(self, batch: Batch) -> list[list[int]]:
-        from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
-
         ids = self.model.generation_config
 
-        def middle(language: str | None) -> list[int]:
-            if language is None:
-                return []
-            code = TO_LANGUAGE_CODE.get(language.lower(), language).strip("<|>")
-            return [ids.lang_to_id[f"<|{code}|>"], ids.task_to_id["transcribe"]]
+        def middle(code: str | None) -> list[int]:
+            return [ids.lang_to_id[f"<|{code}|>"], ids.task_to_id["transcribe"]] if code else []
 
         return [
             [ids.decoder_start_token_id, *middle(code), ids.no_timestamps_token_id] for code in self._languages(batch)
