@@ -13,6 +13,7 @@ from pathlib import Path
 import pytest
 
 from snaketune.config.layout import CACHE
+from snaketune.data.archives import unpacked
 from snaketune.errors import UserError
 from snaketune.files import read_json
 from tests.data.builders import PATHS, Study, sentences, write, write_speech
@@ -99,6 +100,17 @@ def test_no_member_lands_outside(kind, is_absolute, tmp_path):
     with pytest.raises(UserError, match="is refused"):
         Study("text", "a.*")
     assert not list(tmp_path.rglob("escaped.txt"))
+
+
+def test_links_inside_a_tar_are_followed():
+    with tarfile.open("a.tar", "w") as archive:
+        archive.add(write("real.txt", "one\n"), "set/deep/real.txt")
+        for name, kind, target in [("soft", tarfile.SYMTYPE, "deep/real.txt"), ("hard", tarfile.LNKTYPE, "set/soft")]:
+            link = tarfile.TarInfo(f"set/{name}")
+            link.type, link.linkname = kind, target
+            archive.addfile(link)
+    folder = unpacked(Path("a.tar"))
+    assert [(folder / name).read_text() for name in ("soft", "hard")] == ["one\n"] * 2
 
 
 def test_a_huge_member_is_refused_by_its_header():

@@ -1,6 +1,9 @@
 """Unpacking tar and zip archives into the cache, within limits and within their folder."""
 
 import lzma
+import os
+import posixpath
+import shutil
 import tarfile
 import zipfile
 import zlib
@@ -37,13 +40,30 @@ def _unpack(archive: Path, folder: Path) -> None:
                 zipped.extractall(folder, zipped.infolist())
         else:
             with tarfile.open(archive) as tar:
-                for member in tar:
-                    inspector.admit(member.name, member.size)
-                    tar.extract(member, folder, filter="data")
-    except tarfile.FilterError as error:
-        raise UserError(f"{archive} is refused, as a member is no plain file inside it: {error}") from error
+                _unpack_tar(tar, folder, inspector)
     except _DAMAGE as error:
         raise UserError(f"{archive} cannot be unpacked: {error}. Check that it is complete.") from error
+
+
+def _unpack_tar(tar: tarfile.TarFile, folder: Path, inspector: "_Inspector") -> None:
+    """Without tarfile's filters, which Debian 12's Python lacks. Links come last, so nothing is written through one."""
+    links = {}
+    for member in tar:
+        inspector.admit(member.name, member.size)
+        path = folder / member.name
+        path.parent.mkdir(parents=True, exist_ok=True)
+        if member.issym() or member.islnk():
+            start = posixpath.dirname(member.name) if member.issym() else ""
+            target = posixpath.normpath(posixpath.join(start, member.linkname))
+            inspector.admit(target, 0)
+            links[path] = os.path.relpath(folder / target, path.parent)
+        elif member.isdir():
+            path.mkdir(exist_ok=True)
+        elif member.isfile() and (content := tar.extractfile(member)):
+            with path.open("wb") as file:
+                shutil.copyfileobj(content, file)
+    for path, target in links.items():
+        path.symlink_to(target)
 
 
 class _Inspector:
