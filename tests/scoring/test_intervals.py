@@ -4,7 +4,7 @@ from scipy import stats
 
 from benchmarks.coverage import INTERVAL_CASES, interval_coverage
 from snaketune.scoring.comparison import Totals, compare
-from snaketune.scoring.intervals import mean, sum_by_unit
+from snaketune.scoring.intervals import mean, rate, sum_by_unit
 
 
 @pytest.mark.parametrize(
@@ -26,6 +26,14 @@ def test_a_few_equal_units_give_students_interval():
     amounts = np.array([31.0, 28, 35, 30, 26])
     expected = stats.ttest_1samp(amounts / 10, 0).confidence_interval()
     assert mean(amounts, np.full(5, 10.0))[1:] == pytest.approx(tuple(expected), rel=1e-5)
+
+
+def test_a_loop_does_not_take_the_lower_bound_below_the_best_clip():
+    words = np.array([0.0, *[10] * 20])
+    errors = np.array([0.0, 400, 9, *[10] * 18])
+    assert rate(errors, words).low == 0.9
+    assert rate(errors[:6], words[:6]).low == 0
+    assert rate(words, words).low < 1  # every word wrong is not certainty
 
 
 def test_pooling_many_units_keeps_the_value_and_the_width():

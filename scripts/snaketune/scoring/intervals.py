@@ -70,6 +70,9 @@ def rate(counts: NDArray, sizes: NDArray) -> Estimate:
     if value:
         # A sample that missed the worst speakers has too low a rate and too little spread, both at once.
         high += (high - value) * min((high - value) / value, 1) / 3
+    if np.count_nonzero(sizes) >= _MIN_UNITS_TO_BOOTSTRAP:
+        # One huge unit, such as a repetition loop, would stretch the lower arm to below the best unit.
+        low = max(low, min(float(np.min(counts[sizes > 0] / sizes[sizes > 0])), value))
     if value > 1:
         return Estimate(value, low, high)
     trials = max(float(sizes.sum()), 1.0)
