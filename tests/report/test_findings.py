@@ -46,7 +46,7 @@ def test_a_language_models_forecast_is_in_perplexity_and_holds_the_truth():
     [
         (None, {}, "no target is set"),
         (9, {"losses": IMPROVING}, "more data and more compute"),
-        (9, {"losses": [2.0]}, "more data and more compute"),
+        (9, {"losses": [2.0]}, "more data and more compute. Lower train.eval_steps"),
         (2, {}, "not reached within 4 times"),
         (math.exp(true_loss(6400)), {}, "may also need more than 4 times"),
         (100, {}, "already meets"),
@@ -88,6 +88,30 @@ def test_a_small_language_is_told_the_truth():
 
 def looping(row, clip):
     return {"hypothesis": "so " * 200, "hit_length_cap": True} if row == 0 else {}
+
+
+def test_a_gap_that_loops_make_unclear_is_explained():
+    study = Study("twi", config={"percent_sample": [0.5, 1]}, test_rows=20).finish(level=0.9)
+    assert "loop" not in " ".join(opening(study))
+
+    def longer_loop(row, clip):
+        return {"hypothesis": "so " * 400, "hit_length_cap": True} if row == 0 else {}
+
+    study.score(None, level=0.9, edit=looping)
+    study.score(study.settings.points[0], level=0.9, edit=longer_loop)
+    score, more, _ = opening(study)
+    assert score.endswith("since most of that gap comes from a repetition loop on one clip.")
+    assert "1,600 clips changed it mostly through a repetition loop on one clip" in more
+    found = findings(study)
+    assert f"a WER of {study.results().points[0].metrics['wer']:.1%}" in found["Repetition loops"]
+    assert found["Test set too small"].startswith("20 test clips can settle little.")
+
+
+def test_a_tie_on_validation_goes_to_the_lower_loss_as_the_champion_does():
+    curve = curve_of(Study("speech", config={"percent_sample": [0.5, 1]}).finish())
+    for model, loss in zip(curve.models, (1.0, 2.0), strict=True):
+        model.result.run["validation"] = {"wer": 0.5, "loss": loss}
+    assert curve.best.examples == 800
 
 
 @pytest.mark.parametrize(

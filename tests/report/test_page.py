@@ -7,6 +7,12 @@ from snaketune.config.layout import REPORT, SUMMARY
 from tests.report.studies import FIVE_SIZES, Study, publish
 
 MARKUP = "<script>document.title = 'ran'</script><img src=x> =1+1"
+CROWDED_TABLES = """() => {
+    const tables = [...document.querySelectorAll(".columns table")];
+    const apart = (a, b) => a.right <= b.left || b.right <= a.left || a.bottom <= b.top || b.bottom <= a.top;
+    const overlaps = (a, b) => a !== b && !apart(a.getBoundingClientRect(), b.getBoundingClientRect());
+    return tables.filter(a => a.offsetWidth > a.parentNode.clientWidth + 1 || tables.some(b => overlaps(a, b))).length;
+}"""
 QUIET = [
     "--disable-gpu",
     "--disable-quic",
@@ -31,9 +37,9 @@ def page():
 
 def test_the_page_in_a_browser(page):
     def marked_up(row, clip):
-        return (
-            {"reference": MARKUP, "hypothesis": f"{MARKUP} {'x ' * 40}", "speaker": f'">{MARKUP}'} if row == 0 else {}
-        )
+        if row:
+            return {"speaker": f"{row % 4}{'0' * 127}"}  # as long as Common Voice's
+        return {"reference": MARKUP, "hypothesis": f"{MARKUP} {'x ' * 40}", "speaker": f'">{MARKUP}'}
 
     speech = Study("speech", config={"percent_sample": FIVE_SIZES}).finish(edit=marked_up)
     text = Study("text", "causal_lm", {"evaluate": {"prompts": [MARKUP]}}).finish()
@@ -58,8 +64,21 @@ def test_the_page_in_a_browser(page):
     assert page.locator("#speech .points tbody tr:visible").count() == 5
     links = "[...document.links].every(link => document.getElementById(link.hash.slice(1)))"
     assert page.evaluate(links)
+    assert page.locator(".columns table").count() == 3
+    for width in (1400, 1100, 950, 700):
+        page.set_viewport_size({"width": width, "height": 800})
+        assert page.evaluate(CROWDED_TABLES) == 0, f"at {width} px"
     page.set_viewport_size({"width": 390, "height": 800})
     assert page.evaluate("document.documentElement.scrollWidth") <= 390
+
+
+def test_letters_stand_in_where_no_word_is_confused_twice():
+    study = Study("twi", test_rows=3)
+    said = ["ɛnte", "kɛse", "dɛn"]
+    study.score(None, edit=lambda row, clip: {"reference": said[row], "hypothesis": said[row].replace("ɛ", "e")})
+    html = publish(study)
+    assert "Most confused words" not in html
+    assert '<td dir="auto">ɛ</td><td dir="auto">e</td><td>3</td>' in html
 
 
 def test_the_same_results_give_the_same_bytes():

@@ -1,9 +1,10 @@
 """The sentences with which the page opens: the score, what more data brings, and what to beware of."""
 
 from snaketune.report import wording
-from snaketune.report.curve import Curve
+from snaketune.report.curve import Curve, Model
 from snaketune.report.diagnoses import Diagnosis
 from snaketune.report.outlook import Outlook
+from snaketune.scoring.comparison import Change
 from snaketune.scoring.intervals import Estimate
 
 _AGAINST_BASELINE = {
@@ -48,7 +49,15 @@ def _score(curve: Curve) -> str:
     if curve.baseline and largest.against_baseline:
         untouched = wording.score(curve.baseline.score(curve.metric).value, curve.metric)
         sentence += ", " + _AGAINST_BASELINE[largest.against_baseline.verdict].format(untouched)
+        if loops := _loops(curve, largest.against_baseline, largest.models, [curve.baseline]):
+            sentence += f", since most of that gap comes from {loops}"
     return f"{sentence}."
+
+
+def _loops(curve: Curve, change: Change, models: list[Model], others: list[Model]) -> str:
+    """Why a gap that looks large is unclear, where repetition loops are the cause."""
+    clips = curve.loops_behind(models, others) if change.verdict == "unclear" else 0
+    return "a repetition loop on one clip" if clips == 1 else f"repetition loops on {clips:,} clips" * bool(clips)
 
 
 def _last_gain(curve: Curve) -> str:
@@ -58,6 +67,8 @@ def _last_gain(curve: Curve) -> str:
     smaller, largest = curve.sizes[-2:]
     amount = wording.change(change.estimate.value, curve.metric).lstrip("+−") + " points" * curve.is_speech
     sizes = f"{smaller.examples:,} to {wording.counted(largest.examples, curve.noun)}"
+    if loops := _loops(curve, change, largest.models, smaller.models):
+        return f"Going from {sizes} changed it mostly through {loops}, which proves little"
     return f"Going from {sizes} {_LAST_GAIN[change.verdict].format(amount)}"
 
 

@@ -52,7 +52,7 @@ def learning_curve(curve: Curve, outlook: Outlook) -> bytes:
                 color=_BASELINE,
                 linestyle=(0, (6, 3)),
                 linewidth=1.2,
-                label="Baseline (untouched model)",
+                label="Untouched model, 95% interval",
             )
             axes.axhspan(low, high, color=_BASELINE, alpha=0.1, linewidth=0)
         if curve.settings.target:
@@ -69,7 +69,7 @@ def loss_curves(curve: Curve) -> bytes:
     panels = {"train_loss": "Training loss", "validation_loss": "Validation loss"}
     if curve.is_speech:
         panels["validation_errors"] = f"Validation {wording.METRIC_NAMES[curve.metric]}"
-    colours = matplotlib.colormaps["viridis"](np.linspace(0.85, 0, len(models)))
+    colours = matplotlib.colormaps["viridis"](np.linspace(0, 0.7, len(models))[::-1])
     with _figure(9, 3.3) as figure:
         for axes, (series, title) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
             is_training = series == "train_loss"
@@ -146,9 +146,10 @@ def _label_axes(axes: Axes, curve: Curve, reach: int) -> None:
     bottom, top = axes.dataLim.intervaly
     if curve.is_speech:
         axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-        axes.set_ylim(bottom=max(axes.get_ylim()[0], 0))
-    elif top > 4 * bottom:
-        axes.set_yscale("log")
+        bottom, top = axes.get_ylim()
+        axes.set_ylim(max(bottom, 0), min(top, _ceiling(curve)))
+    elif top > 10 * bottom:
+        axes.set(yscale="log", ylabel="Perplexity (log scale, lower is better)")
         _plain_log_ticks(axes.yaxis, top / bottom)
     if not curve.sizes:
         axes.set(xticks=[], xlabel="No trained points")
@@ -164,6 +165,15 @@ def _label_axes(axes: Axes, curve: Curve, reach: int) -> None:
         above = axes.secondary_xaxis("top", functions=(partial(np.multiply, each), partial(np.multiply, 1 / each)))
         above.set_xlabel(f"{unit} of speech")
         _plain_log_ticks(above.xaxis, right / left)
+
+
+def _ceiling(curve: Curve) -> float:
+    """A looping model's interval can reach thousands of percent. It leaves the frame, or the curve would be flat."""
+    keys = [curve.metric, *(f"{name}_{curve.metric}" for name in curve.settings.data.extra_tests)]
+    scores = [model.score(key).value for model in curve.models for key in keys]
+    if curve.baseline:
+        scores.append(curve.baseline.score(curve.metric).value)
+    return max(1.5 * max(scores), 1.05)
 
 
 def _plain_log_ticks(axis: matplotlib.axis.Axis, span: float) -> None:

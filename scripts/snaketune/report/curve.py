@@ -1,10 +1,14 @@
 """An experiment's results as a learning curve: points grouped by size, and compared with each other."""
 
+import math
 import statistics
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import groupby
 from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from snaketune.config.tasks import modality
 from snaketune.files import read_json
@@ -13,7 +17,7 @@ from snaketune.report.training import Training
 from snaketune.results import ExperimentResults, Result
 from snaketune.scoring.comparison import Change, Totals, average, compare, read_totals
 from snaketune.scoring.intervals import Estimate
-from snaketune.scoring.scores import perplexity_of
+from snaketune.scoring.scores import RATIOS, perplexity_of, read_rows
 
 
 @dataclass(frozen=True)
@@ -32,6 +36,18 @@ class Model:
     @property
     def validation(self) -> float:
         return self.result.run["validation"][self.result.scored["metric"]]
+
+    @property
+    def rank(self) -> tuple[float, float, int]:
+        """Lowest is best. Ties are broken as for MLflow's champion."""
+        return self.validation, self.result.run["validation"].get("loss", math.inf), -self.examples
+
+    @cached_property
+    def looped_errors(self) -> NDArray:
+        """For each test clip whose output ran to the length cap, its errors beyond the reference's length."""
+        rows = read_rows(self.result.paths.root, ["hit_length_cap", *RATIOS[self.totals.measure]])
+        capped, errors, lengths = (column.to_numpy() for column in rows.columns)
+        return np.maximum(errors - lengths, 0) * capped.astype(bool)
 
     @cached_property
     def training(self) -> Training:
@@ -77,7 +93,7 @@ class Curve:
         """Chosen on validation, so that its test score is not flattered. Without points, the baseline."""
         if self.baseline and not self.models:
             return self.baseline
-        return min(self.models, key=lambda model: (model.validation, -model.examples))
+        return min(self.models, key=lambda model: model.rank)
 
     @property
     def test_facts(self) -> dict[str, Any]:
@@ -98,6 +114,14 @@ class Curve:
 
     def against_baseline(self, totals: Totals) -> Change | None:
         return compare(totals, self.baseline.totals) if self.baseline else None
+
+    def loops_behind(self, models: list[Model], others: list[Model]) -> int:
+        """The number of looping clips, if they make most of the gap between two sides' scores. Else 0."""
+        if not self.is_speech or not all(model.totals.pairs_with(others[0].totals) for model in models + others):
+            return 0
+        ours, theirs = (np.mean([model.looped_errors for model in side], axis=0) for side in (models, others))
+        gap = np.subtract(*(np.mean([model.totals.amounts.sum() for model in side]) for side in (models, others)))
+        return int(np.count_nonzero(ours + theirs)) if gap and (ours - theirs).sum() / gap > 0.5 else 0
 
     def extra_test(self, models: list[Model], name: str) -> Totals:
         return _mean([read_totals(model.result.paths.test_set(name), self.measure) for model in models])

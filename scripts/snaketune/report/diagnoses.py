@@ -3,6 +3,8 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import pairwise
+from statistics import fmean
 
 from snaketune.report import wording
 from snaketune.report.curve import Curve, Model
@@ -67,7 +69,8 @@ def _blank_output(curve: Curve) -> Found:
 
 def _mostly_wrong(curve: Curve) -> Found:
     if curve.sizes and curve.sizes[-1].score.low >= _MOSTLY_WRONG:
-        name, cer = wording.METRIC_NAMES[curve.metric], curve.best.score("cer").value
+        name = wording.METRIC_NAMES[curve.metric]
+        cer = fmean(model.score("cer").value for model in curve.sizes[-1].models)
         yield Diagnosis(
             "Not usable yet",
             f"At the largest size the {name} is above {_MOSTLY_WRONG:.0%}, so most of a transcript is wrong. "
@@ -102,12 +105,13 @@ def _worse_than_baseline(curve: Curve) -> Found:
 
 def _small_test_set(curve: Curve) -> Found:
     facts = curve.test_facts
-    steps = [(size, size.against_smaller) for size in curve.sizes if size.against_smaller]
+    steps = [(smaller, size, size.against_smaller) for smaller, size in pairwise(curve.sizes) if size.against_smaller]
     reaches = sorted(
         (change.estimate.high - change.estimate.low) / 2
-        for size, change in steps
+        for smaller, size, change in steps
         if change.verdict == "unclear"
         and change.estimate.high - change.estimate.low > 2 * _FINE_ENOUGH * size.totals.value
+        and not curve.loops_behind(size.models, smaller.models)
     )
     if not curve.has_tiny_test_set and 2 * len(reaches) <= len(steps):
         return
@@ -145,11 +149,12 @@ def _digits(curve: Curve) -> Found:
 def _repetition_loops(curve: Curve) -> Found:
     looping = [model for model in _scored(curve) if model.result.metrics["capped_hypotheses"]]
     if looping:
-        worst = max(looping, key=lambda model: model.result.metrics["capped_hypotheses"]).result.metrics
+        most = max(model.result.metrics["capped_hypotheses"] for model in looping)
+        worst = max(looping, key=lambda model: model.result.metrics["insertion_rate"]).result.metrics
         yield Diagnosis(
             "Repetition loops",
-            f"For {curve.where(looping)}, the output ran to the length cap on up to "
-            f"{wording.counted(worst['capped_hypotheses'], 'test clip')}. At worst, insertions make "
+            f"For {curve.where(looping)}, the output ran to the length cap on {'up to ' * (most > 1)}"
+            f"{wording.counted(most, 'test clip')}. At worst, insertions make "
             f"{100 * worst['insertion_rate']:.1f} points of a WER of {worst['wer']:.1%}, so a few clips can "
             "decide the score. Try evaluate.beams: 5.",
         )

@@ -150,6 +150,12 @@ class Outlook:
             return None
         if target is None:
             return Obstacle("no target is set", "Set the experiment's target to the score you need.")
+        if not self.settled and not any(model.training.still_improving for model in curve.models):
+            return Obstacle(
+                "one validation cannot show that training had levelled off, so the curve may show more data "
+                "and more compute",
+                "Lower train.eval_steps.",
+            )
         if not self.settled:
             length = "train.steps" if curve.settings.train.steps else "train.epochs"
             return Obstacle(

@@ -21,6 +21,7 @@ from snaketune.results import ExperimentResults
 from snaketune.scoring.error_rates import ErrorMetric
 from snaketune.scoring.scores import read_rows
 
+_FEW_CONFUSIONS = 4
 _TASK_NAMES = {
     "speech_seq2seq": "Speech to text",
     "speech_ctc": "Speech to text (CTC)",
@@ -85,10 +86,14 @@ def _section(curve: Curve) -> Section:
 def _speech_errors(curve: Curve) -> dict[str, Any]:
     errors = Errors(read_rows(curve.best.result.paths.root), cast(ErrorMetric, curve.metric))
     worst = errors.worst_clips()
+    confusions = {"words" if curve.metric == "wer" else "characters": errors.confusions()}
+    if curve.metric == "wer" and len(confusions["words"]) < _FEW_CONFUSIONS:
+        # Where few words are wrong in the same way twice, letters still are.
+        confusions["characters"] = Errors(errors.rows, "cer").confusions()
     return {
         "worst": worst,
         "audio": clips_as_mp3(curve.paths.rows("test"), [clip["id"] for clip in worst]),
-        "confusions": errors.confusions(),
+        "confusions": confusions,
         "speakers": errors.by_speaker(),
         "durations": errors.by_duration(),
     }

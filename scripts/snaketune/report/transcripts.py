@@ -15,7 +15,7 @@ from snaketune.scoring.intervals import Estimate, rate, sum_by_unit
 from snaketune.scoring.scores import RATIOS
 
 _WORST_CLIPS = 8
-_CONFUSIONS = 12
+_CONFUSIONS = 8
 _SPEAKERS = 8
 _DURATION_GROUPS = 4
 _DIGIT = re.compile(r"\d")
@@ -69,12 +69,13 @@ class Errors:
         ]
 
     def confusions(self) -> list[tuple[tuple[str, str], int]]:
+        """Those that recur."""
         counts: Counter[tuple[str, str]] = Counter()
         for stretch in self._wrong_stretches():
             said, heard = (text.split() if self.metric == "wer" else text for text in (stretch.said, stretch.heard))
             one_for_one = len(said) == len(heard)
             counts.update(zip(said, heard, strict=True) if one_for_one else [(stretch.said, stretch.heard)])
-        return counts.most_common(_CONFUSIONS)
+        return [(pair, count) for pair, count in counts.most_common(_CONFUSIONS) if count > 1]
 
     def share_from_digits(self) -> float:
         """Of the errors, those where one side has digits and the other has words."""
