@@ -12,12 +12,13 @@ experiments:
     model: {pretrained: openai/whisper-tiny}
     train:
       epochs: 2
-      batch_size: 16
+      batch_size: 8
       learning_rate: 1e-4
       pack: true # skips most of the silence in each 30 s window, so that two CPU cores get through it
       eval_steps: 100 # more than the run has: validate once, at the end
-    dataset_size: 96
+    dataset_size: 80
     percent_sample: [0.5, 1]
+    gpus: 1
 
   radio_wav2vec2:
     extends: radio_whisper # the same, but for what follows

@@ -1,6 +1,8 @@
 import json
 from pathlib import Path
 
+import pytest
+
 from tests.tracking.made_up import NAME, PATHS, experiment, finish, log_all, log_point, point, score
 from tests.tracking.reading import all_runs, artifact, champion, client, curve, everything, point_runs
 
@@ -68,3 +70,11 @@ def test_an_experiment_that_was_deleted_in_mlflow_comes_back(project):
     client().delete_experiment(client().get_run(run_id).info.experiment_id)
 
     assert log_point(point("10")) == run_id
+
+
+def test_perplexities_are_averaged_over_seeds_as_losses(project):
+    settings = experiment("causal_lm")
+    finish(settings, point("10"), 2.0)
+    finish(settings, point("10", seed=1), 8.0)
+
+    assert curve(log_all(settings), "curve_perplexity") == [(100, pytest.approx(4))]

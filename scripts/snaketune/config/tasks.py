@@ -9,18 +9,7 @@ Metric = Literal["wer", "cer", "perplexity"]
 
 _UNSPACED_LANGUAGES = {
     *("zh", "cmn", "yue", "nan", "wuu", "ja", "th", "lo", "my", "km", "bo", "dz"),
-    *(
-        "chinese",
-        "mandarin",
-        "cantonese",
-        "japanese",
-        "thai",
-        "lao",
-        "myanmar",
-        "burmese",
-        "khmer",
-        "tibetan",
-    ),
+    *("chinese", "mandarin", "cantonese", "japanese", "thai", "lao", "myanmar", "burmese", "khmer", "tibetan"),
 }
 _SPEECH_TRAINING: dict[str, dict[str, Any]] = {
     "speech_seq2seq": {"epochs": 3, "batch_size": 16, "learning_rate": 2e-5},

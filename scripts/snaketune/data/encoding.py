@@ -22,18 +22,7 @@ from snaketune.store import SAMPLE_RATE, SPEECH_SCHEMA, TEXT_SCHEMA
 from snaketune.tasks.encoding import Encoder
 
 _BATCH_SAMPLES = 16 << 20
-_CLIP_COLUMNS = [
-    "id",
-    "key",
-    "text",
-    "speaker",
-    "language",
-    "audio",
-    "audio_bytes",
-    "start",
-    "end",
-    "channel",
-]
+_CLIP_COLUMNS = ["id", "key", "text", "speaker", "language", "audio", "audio_bytes", "start", "end", "channel"]
 Clip = dict[str, Any]
 
 

@@ -18,7 +18,7 @@ from snaketune.demo.phraseology import radio_calls
 from snaketune.errors import UserError
 from snaketune.files import read_json
 
-USUAL_CLIPS = 200
+USUAL_CLIPS = 120
 MOST_CLIPS = 10_000
 SAMPLE_RATE = 16_000
 _VOICE_REPOSITORY = "rhasspy/piper-voices"

@@ -31,7 +31,7 @@ def write_model_card(folder: Path, run: dict[str, Any], metrics: dict[str, Any])
     data = {"data": settings["data"], **run["point"], **run["sample"], "data_hash": run["data_hash"]}
     training = {"train": settings["train"], **{key: run[key] for key in ("steps", "best_step", "precision")}}
     scores = [
-        f"| {name} | {value:.4g} | {_interval(metrics[f'{name}_low'], metrics[f'{name}_high'])} |"
+        f"| {name} | {value:.4g} | {_interval(metrics, name)} |"
         for name, value in metrics.items()
         if f"{name}_low" in metrics and value is not None
     ]
@@ -50,8 +50,10 @@ def write_model_card(folder: Path, run: dict[str, Any], metrics: dict[str, Any])
         draft.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
 
 
-def _interval(low: float | None, high: float | None) -> str:
-    return "too few rows" if low is None or high is None else f"{low:.4g} to {high:.4g}"
+def _interval(metrics: dict[str, Any], name: str) -> str:
+    if metrics["interval_units"] < 2:
+        return "too few rows"
+    return f"{metrics[f'{name}_low']:.4g} to {metrics[f'{name}_high']:.4g}"
 
 
 def _block(content: dict[str, Any]) -> str:

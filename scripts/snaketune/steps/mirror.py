@@ -28,7 +28,7 @@ def mirror(experiments: list[str]) -> None:
         os._exit(1)  # a server that hangs must not keep this process alive
 
     # Ctrl-C reaches the whole process group, and the runs are to be closed after the trainings have ended.
-    for number in (signal.SIGINT, signal.SIGTERM):
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     # A connection that is kept open for hours could outlive a deleted database.
     os.environ["MLFLOW_SQLALCHEMYSTORE_POOLCLASS"] = "NullPool"

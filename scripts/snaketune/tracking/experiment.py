@@ -1,7 +1,7 @@
 """The whole of an experiment: every current point, the parent run with the learning curve, the champion."""
 
 from collections import defaultdict
-from statistics import fmean
+from statistics import fmean, geometric_mean
 from typing import TYPE_CHECKING
 
 from snaketune.config.layout import REPORT
@@ -50,7 +50,8 @@ def _parent_with_curve(runs: ExperimentRuns, metric: str, current: list[Result])
     by_size = defaultdict(list)
     for result in current:
         by_size[result.metrics["train_examples"]].append(result.metrics[metric])
-    curve = {size: fmean(values) for size, values in by_size.items()}
+    mean = geometric_mean if metric == "perplexity" else fmean  # as in the report, which averages the loss
+    curve = {size: mean(values) for size, values in by_size.items()}
     name = f"curve_{metric}"
 
     parent = runs.parent()
