@@ -1,5 +1,6 @@
 """Reading what the workflow has finished: the one source of the summary, the report and MLflow."""
 
+import math
 import platform
 from dataclasses import dataclass
 from importlib.metadata import version
@@ -28,6 +29,13 @@ class Result:
     scored: dict[str, Any]
     run: dict[str, Any]
     """Empty for the baseline."""
+
+    @property
+    def rank(self) -> tuple[float, float, int]:
+        """Lowest is best. By validation, never by the test score, which the choice would then flatter."""
+        validation = self.run.get("validation") or {}
+        main, loss = (validation.get(name, math.inf) for name in (self.scored["metric"], "loss"))
+        return main, loss, -self.metrics["train_examples"]
 
     def history(self) -> list[dict[str, Any]]:
         return read_json_lines(self.paths.root / "history.jsonl")

@@ -1,6 +1,5 @@
 """An experiment's results as a learning curve: points grouped by size, and compared with each other."""
 
-import math
 import statistics
 from dataclasses import dataclass
 from functools import cached_property
@@ -36,11 +35,6 @@ class Model:
     @property
     def validation(self) -> float:
         return self.result.run["validation"][self.result.scored["metric"]]
-
-    @property
-    def rank(self) -> tuple[float, float, int]:
-        """Lowest is best. Ties are broken as for MLflow's champion."""
-        return self.validation, self.result.run["validation"].get("loss", math.inf), -self.examples
 
     @cached_property
     def looped_errors(self) -> NDArray:
@@ -93,7 +87,7 @@ class Curve:
         """Chosen on validation, so that its test score is not flattered. Without points, the baseline."""
         if self.baseline and not self.models:
             return self.baseline
-        return min(self.models, key=lambda model: model.rank)
+        return min(self.models, key=lambda model: model.result.rank)
 
     @property
     def test_facts(self) -> dict[str, Any]:

@@ -60,7 +60,7 @@ def spread_over(items: list[Any], count: int) -> list[Any]:
 
 
 def best_of(size: Size) -> Model:
-    return min(size.models, key=lambda model: model.rank)
+    return min(size.models, key=lambda model: model.result.rank)
 
 
 def spotlights(curve: Curve) -> list[Model]:

@@ -1,6 +1,5 @@
 """Registering an experiment's best model. Neither torch nor transformers is imported."""
 
-import math
 import tempfile
 import warnings
 from importlib.metadata import version
@@ -24,17 +23,6 @@ _PIPELINES = {
     "masked_lm": "fill-mask",
     "causal_lm": "text-generation",
 }
-
-
-def best_by_validation(points: list[Result]) -> Result | None:
-    """Never by the test score, which would then flatter it. Lower is better for every metric."""
-
-    def rank(result: Result) -> tuple[float, float, int]:
-        validation = result.run.get("validation") or {}
-        main, loss = (validation.get(name, math.inf) for name in (result.run["metric"], "loss"))
-        return main, loss, -result.run["train_examples"]
-
-    return min(points, key=rank, default=None)
 
 
 def register_champion(runs: ExperimentRuns, run: "Run", result: Result) -> None:

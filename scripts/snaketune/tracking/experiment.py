@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from snaketune.config.layout import REPORT
 from snaketune.digests import digest_files, digest_json
 from snaketune.results import ExperimentResults, Result
-from snaketune.tracking.champion import best_by_validation, register_champion
+from snaketune.tracking.champion import register_champion
 from snaketune.tracking.content import training_settings
 from snaketune.tracking.points import log_result
 from snaketune.tracking.runs import ExperimentRuns
@@ -38,7 +38,7 @@ def log_results(runs: ExperimentRuns, results: ExperimentResults) -> Outcome:
     for path in files:
         runs.client.log_artifact(parent.info.run_id, str(path))
     runs.client.log_text(parent.info.run_id, _curve_table(results.settings.metric, current), "curve.csv")
-    if best := best_by_validation(results.points):
+    if best := min(results.points, key=lambda result: result.rank, default=None):
         register_champion(runs, runs.client.get_run(outcomes[best.point].run_id), best)
 
     digest = digest_json([digest_files(files), [outcome.content for outcome in outcomes.values()]])
