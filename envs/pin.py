@@ -34,5 +34,5 @@ if __name__ == "__main__":
     # Jobs need no Snakemake. Ray and piper-tts, which is under the GPL, are added by those who want them.
     for_jobs = [line for line in project["dependencies"] if not line.startswith("snakemake")]
     lines = "".join(f"      - {pin}\n" for pin in pins([*for_jobs, *extras["av"], *extras["export"]], False))
-    conda = "channels:\n  - conda-forge\n  - nodefaults\ndependencies:\n  - python=3.11\n  - pip\n  - pip:\n"
+    conda = "channels:\n  - conda-forge\ndependencies:\n  - python=3.11\n  - pip\n  - pip:\n"
     (ENVS / "environment.yaml").write_text(HEADING + conda + lines)

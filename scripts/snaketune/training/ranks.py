@@ -1,13 +1,13 @@
 """The processes of one job: their device, their precision, and how they agree."""
 
-import os
+import resource
 import signal
+import sys
 import threading
 from contextlib import AbstractContextManager
 from datetime import timedelta
 from typing import Any
 
-import psutil
 import torch
 import torch.distributed as dist
 from accelerate import Accelerator
@@ -70,9 +70,10 @@ class Ranks:
         return torch.autocast(self.device.type, dtype=_TYPES.get(precision), enabled=precision in _TYPES)
 
     def memory_bytes(self) -> int:
+        """The most that this rank has held so far."""
         if self.device.type == "cuda":
             return torch.cuda.max_memory_allocated(self.device)
-        return psutil.Process(os.getpid()).memory_info().rss
+        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
     def hardware(self) -> dict[str, Any]:
         on_cuda = self.device.type == "cuda"
