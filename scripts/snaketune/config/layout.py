@@ -13,6 +13,8 @@ from snaketune.config.sweep import PERCENT_PATTERN, SIZE_PATTERN, Point
 RESULTS = Path("results")
 CACHE = RESULTS / ".cache"
 """Downloads, unpacked archives and generated corpora, shared between experiments."""
+LENT_TO_CONDA = CACHE / "python"
+"""Holds a link to this package, for jobs that run in the conda environment."""
 SUMMARY = RESULTS / "summary.csv"
 REPORT = RESULTS / "report.html"
 CONFIG_LOCK = RESULTS / "config.lock.yaml"

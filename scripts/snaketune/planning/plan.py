@@ -11,7 +11,7 @@ from typing import Any
 
 from snaketune.config import jobs
 from snaketune.config.experiment import Experiment
-from snaketune.config.layout import ExperimentPaths, ScoredPaths, held_out_part, point_of, pool_part
+from snaketune.config.layout import LENT_TO_CONDA, ExperimentPaths, ScoredPaths, held_out_part, point_of, pool_part
 from snaketune.config.sweep import Point
 from snaketune.config.tracking_jobs import LogExperimentJob, LogPointJob
 from snaketune.config.train import Pacing
@@ -158,8 +158,9 @@ class Plan:
 
     # How jobs run. Snakemake does not track a params function that takes `threads`, and no result depends on these.
 
-    def python(self, wildcards: Any, threads: int) -> str:
-        return "python" if self.uses_conda else sys.executable
+    def python(self, wildcards: Any, threads: int) -> list[str]:
+        # Snakemake clears PYTHONPATH in a conda environment, so the command has to set it.
+        return ["env", f"PYTHONPATH={LENT_TO_CONDA.resolve()}", "python"] if self.uses_conda else [sys.executable]
 
     def training_gpus(self, wildcards: Any) -> int:
         return self._requested(wildcards, self.budget.training_gpus(self._experiment(wildcards)))

@@ -9,7 +9,7 @@ import threading
 from pathlib import Path
 
 import snaketune
-from snaketune.config.layout import CACHE, LOGS, REPORT, RESULTS, SUMMARY
+from snaketune.config.layout import LENT_TO_CONDA, LOGS, REPORT, RESULTS, SUMMARY
 from snaketune.errors import UserError
 from snaketune.files import remove
 from snaketune.lifetime import minds_hangups
@@ -84,8 +84,7 @@ class Run:
 
 def _lend_package_to_conda() -> None:
     """The conda environment holds the dependencies. snaketune is this very copy, without its neighbours."""
-    link = CACHE / "python" / "snaketune"
+    link = LENT_TO_CONDA / "snaketune"
     link.parent.mkdir(parents=True, exist_ok=True)
     remove(link)
     link.symlink_to(Path(snaketune.__file__).parent)
-    os.environ["PYTHONPATH"] = str(link.parent.resolve())
