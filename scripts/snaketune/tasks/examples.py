@@ -48,7 +48,7 @@ class Batch(Examples):
 
     def only(self, kept: NDArray) -> "Batch":
         arrays = {name: value[kept] for name, value in vars(self).items() if isinstance(value, np.ndarray)}
-        return replace(self, **arrays)  # type: ignore[arg-type]
+        return replace(self, **arrays)
 
     def cells(self, name: str) -> list:
         return self.store.cells(name, self.row)
