@@ -23,7 +23,7 @@ experiments:
     evaluate:
       prompts: ["19 18 17"] # continued at each validation and in the report
     # The sweep: each combination is one training. A forecast needs five sizes or more.
-    dataset_size: 800 # training rows drawn from the corpus: counts, or all
+    dataset_size: 1600 # training rows drawn from the corpus: counts, or all
     percent_sample: [0.0625, 0.125, 0.25, 0.5, 1] # shares of those; "25%" works too
     seed: 0
     gpus: 1 # a job, so that points train side by side; without it a job takes all of the budget

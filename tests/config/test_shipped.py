@@ -52,5 +52,5 @@ def test_check_lists_the_points_and_planning_imports_nothing_heavy():
     code = "import sys, snaketune.cli as cli, snaketune.planning.run; cli.main(); print(*sys.modules)"
     command = [sys.executable, "-c", code, "check", "--configfile", str(Path(ROOT, "config.yaml"))]
     *lines, modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    assert "  size 800, 25%, seed 0: 200 rows" in lines
+    assert "  size 1600, 25%, seed 0: 400 rows" in lines
     assert not {"torch", "transformers", "pandas", "pyarrow", "mlflow"} & set(modules.split())

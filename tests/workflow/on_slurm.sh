@@ -67,7 +67,7 @@ done
 
 snaketune init "$scratch/study"
 cd "$scratch/study"
-point=results/othello/size_800/percent_100/seed_0
+point=results/othello/size_1600/percent_100/seed_0
 # At a time limit Slurm sends SIGTERM to all of a job's processes, as scancel does.
 (
     until [ "$(cat $point/work/*/history.jsonl 2> /dev/null | wc -l)" -gt 20 ]; do sleep 0.2; done
