@@ -10,6 +10,7 @@ from snaketune.keyed import keyed_bits
 from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Batch
 from snaketune.training.batching import Batcher
+from snaketune.training.cpu_dropout import speed_up_dropout
 from snaketune.training.optimizers import Optimizers
 from snaketune.training.ranks import Ranks
 
@@ -32,6 +33,12 @@ class Stepper:
         self.gradients, self._loss, self._targets = self._buffer[:-2], self._buffer[-2], self._buffer[-1]
         for parameter, gradient in zip(parameters, self.gradients.split(sizes), strict=True):
             parameter.grad = gradient.as_strided(parameter.shape, parameter.stride())
+        if ranks.device.type == "cpu":
+            speed_up_dropout()
+            # Otherwise each micro-batch fills a table as large as the vocabulary with zeros, to add a few rows.
+            for table in task.model.modules():
+                if isinstance(table, torch.nn.Embedding):
+                    table.sparse = True
         self._optimizers = Optimizers(task.model, recipe, torch.bfloat16 if self.precision == "bf16" else torch.float32)
         self._scaler = torch.amp.GradScaler(ranks.device.type, enabled=self.precision == "fp16")
         bytes_a_value = 4.0 if self.precision == "fp32" else 3.0
