@@ -96,14 +96,18 @@ def test_a_text_row_is_scored_from_its_first_byte_to_its_end_token(project):
     assert (record["targets"], record["bytes"]) == (len(tokens) + 1, len(text.encode()))
 
 
-def test_masked_loss_and_gradient_equal_those_of_the_full_head(project):
-    prepared = project.prepare(experiment("masked_lm", train={"dropout": 0}))
+@pytest.mark.parametrize("architecture", ["roberta", "xlm-roberta", "camembert", "bert", "electra"])
+def test_masked_loss_and_gradient_equal_those_of_the_padded_model_with_its_full_head(project, architecture):
+    model = {"architecture": architecture, "config": {"num_hidden_layers": 2, "initializer_range": 0.3}}
+    prepared = project.prepare(experiment("masked_lm", model=model, train={"dropout": 0}))
     task = prepared.task()
+    assert task.skips_padding == (architecture != "electra")
     batch = prepared.batch(task, count=12)
     loss, targets = task.loss(batch)
     (loss / targets).backward()
     plain = AutoModelForMaskedLM.from_pretrained(saved(task))
     inputs, attention, labels = map(torch.tensor, task.masked(batch, 0.15))
+    assert not attention.all()
     expected = plain(inputs, attention_mask=attention, labels=labels).loss
     expected.backward()
     assert loss.item() / targets == pytest.approx(expected.item(), rel=1e-5)

@@ -41,6 +41,8 @@ class Task(ABC):
     model: Any
     processor: Any
     """The tokenizer or processor that is saved with the model."""
+    skips_padding = False
+    """Whether padding costs the model nothing outside of attention."""
 
     def __init__(self, origin: Origin) -> None:
         self.origin = origin

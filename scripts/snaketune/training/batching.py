@@ -18,7 +18,8 @@ Result = TypeVar("Result")
 _CPU_BUDGET_BYTES = 1 << 30  # A CPU gains nothing from more.
 _USABLE_GPU_SHARE = 0.8
 # What one more forward pass costs, counted in positions of padding.
-_PASS_COST = {"cpu": 96, "cuda": 4096}
+_PASS_COST = {"cpu": 48, "cuda": 4096}
+_ATTENTION_SHARE = 1 / 16  # Of the cost of a position, in windows of a few hundred.
 
 
 class Batcher:
@@ -49,14 +50,15 @@ class Batcher:
         lengths = self._task.positions(share)
         order = np.argsort(-lengths, kind="stable")
         lengths = lengths[order]
-        spans = cut(lengths, self._capacity, _PASS_COST[self._ranks.device.type])
+        skips = self._task.skips_padding
+        spans = cut(lengths, self._capacity, _PASS_COST[self._ranks.device.type] / (_ATTENTION_SHARE if skips else 1))
         sizes = [(end - start, int(lengths[start])) for start, end in spans]
         self._largest = max(
             ((count * self._task.activation_values(length), count) for count, length in sizes if count > 1),
             default=(0, 0),
         )
         self.positions += int(lengths.sum())
-        self.padded_positions += sum(count * length for count, length in sizes)
+        self.padded_positions += int(lengths.sum()) if skips else sum(count * length for count, length in sizes)
         return [share.only(order[start:end]) for start, end in spans]
 
     def _capacity(self, length: int) -> int:
@@ -75,7 +77,7 @@ class Batcher:
         log.warning("Out of memory with up to %d examples at once; going on with smaller micro-batches.", count)
 
 
-def cut(lengths: NDArray, capacity: Callable[[int], int], pass_cost: int) -> list[tuple[int, int]]:
+def cut(lengths: NDArray, capacity: Callable[[int], int], pass_cost: float) -> list[tuple[int, int]]:
     """Spans of falling `lengths`. One ends where a new pass would cost less than the padding gathered in it."""
     spans, start = [], 0
     while start < len(lengths):

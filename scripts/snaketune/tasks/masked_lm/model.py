@@ -15,6 +15,7 @@ from snaketune.keyed import keyed_bits, keyed_uniform
 from snaketune.store import IGNORED_LABEL, Rows
 from snaketune.tasks.base import Origin
 from snaketune.tasks.examples import Batch, Examples, padded
+from snaketune.tasks.masked_lm.unpadded import can_skip_padding, logits_at
 from snaketune.tasks.text.model import TextTask, window_cells, windows
 
 SCORING_MASK_SHARE = 0.15
@@ -30,6 +31,7 @@ class MaskedLanguageModel(TextTask):
         self.room = self.facts.max_length - len(self.facts.prefix) - len(self.facts.suffix)
         self.special_ids = np.array(self.processor.all_special_ids)
         self.ordinary_ids = np.setdiff1d(np.arange(len(self.processor)), self.special_ids)
+        self.skips_padding = can_skip_padding(self.model)
 
     def examples(self, store: Rows, rows: NDArray, decoding: Decoding | None = None) -> Examples:
         return windows(store, rows, self.room, self.room, shortest=1)
@@ -91,16 +93,21 @@ class MaskedLanguageModel(TextTask):
         """For each target: the logits, the right id, and the window that holds it."""
         inputs, attention, targets = self.masked(batch, share)
         places = np.flatnonzero(targets != IGNORED_LABEL)
-        places_on_device = self.tensor(places)
+        if self.skips_padding:
+            real = np.flatnonzero(attention)
+            logits = logits_at(self.model, *map(self.tensor, (inputs, attention, real, np.searchsorted(real, places))))
+        else:
+            logits = self._padded_logits(inputs, attention, self.tensor(places))
+        return logits.float(), self.tensor(targets.ravel()[places]), places // targets.shape[1]
 
+    def _padded_logits(self, inputs: NDArray, attention: NDArray, places: torch.Tensor) -> torch.Tensor:
         def keep_targets(_module: Any, _inputs: Any, output: Any) -> None:
             # With 32,000 tokens, the head over every position costs more than half as much as six blocks.
-            output.last_hidden_state = output.last_hidden_state.flatten(0, 1)[None, places_on_device]
+            output.last_hidden_state = output.last_hidden_state.flatten(0, 1)[None, places]
 
         with self.model.base_model.register_forward_hook(keep_targets):
             mask = None if attention.all() else self.tensor(attention.astype(np.int64))
-            logits = self.model(input_ids=self.tensor(inputs), attention_mask=mask).logits[0]
-        return logits.float(), self.tensor(targets.ravel()[places]), places // targets.shape[1]
+            return self.model(input_ids=self.tensor(inputs), attention_mask=mask).logits[0]
 
     def _fill(self, prompt: str) -> list[str]:
         tokenizer = self.processor

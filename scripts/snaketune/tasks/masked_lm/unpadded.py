@@ -1,0 +1,51 @@
+"""BERT and its copies without padding: the tokens of all windows in one list, laid out in rows for attention alone."""
+
+from typing import Any
+
+import torch
+from torch.nn.functional import scaled_dot_product_attention
+from torch.utils.checkpoint import checkpoint
+
+# By class, since a checkpoint with code of its own may share a model type with one of these.
+_HEADS = {
+    "transformers.models.bert.modeling_bert": "cls",
+    "transformers.models.camembert.modeling_camembert": "lm_head",
+    "transformers.models.roberta.modeling_roberta": "lm_head",
+    "transformers.models.xlm_roberta.modeling_xlm_roberta": "lm_head",
+}
+
+
+def can_skip_padding(model: Any) -> bool:
+    return type(model).__module__ in _HEADS and not model.config.is_decoder
+
+
+def logits_at(
+    model: Any, inputs: torch.Tensor, attention: torch.Tensor, real: torch.Tensor, wanted: torch.Tensor
+) -> torch.Tensor:
+    """`real` holds the places of the tokens in the flattened `inputs`, and `wanted` counts within `real`."""
+    body = model.base_model
+    hidden = body.embeddings(input_ids=inputs).flatten(0, 1).index_select(0, real)
+    recomputes = model.training and model.is_activation_checkpointing
+    for layer in body.encoder.layer:
+        # Nothing attends to the last layer's output, so only the wanted tokens need one.
+        arguments = (layer, hidden, attention, real, wanted if layer is body.encoder.layer[-1] else None)
+        hidden = checkpoint(_block, *arguments, use_reentrant=False) if recomputes else _block(*arguments)
+    return getattr(model, _HEADS[type(model).__module__])(hidden)
+
+
+def _block(
+    layer: Any, hidden: torch.Tensor, attention: torch.Tensor, real: torch.Tensor, wanted: torch.Tensor | None
+) -> torch.Tensor:
+    own = layer.attention.self
+
+    def in_rows(tokens: torch.Tensor) -> torch.Tensor:
+        grid = tokens.new_zeros(attention.numel(), tokens.shape[1]).index_copy_(0, real, tokens)
+        return grid.view(*attention.shape, own.num_attention_heads, -1).transpose(1, 2)
+
+    query, key, value = (in_rows(projection(hidden)) for projection in (own.query, own.key, own.value))
+    dropout = own.dropout.p if own.training else 0.0
+    mixed = scaled_dot_product_attention(query, key, value, attention[:, None, None], dropout)
+    if wanted is not None:
+        hidden, real = hidden.index_select(0, wanted), real[wanted]
+    mixed = mixed.transpose(1, 2).reshape(attention.numel(), -1).index_select(0, real)
+    return layer.feed_forward_chunk(layer.attention.output(mixed, hidden))
