@@ -56,7 +56,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--cases", nargs="+", choices=CASES, default=list(CASES))
     parser.add_argument("--rounds", type=int, default=5 if on_cuda else 3)
-    parser.add_argument("--compile", action=argparse.BooleanOptionalAction, default=on_cuda, help="try torch_compile")
+    # On a CPU each compilation takes minutes, so it is tried where shapes are fixed and it gains most.
+    compiled = list(CASES) if on_cuda else ["causal_lm"]
+    parser.add_argument("--compile", nargs="*", choices=CASES, default=compiled, help="where to try torch_compile")
     arguments = parser.parse_args()
     # With a second GPU in sight, the Trainer would use DataParallel.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
@@ -65,7 +67,7 @@ def main() -> None:
     folder, table = (RESULTS / ".bench" / ("real" if real else "generated")).resolve(), RESULTS.resolve() / "bench.csv"
     folder.mkdir(parents=True, exist_ok=True)
     settings = corpora.real(Path(real).resolve()) if real else corpora.generated(folder)
-    rules = races.Rules(arguments.rounds, 20 if on_cuda else 1, on_cuda or arguments.compile, arguments.compile)
+    rules = races.Rules(arguments.rounds, 20 if on_cuda else 1, on_cuda, arguments.compile)
     with chdir(folder):
         measure(arguments.cases, settings, rules, table)
 

@@ -1,5 +1,6 @@
 """The three kinds of comparison. Each returns rows of bench.csv."""
 
+from collections.abc import Collection, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
@@ -22,37 +23,46 @@ class Rules:
     steps_a_turn: int
     warm_up: bool
     """Whether a first turn is left out. A CPU's first step is hardly slower, and the median passes over it."""
-    compile: bool
+    compiled: Collection[str]
+    """The cases in which the Trainer also tries `torch_compile`."""
+
+    def ready(self, contender: Contender, compiles: bool = False) -> Contender:
+        if self.warm_up or compiles:
+            contender.take_turn()
+            contender.turns.clear()
+        return contender
 
 
 def training(name: str, experiment: Experiment, rules: Rules) -> list[Row]:
     facts = _survey(name, experiment)
 
     def our(label: str, settings: Experiment) -> Contender:
-        return Contender(label, rules.steps_a_turn, ours.train, name, settings)
+        return rules.ready(Contender(label, rules.steps_a_turn, ours.train, name, settings))
 
     def their(flags: Flags) -> Contender:
-        return Contender(str(flags), rules.steps_a_turn, trainer.train, name, experiment, facts["precision"], flags)
+        arguments = (name, experiment, facts["precision"], flags)
+        return rules.ready(Contender(str(flags), rules.steps_a_turn, trainer.train, *arguments), flags.compile)
 
     sides = {name: our("snaketune", experiment)}
     if experiment.task == "speech_seq2seq":
         sides[f"{name}_packed"] = our("snaketune, pack", _with(experiment, pack=True))
-    candidates = [Flags("group_by_length"), Flags("group_by_length", accumulation=4)]
-    if experiment.task == "speech_seq2seq":
-        candidates = candidates[1:]  # Every input is 30 s long, so the first would be the stock run again.
-    if rules.compile:
+    candidates = [Flags("group_by_length", accumulation=4)]
+    if experiment.task in ("masked_lm", "speech_ctc"):  # In the others, all inputs are of one length, or nearly.
+        candidates += [Flags("group_by_length"), Flags("batch_rebalance", accumulation=4)]
+    if name in rules.compiled:
         candidates += [replace(flags, compile=True) for flags in candidates]
-    return _race(sides, their(Flags()), [their(flags) for flags in candidates], rules, facts)
+    return _race(sides, their(Flags()), map(their, candidates), rules, facts)
 
 
 def scoring(name: str, experiment: Experiment, rules: Rules) -> list[Row]:
     facts = _survey(name, experiment) | {"flops_an_example": None, "precision": "fp32"}
 
     def their(label: str, batch_size: int, tuned: bool) -> Contender:
-        return Contender(f"{label}, batch {batch_size}", 1, trainer.transcribe, name, experiment, batch_size, tuned)
+        arguments = (name, experiment, batch_size, tuned)
+        return rules.ready(Contender(f"{label}, batch {batch_size}", 1, trainer.transcribe, *arguments))
 
-    sides = {f"{name}_scoring": Contender("snaketune", 1, ours.transcribe, name, experiment)}
-    tuned = [their("sorted, no labels", batch_size, True) for batch_size in (8, 32)]
+    sides = {f"{name}_scoring": rules.ready(Contender("snaketune", 1, ours.transcribe, name, experiment))}
+    tuned = (their("sorted, no labels", batch_size, True) for batch_size in (8, 32))
     return _race(sides, their("with labels", 8, False), tuned, rules, facts)
 
 
@@ -87,25 +97,29 @@ def time_to_perplexity(name: str, experiment: Experiment, rules: Rules) -> list[
     return [
         _row(name, "tuned", muon, best, facts)
         | {"ratio": round(theirs.seconds / our.seconds, 2) if reached else None}
+        | {"worst_round": None, "best_round": None}
         | {"perplexity": round(our.perplexity, 3), "baseline_perplexity": round(theirs.perplexity, 3)}
     ]
 
 
-def _race(sides: dict[str, Contender], stock: Contender, tuned: list[Contender], rules: Rules, facts: Row) -> list[Row]:
-    """After the first round, only the fastest of the tuned candidates goes on."""
-    if rules.warm_up:
-        for contender in (*sides.values(), stock, *tuned):
+def _race(
+    sides: dict[str, Contender], stock: Contender, candidates: Iterator[Contender], rules: Rules, facts: Row
+) -> list[Row]:
+    """The candidates start one by one, since memory would not hold them all. The fastest goes on as `tuned`."""
+    for contender in (*sides.values(), stock):
+        contender.take_turn()
+    tuned = next(candidates)
+    tuned.take_turn()
+    for candidate in candidates:
+        candidate.take_turn()
+        slower, tuned = sorted([tuned, candidate], key=lambda contender: contender.rate)
+        slower.retire()
+    for _ in range(rules.rounds - 1):
+        for contender in (*sides.values(), stock, tuned):
             contender.take_turn()
-            contender.turns.clear()
-    for _ in range(rules.rounds):
-        for contender in (*sides.values(), stock, *tuned):
-            contender.take_turn()
-        tuned.sort(key=lambda contender: -contender.rate)
-        while len(tuned) > 1:
-            tuned.pop().retire()
-    for contender in (*sides.values(), stock, *tuned):
+    for contender in (*sides.values(), stock, tuned):
         contender.retire()
-    baselines = {"stock": stock, "tuned": max([stock, *tuned], key=lambda contender: contender.rate)}
+    baselines = {"stock": stock, "tuned": max(stock, tuned, key=lambda contender: contender.rate)}
     return [
         _row(case, versus, our, baseline, facts)
         for case, our in sides.items()
@@ -115,6 +129,8 @@ def _race(sides: dict[str, Contender], stock: Contender, tuned: list[Contender],
 
 def _row(case: str, versus: str, our: Contender, baseline: Contender, facts: Row) -> Row:
     row = {"case": case, "versus": versus, "ratio": round(our.rate / baseline.rate, 2)}
+    by_round = [mine / theirs for mine, theirs in zip(our.rates, baseline.rates, strict=True)]
+    row |= {"worst_round": round(min(by_round), 2), "best_round": round(max(by_round), 2)}
     for prefix, side in (("", our), ("baseline_", baseline)):
         padded = sum(turn.padded_positions for turn in side.turns)
         real = sum(turn.real_positions for turn in side.turns)

@@ -16,6 +16,7 @@ from benchmarks.speed.ours import SAMPLES_A_FRAME, perplexity, start_folder
 from benchmarks.speed.turns import Clock
 from snaketune.config.experiment import Experiment
 from snaketune.config.layout import ExperimentPaths, pool_part
+from snaketune.config.tasks import modality
 from snaketune.launch.budget import real_cores
 from snaketune.store import IGNORED_LABEL, SAMPLE_RATE, Rows
 
@@ -58,7 +59,8 @@ class Collator:
 
     def dataset(self, order: Any = None) -> Dataset:
         order = np.arange(len(self.rows)) if order is None else order
-        return Dataset.from_dict({"row": order, "length": self.lengths[order]})
+        unit = SAMPLES_A_FRAME if modality(self._task) == "speech" else 1  # batch_rebalance counts in positions.
+        return Dataset.from_dict({"row": order, "length": self.lengths[order] // unit})
 
     def __call__(self, items: list[dict[str, int]]) -> dict[str, Any]:
         return getattr(self, f"_{self._task}")([item["row"] for item in items])

@@ -2,7 +2,6 @@
 
 import multiprocessing
 import os
-import resource
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -11,6 +10,8 @@ from statistics import median
 from typing import Any
 
 import torch
+
+from snaketune.training.ranks import peak_memory_bytes
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["benchmarks.speed.ours", "benchmarks.speed.trainer"])
@@ -51,8 +52,7 @@ class Clock:
         if on_cuda := torch.cuda.is_available():
             torch.cuda.synchronize()
         self._turn.seconds = time.perf_counter() - self._started
-        on_host = 1024 * resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-        self._turn.peak_bytes = torch.cuda.max_memory_allocated() if on_cuda else on_host
+        self._turn.peak_bytes = peak_memory_bytes(torch.device("cuda" if on_cuda else "cpu"))
         self._turn.perplexity = perplexity() if perplexity else None
         self._connection.send(self._turn)
         self.wait()
@@ -86,5 +86,9 @@ class Contender:
         self._process.join()
 
     @property
+    def rates(self) -> list[float]:
+        return [turn.examples / turn.seconds for turn in self.turns]
+
+    @property
     def rate(self) -> float:
-        return median(turn.examples / turn.seconds for turn in self.turns)
+        return median(self.rates)

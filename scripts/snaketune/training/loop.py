@@ -21,7 +21,7 @@ from snaketune.training.history import History, require_finite
 from snaketune.training.inference import score_examples
 from snaketune.training.optimizers import learning_rate, warmup_steps
 from snaketune.training.order import Order
-from snaketune.training.ranks import Ranks
+from snaketune.training.ranks import Ranks, peak_memory_bytes
 from snaketune.training.requests import Request
 from snaketune.training.stepper import Stepper
 
@@ -98,8 +98,9 @@ class Training:
         loss = self.stepper.step(batch, step, rate)
         self.progress.step = step
         if self.history:
-            self.progress.peak_memory_bytes = max(self.progress.peak_memory_bytes, self.ranks.memory_bytes())
-            self.history.add(step, loss, rate, self.progress.peak_memory_bytes)
+            peak = max(self.progress.peak_memory_bytes, peak_memory_bytes(self.ranks.device))
+            self.progress.peak_memory_bytes = peak
+            self.history.add(step, loss, rate, peak)
 
     def _validate(self) -> None:
         progress, metric = self.progress, self.job.metric

@@ -69,18 +69,19 @@ class Ranks:
     def autocast(self, precision: Precision) -> AbstractContextManager[Any]:
         return torch.autocast(self.device.type, dtype=_TYPES.get(precision), enabled=precision in _TYPES)
 
-    def memory_bytes(self) -> int:
-        """The most that this rank has held so far."""
-        if self.device.type == "cuda":
-            return torch.cuda.max_memory_allocated(self.device)
-        return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
     def hardware(self) -> dict[str, Any]:
         on_cuda = self.device.type == "cuda"
         name = (
             torch.cuda.get_device_name(self.device) if on_cuda else f"CPU ({torch.backends.cpu.get_cpu_capability()})"
         )
         return {"device": name, "ranks": self.count, "threads": torch.get_num_threads()}
+
+
+def peak_memory_bytes(device: torch.device) -> int:
+    """The most that this process has held so far."""
+    if device.type == "cuda":
+        return torch.cuda.max_memory_allocated(device)
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
 
 
 def has_bf16(device: torch.device) -> bool:
