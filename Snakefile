@@ -6,7 +6,7 @@ from pathlib import Path
 from snakemake.utils import min_version
 
 from snaketune.config import layout
-from snaketune.config.sweep import PERCENT_PATTERN, SIZE_PATTERN
+from snaketune.config.sweep import PERCENT_PATTERN, SEED_PATTERN, SIZE_PATTERN
 from snaketune.planning.plan import Plan
 from snaketune.planning.run import Run
 
@@ -23,7 +23,7 @@ wildcard_constraints:
     experiment="|".join(plan.experiments),
     dataset_size=SIZE_PATTERN,
     percent_sample=PERCENT_PATTERN,
-    seed=r"0|[1-9]\d*",
+    seed=SEED_PATTERN,
 
 
 rule all:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
-from snaketune.config.sweep import PERCENT_PATTERN, SIZE_PATTERN, Point
+from snaketune.config.sweep import PERCENT_PATTERN, SEED_PATTERN, SIZE_PATTERN, Point
 
 RESULTS = Path("results")
 CACHE = RESULTS / ".cache"
@@ -183,7 +183,7 @@ class ExperimentPaths:
     def points_on_disk(self) -> list[Point]:
         """A folder such as `seed_0.bak` is none."""
         folders = ("/".join(work.parts[-4:-1]) for work in sorted(self.root.glob("size_*/percent_*/seed_*/work")))
-        pattern = rf"size_({SIZE_PATTERN})/percent_({PERCENT_PATTERN})/seed_(0|[1-9]\d*)"
+        pattern = rf"size_({SIZE_PATTERN})/percent_({PERCENT_PATTERN})/seed_({SEED_PATTERN})"
         return [point_of(*match.groups()) for folder in folders if (match := re.fullmatch(pattern, folder))]
 
     def log(self, job: str) -> Path:

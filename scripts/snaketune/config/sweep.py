@@ -12,6 +12,7 @@ from snaketune.config.base import Settings, Whole
 # Each number has one spelling in a path.
 PERCENT_PATTERN = r"(?:0|[1-9]\d*)(?:\.\d*[1-9])?"
 SIZE_PATTERN = rf"all|[1-9]\d*|{PERCENT_PATTERN}h"
+SEED_PATTERN = r"0|[1-9]\d*"
 
 
 def plain(number: Decimal) -> str:

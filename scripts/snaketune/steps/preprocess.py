@@ -66,8 +66,8 @@ def _check_rows(job: PreprocessJob, gathered: Gathered, reading: Reading, droppe
         raise UserError(f"data.source holds no usable row. {commonest(dropped, counts)}")
     for name in ("test", "validation"):
         # Carving a stand-in from train would score the model on other rows than were asked for.
-        counts = count_reasons([dropped], "rejected")
-        if counts and gathered.offered[name] > 1 and not len(gathered.index.given[name]):
+        all_lost = gathered.offered[name] > 1 and not len(gathered.index.given[name])
+        if all_lost and (counts := count_reasons([dropped], "rejected")):
             raise UserError(
                 f"None of the {gathered.offered[name]:,} {name} rows is usable. {commonest(dropped, counts)}"
             )
