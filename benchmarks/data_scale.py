@@ -1,10 +1,11 @@
 """How the data stages scale, measured through the real `snakemake` command on generated data.
 
-    python benchmarks/data_scale.py ids-1m ids-10m manifest mp3
+    python benchmarks/data_scale.py ids-1m ids-10m manifest mp3 plan
 
 ids-1m, ids-10m  parquet rows of 60 ids, timed up to the first training step
 manifest         1,000 clips of a manifest with a million rows, timed up to sample.csv
 mp3              the `encode` rule alone on 48 kHz MP3s, against their duration
+plan             a dry run of a sweep of 500 points
 
 Linux only, for /proc. The speech cases use openai/whisper-tiny, so run one once to have it downloaded.
 """
@@ -81,6 +82,12 @@ def mp3_case(folder: Path, rows: int) -> Figures:
     return {"rows": rows, "times_real_time": round((rows - 2) * CLIP_SECONDS / seconds), **figures}
 
 
+def plan_case(folder: Path, points: int) -> Figures:
+    sweep = {"percent_sample": [f"{percent}%" for percent in range(10, 101, 10)], "seed": list(range(points // 10))}
+    configure(folder, task="causal_lm", data={"source": "demo:othello"}, model=TINY_GPT2, **sweep)
+    return {"points": points, **run(folder, ["--dry-run"])}
+
+
 def write_clips(folder: Path, count: int, suffix: str, rate: int) -> list[Path]:
     """A tone in noise, so that no two are alike and the codec has work to do."""
     folder.mkdir()
@@ -153,6 +160,7 @@ CASES: dict[str, tuple[Callable[[Path, int], Figures], int]] = {
     "ids-10m": (ids_case, 10_000_000),
     "manifest": (manifest_case, 1_000_000),
     "mp3": (mp3_case, 2_000),
+    "plan": (plan_case, 500),
 }
 
 

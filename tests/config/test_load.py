@@ -131,6 +131,7 @@ def test_an_empty_section_in_a_later_file_erases_nothing(tmp_path):
     first.write_text(MINIMAL + "    train: {steps: 20}\n")
     second.write_text("experiments:\n  a:\n    train:\n      # steps: 30\n")
     assert load_study([first, second], {}).experiments["a"].train.steps == 20
+    assert load_study([first], {"experiments": {"a": {"train": "null"}}}).experiments["a"].train.steps == 20
 
 
 def test_the_lock_keeps_the_sweep_that_a_run_narrowed(tmp_path):
@@ -143,7 +144,7 @@ def test_a_raised_stage_version_outdates_the_scores_that_depend_on_it(tmp_path, 
     (tmp_path / "config.yaml").write_text(MINIMAL)
     settings = load_study([tmp_path / "config.yaml"], {}).experiments["a"]
     point, baseline = jobs.settings_key(settings, True), jobs.settings_key(settings, False)
-    monkeypatch.setitem(jobs.VERSIONS, "train", 2)
+    monkeypatch.setitem(jobs.VERSIONS, "train", jobs.VERSIONS["train"] + 1)
     assert jobs.settings_key(settings, True) != point
     assert jobs.settings_key(settings, False) == baseline
 

@@ -2,13 +2,16 @@
 
 import os
 import signal
+import subprocess
+from contextlib import suppress
 
 import psutil
+import pytest
 
 from snaketune.config.layout import PointPaths, TrainingPaths
 from snaketune.files import read_json_lines
 from snaketune.steps.evaluate import tidy_trainings
-from tests.project import Trained
+from tests.project import Project, Trained
 from tests.tiny import experiment
 from tests.workflow.observing import all_gone, descendants, point_runs, steps_done, wait_for
 
@@ -60,6 +63,52 @@ def test_a_run_outlives_a_kill_a_dead_rank_ctrl_c_and_a_hangup_and_ends_with_the
     assert point_runs(project) == [("tiny", "1", "FINISHED", list(range(1, STEPS + 1)))]
     whole, resumed = project.prepare(settings, "whole").train(), Trained(TrainingPaths(point))
     assert (resumed.weights, read_json_lines(point / "history.jsonl")) == (whole.weights, whole.history)
+
+
+@pytest.fixture
+def on_a_small_disk(materials, tmp_path):
+    disk = tmp_path / "disk"
+    disk.mkdir()
+    if subprocess.run(["mount", "-t", "tmpfs", "-o", "size=32m", "tmpfs", disk], check=False).returncode:
+        pytest.skip("mounting a disk needs root")
+    yield Project(disk, materials)
+    subprocess.run(["umount", "--lazy", disk], check=True)
+
+
+@pytest.mark.slow
+def test_a_full_disk_is_named_and_the_run_then_resumes_under_nohup(on_a_small_disk, project):
+    cramped, point = on_a_small_disk, on_a_small_disk.root / POINT
+    settings = experiment("causal_lm", train={"steps": STEPS, "save_steps": 20, "dropout": 0.1}, device="cpu")
+    cramped.configure(tiny=settings)
+    run = cramped.start(*ONE_THREAD)
+    wait_for(lambda: steps_done(point) > 30)
+    processes, filler = descendants(run, ""), cramped.root / "filler"
+    with suppress(OSError):
+        filler.write_bytes(bytes(32 << 20))
+    output = run.communicate(timeout=120)[0]
+    assert run.returncode != 0
+    assert "The disk is full" in output
+    assert "Traceback" not in output, output
+    wait_for(lambda: all_gone(processes), seconds=60)
+
+    filler.unlink()
+    stopped_at, handler = steps_done(point), signal.signal(signal.SIGHUP, signal.SIG_IGN)
+    run = cramped.start(*ONE_THREAD)
+    signal.signal(signal.SIGHUP, handler)
+    wait_for(lambda: run.poll() is not None or steps_done(point) > stopped_at + 30)
+    os.killpg(run.pid, signal.SIGHUP)
+    output = run.communicate()[0]
+    assert run.returncode == 0, output
+    assert "resuming from step" in output
+    assert point_runs(cramped) == [("tiny", "1", "FINISHED", list(range(1, STEPS + 1)))]
+    assert Trained(TrainingPaths(point)).weights == project.prepare(settings).train().weights
+
+
+def test_a_budget_of_no_gpu_and_a_config_too_large_for_a_command_are_refused(project):
+    project.configure(tiny=experiment("causal_lm"))
+    assert "To use no GPU, set device: cpu" in project.snakemake(gpus=0, succeeds=False)
+    project.configure(tiny=experiment("causal_lm", evaluate={"prompts": ["1 2 " * 40_000]}))
+    assert "Split the config" in project.snakemake(succeeds=False)
 
 
 def test_a_bad_setting_is_refused_before_any_job_without_a_traceback(project):

@@ -45,9 +45,8 @@ class Study:
 
 def load_study(files: Sequence[Path], overrides: Mapping[str, Any]) -> Study:
     content: dict[str, Any] = {}
-    for file in files:
-        content = merged(content, _without_empty_sections(read_yaml(file)))
-    content = merged(content, {key: _retyped(value) for key, value in overrides.items()})
+    for layer in (*map(read_yaml, files), _retyped(overrides)):
+        content = merged(content, _without_empty_sections(layer))
     for key in content.keys() - {"experiments", "experiment", *SWEEP_KEYS}:
         hint = did_you_mean(key, ["experiments", "experiment", *SWEEP_KEYS])
         raise UserError(f"{key}: unknown key.{hint or ' Settings belong under experiments.<name>.'}")

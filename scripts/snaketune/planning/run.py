@@ -1,6 +1,7 @@
 """What happens around the jobs of one run: the folder's lock, the live mirror, and the closing words."""
 
 import json
+import logging
 import os
 import signal
 import subprocess
@@ -26,6 +27,7 @@ class Run:
     def start(self) -> None:
         with refusing_plainly():
             self._lock_folder()
+        logging.raiseExceptions = False  # On a full disk, Snakemake's own log would bury the cause under tracebacks.
         if minds_hangups() and threading.current_thread() is threading.main_thread():
             # As after Ctrl-C, Snakemake then waits for the trainings' checkpoints. Dying would take them along.
             signal.signal(signal.SIGHUP, signal.default_int_handler)

@@ -6,12 +6,15 @@ from typing import Any
 
 from snaketune.config.data import all_sources
 from snaketune.config.experiment import Experiment
+from snaketune.config.jobs import StudyJob
 from snaketune.config.load import Study, load_study
 from snaketune.config.messages import did_you_mean
 from snaketune.data.stamp import missing_sources
 from snaketune.demo import NAMES as DEMO_NAMES
 from snaketune.digests import digest_json, files_in
 from snaketune.errors import UserError
+
+_MOST_STUDY_BYTES = 120_000  # The report gets all experiments on its command line, and Linux allows 128 KiB.
 
 
 def checked_study(files: Sequence[Path], overrides: Mapping[str, Any]) -> Study:
@@ -21,6 +24,8 @@ def checked_study(files: Sequence[Path], overrides: Mapping[str, Any]) -> Study:
         for name, experiment in study.selected.items()
         for problem in _problems(experiment)
     ]
+    if (size := len(StudyJob(version=1, experiments=study.widened()).argument())) > _MOST_STUDY_BYTES:
+        problems.append(f"experiments: together they take {size:,} bytes of {_MOST_STUDY_BYTES:,}. Split the config.")
     if problems:
         raise UserError("\n".join(problems))
     return study
