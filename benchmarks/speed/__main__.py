@@ -63,11 +63,13 @@ def main() -> None:
     # With a second GPU in sight, the Trainer would use DataParallel.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+    # The fork server starts after the change of directory, and would not find the modules that it preloads.
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path.cwd()), os.environ.get("PYTHONPATH")]))
     real = os.environ.get("SNAKETUNE_CORPORA")
     folder, table = (RESULTS / ".bench" / ("real" if real else "generated")).resolve(), RESULTS.resolve() / "bench.csv"
     folder.mkdir(parents=True, exist_ok=True)
     settings = corpora.real(Path(real).resolve()) if real else corpora.generated(folder)
-    rules = races.Rules(arguments.rounds, 20 if on_cuda else 1, on_cuda, arguments.compile)
+    rules = races.Rules(arguments.rounds, 20 if on_cuda else 1, on_cuda, arguments.compile, 4 * on_cuda)
     with chdir(folder):
         measure(arguments.cases, settings, rules, table)
 

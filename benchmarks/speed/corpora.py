@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from snaketune.config.load import merged
+from snaketune.files import remove
 
 Settings = dict[str, Any]
 
@@ -93,6 +94,7 @@ def _experiments(speech: str, sentences: str, games: str, whisper: str, wav2vec2
 def _generate(folder: Path) -> None:
     from tests import tiny
 
+    remove(folder / "speech")  # of an interrupted run
     random = np.random.default_rng(0)
 
     def word() -> str:

@@ -25,6 +25,8 @@ class Rules:
     """Whether a first turn is left out. A CPU's first step is hardly slower, and the median passes over it."""
     compiled: Collection[str]
     """The cases in which the Trainer also tries `torch_compile`."""
+    loaders: int
+    """The tuned Trainer's loader processes. On a CPU they would only take cores from the model."""
 
     def ready(self, contender: Contender, compiles: bool = False) -> Contender:
         if self.warm_up or compiles:
@@ -50,7 +52,9 @@ def training(name: str, experiment: Experiment, rules: Rules) -> list[Row]:
     if experiment.task in ("masked_lm", "speech_ctc"):  # In the others, all inputs are of one length, or nearly.
         candidates += [Flags("group_by_length"), Flags("batch_rebalance", accumulation=4)]
     if name in rules.compiled:
-        candidates += [replace(flags, compile=True) for flags in candidates]
+        candidates += [replace(flags, compile=True) for flags in (*candidates, Flags())]
+    if rules.loaders:
+        candidates = [replace(flags, loaders=rules.loaders) for flags in (*candidates, Flags())]
     return _race(sides, their(Flags()), map(their, candidates), rules, facts)
 
 
@@ -87,6 +91,8 @@ def time_to_perplexity(name: str, experiment: Experiment, rules: Rules) -> list[
         for rate in _ADAMW_RATES
     ]
     best = min(adamw, key=lambda contender: contender.turns[0].perplexity)
+    if best in (adamw[0], adamw[-1]):
+        print("  AdamW's best rate is at the edge of those tried, so a better one may lie beyond.", flush=True)
     [theirs] = best.turns
     for share in _MUON_STEP_SHARES:
         settings = _with(experiment, optimizer="muon", learning_rate=_MUON_RATE, steps=round(share * steps))

@@ -1,5 +1,6 @@
 """The Trainer's side, as the examples of transformers use it, on the rows that snaketune prepared."""
 
+import multiprocessing
 import random
 from dataclasses import dataclass
 from typing import Any
@@ -33,9 +34,11 @@ class Flags:
     sampling: str = "random"
     accumulation: int = 1
     compile: bool = False
+    loaders: int = 0
 
     def __str__(self) -> str:
-        return f"{self.sampling}, accumulation {self.accumulation}" + (", torch_compile" if self.compile else "")
+        options = {"torch_compile": self.compile, f"{self.loaders} loaders": self.loaders}
+        return ", ".join([self.sampling, f"accumulation {self.accumulation}", *filter(options.get, options)])
 
 
 class Collator:
@@ -128,6 +131,8 @@ def train(clock: Clock, name: str, experiment: Experiment, precision: str, flags
     def collate(items: list[dict[str, int]]) -> dict[str, Any]:
         return collator(items) | {"sizes": [float(size) for size in collator.sizes([item["row"] for item in items])]}
 
+    multiprocessing.current_process().daemon = False  # or it may start no loaders
+    multiprocessing.set_start_method("fork", force=True)
     arguments = TrainingArguments(
         **_common_arguments(name),
         max_steps=recipe.steps,
@@ -135,6 +140,8 @@ def train(clock: Clock, name: str, experiment: Experiment, precision: str, flags
         gradient_accumulation_steps=flags.accumulation,
         train_sampling_strategy=flags.sampling,
         torch_compile=flags.compile,
+        dataloader_num_workers=flags.loaders,
+        logging_nan_inf_filter=flags == Flags(),  # It waits for the device at every step.
         learning_rate=recipe.learning_rate,
         warmup_steps=round(recipe.warmup_share * recipe.steps),
         weight_decay=recipe.weight_decay,

@@ -14,7 +14,7 @@ import json, sys
 from pathlib import Path
 from benchmarks.speed.__main__ import CASES, measure
 from benchmarks.speed.races import Rules
-measure(list(CASES), json.loads(sys.argv[1]), Rules(2, 2, True, []), Path("bench.csv"))
+measure(list(CASES), json.loads(sys.argv[1]), Rules(2, 2, True, [], 1), Path("bench.csv"))
 """
 
 
