@@ -1,13 +1,16 @@
 import subprocess
 import sys
+from functools import partial
 
 import pytest
 
 from snaketune.config.experiment import Experiment
+from snaketune.config.jobs import Runtime, TrainJob
 from snaketune.errors import UserError
-from snaketune.launch import budget
+from snaketune.launch import budget, ranks
 from snaketune.launch.budget import settle_budget
-from snaketune.launch.devices import Gpu, select_visible
+from snaketune.launch.devices import Gpu, lease, select_visible
+from snaketune.training.requests import Request
 from tests.tiny import experiment
 
 UUIDS = ["GPU-aaaa", "GPU-abbb", "GPU-cccc", "GPU-dddd"]
@@ -63,6 +66,21 @@ def test_a_job_waits_for_all_that_it_needs_and_a_killed_holder_lets_go(hold):
 def test_the_inherited_variable_is_read_as_cuda_reads_it(inherited, names):
     assert [gpu.name for gpu in select_visible(UUIDS, inherited)] == names
     assert select_visible(UUIDS, "2") == [Gpu("2", "GPU-cccc")]
+
+
+def test_ranks_are_started_with_their_leased_gpus_and_their_share_of_the_cores(hold, tmp_path, monkeypatch):
+    assert hold("3", 1).stdout.readline() == "3\n"
+    monkeypatch.setattr(ranks, "visible_gpus", lambda: select_visible(UUIDS, "3,2,0,1"))
+    monkeypatch.setattr(ranks, "lease", partial(lease, folder=tmp_path))
+    monkeypatch.setattr(ranks, "real_cores", lambda: 6)
+    one = Experiment.model_validate(experiment("causal_lm"))
+    job, runtime = TrainJob.of("a", one, one.points[0]), Runtime(ranks=2, threads=16)
+    request = Request(job=job, runtime=runtime, weights=None, folder=tmp_path / "work")
+    record = ["sh", "-c", 'echo $CUDA_VISIBLE_DEVICES $OMP_NUM_THREADS > "$0"', str(request.outcome)]
+    monkeypatch.setattr(ranks, "_command", lambda _: record)
+    ranks.carry_out(request)
+    assert request.outcome.read_text() == "2,0 3\n"
+    assert Request.model_validate_json(request.file.read_text()).runtime.device == "cuda"
 
 
 def settled(asked, visible, is_local=True, **settings):

@@ -20,7 +20,7 @@ STEPS = 500
 ONE_THREAD = ("--set-threads", "train=1")  # Like the run that it is compared with.
 
 
-def test_a_run_outlives_a_kill_a_dead_rank_ctrl_c_and_a_hangup_and_ends_with_the_same_bits(project):
+def test_a_run_outlives_a_kill_a_dead_rank_and_three_signals_and_ends_with_the_same_bits(project):
     settings = experiment("causal_lm", train={"steps": STEPS, "save_steps": 20, "dropout": 0.1}, device="cpu")
     project.configure(tiny=settings)
     point = project.root / POINT
@@ -59,10 +59,31 @@ def test_a_run_outlives_a_kill_a_dead_rank_ctrl_c_and_a_hangup_and_ends_with_the
     assert f"resuming from step {stopped_at}\n" in output
     stopped_at = steps_done(point)
 
+    fifth = project.start(*ONE_THREAD)
+    output = end(fifth, steps_done(point) + 30, lambda _: fifth.terminate())
+    assert f"resuming from step {stopped_at}\n" in output
+    stopped_at = steps_done(point)
+    assert f"Stopped by a signal at step {stopped_at}." in output
+
     assert f"resuming from step {stopped_at}\n" in project.snakemake(*ONE_THREAD)
     assert point_runs(project) == [("tiny", "1", "FINISHED", list(range(1, STEPS + 1)))]
     whole, resumed = project.prepare(settings, "whole").train(), Trained(TrainingPaths(point))
     assert (resumed.weights, read_json_lines(point / "history.jsonl")) == (whole.weights, whole.history)
+
+
+@pytest.mark.slow
+def test_one_dead_rank_of_two_ends_the_job_and_changed_settings_then_start_afresh(project):
+    project.configure(tiny=experiment("causal_lm", train={"steps": 100_000, "save_steps": 20}, device="cpu"))
+    run = project.start(gpus=2)
+    wait_for(lambda: steps_done(project.root / POINT) > 30)
+    processes, [_, second] = descendants(run, ""), descendants(run, "snaketune.training.worker")
+    second.kill()
+    assert "A rank was ended by SIGKILL" in run.communicate(timeout=120)[0]
+    wait_for(lambda: all_gone(processes), seconds=60)
+
+    project.configure(tiny=experiment("causal_lm", train={"steps": 50}, device="cpu"))
+    assert "resuming" not in project.snakemake(gpus=2)
+    assert [steps for *_, status, steps in point_runs(project) if status != "KILLED"] == [list(range(1, 51))]
 
 
 @pytest.fixture

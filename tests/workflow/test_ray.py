@@ -1,8 +1,11 @@
 """Whisper under Ray Train, on two real nodes on loopback and on a local instance, against torchrun."""
 
+import os
+import signal
 import subprocess
 import sys
 
+import psutil
 import pytest
 from safetensors.torch import load_file
 from torch.testing import assert_close
@@ -11,6 +14,7 @@ from snaketune.config.layout import TrainingPaths
 from snaketune.launch.ray_train import offline_environment
 from tests.project import Trained
 from tests.tiny import experiment
+from tests.workflow.observing import all_gone, steps_done, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -58,3 +62,18 @@ def test_ray_matches_torchrun(project, cluster):
         assert_close(
             *(load_file(run.paths.model / "model.safetensors") for run in (trained, expected)), atol=1e-4, rtol=0
         )
+
+
+def test_ctrl_c_leaves_a_checkpoint_on_ray_too(project):
+    pytest.importorskip("ray")
+    project.configure(tiny=experiment("causal_lm", train={"steps": 100_000}, launcher="ray", gpus=2, device="cpu"))
+    point = project.root / "results/tiny/size_all/percent_100/seed_0"
+    run = project.start(gpus=2)
+    wait_for(lambda: run.poll() is not None or steps_done(point) > 30)
+    processes = psutil.Process(run.pid).children(recursive=True)
+    os.killpg(run.pid, signal.SIGINT)
+    output = run.communicate(timeout=120)[0]
+    [checkpoint] = point.glob("work/*/checkpoints/step_*")
+    assert checkpoint.name == f"step_{steps_done(point)}"
+    assert f"Stopped by a signal at step {steps_done(point)}." in output
+    wait_for(lambda: all_gone(processes), seconds=60)

@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
+from functools import cache
 
 from snaketune.config.jobs import EvaluateJob
 from snaketune.errors import UserError
@@ -30,6 +31,7 @@ def carry_out(request: Request) -> None:
     request = request.model_copy(update={"runtime": runtime})
     request.folder.mkdir(parents=True, exist_ok=True)
     remove(request.failure)
+    remove(request.running)
     request.file.write_text(request.model_dump_json(), encoding="utf-8")
     own_descendants()
     with ExitStack() as stack:
@@ -66,7 +68,8 @@ def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str]:
     # In its own session it gets a signal once, from here, and not a second time from the terminal.
     launcher = subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, start_new_session=True)
     signals = [signal.SIGTERM, signal.SIGINT, *([signal.SIGHUP] if minds_hangups() else [])]
-    before = [signal.signal(number, lambda *_: launcher.terminate()) for number in signals]
+    stop_once = cache(launcher.terminate)  # A second signal would cut the checkpoint short.
+    before = [signal.signal(number, lambda *_: stop_once()) for number in signals]
     tail = b""
     assert launcher.stderr
     for line in launcher.stderr:

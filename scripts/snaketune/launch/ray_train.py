@@ -1,6 +1,7 @@
 """The Ray launcher: `python -m snaketune.launch.ray_train REQUEST` runs the same worker under Ray Train."""
 
 import os
+import signal
 import sys
 import tempfile
 from pathlib import Path
@@ -41,6 +42,7 @@ def train_on_ray(request: Request, scratch: Path) -> None:
     else:
         cores = runtime.ranks * runtime.threads
         ray.init(address="local", num_cpus=cores, include_dashboard=False, _node_ip_address="127.0.0.1")
+    signal.signal(signal.SIGTERM, lambda *_: _stop(request))  # After `init`, which sets a handler of its own.
     try:
         if runtime.device == "auto":
             device = "cuda" if ray.cluster_resources().get("GPU") else "cpu"
@@ -64,6 +66,13 @@ def train_on_ray(request: Request, scratch: Path) -> None:
         ).fit()
     finally:
         ray.shutdown()
+
+
+def _stop(request: Request) -> None:
+    """Workers that train leave a checkpoint first."""
+    if not request.running.exists():
+        sys.exit("Stopped by a signal.")
+    request.running.unlink()
 
 
 def _worker(config: dict[str, Any]) -> None:

@@ -7,7 +7,11 @@ import signal
 import subprocess
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
+from types import FrameType
+
+import psutil
 
 import snaketune
 from snaketune.config.layout import LENT_TO_CONDA, LOGS, REPORT, RESULTS, SUMMARY
@@ -28,9 +32,8 @@ class Run:
         with refusing_plainly():
             self._lock_folder()
         logging.raiseExceptions = False  # On a full disk, Snakemake's own log would bury the cause under tracebacks.
-        if minds_hangups() and threading.current_thread() is threading.main_thread():
-            # As after Ctrl-C, Snakemake then waits for the trainings' checkpoints. Dying would take them along.
-            signal.signal(signal.SIGHUP, signal.default_int_handler)
+        if threading.current_thread() is threading.main_thread():
+            self._stop_gently_on_signals()
         for notice in self._plan.budget.notices:
             rule = "=" * min(len(notice), 100)
             print(f"{rule}\n{notice}\n{rule}", file=sys.stderr, flush=True)
@@ -70,6 +73,22 @@ class Run:
             raise UserError(f"Another Snakemake is running in {Path.cwd()}. Wait for it, or end it.") from None
         self._started = LOGS / "started"
         self._started.touch()
+
+    def _stop_gently_on_signals(self) -> None:
+        if minds_hangups():
+            # As after Ctrl-C, Snakemake then waits for the trainings' checkpoints. Dying would take them along.
+            signal.signal(signal.SIGHUP, signal.default_int_handler)
+
+        def stop_jobs(number: int, frame: FrameType | None) -> None:
+            if callable(start_no_more):
+                start_no_more(number, frame)
+            for job in psutil.Process().children():
+                if not self._mirror or job.pid != self._mirror.pid:
+                    with suppress(psutil.NoSuchProcess):
+                        job.terminate()
+
+        # Snakemake's own handler would let a training run on for hours, or until a SIGKILL.
+        start_no_more = signal.signal(signal.SIGTERM, stop_jobs)
 
     def _causes(self) -> list[str]:
         """Said again at the end, since other jobs may have scrolled them away."""

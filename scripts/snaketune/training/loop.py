@@ -70,7 +70,10 @@ class Training:
 
     def run(self) -> None:
         self._announce()
-        self.ranks.stop_gently_on_signals()
+        if self.request.runtime.launcher == "ray":
+            self.ranks.stop_gently_without(self.request.running)
+        else:
+            self.ranks.stop_gently_on_signals()
         progress, save_steps = self.progress, self.pacing.save_steps
         while True:
             is_last = progress.step == self.order.steps

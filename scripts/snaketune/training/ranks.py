@@ -4,8 +4,10 @@ import resource
 import signal
 import sys
 import threading
+import time
 from contextlib import AbstractContextManager
 from datetime import timedelta
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -44,9 +46,18 @@ class Ranks:
         return self.index == 0
 
     def stop_gently_on_signals(self) -> None:
-        if threading.current_thread() is threading.main_thread():  # Ray trains in another.
-            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-                signal.signal(number, lambda *_: setattr(self, "asked_to_stop", True))
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            signal.signal(number, lambda *_: setattr(self, "asked_to_stop", True))
+
+    def stop_gently_without(self, file: Path) -> None:
+        def watch() -> None:
+            while file.exists():
+                time.sleep(0.2)
+            self.asked_to_stop = True
+
+        if self.is_first:
+            file.touch()
+            threading.Thread(target=watch, daemon=True).start()
 
     def any(self, *flags: bool) -> list[bool]:
         """For each flag, whether some rank has raised it."""

@@ -27,6 +27,11 @@ class Request(Settings):
         return self.folder / "failure.txt"
 
     @property
+    def running(self) -> Path:
+        """Signals do not reach Ray's workers, so they train for as long as this file is there."""
+        return self.folder / "running"
+
+    @property
     def outcome(self) -> Path:
         """Written last, so it stands for success."""
         return self.folder / "outcome.json"
