@@ -1,12 +1,42 @@
-"""What each task does unless told otherwise."""
+"""What each task is called, and what it does unless told otherwise."""
 
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 from snaketune.config.base import SPEECH, TaskName
 
 Modality = Literal["speech", "text"]
 Metric = Literal["wer", "cer", "perplexity"]
 
+
+class Description(NamedTuple):
+    title: str
+    pipeline: str
+    """The task's name in `transformers.pipeline`."""
+    limits: str
+    """For the model card."""
+
+
+DESCRIPTIONS = {
+    "speech_seq2seq": Description(
+        "Speech to text",
+        "automatic-speech-recognition",
+        "Timestamps were not trained and may have got worse, as may other languages and translation. Pass "
+        "`generate_kwargs={'num_beams': 1}` to a pipeline to get the greedy transcripts that are scored by default.",
+    ),
+    "speech_ctc": Description(
+        "Speech to text (CTC)",
+        "automatic-speech-recognition",
+        "It writes only the characters of its vocabulary, and was scored without a language model.",
+    ),
+    "masked_lm": Description(
+        "Masked language model",
+        "fill-mask",
+        "The perplexity is that of masked tokens, and compares only with models of the same tokenizer.",
+    ),
+    "causal_lm": Description(
+        "Causal language model", "text-generation", "The perplexity compares only with models of the same tokenizer."
+    ),
+}
 _UNSPACED_LANGUAGES = {
     *("zh", "cmn", "yue", "nan", "wuu", "ja", "th", "lo", "my", "km", "bo", "dz"),
     *("chinese", "mandarin", "cantonese", "japanese", "thai", "lao", "myanmar", "burmese", "khmer", "tibetan"),

@@ -5,26 +5,13 @@ from typing import Any
 
 import yaml
 
+from snaketune.config.tasks import DESCRIPTIONS
 from snaketune.files import atomically
-
-_PIPELINES = {
-    "speech_seq2seq": "automatic-speech-recognition",
-    "speech_ctc": "automatic-speech-recognition",
-    "masked_lm": "fill-mask",
-    "causal_lm": "text-generation",
-}
-_LIMITS = {
-    "speech_seq2seq": "Timestamps were not trained and may have got worse, as may other languages and translation. "
-    "Pass `generate_kwargs={'num_beams': 1}` to a pipeline to get the greedy transcripts that are scored by default.",
-    "speech_ctc": "It writes only the characters of its vocabulary, and was scored without a language model.",
-    "masked_lm": "The perplexity is that of masked tokens, and compares only with models of the same tokenizer.",
-    "causal_lm": "The perplexity compares only with models of the same tokenizer.",
-}
 
 
 def write_model_card(folder: Path, run: dict[str, Any], metrics: dict[str, Any]) -> None:
-    settings = run["settings"]
-    header = {"library_name": "transformers", "pipeline_tag": _PIPELINES[run["task"]], "tags": ["snaketune"]}
+    settings, task = run["settings"], DESCRIPTIONS[run["task"]]
+    header = {"library_name": "transformers", "pipeline_tag": task.pipeline, "tags": ["snaketune"]}
     if run["model_revision"]:
         header["base_model"] = settings["model"]["pretrained"]
     origin = {"model": settings["model"], "model_revision": run["model_revision"]}
@@ -41,7 +28,7 @@ def write_model_card(folder: Path, run: dict[str, Any], metrics: dict[str, Any])
         f"Trained on {run['train_examples']:,} rows with snaketune {run['versions']['snaketune']}.",
         f"## Scores\n\nOn {metrics['test_examples']:,} held-out rows.",
         "\n".join(["| Metric | Value | 95% interval |", "|---|---|---|", *scores]),
-        f"## Limits\n\nThe scores hold for data like the test set. {_LIMITS[run['task']]}",
+        f"## Limits\n\nThe scores hold for data like the test set. {task.limits}",
         f"## Base model\n\n{_block(origin)}",
         f"## Data\n\n{_block(data)}",
         f"## Training\n\n{_block(training)}",

@@ -9,6 +9,7 @@ import jinja2
 
 from snaketune import __version__
 from snaketune.config import layout
+from snaketune.config.tasks import DESCRIPTIONS
 from snaketune.files import atomically, remove, write_json
 from snaketune.report import charts, rivals, tables, wording
 from snaketune.report.answer import answer
@@ -22,12 +23,6 @@ from snaketune.scoring.error_rates import ErrorMetric
 from snaketune.scoring.scores import read_rows
 
 _FEW_CONFUSIONS = 4
-_TASK_NAMES = {
-    "speech_seq2seq": "Speech to text",
-    "speech_ctc": "Speech to text (CTC)",
-    "masked_lm": "Masked language model",
-    "causal_lm": "Causal language model",
-}
 
 
 @dataclass(frozen=True)
@@ -110,7 +105,7 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         say=wording,
         tables=tables,
-        task_names=_TASK_NAMES,
+        task_names={name: task.title for name, task in DESCRIPTIONS.items()},
         longest_seconds=LONGEST_SECONDS,
         version=__version__,
     )

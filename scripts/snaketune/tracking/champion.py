@@ -6,6 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from snaketune.config.tasks import DESCRIPTIONS
 from snaketune.console import log
 from snaketune.digests import files_in
 from snaketune.results import Result
@@ -17,12 +18,6 @@ if TYPE_CHECKING:
 ALIAS = "champion"
 _ARTIFACT = "model"
 _MODEL_CODE = Path(__file__).with_name("served_model.py")
-_PIPELINES = {
-    "speech_seq2seq": "automatic-speech-recognition",
-    "speech_ctc": "automatic-speech-recognition",
-    "masked_lm": "fill-mask",
-    "causal_lm": "text-generation",
-}
 
 
 def register_champion(runs: ExperimentRuns, run: "Run", result: Result) -> None:
@@ -56,7 +51,7 @@ def _save_wrapper(scratch: Path, result: Result) -> Path:
     from mlflow.models import Model, ModelSignature
     from mlflow.types import ParamSchema, ParamSpec
 
-    pipeline = _PIPELINES[result.run["task"]]
+    pipeline = DESCRIPTIONS[result.run["task"]].pipeline
     packages = ["torch", "transformers", *(["soundfile", "soxr"] if "speech" in pipeline else [])]
     versions = {package: result.run["versions"].get(package) or version(package) for package in packages}
     # Without the likes of "+cpu", which pip would not find.
