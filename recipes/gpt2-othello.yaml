@@ -19,4 +19,3 @@ experiments:
       weight_decay: 0.1
       dropout: 0.1
     percent_sample: [0.0625, 0.125, 0.25, 0.5, 1]
-    gpus: 2

@@ -19,8 +19,8 @@ experiments:
       schedule: linear
       warmup_share: 0.2
       weight_decay: 3e-4
+      precision: auto # bf16 where the GPU has it; `fp32` here is without TF32
     evaluate:
       prompts:
         - Die Hauptstadt von Deutschland ist <mask>.
         - Am Wochenende soll es wieder <mask>.
-    gpus: 2

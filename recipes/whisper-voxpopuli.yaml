@@ -14,4 +14,3 @@ experiments:
     train: {steps: 20000, batch_size: 32, learning_rate: 2.5e-5, warmup_steps: 500, eval_steps: 500}
     evaluate: {normalizer: whisper_english}
     dataset_size: 20000
-    gpus: 2

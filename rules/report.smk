@@ -40,6 +40,8 @@ rule lock_config:
     input:
         plan.each_experiment(lambda paths: paths.download("corpus")),
         plan.each_experiment(lambda paths: paths.download("model")),
+        # So that the versions are written anew with each new result.
+        [folder.scored for folder in plan.scored_folders()],
     output:
         layout.CONFIG_LOCK,
         layout.PACKAGES_LOCK,

@@ -22,7 +22,9 @@ _POINTS_SHOWN = 20
 
 def init(arguments: argparse.Namespace) -> None:
     create_project(arguments.folder, arguments.recipe)
-    print(f"Edit {arguments.folder / 'config.yaml'}, then run in that folder: snakemake --cores 16 --resources gpu=2")
+    config = arguments.folder / "config.yaml"
+    gpus = max(experiment.gpus or 2 for experiment in load_study([config], {}).experiments.values())
+    print(f"Edit {config}, then run in that folder: snakemake --cores 16 --resources gpu={max(gpus, 2)}")
 
 
 def check(arguments: argparse.Namespace) -> None:
@@ -31,7 +33,7 @@ def check(arguments: argparse.Namespace) -> None:
     print(f"Devices: {', '.join(gpu.name for gpu in gpus) or 'no CUDA device'}; {real_cores()} CPU cores")
     for name, experiment in experiments.items():
         points, model = experiment.points, experiment.model
-        origin = f"{model.pretrained}, with a baseline" if model.pretrained else f"a new {model.architecture}"
+        origin = model.pretrained or f"a new {model.architecture}"
         print(f"\n{name}: {experiment.task} from {origin}; points: {len(points)}")
         for point in points[:_POINTS_SHOWN]:
             rows = f": {point.sample_size(int(point.dataset_size)):,} rows" if point.dataset_size.isdigit() else ""

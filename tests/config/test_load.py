@@ -154,3 +154,15 @@ def test_a_copy_of_a_points_folder_is_no_point(tmp_path, monkeypatch):
     for seed in ("0", "0.bak"):
         (tmp_path / f"results/a/size_1.5h/percent_0.5/seed_{seed}/work").mkdir(parents=True)
     assert [(point.dataset_size, point.percent) for point in ExperimentPaths("a").points_on_disk()] == [("1.5h", "0.5")]
+
+
+@pytest.mark.parametrize("names", [("epochs", "steps"), ("config", "pretrained"), ("source", "train")])
+def test_an_experiment_may_be_named_like_a_setting(load, names):
+    first, second = (MINIMAL.replace("  a:", f"  {name}:") for name in names)
+    study = load(first, second, f"experiments: {{{names[0]}: {{seed: 3}}}}")
+    assert {name: experiment.seed for name, experiment in study.experiments.items()} == {names[0]: [3], names[1]: [0]}
+
+
+def test_an_extra_test_set_cannot_take_the_main_ones_name(load):
+    with pytest.raises(UserError, match="name of the main test set"):
+        load(MINIMAL.replace("x.csv", "x.csv, extra_tests: {test: y.csv}"))

@@ -1,17 +1,24 @@
 import subprocess
 import sys
+from argparse import Namespace
 from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
 
-from snaketune import SNAKEFILE
+from snaketune import SNAKEFILE, cli
+from snaketune.config.experiment import Experiment
+from snaketune.config.jobs import DownloadModelJob, StudyJob
+from snaketune.config.layout import CONFIG_LOCK
 from snaketune.config.load import load_study
 from snaketune.config.reference import with_reference
 from snaketune.config.schema import config_schema
+from snaketune.data.pretrained import fetch_model
 from snaketune.errors import UserError
-from snaketune.planning.project import create_project
+from snaketune.launch.budget import settle_budget
+from snaketune.planning.project import create_project, recipe_names
+from snaketune.steps.lock_config import lock_config
 
 ROOT = SNAKEFILE.parent
 CONFIGS = [*ROOT.glob("config*.yaml"), *ROOT.glob("recipes/*.yaml")]
@@ -54,3 +61,22 @@ def test_check_lists_the_points_and_planning_imports_nothing_heavy():
     *lines, modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
     assert "  size 1600, 25%, seed 0: 400 rows" in lines
     assert not {"torch", "transformers", "pandas", "pyarrow", "mlflow"} & set(modules.split())
+
+
+@pytest.mark.parametrize("recipe", recipe_names())
+def test_a_recipe_fits_the_budget_of_the_command_that_init_prints(recipe, tmp_path, capsys):
+    cli.init(Namespace(folder=tmp_path, recipe=recipe))
+    gpus = int(capsys.readouterr().out.rsplit("gpu=")[1])
+    experiments = load_study([tmp_path / "config.yaml"], {}).experiments
+    assert settle_budget(experiments, gpus, 16, visible=8, is_local=True).gpus == (5 if "common" in recipe else 2)
+
+
+def test_the_lock_file_pins_a_branch_to_its_commit(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("config.json").touch()
+    monkeypatch.setattr("snaketune.data.pretrained._from_hub", lambda *_: (tmp_path, "c0ffee"))
+    settings = {"task": "causal_lm", "data": {"source": "x"}, "model": {"pretrained": "a/b", "revision": "main"}}
+    experiment = Experiment.model_validate(settings)
+    fetch_model(DownloadModelJob.of("a", experiment))
+    lock_config(StudyJob(version=1, experiments={"a": experiment}))
+    assert load_study([CONFIG_LOCK], {}).experiments["a"].model.revision == "c0ffee"

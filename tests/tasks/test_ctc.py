@@ -6,9 +6,11 @@ import pytest
 import torch
 from transformers import AutoModelForCTC, AutoProcessor
 
+from snaketune.config.jobs import EvaluateJob, Runtime
 from snaketune.config.model import TokenizerSettings
 from snaketune.config.train import Decoding
 from snaketune.errors import UserError
+from snaketune.steps.evaluate import evaluate
 from snaketune.tasks.base import HeadlessError
 from snaketune.tasks.speech.model import waveforms
 from snaketune.tasks.speech_ctc.prepare import Encoder, clean
@@ -138,3 +140,11 @@ def test_augmentation_is_keyed_by_row_and_epoch_and_not_by_the_batch(project):
 def test_whisper_is_refused_for_ctc(project):
     with pytest.raises(UserError, match="is a whisper model"):
         project.prepare(experiment("speech_ctc", model={"pretrained": "materials/whisper"}))
+
+
+def test_a_checkpoint_without_a_head_has_no_baseline_and_says_why(project):
+    checkpoint = build_wav2vec2(Path("checkpoint"), "hubert", head=False)
+    prepared = project.prepare(experiment("speech_ctc", model={"pretrained": checkpoint}))
+    evaluate(EvaluateJob.of(prepared.name, prepared.experiment, None), Runtime(device="cpu"))
+    metrics = json.loads(prepared.paths.baseline.metrics.read_text())
+    assert metrics == {"unavailable": "the checkpoint has no CTC vocabulary"}

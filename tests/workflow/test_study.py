@@ -3,10 +3,15 @@
 import csv
 import json
 import os
+import re
 import shutil
 import subprocess
 import sys
+import threading
 from contextlib import chdir
+from functools import partial
+from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import jiwer
 import numpy as np
@@ -15,6 +20,7 @@ import soundfile
 import yaml
 from transformers import pipeline
 
+from snaketune import SNAKEFILE
 from snaketune.config.load import load_study, merged
 from snaketune.use.predict import cut_at_pauses, predictions
 from tests.project import Project
@@ -38,9 +44,16 @@ def finished(materials, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("study") / "a folder", materials)
     shutil.copy(materials / "sentences.txt", project.root)
     (project.root / "other.txt").write_text("".join(f"igel kahn dach eule hell {index}\n" for index in range(9)))
-    project.configure(**STUDY)
-    project.snakemake("--until", "download", gpus=2)
+    handler = partial(SimpleHTTPRequestHandler, directory=materials)
     with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("no_proxy", "127.0.0.1")
+        with ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+            threading.Thread(target=server.serve_forever, daemon=True).start()
+            games = STUDY["causal_lm"]["data"]
+            games["source"] = f"http://127.0.0.1:{server.server_port}/{Path(games['source']).name}"
+            project.configure(**STUDY)
+            project.snakemake("--until", "download", gpus=2)
+            server.shutdown()
         patch.setenv("HF_HUB_OFFLINE", "1")
         project.output = project.snakemake(gpus=2)
     return project
@@ -158,7 +171,17 @@ def test_a_long_recording_is_cut_in_its_pauses_and_nothing_is_lost(study):
 def test_the_lock_file_is_the_same_study(study):
     locked = load_study([study.root / "results/config.lock.yaml"], {})
     assert locked == load_study([study.root / "config.yaml"], {})
-    assert "torch==" in (study.root / "results/packages.lock.txt").read_text()
+    pins = (study.root / "results/packages.lock.txt").read_text().split()
+    assert "torch==2.13.0" in pins
+    assert not [pin for pin in pins if pin.startswith("snaketune==")]
+
+
+def test_on_slurm_training_asks_for_a_gpu_memory_and_time_and_insists_on_cuda(study):
+    edit(study, "causal_lm", train={"steps": 9}, gpus=None, slurm={"minutes": 77, "memory_gb": 5})
+    output = study.snakemake("-n", "-p", "--profile", str(SNAKEFILE.parent / "profiles/slurm"), gpus=4)
+    [resources] = re.findall(r"^rule train:\n(?:    .*\n)*?    resources: (.*)", output, flags=re.MULTILINE)
+    assert {"gpu=1", "mem_mb=5000", "runtime=77"} <= set(resources.split(", "))
+    assert re.search(r'steps\.train .*"device": ?"cuda"', output)
 
 
 def test_a_second_run_does_nothing(study):
@@ -220,5 +243,8 @@ def test_a_changed_corpus_reruns_from_preprocess_and_retrains_only_if_the_rows_c
 def test_a_forced_training_is_really_done_again(study):
     model = f"results/causal_lm/{POINT}/model"
     before = (study.root / model / "model.safetensors").read_bytes()
+    export = (study.root / model).with_name("export")
+    export.mkdir()
     assert "training on 79 of 79 rows" in study.snakemake(model, "-R", "train", gpus=2)
+    assert not export.exists()
     assert (study.root / model / "model.safetensors").read_bytes() == before

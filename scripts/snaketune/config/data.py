@@ -179,6 +179,13 @@ class DataSettings(Filters):
     def _norwegian(cls, value: Any) -> Any:
         return "no" if value is False else value  # YAML reads a bare `no` as false
 
+    @field_validator("extra_tests")
+    @classmethod
+    def _not_the_main_test(cls, sets: dict[str, Any]) -> dict[str, Any]:
+        if "test" in sets:
+            raise ValueError("`test` is the name of the main test set: choose another, or give it as data.source.test")
+        return sets
+
     @field_validator("columns")
     @classmethod
     def _known_roles(cls, columns: dict[str, str]) -> dict[str, str]:

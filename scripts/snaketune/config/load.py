@@ -16,13 +16,13 @@ from snaketune.errors import UserError
 
 # Setting one of a pair unsets what an earlier file or a parent said of the other.
 _ALTERNATIVES = {
-    "epochs": ["steps"],
-    "steps": ["epochs"],
-    "warmup_share": ["warmup_steps"],
-    "pretrained": ["architecture", "config", "revision"],
-    "architecture": ["pretrained", "revision", "config"],
+    "train.epochs": ["steps"],
+    "train.steps": ["epochs"],
+    "train.warmup_share": ["warmup_steps"],
+    "model.pretrained": ["architecture", "config", "revision"],
+    "model.architecture": ["pretrained", "revision", "config"],
 }
-_REPLACED_WHOLE = {"source"}
+_REPLACED_WHOLE = {"data.source"}
 _OPTIONAL_SECTIONS = ("tokenizer", "train", "evaluate", "slurm")
 
 
@@ -46,7 +46,7 @@ class Study:
 def load_study(files: Sequence[Path], overrides: Mapping[str, Any]) -> Study:
     content: dict[str, Any] = {}
     for layer in (*map(read_yaml, files), _retyped(overrides)):
-        content = merged(content, _without_empty_sections(layer))
+        content = _layered(content, _without_empty_sections(layer))
     for key in content.keys() - {"experiments", "experiment", *SWEEP_KEYS}:
         hint = did_you_mean(key, ["experiments", "experiment", *SWEEP_KEYS])
         raise UserError(f"{key}: unknown key.{hint or ' Settings belong under experiments.<name>.'}")
@@ -77,14 +77,27 @@ def read_yaml(file: Path) -> dict[str, Any]:
     return content
 
 
-def merged(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+def merged(earlier: dict[str, Any], later: dict[str, Any], section: str = "") -> dict[str, Any]:
+    """Of one experiment's settings."""
     changed = [key for key, value in later.items() if value is not None and value != earlier.get(key)]
-    unset = {other for key in changed for other in _ALTERNATIVES.get(key, [])}
+    unset = {other for key in changed for other in _ALTERNATIVES.get(section + key, [])}
     result = {key: value for key, value in earlier.items() if key not in unset}
     for key, value in later.items():
-        both_nested = isinstance(value, dict) and isinstance(result.get(key), dict)
-        result[key] = merged(result[key], value) if both_nested and key not in _REPLACED_WHOLE else value
+        is_merged = _are_sections(result.get(key), value) and section + key not in _REPLACED_WHOLE
+        result[key] = merged(result[key], value, f"{section}{key}.") if is_merged else value
     return result
+
+
+def _layered(earlier: dict[str, Any], later: dict[str, Any]) -> dict[str, Any]:
+    old, new = earlier.get("experiments", {}), later.get("experiments", {})
+    if not _are_sections(old, new):
+        return earlier | later
+    both = {name: merged(old[name], new[name]) for name in new if _are_sections(old.get(name), new[name])}
+    return earlier | later | {"experiments": old | new | both}
+
+
+def _are_sections(*values: Any) -> bool:
+    return all(isinstance(value, dict) for value in values)
 
 
 class _Loader(yaml.SafeLoader):

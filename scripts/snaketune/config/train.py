@@ -103,4 +103,4 @@ class Decoding(Settings):
 
 class EvaluateSettings(Decoding):
     normalizer: Annotated[Literal["basic", "whisper_english"], only_for(*SPEECH)] = "basic"
-    """What is applied to references and hypotheses before errors are counted."""
+    """What is applied to references and hypotheses before errors are counted. Validation always uses `basic`."""

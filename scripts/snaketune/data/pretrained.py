@@ -18,6 +18,7 @@ def fetch_model(job: DownloadModelJob) -> None:
     record: dict[str, Any] = {
         "format": 1,
         "pretrained": job.pretrained,
+        "asked_revision": job.revision,
         "revision": None,
         "folder": None,
         "digest": None,

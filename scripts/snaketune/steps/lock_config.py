@@ -22,9 +22,12 @@ def lock_config(job: StudyJob) -> None:
         heading = f"# Written by snaketune {__version__}. To remake the results, give this file to --configfile.\n"
         content = yaml.safe_dump({"experiments": experiments}, sort_keys=False, allow_unicode=True)
         draft.write_text(heading + content, encoding="utf-8")
-    pins = sorted({f"{package.name}=={package.version}\n" for package in distributions()}, key=str.lower)
+    # An index has neither snaketune nor a local build such as 2.13.0+cpu, so pip gets those as comments.
+    versions = {package.name: package.version.replace("+", "  # +") for package in distributions()}
+    pins = [f"{name}=={versions[name]}\n" for name in sorted(versions.keys() - {"snaketune"}, key=str.lower)]
     with atomically(PACKAGES_LOCK) as draft:
-        draft.write_text(f"# Python {platform.python_version()} on {platform.system()}\n" + "".join(pins))
+        heading = f"# snaketune {__version__}, with Python {platform.python_version()} on {platform.system()}\n"
+        draft.write_text(heading + "".join(pins))
 
 
 def _resolved(name: str, experiment: Experiment) -> dict[str, Any]:
@@ -37,13 +40,15 @@ def _resolved(name: str, experiment: Experiment) -> dict[str, Any]:
             for source in sources
         ]
 
-    settings["data"]["source"] = {part: pinned(sources) for part, sources in data.source if sources}
+    splits = {part: pinned(sources) for part, sources in data.source if sources}
+    settings["data"]["source"] = splits.get("whole", splits)
     settings["data"]["extra_tests"] = {part: pinned(sources) for part, sources in data.extra_tests.items()}
     record = paths.download("model")
     # An experiment that `--config` left out may have no record, or one of an earlier model.
     model = read_json(record) if record.exists() else {}
-    if model.get("pretrained") == experiment.model.pretrained and not experiment.model.revision:
-        settings["model"]["revision"] = model.get("revision")
+    asked = (experiment.model.pretrained, experiment.model.revision)
+    if (model.get("pretrained"), model.get("asked_revision")) == asked:
+        settings["model"]["revision"] = model["revision"] or experiment.model.revision
     return settings
 
 

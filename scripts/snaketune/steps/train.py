@@ -33,6 +33,8 @@ def train(job: TrainJob, runtime: Runtime) -> None:
         if not is_done:
             remove(request.outcome)
             write_json(training.run, record)
+        if not is_done or not point.current.exists() or point.current.read_text() != record["fingerprint"]:
+            remove(point.export)  # It would pass for the new model's.
         with atomically(point.current) as draft:
             draft.write_text(record["fingerprint"])
         training.root.touch()  # Of the earlier trainings, the one used last is kept.
