@@ -14,7 +14,6 @@ experiments:
       epochs: 2
       batch_size: 8
       learning_rate: 1e-4
-      pack: true # skips most of the silence in each 30 s window, so that two CPU cores get through it
       eval_steps: 100 # more than the run has: validate once, at the end
     dataset_size: 80
     percent_sample: [0.5, 1]
@@ -24,4 +23,4 @@ experiments:
     extends: radio_whisper # the same, but for what follows
     task: speech_ctc
     model: {pretrained: facebook/wav2vec2-base-960h}
-    train: {epochs: 1, batch_size: 4, pack: false}
+    train: {epochs: 1, batch_size: 4}

@@ -36,7 +36,7 @@ class Rules:
 
 
 def training(name: str, experiment: Experiment, rules: Rules) -> list[Row]:
-    facts = _survey(name, experiment)
+    facts = _survey(name, _with(experiment, pack=False))
 
     def our(label: str, settings: Experiment) -> Contender:
         return rules.ready(Contender(label, rules.steps_a_turn, ours.train, name, settings))
@@ -47,7 +47,7 @@ def training(name: str, experiment: Experiment, rules: Rules) -> list[Row]:
 
     sides = {name: our("snaketune", experiment)}
     if experiment.task == "speech_seq2seq":
-        sides[f"{name}_packed"] = our("snaketune, pack", _with(experiment, pack=True))
+        sides[f"{name}_unpacked"] = our("snaketune, unpacked", _with(experiment, pack=False))
     candidates = [Flags("group_by_length", accumulation=4)]
     if experiment.task in ("masked_lm", "speech_ctc"):  # In the others, all inputs are of one length, or nearly.
         candidates += [Flags("group_by_length"), Flags("batch_rebalance", accumulation=4)]
@@ -140,7 +140,7 @@ def _row(case: str, versus: str, our: Contender, baseline: Contender, facts: Row
     for prefix, side in (("", our), ("baseline_", baseline)):
         padded = sum(turn.padded_positions for turn in side.turns)
         real = sum(turn.real_positions for turn in side.turns)
-        flops = facts["flops_an_example"] if not case.endswith("_packed") or side is baseline else None
+        flops = None if case == "whisper" and side is our else facts["flops_an_example"]  # Packing does less work.
         figures = {
             "settings": side.label,
             "examples_per_second": round(side.rate, 2),

@@ -25,7 +25,7 @@ def decoder_inputs(task, call):
 
 
 def test_loss_and_gradient_equal_those_of_plain_transformers(project):
-    prepared = project.prepare(experiment("speech_seq2seq", train={"dropout": 0}))
+    prepared = project.prepare(experiment("speech_seq2seq", train={"dropout": 0, "pack": False}))
     task = prepared.task()
     batch = prepared.batch(task, count=5)
     loss, targets = task.loss(batch)
@@ -64,7 +64,8 @@ def test_the_prefix_stands_once_in_training_in_decoding_and_after_a_reload(proje
 
 @pytest.mark.parametrize("beams", [1, 3])
 def test_batched_decoding_equals_generate_clip_by_clip(project, beams):
-    settings = experiment("speech_seq2seq", train={"steps": 60, "learning_rate": 2e-2}, evaluate={"beams": beams})
+    train = {"steps": 100, "learning_rate": 2e-2, "pack": False}
+    settings = experiment("speech_seq2seq", train=train, evaluate={"beams": beams})
     prepared = project.prepare(settings)
     folder = prepared.train().paths.model
     plain, processor = WhisperForConditionalGeneration.from_pretrained(folder), WhisperProcessor.from_pretrained(folder)

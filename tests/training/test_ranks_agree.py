@@ -18,8 +18,8 @@ EXACT = {"steps": 20, "dropout": 0, "eval_steps": 10}
 CASES = {
     **{task: experiment(task, train=EXACT | {"save_steps": 10}) for task in TASKS},
     "adamw": experiment("causal_lm", train=EXACT | {"optimizer": "adamw"}),
-    "packed": experiment(
-        "speech_seq2seq", train=EXACT | {"pack": True, "speed_perturbation": True, "spec_augment": True}
+    "unpacked": experiment(
+        "speech_seq2seq", train=EXACT | {"pack": False, "speed_perturbation": True, "spec_augment": True}
     ),
     "idle_rank": experiment("causal_lm", data={"validation_size": 1, "test_size": 1}, train=EXACT | {"batch_size": 1}),
 }

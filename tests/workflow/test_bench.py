@@ -29,9 +29,9 @@ def test_the_benchmark_runs_every_case_on_tiny_models(project):
     subprocess.run([sys.executable, "-c", SCRIPT, json.dumps(settings)], env=environment, check=True)
     with (project.root / "bench.csv").open() as file:
         rows = {(row["case"], row["versus"]): row for row in csv.DictReader(file)}
-    cases = [*tasks, "whisper_packed", "whisper_scoring"]
+    cases = [*tasks, "whisper_unpacked", "whisper_scoring"]
     expected = {(case, versus) for case in cases for versus in ("stock", "tuned")}
     assert rows.keys() == expected | {("time_to_perplexity", "tuned")}
     assert all(float(rows[case, "tuned"]["ratio"]) <= float(rows[case, "stock"]["ratio"]) for case in cases)
-    padding = [float(rows[case, "stock"]["padding_share"]) for case in ("whisper_packed", "whisper")]
+    padding = [float(rows[case, "stock"]["padding_share"]) for case in ("whisper", "whisper_unpacked")]
     assert 0 < padding[0] < padding[1] < 1

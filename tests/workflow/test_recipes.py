@@ -58,7 +58,7 @@ def test_faster_whisper_transcribes_the_export_as_transformers_does(project):
     from tests.project import corpora
 
     data = {"source": str(corpora() / "speech/kerstin-de"), "validation_size": 1, "test_size": 6}
-    model, train = {"pretrained": "openai/whisper-tiny"}, {"steps": 1, "learning_rate": 1e-5, "pack": True}
+    model, train = {"pretrained": "openai/whisper-tiny"}, {"steps": 1, "learning_rate": 1e-5}
     project.configure(tiny=experiment("speech_seq2seq", data=data, model=model, train=train, dataset_size=6))
     project.snakemake("export")
     point = project.root / "results/tiny/size_6/percent_100/seed_0"

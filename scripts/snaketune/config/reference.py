@@ -39,7 +39,8 @@ _BY_TASK = {key for defaults in _TASK_DEFAULTS.values() for key in defaults}
 def with_reference(page: str) -> str:
     parts = [f"## {title}\n\n{_table(section)}" for title, section in _SECTIONS.items()]
     rows = [
-        f"| {name} | {', '.join(f'`{k}: {v}`' for k, v in values.items())} |" for name, values in _TASK_DEFAULTS.items()
+        f"| {name} | {', '.join(f'`{key}: {_as_yaml(value)}`' for key, value in values.items())} |"
+        for name, values in _TASK_DEFAULTS.items()
     ]
     lora_rate = with_training_defaults("causal_lm", True, {"lora": {}})["learning_rate"]
     defaults = "\n".join(["| Model | `train` |", "|---|---|", *rows])
@@ -65,11 +66,15 @@ def _table(section: type[BaseModel]) -> str:
 def _default(section: type[BaseModel], key: str) -> str:
     field = section.model_fields[key]
     if section is Recipe and key in _BY_TASK:
-        return "by task" if field.default is None or field.is_required() else f"by task, else `{field.default}`"
+        is_always_set = field.default is None or field.is_required()
+        return "by task" if is_always_set else f"by task, else `{_as_yaml(field.default)}`"
     if field.is_required():
         return "required"
-    value = to_jsonable_python(field.default)
-    return "" if value in (None, [], {}) else "`" + json.dumps(value).replace('"', "") + "`"
+    return "" if to_jsonable_python(field.default) in (None, [], {}) else f"`{_as_yaml(field.default)}`"
+
+
+def _as_yaml(value: Any) -> str:
+    return json.dumps(to_jsonable_python(value)).replace('"', "")
 
 
 if __name__ == "__main__":
