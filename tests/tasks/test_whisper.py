@@ -9,6 +9,7 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from snaketune.config.train import Decoding
 from snaketune.errors import UserError
 from snaketune.tasks.speech.model import waveforms
+from snaketune.tasks.speech_seq2seq.decoding import decode_greedily
 from snaketune.tasks.speech_seq2seq.packing import Thinning
 from snaketune.tasks.speech_seq2seq.prepare import Encoder
 from tests.tiny import WHISPER_POSITIONS, WHISPER_SECONDS, WORDS, build_whisper, experiment, spoken, write_speech
@@ -78,6 +79,22 @@ def test_batched_decoding_equals_generate_clip_by_clip(project, beams):
     records = prepared.score(folder)
     assert {record["id"]: record["hypothesis"] for record in records} == expected
     assert not any(record["hit_length_cap"] for record in records)
+
+
+@torch.no_grad()
+def test_each_greedy_step_has_the_logits_of_plain_transformers_with_unmerged_adapters_too(project):
+    prepared = project.prepare(experiment("speech_seq2seq", train={"lora": {"rank": 2}}))
+    task = prepared.task()
+    task.add_adapters(prepared.experiment.train.lora)
+    model = task.model.eval()
+    for parameter in model.parameters():
+        parameter.normal_(std=0.5)
+    model.generation_config.suppress_tokens = [model.config.eos_token_id]
+    encoded, prefixes, logits = torch.randn(3, 50, model.config.d_model), torch.randint(50, (3, 4)), []
+    with model.proj_out.register_forward_hook(lambda _, __, output: logits.append(output)):
+        tokens = torch.tensor(decode_greedily(model, encoded, prefixes))
+    expected = model(encoder_outputs=(encoded,), decoder_input_ids=torch.cat([prefixes, tokens[:, :-1]], 1)).logits
+    torch.testing.assert_close(torch.stack(logits, 1), expected[:, 3:], atol=1e-3, rtol=0)
 
 
 def test_a_model_that_never_ends_is_reported_as_hitting_the_cap(project):

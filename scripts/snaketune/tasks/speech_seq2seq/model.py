@@ -37,6 +37,7 @@ class WhisperRecognizer(SpeechTask):
         super().__init__(origin)
         self.facts = WhisperFacts.read(origin.tokenizer)
         config = self.stored_config()
+        config._attn_implementation = "sdpa"  # Packing and decoding give the decoder no mask, and need it causal.
         self.choose_spec_augment(config)
         self.build(WhisperForConditionalGeneration, config)
         extractor = WhisperFeatureExtractor.from_pretrained(origin.weights)
@@ -106,7 +107,7 @@ class WhisperRecognizer(SpeechTask):
         tokens: dict[int, list[int]] = {}
         losses = np.zeros(len(batch))
         if short:
-            encoded = self.model.model.encoder(self._log_mel([waves[clip] for clip in short])).last_hidden_state
+            encoded = self._encode([waves[clip] for clip in short])
             if decoding.beams == 1:
                 outputs = decode_greedily(self.model, encoded, self.tensor(np.array(prefixes)[short]))
             else:
@@ -131,6 +132,11 @@ class WhisperRecognizer(SpeechTask):
     @property
     def _packs(self) -> bool:
         return bool(self.model.training and self.origin.recipe and self.origin.recipe.pack)
+
+    def _encode(self, waves: list[NDArray]) -> torch.Tensor:
+        # One window already fills a CPU's cores, and more would not fit into its caches.
+        groups = [[wave] for wave in waves] if self.device.type == "cpu" else [waves]
+        return torch.cat([self.model.model.encoder(self._log_mel(group)).last_hidden_state for group in groups])
 
     def _frames(self, batch: Batch) -> NDArray:
         return -(-batch.length // self._frame_samples)

@@ -69,7 +69,7 @@ def decode_packed(decoder: Any, inputs: torch.Tensor, encoded: torch.Tensor, bia
     hidden = decoder.embed_tokens(inputs) + decoder.embed_positions.weight[: inputs.shape[1]]
     hidden = dropout(hidden, decoder.dropout, decoder.training)
     for layer in _surviving_layers(decoder):
-        hidden = layer(hidden, None, encoded, bias, use_cache=False)  # Without a mask, sdpa is causal here.
+        hidden = layer(hidden, None, encoded, bias, use_cache=False)
     return decoder.layer_norm(hidden)
 
 
