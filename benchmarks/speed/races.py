@@ -111,21 +111,21 @@ def time_to_perplexity(name: str, experiment: Experiment, rules: Rules) -> list[
 def _race(
     sides: dict[str, Contender], stock: Contender, candidates: Iterator[Contender], rules: Rules, facts: Row
 ) -> list[Row]:
-    """The candidates start one by one, since memory would not hold them all. The fastest goes on as `tuned`."""
+    """Memory would not hold all candidates, and one turn cannot tell close ones apart, so the fastest two go on."""
     for contender in (*sides.values(), stock):
         contender.take_turn()
-    tuned = next(candidates)
-    tuned.take_turn()
+    finalists: list[Contender] = []
     for candidate in candidates:
         candidate.take_turn()
-        slower, tuned = sorted([tuned, candidate], key=lambda contender: contender.rate)
-        slower.retire()
+        finalists = sorted([*finalists, candidate], key=lambda contender: -contender.rate)
+        if len(finalists) > 2:
+            finalists.pop().retire()
     for _ in range(rules.rounds - 1):
-        for contender in (*sides.values(), stock, tuned):
+        for contender in (*sides.values(), stock, *finalists):
             contender.take_turn()
-    for contender in (*sides.values(), stock, tuned):
+    for contender in (*sides.values(), stock, *finalists):
         contender.retire()
-    baselines = {"stock": stock, "tuned": max(stock, tuned, key=lambda contender: contender.rate)}
+    baselines = {"stock": stock, "tuned": max(stock, *finalists, key=lambda contender: contender.rate)}
     return [
         _row(case, versus, our, baseline, facts)
         for case, our in sides.items()
