@@ -59,6 +59,7 @@ def test_the_loop_equals_a_textbook_one(project):
     }
     training = project.prepare(experiment("causal_lm", train=recipe | {"warmup_steps": 2})).training()
     model = copy.deepcopy(training.task.model)
+    model.transformer.wte.sparse = model.transformer.wpe.sparse = False
     plain = [parameter for name, parameter in model.named_parameters() if "bias" in name or "ln_" in name]
     decayed = [parameter for parameter in model.parameters() if all(parameter is not other for other in plain)]
     optimizer = torch.optim.AdamW([{"params": decayed, "weight_decay": 0.5}, {"params": plain, "weight_decay": 0}])
