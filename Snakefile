@@ -5,7 +5,7 @@ from pathlib import Path
 
 from snakemake.utils import min_version
 
-from snaketune.config import layout
+from snaketune.pipeline import paths
 from snaketune.config.sweep import PERCENT_PATTERN, SEED_PATTERN, SIZE_PATTERN
 from snaketune.planning.plan import Plan
 from snaketune.planning.run import Run
@@ -15,7 +15,7 @@ min_version("9.27")
 plan = Plan(workflow, config_beside_snakefile=Path(workflow.basedir, "config.yaml"))
 this_run = Run(plan)
 
-EXPERIMENT = layout.ExperimentPaths("{experiment}")
+EXPERIMENT = paths.ExperimentPaths("{experiment}")
 POINT = EXPERIMENT.point_at("{dataset_size}", "{percent_sample}", "{seed}")
 
 
@@ -29,10 +29,10 @@ wildcard_constraints:
 rule all:
     default_target: True
     input:
-        layout.SUMMARY,
-        layout.REPORT,
-        layout.CONFIG_LOCK,
-        plan.each_experiment(lambda paths: paths.mlflow),
+        paths.SUMMARY,
+        paths.REPORT,
+        paths.CONFIG_LOCK,
+        plan.each_experiment(lambda experiment: experiment.mlflow),
 
 
 include: "rules/download.smk"

@@ -13,10 +13,10 @@ import pyarrow as pa
 from numpy.random import Generator
 from numpy.typing import NDArray
 
-from snaketune.scoring.comparison import Totals, compare
-from snaketune.scoring.forecast import REACH, Forecast, forecast
-from snaketune.scoring.intervals import Estimate, rate, resample_counts
-from snaketune.scoring.likelihood import score_likelihood
+from snaketune.evaluation.comparison import Totals, compare
+from snaketune.evaluation.forecast import REACH, Forecast, forecast
+from snaketune.evaluation.intervals import Estimate, rate, resample_counts
+from snaketune.evaluation.likelihood import score_likelihood
 
 
 @dataclass(frozen=True)

@@ -13,10 +13,10 @@ from pathlib import Path
 from typing import Any
 
 from snaketune import SNAKEFILE
-from snaketune.config.layout import RESULTS, ExperimentPaths, ScoredPaths
 from snaketune.config.load import load_study
+from snaketune.evaluation.comparison import average, compare, read_totals
 from snaketune.files import read_json
-from snaketune.scoring.comparison import average, compare, read_totals
+from snaketune.pipeline.paths import RESULTS, ExperimentPaths, ScoredPaths
 
 ALLOWED_RISE = 0.05
 

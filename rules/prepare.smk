@@ -59,7 +59,7 @@ rule encode:
 rule sample:
     """Pick percent_sample of those rows. For one seed, smaller samples lie inside larger ones."""
     input:
-        EXPERIMENT.encoded(layout.pool_part("{dataset_size}")),
+        EXPERIMENT.encoded(paths.pool_part("{dataset_size}")),
     output:
         POINT.sample_ids,
         POINT.sample_rows,

@@ -3,9 +3,9 @@ rule summary:
     input:
         [folder.scored for folder in plan.scored_folders()],
     output:
-        layout.SUMMARY,
+        paths.SUMMARY,
     log:
-        layout.LOGS / "summary.log",
+        paths.LOGS / "summary.log",
     localrule: True
     conda:
         "../envs/environment.yaml"
@@ -20,11 +20,11 @@ rule report:
     """The learning curves and forecasts, on one page."""
     input:
         [folder.scored for folder in plan.scored_folders()],
-        plan.each_experiment(lambda paths: paths.audit),
+        plan.each_experiment(lambda experiment: experiment.audit),
     output:
-        layout.REPORT,
+        paths.REPORT,
     log:
-        layout.LOGS / "report.log",
+        paths.LOGS / "report.log",
     localrule: True
     conda:
         "../envs/environment.yaml"
@@ -38,15 +38,15 @@ rule report:
 rule lock_config:
     """Record all that is needed to remake the results."""
     input:
-        plan.each_experiment(lambda paths: paths.download("corpus")),
-        plan.each_experiment(lambda paths: paths.download("model")),
+        plan.each_experiment(lambda experiment: experiment.download("corpus")),
+        plan.each_experiment(lambda experiment: experiment.download("model")),
         # So that the versions are written anew with each new result.
         [folder.scored for folder in plan.scored_folders()],
     output:
-        layout.CONFIG_LOCK,
-        layout.PACKAGES_LOCK,
+        paths.CONFIG_LOCK,
+        paths.PACKAGES_LOCK,
     log:
-        layout.LOGS / "lock_config.log",
+        paths.LOGS / "lock_config.log",
     localrule: True
     conda:
         "../envs/environment.yaml"

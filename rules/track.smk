@@ -28,7 +28,7 @@ use rule log_mlflow as log_mlflow_baseline with:
 rule log_experiment:
     """Put the curve and the report on the experiment's own run, and register its champion."""
     input:
-        layout.REPORT,
+        paths.REPORT,
         lambda wildcards: [folder.mlflow for folder in plan.scored_folders(wildcards.experiment)],
     output:
         EXPERIMENT.mlflow,

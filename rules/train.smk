@@ -2,7 +2,7 @@ rule train:
     """Train one point. Checkpoints live in its work/ folder, which is no output, so that they outlive a failure."""
     input:
         POINT.sample_rows,
-        EXPERIMENT.encoded(layout.pool_part("{dataset_size}")),
+        EXPERIMENT.encoded(paths.pool_part("{dataset_size}")),
         EXPERIMENT.encoded("validation"),
         EXPERIMENT.tokenizer,
         EXPERIMENT.download("model"),

@@ -13,12 +13,12 @@ import numpy as np
 import yaml
 
 from snaketune import SNAKEFILE
-from snaketune.config import jobs
 from snaketune.config.experiment import Experiment
-from snaketune.config.layout import ExperimentPaths, TrainingPaths, held_out_part, pool_part
-from snaketune.config.train import Pacing
+from snaketune.config.train import PerformanceSettings
 from snaketune.files import read_json_lines
-from snaketune.results import pretrained_folder
+from snaketune.pipeline import jobs
+from snaketune.pipeline.paths import ExperimentPaths, TrainingPaths, held_out_part, pool_part
+from snaketune.pipeline.results import pretrained_folder
 from snaketune.store import Rows
 from snaketune.training.requests import Request
 
@@ -57,8 +57,8 @@ class Project:
 
     def prepare(self, settings, name="tiny"):
         """Run the steps up to `sample` in this process, whose working directory must be the project."""
-        from snaketune.data.fetch import fetch_corpus
-        from snaketune.data.pretrained import fetch_model
+        from snaketune.data.download.fetch import fetch_corpus
+        from snaketune.data.download.pretrained import fetch_model
         from snaketune.steps.encode import encode
         from snaketune.steps.preprocess import preprocess
         from snaketune.steps.sample import sample
@@ -101,11 +101,11 @@ class Prepared:
         return self._request(jobs.EvaluateJob.of(self.name, self.experiment, None), folder, weights, ranks)
 
     def training(self, folder="run"):
-        from snaketune.training.loop import Training
         from snaketune.training.ranks import Ranks
+        from snaketune.training.trainer import Trainer
 
         request = self.training_request(folder)
-        return Training(request.job, request, Ranks(request.runtime))
+        return Trainer(request.job, request, Ranks(request.runtime))
 
     def train(self, folder="run"):
         self.training(folder).run()
@@ -113,8 +113,8 @@ class Prepared:
 
     def score(self, weights=None, folder="scores"):
         """The test set's records by id and window, from `weights` or the pretrained checkpoint."""
+        from snaketune.evaluation.runner import run_tests
         from snaketune.training.ranks import Ranks
-        from snaketune.training.testing import run_tests
 
         request = self.scoring_request(folder, weights or pretrained_folder(self.paths))
         run_tests(request.job, request, Ranks(request.runtime))
@@ -123,11 +123,13 @@ class Prepared:
     def task(self, training=True, weights=None):
         import torch
 
-        from snaketune.tasks.base import Origin, load_task
+        from snaketune.tasks.base import ModelSpec, load_task
 
         torch.manual_seed(0)
         recipe = self.experiment.train if training else None
-        origin = Origin(self.experiment.model, weights or pretrained_folder(self.paths), self.paths.tokenizer, recipe)
+        origin = ModelSpec(
+            self.experiment.model, weights or pretrained_folder(self.paths), self.paths.tokenizer, recipe
+        )
         return load_task(self.experiment.task, origin)
 
     def batch(self, task, part="size_all", count=None):
@@ -137,7 +139,7 @@ class Prepared:
 
     def _request(self, job, folder, weights, ranks):
         Path(folder).mkdir(exist_ok=True)
-        pacing = jobs.part_of(self.experiment.train, Pacing)
+        pacing = jobs.part_of(self.experiment.train, PerformanceSettings)
         runtime = jobs.Runtime(device="cpu", ranks=ranks, pacing=pacing, prompts=self.experiment.evaluate.prompts)
         return Request(job=job, runtime=runtime, weights=weights, folder=Path(folder))
 

@@ -16,9 +16,9 @@ import torch
 
 from benchmarks.speed import corpora, races
 from snaketune import SNAKEFILE
-from snaketune.config.layout import RESULTS, ExperimentPaths
 from snaketune.config.load import load_study
 from snaketune.launch.budget import real_cores
+from snaketune.pipeline.paths import RESULTS, ExperimentPaths
 
 CASES = {
     "whisper": (races.training, "whisper"),

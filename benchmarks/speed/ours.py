@@ -13,20 +13,20 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed.turns import Clock
 from snaketune.config.experiment import Experiment
-from snaketune.config.jobs import Runtime, TrainJob
-from snaketune.config.layout import ExperimentPaths
 from snaketune.config.tasks import modality
 from snaketune.config.train import Decoding
+from snaketune.evaluation.runner import BYTES_A_VALUE
 from snaketune.launch.budget import real_cores
-from snaketune.results import pretrained_folder
+from snaketune.pipeline.jobs import Runtime, TrainJob
+from snaketune.pipeline.paths import ExperimentPaths
+from snaketune.pipeline.results import pretrained_folder
 from snaketune.store import Rows
-from snaketune.tasks.base import Origin, load_task
+from snaketune.tasks.base import ModelSpec, load_task
 from snaketune.training.batching import Batcher
 from snaketune.training.inference import score_examples
-from snaketune.training.loop import Training
 from snaketune.training.ranks import Ranks
 from snaketune.training.requests import Request
-from snaketune.training.testing import BYTES_A_VALUE
+from snaketune.training.trainer import Trainer
 
 SAMPLES_A_FRAME = 320  # in both Whisper and wav2vec2
 
@@ -53,7 +53,7 @@ def train(clock: Clock, name: str, experiment: Experiment, scored: bool = False)
 
 def transcribe(clock: Clock, name: str, experiment: Experiment) -> None:
     paths, ranks = ExperimentPaths(name), Ranks(_runtime())
-    task = load_task(experiment.task, Origin(experiment.model, pretrained_folder(paths), paths.tokenizer))
+    task = load_task(experiment.task, ModelSpec(experiment.model, pretrained_folder(paths), paths.tokenizer))
     task.to(ranks.device)
     rows = Rows(paths.rows("test"))
     examples = task.examples(rows, np.arange(len(rows)))
@@ -101,11 +101,11 @@ def _runtime() -> Runtime:
     return Runtime(device="cuda" if torch.cuda.is_available() else "cpu", threads=real_cores())
 
 
-def _training(name: str, experiment: Experiment) -> Training:
+def _training(name: str, experiment: Experiment) -> Trainer:
     job = TrainJob.of(name, experiment, experiment.points[0])
     folder = Path(mkdtemp(dir=job.paths.root))
     request = Request(job=job, runtime=_runtime(), weights=pretrained_folder(job.paths), folder=folder)
-    return Training(job, request, Ranks(request.runtime))
+    return Trainer(job, request, Ranks(request.runtime))
 
 
 def _matmul_rate(device: torch.device) -> float:

@@ -16,9 +16,9 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 from benchmarks.speed.ours import SAMPLES_A_FRAME, perplexity, start_folder
 from benchmarks.speed.turns import Clock
 from snaketune.config.experiment import Experiment
-from snaketune.config.layout import ExperimentPaths, pool_part
 from snaketune.config.tasks import modality
 from snaketune.launch.budget import real_cores
+from snaketune.pipeline.paths import ExperimentPaths, pool_part
 from snaketune.store import IGNORED_LABEL, SAMPLE_RATE, Rows
 
 _MODELS = {

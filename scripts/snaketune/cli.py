@@ -7,13 +7,13 @@ import sys
 from pathlib import Path
 
 from snaketune import __version__
-from snaketune.config.jobs import StudyJob
-from snaketune.config.layout import REPORT
 from snaketune.config.load import load_study
 from snaketune.config.schema import config_schema
 from snaketune.errors import UserError
 from snaketune.launch.budget import real_cores, settle_budget
 from snaketune.launch.devices import visible_gpus
+from snaketune.pipeline.jobs import StudyJob
+from snaketune.pipeline.paths import REPORT
 from snaketune.planning.project import create_project, recipe_names
 from snaketune.planning.study import checked_study
 
@@ -48,7 +48,7 @@ def check(arguments: argparse.Namespace) -> None:
 
 
 def report(arguments: argparse.Namespace) -> None:
-    from snaketune.report.terminal import summary_table
+    from snaketune.report.render.terminal import summary_table
     from snaketune.steps.report import write_report
     from snaketune.steps.summary import write_summary
 
@@ -59,7 +59,7 @@ def report(arguments: argparse.Namespace) -> None:
 
 
 def predict(arguments: argparse.Namespace) -> None:
-    from snaketune.use.predict import predictions
+    from snaketune.inference.predict import predictions
 
     for line in predictions(arguments.model, arguments.inputs, arguments.trust_remote_code):
         print(line, flush=True)

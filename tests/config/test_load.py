@@ -3,10 +3,10 @@ from pathlib import Path
 
 import pytest
 
-from snaketune.config import jobs
-from snaketune.config.layout import ExperimentPaths
 from snaketune.config.load import load_study
 from snaketune.errors import UserError
+from snaketune.pipeline import jobs
+from snaketune.pipeline.paths import ExperimentPaths
 from snaketune.planning.study import checked_study
 
 MINIMAL = "experiments:\n  a:\n    task: speech_seq2seq\n    data: {source: x.csv}\n    model: {pretrained: m}\n"

@@ -9,14 +9,14 @@ import yaml
 
 from snaketune import SNAKEFILE, cli
 from snaketune.config.experiment import Experiment
-from snaketune.config.jobs import DownloadModelJob, StudyJob
-from snaketune.config.layout import CONFIG_LOCK
 from snaketune.config.load import load_study
 from snaketune.config.reference import with_reference
 from snaketune.config.schema import config_schema
-from snaketune.data.pretrained import fetch_model
+from snaketune.data.download.pretrained import fetch_model
 from snaketune.errors import UserError
 from snaketune.launch.budget import settle_budget
+from snaketune.pipeline.jobs import DownloadModelJob, StudyJob
+from snaketune.pipeline.paths import CONFIG_LOCK
 from snaketune.planning.project import create_project, recipe_names
 from snaketune.steps.lock_config import lock_config
 
@@ -74,7 +74,7 @@ def test_a_recipe_fits_the_budget_of_the_command_that_init_prints(recipe, tmp_pa
 def test_the_lock_file_pins_a_branch_to_its_commit(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("config.json").touch()
-    monkeypatch.setattr("snaketune.data.pretrained._from_hub", lambda *_: (tmp_path, "c0ffee"))
+    monkeypatch.setattr("snaketune.data.download.pretrained._from_hub", lambda *_: (tmp_path, "c0ffee"))
     settings = {"task": "causal_lm", "data": {"source": "x"}, "model": {"pretrained": "a/b", "revision": "main"}}
     experiment = Experiment.model_validate(settings)
     fetch_model(DownloadModelJob.of("a", experiment))

@@ -10,13 +10,13 @@ import pyarrow as pa
 import soundfile
 
 from snaketune.config.data import DataSettings, Filters
-from snaketune.config.jobs import AuditJob, DownloadCorpusJob, EncodeJob, PreprocessJob, part_of
-from snaketune.config.layout import ExperimentPaths
-from snaketune.data.corpus import PreparedCorpus
-from snaketune.data.fetch import fetch_corpus
-from snaketune.data.parts import encode_part
-from snaketune.data.stamp import corpus_stamp
+from snaketune.data.download.fetch import fetch_corpus
+from snaketune.data.prepare.corpus import PreparedCorpus
+from snaketune.data.prepare.parts import encode_part
+from snaketune.data.source_state import corpus_stamp
 from snaketune.files import read_json
+from snaketune.pipeline.jobs import AuditJob, DownloadCorpusJob, EncodeJob, PreprocessJob, part_of
+from snaketune.pipeline.paths import ExperimentPaths
 from snaketune.steps.audit import audit
 from snaketune.steps.preprocess import preprocess
 from snaketune.store import Rows

@@ -8,9 +8,9 @@ import pytest
 import soundfile
 
 from snaketune.config.data import DataSettings
-from snaketune.data.columns import ColumnFinder
-from snaketune.data.formats.delimited import read_delimited
-from snaketune.data.formats.records import Reading
+from snaketune.data.readers.columns import ColumnFinder
+from snaketune.data.readers.delimited import read_delimited
+from snaketune.data.readers.records import Reading
 from snaketune.errors import UserError
 from tests.data.builders import Study
 

@@ -12,10 +12,10 @@ from pathlib import Path
 
 import pytest
 
-from snaketune.config.layout import CACHE
-from snaketune.data.archives import unpacked
+from snaketune.data.download.archives import unpacked
 from snaketune.errors import UserError
 from snaketune.files import read_json
+from snaketune.pipeline.paths import CACHE
 from tests.data.builders import PATHS, Study, sentences, write, write_speech
 
 TEXT = "\n".join(sentences(40)).encode()

@@ -15,14 +15,14 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from snaketune.config.data import Source
-from snaketune.data.fetch import resolved_revision
+from snaketune.data.download.fetch import resolved_revision
 from tests.data.builders import PATHS, Study, pitch, sentences, tone, write_audio
 
 COMMIT = "1234567890" * 4
 FETCH = """
 import json, sys
-from snaketune.config.jobs import DownloadCorpusJob
-from snaketune.data.fetch import fetch_corpus
+from snaketune.pipeline.jobs import DownloadCorpusJob
+from snaketune.data.download.fetch import fetch_corpus
 from snaketune.errors import UserError
 for job in json.loads(sys.argv[1]):
     try:

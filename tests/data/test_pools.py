@@ -8,10 +8,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from snaketune.config.jobs import SampleJob
 from snaketune.config.sweep import Point
-from snaketune.data import audio
+from snaketune.data.readers import audio
 from snaketune.errors import UserError
+from snaketune.pipeline.jobs import SampleJob
 from snaketune.steps.sample import sample
 from tests.data.builders import (
     PATHS,

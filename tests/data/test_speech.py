@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 import soundfile
 
-from snaketune.data import audio
+from snaketune.data.readers import audio
 from snaketune.errors import UserError
 from tests.data.builders import Study, pitch, tone, write, write_audio, write_lines, write_speech, write_table
 

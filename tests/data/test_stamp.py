@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from snaketune.config.data import DataSettings
-from snaketune.data.stamp import corpus_stamp, missing_sources
+from snaketune.data.source_state import corpus_stamp, missing_sources
 from tests.data.builders import PATHS, Study, sentences, tone, write, write_audio, write_table
 
 

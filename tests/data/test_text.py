@@ -7,8 +7,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from snaketune.data.corpus import training_texts
 from snaketune.data.limits import MAX_ROW_LENGTH
+from snaketune.data.prepare.corpus import training_texts
 from snaketune.errors import UserError
 from tests.data.builders import PATHS, Study, sentences, write, write_lines, write_table
 
@@ -151,7 +151,7 @@ def test_max_rows_opens_no_file_that_it_does_not_need(monkeypatch):
     for number in range(5):
         write_lines(f"set/{number}.txt", sentences(30, 30 * number))
     opened = []
-    monkeypatch.setattr("snaketune.data.sources.has_content", lambda path: opened.append(path) or True)
+    monkeypatch.setattr("snaketune.data.readers.sources.has_content", lambda path: opened.append(path) or True)
     audit = Study("text", "set", max_rows=60).audit()
     assert (audit["read"], len(opened)) == (60, 2)
     assert "not a uniform sample" in audit["notes"][0]

@@ -5,11 +5,11 @@ from functools import partial
 import pytest
 
 from snaketune.config.experiment import Experiment
-from snaketune.config.jobs import Runtime, TrainJob
 from snaketune.errors import UserError
 from snaketune.launch import budget, ranks
 from snaketune.launch.budget import settle_budget
 from snaketune.launch.devices import Gpu, lease, select_visible
+from snaketune.pipeline.jobs import Runtime, TrainJob
 from snaketune.training.requests import Request
 from tests.tiny import experiment
 
@@ -78,7 +78,7 @@ def test_ranks_are_started_with_their_leased_gpus_and_their_share_of_the_cores(h
     request = Request(job=job, runtime=runtime, weights=None, folder=tmp_path / "work")
     record = ["sh", "-c", 'echo $CUDA_VISIBLE_DEVICES $OMP_NUM_THREADS > "$0"', str(request.outcome)]
     monkeypatch.setattr(ranks, "_command", lambda _: record)
-    ranks.carry_out(request)
+    ranks.launch(request)
     assert request.outcome.read_text() == "2,0 3\n"
     assert Request.model_validate_json(request.file.read_text()).runtime.device == "cuda"
 

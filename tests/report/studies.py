@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 
 from snaketune.config.experiment import Experiment
-from snaketune.config.jobs import StudyJob, settings_key
-from snaketune.config.layout import REPORT, ExperimentPaths
 from snaketune.config.sweep import Point
+from snaketune.evaluation.likelihood import score_likelihood
+from snaketune.evaluation.scores import Scores
+from snaketune.evaluation.transcripts import score_transcripts
 from snaketune.files import read_json, write_json
-from snaketune.results import current_inputs, read_experiment
-from snaketune.scoring.likelihood import score_likelihood
-from snaketune.scoring.scores import Scores
-from snaketune.scoring.transcripts import score_transcripts
+from snaketune.pipeline.jobs import StudyJob, settings_key
+from snaketune.pipeline.paths import REPORT, ExperimentPaths
+from snaketune.pipeline.results import current_inputs, read_experiment
 from snaketune.steps.report import write_report
 from snaketune.steps.summary import write_summary
 from snaketune.store import SAMPLE_RATE, SPEECH_SCHEMA, row_writer

@@ -4,13 +4,14 @@ import math
 
 import pytest
 
-from snaketune.report import rivals, tables
-from snaketune.report.answer import answer
-from snaketune.report.curve import Curve
-from snaketune.report.diagnoses import diagnose
-from snaketune.report.outlook import Outlook
-from snaketune.report.transcripts import Errors
-from snaketune.scoring.scores import read_rows
+from snaketune.evaluation.scores import read_rows
+from snaketune.report.analysis import ranking
+from snaketune.report.analysis.curve import Curve
+from snaketune.report.analysis.diagnoses import diagnose
+from snaketune.report.analysis.forecast_section import Outlook
+from snaketune.report.analysis.headline import answer
+from snaketune.report.analysis.transcripts import Errors
+from snaketune.report.render import tables
 from tests.report.studies import FIVE_SIZES, IMPROVING, OVERFITTED, Study, true_loss
 
 
@@ -201,12 +202,12 @@ def test_experiments_are_ranked_on_validation_and_not_on_test():
     studies = Study("whisper").finish(level=0.1), Study("ctc", "speech_ctc").finish(level=0.4)
     curves = [curve_of(study) for study in studies]
     curves[1].best.result.run["validation"]["wer"] = 0.01
-    (contest,) = rivals.contests([*curves, curve_of(Study("other", test_rows=30).finish())])
+    (contest,) = ranking.contests([*curves, curve_of(Study("other", test_rows=30).finish())])
     assert [curve.name for curve, _ in contest.entries] == ["ctc", "whisper"]
     assert "measurably worse than whisper" in contest.verdict
 
 
 def test_perplexity_is_never_compared_across_tokenizers():
     curves = [curve_of(Study(name, "causal_lm", tokenizer=name).finish()) for name in ("small", "large")]
-    assert rivals.contests(curves) == []
-    assert rivals.incomparable(curves) == [curves]
+    assert ranking.contests(curves) == []
+    assert ranking.incomparable(curves) == [curves]

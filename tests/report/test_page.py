@@ -3,7 +3,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from snaketune.config.layout import REPORT, SUMMARY
+from snaketune.pipeline.paths import REPORT, SUMMARY
 from tests.report.studies import FIVE_SIZES, Study, publish
 
 MARKUP = "<script>document.title = 'ran'</script><img src=x> =1+1"

@@ -2,9 +2,9 @@ import csv
 import subprocess
 import sys
 
-from snaketune.config.layout import SUMMARY
 from snaketune.files import read_json
-from snaketune.report.terminal import summary_table
+from snaketune.pipeline.paths import SUMMARY
+from snaketune.report.render.terminal import summary_table
 from snaketune.steps.summary import write_summary
 from tests.report.studies import Study, job_of
 
@@ -64,5 +64,5 @@ def test_the_terminal_shows_the_ends_of_a_long_sweep():
 
 
 def test_the_terminal_table_needs_only_the_standard_library():
-    code = "import sys, snaketune.report.terminal; print({'numpy', 'pydantic'} & set(sys.modules))"
+    code = "import sys, snaketune.report.render.terminal; print({'numpy', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

@@ -6,14 +6,14 @@ import pytest
 import torch
 from transformers import AutoModelForCTC, AutoProcessor
 
-from snaketune.config.jobs import EvaluateJob, Runtime
 from snaketune.config.model import TokenizerSettings
 from snaketune.config.train import Decoding
 from snaketune.errors import UserError
+from snaketune.pipeline.jobs import EvaluateJob, Runtime
 from snaketune.steps.evaluate import evaluate
 from snaketune.tasks.base import HeadlessError
+from snaketune.tasks.speech.ctc.prepare import Encoder, clean
 from snaketune.tasks.speech.model import waveforms
-from snaketune.tasks.speech_ctc.prepare import Encoder, clean
 from tests.tiny import WORDS, build_wav2vec2, experiment
 
 

@@ -9,9 +9,9 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from snaketune.config.train import Decoding
 from snaketune.errors import UserError
 from snaketune.tasks.speech.model import waveforms
-from snaketune.tasks.speech_seq2seq.decoding import decode_greedily
-from snaketune.tasks.speech_seq2seq.packing import Thinning
-from snaketune.tasks.speech_seq2seq.prepare import Encoder
+from snaketune.tasks.speech.whisper.decoding import decode_greedily
+from snaketune.tasks.speech.whisper.packing import Thinning
+from snaketune.tasks.speech.whisper.prepare import Encoder
 from tests.tiny import WHISPER_POSITIONS, WHISPER_SECONDS, WORDS, build_whisper, experiment, spoken, write_speech
 
 GERMAN = ["<|startoftranscript|>", "<|de|>", "<|transcribe|>", "<|notimestamps|>"]

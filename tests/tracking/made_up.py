@@ -4,13 +4,13 @@ import json
 from decimal import Decimal
 
 from snaketune.config.experiment import Experiment
-from snaketune.config.jobs import settings_key
-from snaketune.config.layout import REPORT, ExperimentPaths
 from snaketune.config.sweep import Point
-from snaketune.config.tracking_jobs import LogExperimentJob, LogPointJob
 from snaketune.digests import digest_json
 from snaketune.files import read_json, write_json
-from snaketune.results import current_inputs
+from snaketune.pipeline.jobs import settings_key
+from snaketune.pipeline.paths import REPORT, ExperimentPaths
+from snaketune.pipeline.results import current_inputs
+from snaketune.pipeline.tracking_jobs import LogExperimentJob, LogPointJob
 from snaketune.steps.log_experiment import log_experiment
 from snaketune.steps.log_mlflow import log_mlflow
 from snaketune.tracking.state import tracking_stamp

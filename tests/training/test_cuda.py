@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 import torch
 
-from snaketune.config.layout import TrainingPaths
-from snaketune.launch.ranks import carry_out
+from snaketune.launch.ranks import launch
+from snaketune.pipeline.paths import TrainingPaths
 from tests.project import Trained, read_records
 from tests.tiny import TASKS, experiment
 
@@ -14,7 +14,7 @@ pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA d
 
 
 def on_cuda(request):
-    carry_out(request.model_copy(update={"runtime": request.runtime.model_copy(update={"device": "cuda"})}))
+    launch(request.model_copy(update={"runtime": request.runtime.model_copy(update={"device": "cuda"})}))
     return request
 
 

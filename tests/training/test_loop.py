@@ -9,13 +9,13 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from snaketune.config.train import Recipe
+from snaketune.config.train import TrainConfig
 from snaketune.errors import UserError
 from snaketune.files import read_json_lines
+from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.batching import cut
 from snaketune.training.muon import Muon
 from snaketune.training.optimizers import learning_rate
-from snaketune.training.order import Order
 from tests.tiny import TASKS, experiment
 
 AUGMENTED = {"speed_perturbation": True, "spec_augment": True}
@@ -233,13 +233,13 @@ def test_a_sample_smaller_than_a_batch_trains_and_a_long_warm_up_is_pointed_out(
 
 
 def test_each_epoch_holds_each_example_once_in_an_order_of_its_own():
-    order = Order(50, Recipe(epochs=2.5, batch_size=16, learning_rate=1), seed=3)
+    order = BatchSampler(50, TrainConfig(epochs=2.5, batch_size=16, learning_rate=1), seed=3)
     steps = [order.step(step) for step in range(1, order.steps + 1)]
     indices, epochs = (np.concatenate(part) for part in zip(*steps, strict=True))
     assert [len(step[0]) for step in steps] == [16] * 7 + [13]
     assert sorted(indices[epochs == 0]) == sorted(indices[epochs == 1]) == list(range(50))
     assert indices[epochs == 0].tolist() != indices[epochs == 1].tolist()
-    other = Order(50, Recipe(steps=9, batch_size=5, learning_rate=1), seed=3)
+    other = BatchSampler(50, TrainConfig(steps=9, batch_size=5, learning_rate=1), seed=3)
     assert other.step(2)[0].tolist() == indices[5:10].tolist()
 
 
@@ -248,7 +248,7 @@ def test_each_epoch_holds_each_example_once_in_an_order_of_its_own():
     [("linear", [0.5, 1, 1, 2 / 3, 1 / 3]), ("cosine", [0.5, 1, 1, 0.75, 0.25]), ("constant", [0.5, 1, 1, 1, 1])],
 )
 def test_schedules(schedule, rates):
-    recipe = Recipe(steps=5, batch_size=1, learning_rate=1, schedule=schedule, warmup_share=0.4)
+    recipe = TrainConfig(steps=5, batch_size=1, learning_rate=1, schedule=schedule, warmup_share=0.4)
     assert [learning_rate(recipe, step, 5) for step in range(1, 6)] == pytest.approx(rates)
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from snaketune.config.layout import TrainingPaths
+from snaketune.pipeline.paths import TrainingPaths
 from tests.project import Project, Trained, read_records
 from tests.tiny import TASKS, experiment
 

@@ -8,8 +8,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from snaketune.config.layout import PointPaths, TrainingPaths
 from snaketune.files import read_json_lines
+from snaketune.pipeline.paths import PointPaths, TrainingPaths
 from snaketune.steps.evaluate import tidy_trainings
 from tests.project import Project, Trained
 from tests.tiny import experiment

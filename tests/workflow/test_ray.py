@@ -10,8 +10,8 @@ import pytest
 from safetensors.torch import load_file
 from torch.testing import assert_close
 
-from snaketune.config.layout import TrainingPaths
 from snaketune.launch.ray_train import offline_environment
+from snaketune.pipeline.paths import TrainingPaths
 from tests.project import Trained
 from tests.tiny import experiment
 from tests.workflow.observing import all_gone, steps_done, wait_for

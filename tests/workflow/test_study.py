@@ -22,7 +22,7 @@ from transformers import pipeline
 
 from snaketune import SNAKEFILE
 from snaketune.config.load import load_study, merged
-from snaketune.use.predict import cut_at_pauses, predictions
+from snaketune.inference.predict import cut_at_pauses, predictions
 from tests.project import Project
 from tests.tiny import TASKS, experiment
 from tests.workflow.observing import point_runs

@@ -18,7 +18,7 @@ class LoraSettings(Settings):
     """Names of the layers to adapt. Default: every linear layer of the transformer blocks."""
 
 
-class Recipe(Settings):
+class TrainConfig(Settings):
     """The part of `train` that shapes the weights: a change here retrains."""
 
     epochs: Positive | None = None
@@ -63,13 +63,13 @@ class Recipe(Settings):
     """Let a weighted sample of the silence in Whisper's 30 s window stand for all of it: faster, but not exact."""
 
     @model_validator(mode="after")
-    def _one_length(self) -> "Recipe":
+    def _one_length(self) -> "TrainConfig":
         if (self.epochs is None) == (self.steps is None):
             raise ValueError("give either `epochs` or `steps`")
         return self
 
 
-class Pacing(Settings):
+class PerformanceSettings(Settings):
     """The part of `train` that changes speed, memory and safety: a change here retrains nothing."""
 
     micro_batch_size: Count | None = None
@@ -84,7 +84,7 @@ class Pacing(Settings):
     """How many checkpoints are kept."""
 
 
-class TrainSettings(Pacing, Recipe):
+class TrainSettings(PerformanceSettings, TrainConfig):
     pass
 
 

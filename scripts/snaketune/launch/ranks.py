@@ -8,18 +8,18 @@ import sys
 from contextlib import ExitStack
 from functools import cache
 
-from snaketune.config.jobs import EvaluateJob
 from snaketune.errors import UserError
 from snaketune.files import remove
 from snaketune.launch.budget import real_cores
 from snaketune.launch.devices import lease, visible_gpus
-from snaketune.lifetime import minds_hangups, own_descendants
+from snaketune.pipeline.jobs import EvaluateJob
 from snaketune.training.requests import Request
+from snaketune.watchdog import minds_hangups, own_descendants
 
 _SECONDS_TO_SAVE = 300  # How long ranks that were told to stop may take over their checkpoint.
 
 
-def carry_out(request: Request) -> None:
+def launch(request: Request) -> None:
     runtime = request.runtime
     on_cluster = runtime.launcher == "ray" and runtime.ray_address is not None
     gpus = [] if runtime.device == "cpu" or on_cluster else visible_gpus()

@@ -8,9 +8,9 @@ from pathlib import Path
 from typing import Any
 
 from snaketune.errors import UserError, describe
-from snaketune.lifetime import end_with_owner
 from snaketune.training.requests import RANK_PATIENCE_SECONDS, Request
 from snaketune.training.worker import work
+from snaketune.watchdog import end_with_owner
 
 
 def offline_environment(home: Path) -> dict[str, str]:

@@ -9,19 +9,19 @@ from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
-from snaketune.config import jobs
 from snaketune.config.experiment import Experiment
-from snaketune.config.layout import LENT_TO_CONDA, ExperimentPaths, ScoredPaths, held_out_part, point_of, pool_part
 from snaketune.config.sweep import Point
-from snaketune.config.tracking_jobs import LogExperimentJob, LogPointJob
-from snaketune.config.train import Pacing
-from snaketune.data.stamp import corpus_stamp
+from snaketune.config.train import PerformanceSettings
+from snaketune.data.source_state import corpus_stamp
 from snaketune.errors import UserError
 from snaketune.launch.budget import Budget, settle_budget
 from snaketune.launch.devices import visible_gpus
-from snaketune.lifetime import own_descendants
+from snaketune.pipeline import jobs
+from snaketune.pipeline.paths import LENT_TO_CONDA, ExperimentPaths, ScoredPaths, held_out_part, point_of, pool_part
+from snaketune.pipeline.tracking_jobs import LogExperimentJob, LogPointJob
 from snaketune.planning.study import checked_study, model_stamp
 from snaketune.tracking.state import tracking_stamp
+from snaketune.watchdog import own_descendants
 
 FORCED_VARIABLE = "SNAKETUNE_FORCED"
 """Tells the Snakemake of a cluster job, which always runs with `--force`, what the user forced."""
@@ -226,7 +226,9 @@ class Plan:
     def _runtime(self, experiment: Experiment, **settings: Any) -> str:
         # A node that was given a GPU and has none is broken; hours on its CPU would hide that.
         device = "cuda" if experiment.device == "auto" and not self.budget.is_local else experiment.device
-        return jobs.Runtime(device=device, pacing=jobs.part_of(experiment.train, Pacing), **settings).argument()
+        return jobs.Runtime(
+            device=device, pacing=jobs.part_of(experiment.train, PerformanceSettings), **settings
+        ).argument()
 
     def _requested(self, wildcards: Any, gpus: int) -> int:
         return gpus if self.budget.is_local or self._experiment(wildcards).device != "cpu" else 0

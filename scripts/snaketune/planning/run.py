@@ -14,13 +14,13 @@ from types import FrameType
 import psutil
 
 import snaketune
-from snaketune.config.layout import LENT_TO_CONDA, LOGS, REPORT, RESULTS, SUMMARY
 from snaketune.errors import UserError
 from snaketune.files import remove
-from snaketune.lifetime import minds_hangups
+from snaketune.pipeline.paths import LENT_TO_CONDA, LOGS, REPORT, RESULTS, SUMMARY
 from snaketune.planning.plan import FORCED_VARIABLE, Plan, refusing_plainly
-from snaketune.report.terminal import summary_table
+from snaketune.report.render.terminal import summary_table
 from snaketune.tracking.live import start_mirror, stop_mirror
+from snaketune.watchdog import minds_hangups
 
 
 class Run:

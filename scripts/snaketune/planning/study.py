@@ -6,13 +6,13 @@ from typing import Any
 
 from snaketune.config.data import all_sources
 from snaketune.config.experiment import Experiment
-from snaketune.config.jobs import StudyJob
 from snaketune.config.load import Study, load_study
 from snaketune.config.messages import did_you_mean
-from snaketune.data.stamp import missing_sources
+from snaketune.data.source_state import missing_sources
 from snaketune.demo import NAMES as DEMO_NAMES
 from snaketune.digests import digest_json, files_in
 from snaketune.errors import UserError
+from snaketune.pipeline.jobs import StudyJob
 
 _MOST_STUDY_BYTES = 120_000  # The report gets all experiments on its command line, and Linux allows 128 KiB.
 

@@ -4,10 +4,10 @@ import sys
 import traceback
 from collections.abc import Callable
 
-from snaketune.config.jobs import Job
 from snaketune.console import log, start_logging
 from snaketune.errors import UserError, describe
-from snaketune.lifetime import end_with_owner
+from snaketune.pipeline.jobs import Job
+from snaketune.watchdog import end_with_owner
 
 
 def run_step(step: Callable[..., None], *kinds: type[Job]) -> None:

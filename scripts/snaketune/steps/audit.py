@@ -6,12 +6,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snaketune.config.jobs import AuditJob
-from snaketune.data import describe
-from snaketune.data.ledger import count_reasons, read_dropped
-from snaketune.data.sheets import write_sheet
-from snaketune.data.startup import without_pandas
+from snaketune.data.prepare import describe
+from snaketune.data.prepare.dropped_rows import count_reasons, read_dropped
+from snaketune.data.prepare.safe_csv import write_safe_csv
+from snaketune.data.prepare.startup import without_pandas
 from snaketune.files import read_json, write_json
+from snaketune.pipeline.jobs import AuditJob
 from snaketune.steps._entry import run_step
 from snaketune.store import SAMPLE_RATE, Rows
 
@@ -37,7 +37,7 @@ def audit(job: AuditJob) -> None:
             )
     tables = [table for _, table in stages]
     header = ["id", "stage", "reason", "outcome", "detail"]
-    write_sheet(paths.rejected, header, _with_stages(stages))
+    write_safe_csv(paths.rejected, header, _with_stages(stages))
     write_json(
         paths.audit,
         {

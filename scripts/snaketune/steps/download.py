@@ -2,17 +2,17 @@
 
 import sys
 
-from snaketune.config.jobs import DownloadCorpusJob, DownloadModelJob
+from snaketune.pipeline.jobs import DownloadCorpusJob, DownloadModelJob
 from snaketune.steps._entry import run_step
 
 if __name__ == "__main__":
     if sys.argv[1:2] == ["model"]:
-        from snaketune.data.pretrained import fetch_model
+        from snaketune.data.download.pretrained import fetch_model
 
         del sys.argv[1]
         run_step(fetch_model, DownloadModelJob)
     else:
-        from snaketune.data.fetch import fetch_corpus
+        from snaketune.data.download.fetch import fetch_corpus
 
         del sys.argv[1:2]
         run_step(fetch_corpus, DownloadCorpusJob)

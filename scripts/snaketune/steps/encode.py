@@ -1,7 +1,7 @@
 """Make one part of the corpus ready for the model."""
 
-from snaketune.config.jobs import EncodeJob
-from snaketune.data.parts import encode_part
+from snaketune.data.prepare.parts import encode_part
+from snaketune.pipeline.jobs import EncodeJob
 from snaketune.steps._entry import run_step
 from snaketune.tasks import load_encoder
 

@@ -6,18 +6,18 @@ from typing import Any
 import pyarrow.parquet as pq
 from filelock import FileLock
 
-from snaketune.config.jobs import EvaluateJob, Runtime, part_of
-from snaketune.config.layout import PointPaths, held_out_part
 from snaketune.config.train import Decoding
 from snaketune.console import log
 from snaketune.digests import digest_file, digest_json
 from snaketune.errors import UserError
+from snaketune.evaluation.likelihood import score_likelihood
+from snaketune.evaluation.transcripts import score_transcripts
 from snaketune.files import read_json, remove, write_json
-from snaketune.launch.ranks import carry_out
-from snaketune.report.model_card import write_model_card
-from snaketune.results import FORMAT_VERSION, current_inputs, package_versions, pretrained_folder
-from snaketune.scoring.likelihood import score_likelihood
-from snaketune.scoring.transcripts import score_transcripts
+from snaketune.launch.ranks import launch
+from snaketune.pipeline.jobs import EvaluateJob, Runtime, part_of
+from snaketune.pipeline.paths import PointPaths, held_out_part
+from snaketune.pipeline.results import FORMAT_VERSION, current_inputs, package_versions, pretrained_folder
+from snaketune.report.render.model_card import write_model_card
 from snaketune.steps._entry import run_step
 from snaketune.store import Rows
 from snaketune.tasks.preparation import tokenizer_digest
@@ -47,7 +47,7 @@ def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
         if runtime.forced:
             remove(request.outcome)
         if not request.outcome.exists():
-            carry_out(request)
+            launch(request)
         outcome = read_json(request.outcome)
         remove(scored.root / "extra_tests")
         if "unavailable" in outcome:

@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from snaketune.config.jobs import EvaluateJob
 from snaketune.console import log
 from snaketune.errors import UserError
+from snaketune.evaluation.error_rates import error_rate
 from snaketune.files import atomically, read_json, write_json
-from snaketune.scoring.error_rates import error_rate
+from snaketune.inference.faster_whisper import convert, transcribe
+from snaketune.pipeline.jobs import EvaluateJob
 from snaketune.steps._entry import run_step
 from snaketune.store import Rows
-from snaketune.use.faster_whisper import convert, transcribe
 
 _ALLOWED_RISE = 0.01
 

@@ -9,10 +9,10 @@ import yaml
 from snaketune import __version__
 from snaketune.config.data import Source
 from snaketune.config.experiment import Experiment
-from snaketune.config.jobs import StudyJob
-from snaketune.config.layout import CONFIG_LOCK, PACKAGES_LOCK, ExperimentPaths
-from snaketune.data.fetch import resolved_revision
+from snaketune.data.download.fetch import resolved_revision
 from snaketune.files import atomically, read_json
+from snaketune.pipeline.jobs import StudyJob
+from snaketune.pipeline.paths import CONFIG_LOCK, PACKAGES_LOCK, ExperimentPaths
 from snaketune.steps._entry import run_step
 
 

@@ -1,7 +1,7 @@
 """Bring a whole experiment up to date in MLflow: its points, its learning curve and its champion."""
 
-from snaketune.config.tracking_jobs import LogExperimentJob
-from snaketune.results import read_experiment
+from snaketune.pipeline.results import read_experiment
+from snaketune.pipeline.tracking_jobs import LogExperimentJob
 from snaketune.steps._entry import run_step
 from snaketune.tracking.connection import log_or_postpone
 from snaketune.tracking.experiment import log_results

@@ -1,7 +1,7 @@
 """Complete the MLflow run of one point or baseline."""
 
-from snaketune.config.tracking_jobs import LogPointJob
-from snaketune.results import read_result
+from snaketune.pipeline.results import read_result
+from snaketune.pipeline.tracking_jobs import LogPointJob
 from snaketune.steps._entry import run_step
 from snaketune.tracking.connection import log_or_postpone
 from snaketune.tracking.points import log_result

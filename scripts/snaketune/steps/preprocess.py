@@ -9,29 +9,29 @@ import numpy as np
 import pyarrow as pa
 
 from snaketune.config.data import GROUPINGS, all_sources
-from snaketune.config.jobs import PreprocessJob
 from snaketune.console import log
-from snaketune.data import describe
-from snaketune.data.cache import rebuilt
-from snaketune.data.columns import ColumnFinder, is_same_name
-from snaketune.data.corpus import FORMAT, CorpusRows, part_path
-from snaketune.data.formats.records import Reading
-from snaketune.data.gather import Gathered, gather
-from snaketune.data.ledger import Ledger, check_broken_share, commonest, count_reasons, write_dropped
-from snaketune.data.sources import read_sources
-from snaketune.data.speech_rows import SpeechRows
-from snaketune.data.splits import Index, Splits, split
-from snaketune.data.stamp import Watched
-from snaketune.data.startup import without_pandas
-from snaketune.data.text_rows import TextRows
+from snaketune.data.prepare import describe
+from snaketune.data.prepare.corpus import FORMAT, CorpusRows, part_path
+from snaketune.data.prepare.dropped_rows import DroppedRows, check_broken_share, commonest, count_reasons, write_dropped
+from snaketune.data.prepare.gather import Gathered, gather
+from snaketune.data.prepare.speech_rows import SpeechRows
+from snaketune.data.prepare.splits import Index, Splits, split
+from snaketune.data.prepare.startup import without_pandas
+from snaketune.data.prepare.text_rows import TextRows
+from snaketune.data.readers.columns import ColumnFinder, is_same_name
+from snaketune.data.readers.records import Reading
+from snaketune.data.readers.sources import read_sources
+from snaketune.data.source_state import Watched
 from snaketune.digests import digest_files, digest_json
 from snaketune.errors import UserError
 from snaketune.files import write_json
+from snaketune.pipeline.cache import rebuilt
+from snaketune.pipeline.jobs import PreprocessJob
 from snaketune.steps._entry import run_step
 
 
 def preprocess(job: PreprocessJob) -> None:
-    watched, ledger = Watched(job.data), Ledger()
+    watched, ledger = Watched(job.data), DroppedRows()
     reading = Reading(ColumnFinder(job.modality, job.data))
     converter = TextRows(ledger) if job.modality == "text" else SpeechRows(ledger, watched, job.data.audio_root)
     with rebuilt(job.paths.corpus) as folder:
@@ -98,7 +98,7 @@ def _trainable(job: PreprocessJob, gathered: Gathered, reading: Reading) -> Inde
     return replace(gathered.index, given=given | {"train": rows, "validation": rows[:0], "test": rows[:0]})
 
 
-def _write_parts(folder: Path, corpus: CorpusRows, splits: Splits, ledger: Ledger) -> None:
+def _write_parts(folder: Path, corpus: CorpusRows, splits: Splits, ledger: DroppedRows) -> None:
     for name, rows in splits.parts.items():
         np.save(part_path(folder, name), rows)
     for reason, rows in splits.filtered:

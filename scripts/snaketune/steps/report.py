@@ -1,8 +1,8 @@
 """Rule `report`: the page, and each experiment's curve and forecast."""
 
-from snaketune.config.jobs import StudyJob
-from snaketune.report.page import write_page
-from snaketune.results import read_experiment
+from snaketune.pipeline.jobs import StudyJob
+from snaketune.pipeline.results import read_experiment
+from snaketune.report.render.page import write_page
 from snaketune.steps._entry import run_step
 
 

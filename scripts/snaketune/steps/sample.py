@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from snaketune.config.jobs import SampleJob
-from snaketune.config.layout import pool_part
-from snaketune.data.sheets import write_sheet
-from snaketune.data.startup import without_pandas
+from snaketune.data.prepare.safe_csv import write_safe_csv
+from snaketune.data.prepare.startup import without_pandas
 from snaketune.errors import UserError
 from snaketune.files import atomically
-from snaketune.keyed import keyed_bits
+from snaketune.pipeline.jobs import SampleJob
+from snaketune.pipeline.paths import pool_part
+from snaketune.rng import keyed_bits
 from snaketune.steps._entry import run_step
 from snaketune.store import Rows
 
@@ -25,7 +25,7 @@ def sample(job: SampleJob) -> None:
         )
     chosen = np.argsort(keyed_bits(point.seed, pool.column("key")), kind="stable")[:size].astype(np.int64)
     ids = (pool.take(chosen[start : start + _IDS_AT_ONCE], ["id"]) for start in range(0, size, _IDS_AT_ONCE))
-    write_sheet(paths.sample_ids, ["id"], ids)
+    write_safe_csv(paths.sample_ids, ["id"], ids)
     with atomically(paths.sample_rows) as draft, draft.open("wb") as file:
         np.save(file, chosen)
 

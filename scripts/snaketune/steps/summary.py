@@ -1,8 +1,8 @@
 """Rule `summary`: the table of every finished point."""
 
-from snaketune.config.jobs import StudyJob
-from snaketune.report.summary import write_table
-from snaketune.results import read_experiment
+from snaketune.pipeline.jobs import StudyJob
+from snaketune.pipeline.results import read_experiment
+from snaketune.report.render.summary import write_table
 from snaketune.steps._entry import run_step
 
 

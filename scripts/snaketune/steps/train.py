@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from filelock import FileLock
 
-from snaketune.config.jobs import Runtime, TrainJob
-from snaketune.config.layout import TrainingPaths, pool_part
 from snaketune.console import log
 from snaketune.digests import digest_json
 from snaketune.files import atomically, link_or_copy, read_json, remove, write_json
-from snaketune.launch.ranks import carry_out
-from snaketune.results import FORMAT_VERSION, package_versions, pretrained_folder
+from snaketune.launch.ranks import launch
+from snaketune.pipeline.jobs import Runtime, TrainJob
+from snaketune.pipeline.paths import TrainingPaths, pool_part
+from snaketune.pipeline.results import FORMAT_VERSION, package_versions, pretrained_folder
 from snaketune.steps._entry import run_step
 from snaketune.store import Rows
 from snaketune.tasks.preparation import tokenizer_digest
@@ -41,7 +41,7 @@ def train(job: TrainJob, runtime: Runtime) -> None:
         if is_done:
             log.info("not retrained: its rows, tokenizer and settings are those of a finished training")
         else:
-            carry_out(request)
+            launch(request)
         write_json(training.run, read_json(training.run) | read_json(request.outcome))
         _publish(training, point.published)
 

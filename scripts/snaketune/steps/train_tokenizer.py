@@ -1,9 +1,9 @@
 """Learn the tokenizer from the training text, or take the checkpoint's."""
 
-from snaketune.config.jobs import TokenizerJob
-from snaketune.data.corpus import training_texts
+from snaketune.data.prepare.corpus import training_texts
 from snaketune.files import atomically, read_json
-from snaketune.results import pretrained_folder
+from snaketune.pipeline.jobs import TokenizerJob
+from snaketune.pipeline.results import pretrained_folder
 from snaketune.steps._entry import run_step
 from snaketune.tasks import task_module
 from snaketune.tasks.preparation import Preparation

@@ -7,9 +7,16 @@ from types import ModuleType
 from snaketune.config.base import TaskName
 from snaketune.tasks.encoding import Encoder
 
+_PACKAGES = {
+    "speech_seq2seq": "speech.whisper",
+    "speech_ctc": "speech.ctc",
+    "masked_lm": "text.masked_lm",
+    "causal_lm": "text.causal_lm",
+}
+
 
 def task_module(task: TaskName, part: str) -> ModuleType:
-    return import_module(f"{__name__}.{task}.{part}")
+    return import_module(f"{__name__}.{_PACKAGES[task]}.{part}")
 
 
 def load_encoder(task: TaskName, tokenizer_folder: Path) -> Encoder:

@@ -12,7 +12,7 @@ from transformers import AutoConfig
 
 from snaketune.config.base import TaskName
 from snaketune.config.model import ModelSettings
-from snaketune.config.train import Decoding, LoraSettings, Recipe
+from snaketune.config.train import Decoding, LoraSettings, TrainConfig
 from snaketune.errors import UserError
 from snaketune.store import Rows
 from snaketune.tasks import task_module
@@ -20,12 +20,12 @@ from snaketune.tasks.examples import Batch, Examples
 
 
 @dataclass(frozen=True)
-class Origin:
+class ModelSpec:
     settings: ModelSettings
     weights: Path | None
     """None for new weights."""
     tokenizer: Path
-    recipe: Recipe | None = None
+    recipe: TrainConfig | None = None
     """None when the weights are only scored."""
 
 
@@ -33,7 +33,7 @@ class HeadlessError(Exception):
     """The checkpoint cannot do the task untrained, so it has no baseline."""
 
 
-def load_task(name: TaskName, origin: Origin) -> "Task":
+def load_task(name: TaskName, origin: ModelSpec) -> "Task":
     return task_module(name, "model").TASK(origin)
 
 
@@ -44,7 +44,7 @@ class Task(ABC):
     skips_padding = False
     """Whether padding costs the model nothing outside of attention."""
 
-    def __init__(self, origin: Origin) -> None:
+    def __init__(self, origin: ModelSpec) -> None:
         self.origin = origin
         self.device = torch.device("cpu")
         self._adapters: Any = None
@@ -76,7 +76,7 @@ class Task(ABC):
     def examples(self, store: Rows, rows: NDArray, decoding: Decoding | None = None) -> Examples:
         return Examples.whole_rows(store, rows)
 
-    def acquaint(self, held_out: Examples) -> None:  # noqa: B027
+    def detect_language(self, held_out: Examples) -> None:  # noqa: B027
         """Settle what the settings left open by looking at held-out inputs."""
 
     def arrange(self, step: Batch) -> Batch:

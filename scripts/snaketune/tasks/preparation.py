@@ -6,13 +6,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from snaketune.config.base import Settings
-from snaketune.config.jobs import TokenizerJob
 from snaketune.config.messages import did_you_mean
 from snaketune.digests import digest_files
 from snaketune.errors import UserError
 from snaketune.files import read_json, write_json
+from snaketune.pipeline.jobs import TokenizerJob
 
-_FACTS_FILE = "snaketune.json"
+_METADATA_FILE = "snaketune.json"
 
 
 @dataclass(frozen=True)
@@ -34,19 +34,19 @@ class Preparation:
         return config
 
 
-class Facts(Settings):
+class Metadata(Settings):
     """What encoding and the model need to know beyond the tokenizer's own files."""
 
     def write(self, folder: Path) -> None:
-        write_json(folder / _FACTS_FILE, self.model_dump(mode="json"))
+        write_json(folder / _METADATA_FILE, self.model_dump(mode="json"))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        return cls.model_validate(read_json(folder / _FACTS_FILE))
+        return cls.model_validate(read_json(folder / _METADATA_FILE))
 
 
 def tokenizer_digest(folder: Path) -> str:
-    names = (_FACTS_FILE, "tokenizer.json", "vocab.json")
+    names = (_METADATA_FILE, "tokenizer.json", "vocab.json")
     return digest_files(folder / name for name in names if (folder / name).exists())
 
 

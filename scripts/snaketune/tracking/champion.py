@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from snaketune.config.tasks import DESCRIPTIONS
 from snaketune.console import log
 from snaketune.digests import files_in
-from snaketune.results import Result
+from snaketune.pipeline.results import Result
 from snaketune.tracking.runs import ExperimentRuns, point_name
 
 if TYPE_CHECKING:

@@ -13,9 +13,9 @@ from typing import TYPE_CHECKING
 
 from filelock import FileLock
 
-from snaketune.config.layout import RESULTS
 from snaketune.console import log
 from snaketune.errors import UserError
+from snaketune.pipeline.paths import RESULTS
 from snaketune.tracking.database import create_if_missing, follow_move
 from snaketune.tracking.destination import public_uri, sqlite_file, tracking_uri, without_secrets
 from snaketune.tracking.state import Outcome

@@ -9,8 +9,8 @@ from snaketune.config.base import SPEECH, TEXT, Settings
 from snaketune.config.data import DataSettings
 from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import Point, plain
-from snaketune.config.train import EvaluateSettings, Recipe
-from snaketune.results import Result
+from snaketune.config.train import EvaluateSettings, TrainConfig
+from snaketune.pipeline.results import Result
 from snaketune.tracking.runs import Measurement
 
 _KEPT_WHOLE = 1000
@@ -20,7 +20,7 @@ _SECTIONS: dict[str, type[Settings]] = {
     "data": DataSettings,
     "model": ModelSettings,
     "tokenizer": TokenizerSettings,
-    "train": Recipe,
+    "train": TrainConfig,
 }
 
 

@@ -4,9 +4,9 @@ from collections import defaultdict
 from statistics import fmean, geometric_mean
 from typing import TYPE_CHECKING
 
-from snaketune.config.layout import REPORT
 from snaketune.digests import digest_files, digest_json
-from snaketune.results import ExperimentResults, Result
+from snaketune.pipeline.paths import REPORT
+from snaketune.pipeline.results import ExperimentResults, Result
 from snaketune.tracking.champion import register_champion
 from snaketune.tracking.content import training_settings
 from snaketune.tracking.points import log_result

@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from snaketune.config.layout import LOGS
+from snaketune.pipeline.paths import LOGS
 
 MIRROR_LOG = LOGS / "mirror.log"
 SECONDS_TO_STOP = 10

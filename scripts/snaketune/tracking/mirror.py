@@ -6,9 +6,9 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from snaketune.config.layout import ExperimentPaths, TrainingPaths
 from snaketune.config.sweep import Point
 from snaketune.files import read_json
+from snaketune.pipeline.paths import ExperimentPaths, TrainingPaths
 from snaketune.tracking.connection import connected
 from snaketune.tracking.content import history_curves, params_of, speed_curves
 from snaketune.tracking.points import HISTORY_TAG, add_new_steps

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from snaketune.digests import digest_file, digest_json
 from snaketune.files import read_json_lines
-from snaketune.results import Result
+from snaketune.pipeline.results import Result
 from snaketune.tracking import content
 from snaketune.tracking.runs import FINGERPRINT_TAG, ExperimentRuns, Measurement
 from snaketune.tracking.state import CONTENT_TAG, FORMAT_VERSION, Outcome

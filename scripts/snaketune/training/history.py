@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from snaketune.config.layout import TrainingPaths
 from snaketune.console import log
 from snaketune.errors import UserError
 from snaketune.files import atomically, read_json_lines
-from snaketune.training.order import Order
+from snaketune.pipeline.paths import TrainingPaths
+from snaketune.training.batch_sampler import BatchSampler
 
 _SECONDS_BETWEEN_LINES = 5
 
@@ -21,7 +21,7 @@ _SECONDS_BETWEEN_LINES = 5
 class History:
     """Kept by the first rank alone."""
 
-    def __init__(self, paths: TrainingPaths, order: Order, step: int) -> None:
+    def __init__(self, paths: TrainingPaths, order: BatchSampler, step: int) -> None:
         """Forget what lies beyond `step`, the one from which the run goes on."""
         self._paths, self._order = paths, order
         for path in (paths.history, paths.speed):

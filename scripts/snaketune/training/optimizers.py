@@ -5,13 +5,13 @@ from typing import Any
 
 import torch
 
-from snaketune.config.train import Recipe
+from snaketune.config.train import TrainConfig
 from snaketune.tasks.base import is_in_block
 from snaketune.training.muon import Muon
 
 
 class Optimizers:
-    def __init__(self, model: torch.nn.Module, recipe: Recipe, muon_dtype: torch.dtype) -> None:
+    def __init__(self, model: torch.nn.Module, recipe: TrainConfig, muon_dtype: torch.dtype) -> None:
         for_muon, decayed, undecayed = [], [], []
         for name, parameter in model.named_parameters():
             if not parameter.requires_grad:
@@ -48,11 +48,11 @@ class Optimizers:
             part.load_state_dict(state)
 
 
-def warmup_steps(recipe: Recipe, steps: int) -> int:
+def warmup_steps(recipe: TrainConfig, steps: int) -> int:
     return round(recipe.warmup_share * steps) if recipe.warmup_steps is None else recipe.warmup_steps
 
 
-def learning_rate(recipe: Recipe, step: int, steps: int) -> float:
+def learning_rate(recipe: TrainConfig, step: int, steps: int) -> float:
     """For a step counted from 1. No step has a rate of zero, so a run of one step learns too."""
     warmup = warmup_steps(recipe, steps)
     if step <= warmup:

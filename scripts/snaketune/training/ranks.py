@@ -15,9 +15,9 @@ import torch.distributed as dist
 from accelerate import Accelerator
 from accelerate.utils import InitProcessGroupKwargs, gather_object
 
-from snaketune.config.jobs import Runtime
 from snaketune.config.train import Precision
 from snaketune.errors import UserError
+from snaketune.pipeline.jobs import Runtime
 from snaketune.training.requests import RANK_PATIENCE_SECONDS
 
 _TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}

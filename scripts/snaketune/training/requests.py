@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from snaketune.config.base import Settings
-from snaketune.config.jobs import EvaluateJob, Runtime, TrainJob
+from snaketune.pipeline.jobs import EvaluateJob, Runtime, TrainJob
 
 RANK_PATIENCE_SECONDS = 24 * 3600
 """How long a rank waits for one that scores a long recording or writes a checkpoint. The launcher notices dead ones."""

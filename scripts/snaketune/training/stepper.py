@@ -5,8 +5,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
-from snaketune.config.train import Pacing, Recipe
-from snaketune.keyed import keyed_bits
+from snaketune.config.train import PerformanceSettings, TrainConfig
+from snaketune.rng import keyed_bits
 from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Batch
 from snaketune.training.batching import Batcher
@@ -24,7 +24,7 @@ class Stepper:
     skip layers (LayerDrop), or start the step again after running out of memory.
     """
 
-    def __init__(self, task: Task, ranks: Ranks, recipe: Recipe, pacing: Pacing) -> None:
+    def __init__(self, task: Task, ranks: Ranks, recipe: TrainConfig, pacing: PerformanceSettings) -> None:
         self._task, self._ranks, self._recipe = task, ranks, recipe
         self.precision = ranks.choose_precision(recipe.precision)
         parameters = [parameter for parameter in task.model.parameters() if parameter.requires_grad]

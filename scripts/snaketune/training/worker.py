@@ -7,11 +7,11 @@ import traceback
 from contextlib import suppress
 from pathlib import Path
 
-from snaketune.config.jobs import TrainJob
 from snaketune.console import start_logging
 from snaketune.errors import UserError, describe
-from snaketune.lifetime import end_with_owner
+from snaketune.pipeline.jobs import TrainJob
 from snaketune.training.requests import Request
+from snaketune.watchdog import end_with_owner
 
 
 def work(request: Request) -> None:
@@ -30,16 +30,16 @@ def _work(request: Request) -> None:
     gc.disable()  # Collecting while these are imported takes a second and finds nothing.
     import transformers.modeling_utils  # noqa: F401
 
-    from snaketune.training.loop import Training
+    from snaketune.evaluation.runner import run_tests
     from snaketune.training.ranks import Ranks
-    from snaketune.training.testing import run_tests
+    from snaketune.training.trainer import Trainer
 
     gc.freeze()
     gc.enable()
 
     ranks = Ranks(request.runtime)
     if isinstance(request.job, TrainJob):
-        Training(request.job, request, ranks).run()
+        Trainer(request.job, request, ranks).run()
     else:
         run_tests(request.job, request, ranks)
     ranks.any(True)

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from snaketune.keyed import keyed_bits, keyed_uniform
-from snaketune.scoring.error_rates import error_rate
+from snaketune.evaluation.error_rates import error_rate
+from snaketune.rng import keyed_bits, keyed_uniform
 from snaketune.store import SAMPLE_RATE, Rows
 from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Batch

@@ -11,9 +11,9 @@ from transformers.activations import NewGELUActivation
 
 from snaketune.errors import UserError
 from snaketune.store import Rows
-from snaketune.tasks.base import Origin, Task, block_activations
+from snaketune.tasks.base import ModelSpec, Task, block_activations
 from snaketune.tasks.examples import Batch, Examples
-from snaketune.tasks.text.prepare import TextFacts
+from snaketune.tasks.text.prepare import TextMetadata
 
 
 class TextTask(Task):
@@ -21,10 +21,10 @@ class TextTask(Task):
     share_predicted = 1.0
     """Of the positions, how many go through the head."""
 
-    def __init__(self, origin: Origin) -> None:
+    def __init__(self, origin: ModelSpec) -> None:
         super().__init__(origin)
         settings = origin.settings
-        self.facts = TextFacts.read(origin.tokenizer)
+        self.facts = TextMetadata.read(origin.tokenizer)
         self.processor = AutoTokenizer.from_pretrained(origin.tokenizer, trust_remote_code=settings.trust_remote_code)
         if origin.weights:
             config = self.stored_config()

@@ -12,7 +12,7 @@ from snaketune.config.messages import did_you_mean
 from snaketune.console import log
 from snaketune.errors import UserError
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Facts, Preparation, refuse_unknown_entries
+from snaketune.tasks.preparation import Metadata, Preparation, refuse_unknown_entries
 
 _DEFAULT_VOCABULARY = 8_000
 _DEFAULT_LENGTH = 128
@@ -26,7 +26,7 @@ _POSITIONS_AFTER_PADDING = {
 _IDS = pa.list_(pa.int32())
 
 
-class TextFacts(Facts):
+class TextMetadata(Metadata):
     max_length: int
     prefix: list[int]
     suffix: list[int]
@@ -48,7 +48,7 @@ class Family:
     """What is appended to a vocabulary of given ids."""
 
 
-def make_tokenizer(preparation: Preparation, family: Family, folder: Path) -> tuple[Any, TextFacts]:
+def make_tokenizer(preparation: Preparation, family: Family, folder: Path) -> tuple[Any, TextMetadata]:
     """Save the tokenizer. The facts have no prefix and suffix yet."""
     config = _config(preparation, family)
     is_new = preparation.checkpoint is None
@@ -71,7 +71,7 @@ def make_tokenizer(preparation: Preparation, family: Family, folder: Path) -> tu
         derived["max_position_embeddings"] = positions
     tokenizer.model_max_length = max_length
     tokenizer.save_pretrained(folder)
-    return tokenizer, TextFacts(max_length=max_length, prefix=[], suffix=[], derived_config=derived)
+    return tokenizer, TextMetadata(max_length=max_length, prefix=[], suffix=[], derived_config=derived)
 
 
 def _config(preparation: Preparation, family: Family) -> Any:

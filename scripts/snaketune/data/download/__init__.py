@@ -1,0 +1,1 @@
+"""Bringing corpora and checkpoints into the project."""

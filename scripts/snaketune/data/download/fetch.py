@@ -1,0 +1,98 @@
+"""Bringing remote and generated sources into the cache. No later step touches the network."""
+
+import re
+import sys
+from pathlib import Path
+from typing import Any
+from urllib.parse import unquote, urlsplit
+
+from snaketune.config.data import DEMO_PREFIX, Source, all_sources
+from snaketune.console import log
+from snaketune.errors import UserError
+from snaketune.files import read_json, write_json
+from snaketune.pipeline.cache import cached_folder
+from snaketune.pipeline.jobs import DownloadCorpusJob
+from snaketune.pipeline.paths import ExperimentPaths
+
+RETRIES = 3
+_FORMAT = 1
+_ENTRY = ".entry.json"
+
+
+def fetch_corpus(job: DownloadCorpusJob) -> None:
+    entries = {}
+    for _, source in all_sources(job.source, job.extra_tests):
+        if source.kind != "local":
+            folder = _fetch(source, job)
+            entry = read_json(folder / _ENTRY)
+            entries[_name(source)] = entry | {"path": str(folder / entry["path"])}
+    write_json(job.paths.download("corpus"), {"format": _FORMAT, "sources": entries})
+
+
+def fetched(paths: ExperimentPaths, source: Source) -> dict[str, Any]:
+    """Its `path`, and for a Hub data set its `revision` and whether `max_rows` left it `cut`."""
+    entry = _entry(paths, source)
+    if not entry or not Path(entry["path"]).exists():
+        raise UserError(f"{source.path} is no longer in the cache. Delete {paths.download('corpus')} and run again.")
+    return entry
+
+
+def resolved_revision(paths: ExperimentPaths, source: Source) -> str | None:
+    """The commit at which a Hub data set was fetched. None for other sources, and before the download."""
+    return _entry(paths, source).get("revision")
+
+
+def _entry(paths: ExperimentPaths, source: Source) -> dict[str, Any]:
+    record = paths.download("corpus")
+    return read_json(record)["sources"].get(_name(source), {}) if record.exists() else {}
+
+
+def _name(source: Source) -> str:
+    return " ".join(source.model_dump(exclude_defaults=True).values())
+
+
+def _fetch(source: Source, job: DownloadCorpusJob) -> Path:
+    if source.kind == "url":
+        key = [source.path, (source.sha256 or "").lower()]
+        return cached_folder("downloads", key, lambda folder: _download(source, folder))
+    if source.kind == "hub":
+        from snaketune.data.download.hub import store_data_set
+
+        return cached_folder(
+            "hub",
+            [_name(source), job.max_rows, job.seed],
+            lambda folder: write_json(folder / _ENTRY, store_data_set(source, folder, job.max_rows, job.seed)),
+        )
+    from snaketune import demo
+
+    def generate(folder: Path) -> None:
+        made = demo.generate(source.path.removeprefix(DEMO_PREFIX), folder, job.max_rows)
+        write_json(folder / _ENTRY, {"path": str(made.resolve().relative_to(folder.resolve()))})
+
+    return cached_folder("demo", [source.path, demo.VERSION, job.max_rows], generate)
+
+
+def _download(source: Source, folder: Path) -> None:
+    import pooch
+    import requests
+    from tqdm import tqdm
+
+    # Zenodo's addresses end in `<name>/content`.
+    last_part = unquote(urlsplit(source.path).path).removesuffix("/content").rsplit("/", 1)[-1]
+    name = re.sub(r"[^\w.-]", "_", last_part).lstrip(".")[-120:] or "download"
+    log.info("downloading %s", source.path)
+    store = pooch.Pooch(folder, "", {name: source.sha256}, {name: source.path}, retry_if_failed=RETRIES)
+    with tqdm(total=1, unit="B", unit_scale=True, file=sys.stdout, disable=None, leave=False) as bar:
+        try:
+            store.fetch(name, downloader=pooch.HTTPDownloader(progressbar=bar, chunk_size=1 << 20, timeout=60))
+        except requests.RequestException as error:
+            raise UserError(
+                f"{source.path} could not be downloaded in {RETRIES + 1} tries: {error}. "
+                "Check the address, or download the file yourself and give its path."
+            ) from error
+        except ValueError as error:
+            raise UserError(f"{source.path} does not have the sha256 that the config gives: {error}") from error
+    with (folder / name).open("rb") as file:
+        if file.read(200).lstrip().lower().startswith((b"<!doctype html", b"<html")):
+            raise UserError(f"{source.path} is a web page, not a corpus. Give the address of the file itself.")
+    write_json(folder / _ENTRY, {"path": name})

@@ -1,0 +1,1 @@
+"""From the readers' tables to splits and encoded rows, with an account of every row."""

@@ -1,0 +1,88 @@
+"""The folder that `preprocess` writes: one table of the sound rows, and each part's positions in it."""
+
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+from numpy.typing import NDArray
+
+from snaketune.errors import UserError
+from snaketune.files import read_json
+from snaketune.pipeline.paths import ExperimentPaths
+from snaketune.store import Rows
+
+FORMAT = 1
+Positions = NDArray[np.int64]
+
+_COMMON = [
+    ("id", pa.string()),
+    ("key", pa.uint64()),
+    ("size", pa.int32()),  # characters or ids
+    ("text", pa.string()),
+    ("speaker", pa.string()),
+]
+TEXT_ROWS = pa.schema(
+    [
+        *_COMMON,
+        ("given_id", pa.string()),  # stands for `id` if the corpus gives every row its own
+        ("input_ids", pa.list_(pa.int32())),
+        ("labels", pa.list_(pa.int32())),
+    ]
+)
+SPEECH_ROWS = pa.schema(
+    [
+        *_COMMON,
+        ("language", pa.string()),
+        ("recording", pa.uint64()),  # equal for the segments of one file
+        ("audio", pa.string()),
+        ("audio_bytes", pa.large_binary()),
+        ("start", pa.float64()),
+        ("end", pa.float64()),
+        ("channel", pa.int32()),
+    ]
+)
+
+
+class CorpusRows:
+    def __init__(self, folder: Path, id_column: str) -> None:
+        self.rows = Rows(folder / "rows.arrow")
+        self._id_column = id_column
+        self._sizes = self.rows.column("size")
+
+    def take(self, positions: Positions, columns: list[str]) -> pa.Table:
+        stored = [self._id_column if name == "id" else name for name in columns]
+        return self.rows.take(positions, stored).rename_columns(columns)
+
+    def batches(self, positions: Positions, size: int = 2 << 20, rows: int = 32_768) -> Iterator[Positions]:
+        """Runs of these positions that hold about `size` characters or ids at most."""
+        for start in range(0, len(positions), rows):
+            run = positions[start : start + rows]
+            filled = np.cumsum(self._sizes[run], dtype=np.int64) // size
+            yield from np.split(run, np.flatnonzero(np.diff(filled)) + 1)
+
+
+class PreparedCorpus(CorpusRows):
+    def __init__(self, paths: ExperimentPaths) -> None:
+        self.facts: dict[str, Any] = read_json(paths.corpus_facts)
+        if self.facts["format"] != FORMAT:
+            raise UserError(f"{paths.corpus} was written by another version of snaketune. Delete it.")
+        super().__init__(paths.corpus, self.facts["id_column"])
+        self._folder = paths.corpus
+
+    def part(self, name: str) -> Positions:
+        """`train` in the order from which sizes draw; the others in file order."""
+        return np.load(part_path(self._folder, name))
+
+
+def part_path(folder: Path, name: str) -> Path:
+    return folder / f"{name}.npy"
+
+
+def training_texts(paths: ExperimentPaths, max_rows: int) -> Iterator[list[str]]:
+    """Batches of the text of the first `max_rows` training rows of the order. Nothing for given ids."""
+    corpus = PreparedCorpus(paths)
+    if not corpus.facts["has_ids"]:
+        for positions in corpus.batches(np.sort(corpus.part("train")[:max_rows])):
+            yield corpus.take(positions, ["text"])["text"].to_pylist()

@@ -1,0 +1,79 @@
+"""The rows that a stage left out, and why."""
+
+from collections import Counter
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import ArrayLike
+
+from snaketune.errors import UserError
+from snaketune.store import Rows, row_writer
+
+Outcome = Literal["filtered", "rejected"]
+"""Left out on purpose, or broken."""
+SCHEMA = pa.schema(
+    [
+        ("position", pa.int64()),  # in the corpus table; -1 for a row too broken to enter it
+        *((name, pa.string()) for name in ("id", "reason", "outcome", "detail")),
+    ]
+)
+_FILE = "dropped.arrow"
+
+
+class DroppedRows:
+    def __init__(self) -> None:
+        self._tables: list[pa.Table] = []
+        self._rows: list[tuple[int, str, str, str, str]] = []
+
+    def add(self, outcome: Outcome, reason: str, row_id: str, detail: str = "", position: int = -1) -> None:
+        self._rows.append((position, row_id, reason, outcome, detail))
+
+    def add_all(self, outcome: Outcome, reason: str, ids: pa.Array, positions: ArrayLike = -1) -> None:
+        texts = [pa.repeat(text, len(ids)) for text in (reason, outcome, "")]
+        self._tables.append(pa.table([np.broadcast_to(positions, len(ids)).copy(), ids, *texts], SCHEMA.names))
+
+    def table(self) -> pa.Table:
+        if self._rows:
+            self._tables.append(pa.table(list(map(list, zip(*self._rows, strict=True))), schema=SCHEMA))
+            self._rows = []
+        return pa.concat_tables([SCHEMA.empty_table(), *self._tables])
+
+
+def write_dropped(folder: Path, dropped: pa.Table) -> None:
+    with row_writer(folder / _FILE, SCHEMA) as writer:
+        writer.write_table(dropped)
+
+
+def read_dropped(folder: Path) -> pa.Table:
+    rows = Rows(folder / _FILE)
+    return pa.Table.from_batches(rows.batches, rows.schema)
+
+
+def count_reasons(tables: Sequence[pa.Table], outcome: Outcome) -> Counter[str]:
+    counts: Counter[str] = Counter()
+    for table in tables:
+        reasons = table["reason"].filter(pc.equal(table["outcome"], outcome))
+        counts.update({entry["values"]: entry["counts"] for entry in reasons.value_counts().to_pylist()})
+    return counts
+
+
+def commonest(dropped: pa.Table, counts: Counter[str]) -> str:
+    """The commonest of these reasons, with an example, as a sentence."""
+    reason, count = counts.most_common(1)[0]
+    example = dropped.slice(pc.index(dropped["reason"], reason).as_py(), 1).to_pylist()[0]
+    detail = f": {example['detail']}" if example["detail"] else ""
+    return f'The commonest reason is "{reason}" ({count:,}, such as {example["id"]}{detail}).'
+
+
+def check_broken_share(dropped: pa.Table, rows: int, limit: float, judged_as: int = 0) -> None:
+    """One broken row never stops a run. `judged_as` keeps a small draw from stopping it by bad luck."""
+    counts = count_reasons([dropped], "rejected")
+    if counts.total() > max(1, limit * max(rows, judged_as)):
+        raise UserError(
+            f"{counts.total():,} of {rows:,} rows are broken, over data.max_broken_share ({limit:g}). "
+            f"{commonest(dropped, counts)} Mend them, or raise that limit to go on without them."
+        )

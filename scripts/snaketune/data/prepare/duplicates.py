@@ -1,0 +1,38 @@
+"""Finding the test clips that validation may hold under another name."""
+
+from pathlib import Path
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from snaketune.data.prepare.corpus import Positions, PreparedCorpus
+from snaketune.data.prepare.encoding import decoded_clips
+from snaketune.data.prepare.hashing import Hashes, hash_texts, one_array
+from snaketune.data.prepare.splits import is_among
+
+
+def suspect_sounds(corpus: PreparedCorpus, validation: Positions, test: Positions) -> Hashes:
+    """Of the test clips that share a transcript or a file size with validation, as a copy would.
+
+    Validation is encoded beside the test sets, and decoding all of those again would cost many times its own work.
+    """
+    if not len(validation):
+        return np.zeros(0, np.uint64)
+    (sentences, sizes), (known_sentences, known_sizes) = _traits(corpus, test), _traits(corpus, validation)
+    is_suspect = is_among(sentences, known_sentences) | is_among(sizes, known_sizes[known_sizes > 0])
+    decoded = (audio for _, audio in decoded_clips(corpus, test[is_suspect]) if not isinstance(audio, Exception))
+    return np.array([xxh3_64_intdigest(audio.tobytes()) for audio in decoded], np.uint64)
+
+
+def _traits(corpus: PreparedCorpus, positions: Positions) -> tuple[Hashes, Hashes]:
+    clips = corpus.take(positions, ["text", "audio"])
+    sizes = np.array(list(map(_file_size, clips["audio"].to_pylist())), np.uint64)
+    return hash_texts(one_array(clips["text"]))[1], sizes
+
+
+def _file_size(path: str | None) -> int:
+    """0 for embedded audio, whose exact copies `preprocess` has found already."""
+    try:
+        return Path(path).stat().st_size if path else 0
+    except OSError:
+        return 0

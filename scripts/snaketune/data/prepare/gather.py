@@ -1,0 +1,121 @@
+"""Writing all sound rows into the corpus table, keeping in memory only the hashes that splitting needs."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import xxhash
+
+from snaketune.config.data import SPLITS
+from snaketune.data.prepare.corpus import Positions
+from snaketune.data.prepare.hashing import Hashes, hash_cells
+from snaketune.data.prepare.speech_rows import SpeechRows
+from snaketune.data.prepare.splits import Index
+from snaketune.data.prepare.text_rows import TextRows
+from snaketune.data.readers.columns import split_in_name
+from snaketune.data.readers.records import BATCH_ROWS
+from snaketune.data.readers.sources import Piece
+from snaketune.store import row_writer
+
+_BATCH_BYTES = 16 << 20
+
+
+@dataclass(frozen=True)
+class Gathered:
+    index: Index
+    read: int
+    offered: Counter[str]
+    """How many rows each part was given, sound or not."""
+    id_column: str
+    digest: str
+
+
+def gather(pieces: Iterable[Piece], converter: TextRows | SpeechRows, path: Path, split_by: str) -> Gathered:
+    hashes: dict[str, list[tuple[int, Hashes]]] = defaultdict(list)
+    given: dict[str, list[Positions]] = {name: [] for name in SPLITS}
+    digest = xxhash.xxh3_64()
+    offered: Counter[str] = Counter()
+    count = 0
+    pending: list[pa.Table] = []
+    pending_bytes = pending_rows = 0
+    with row_writer(path, converter.schema) as writer:
+        for piece in (each for whole in pieces for each in _by_split(whole)):
+            offered[piece.part or "train"] += len(piece.table)
+            positions = given.setdefault(piece.part or "train", [])
+            table = converter.convert(piece)
+            positions.append(np.arange(count, count + len(table)))
+            if not len(table):
+                continue
+            for name, values in _hashes(table, split_by).items():
+                hashes[name].append((count, values))
+            _add_to_digest(digest, table)
+            count += len(table)
+            # Thousands of small files would otherwise make as many record batches.
+            pending.append(_stored(table, converter.schema))
+            pending_bytes, pending_rows = pending_bytes + table.nbytes, pending_rows + len(table)
+            if pending_bytes > _BATCH_BYTES or pending_rows >= BATCH_ROWS:
+                writer.write_table(pa.concat_tables(pending).combine_chunks())
+                pending, pending_bytes, pending_rows = [], 0, 0
+        if pending:
+            writer.write_table(pa.concat_tables(pending).combine_chunks())
+    columns = {name: _joined(hashes.pop(name), count) for name in list(hashes)}
+    ids = np.sort(columns.pop("given_id", np.zeros(1, np.uint64)))
+    key = columns.pop("key", np.zeros(0, np.uint64))
+    parts = {name: np.concatenate([np.zeros(0, np.int64), *runs]) for name, runs in given.items()}
+    index = Index(key, columns.pop("identity", key), columns, parts)
+    id_column = "given_id" if ids[0] and (ids[1:] != ids[:-1]).all() else "id"
+    return Gathered(index, offered.total(), offered, id_column, digest.hexdigest())
+
+
+def _by_split(piece: Piece) -> Iterator[Piece]:
+    """Honours a `split` column."""
+    if "split" not in piece.table.column_names:
+        yield piece
+        return
+    names = pc.utf8_trim_whitespace(piece.table["split"].fill_null(""))
+    for name in names.unique().to_pylist():
+        table = piece.table.filter(pc.equal(names, name))
+        if name and not split_in_name(name):
+            table = table.drop_columns([each for each in table.column_names if each == "problem"])
+            table = table.append_column("problem", pa.repeat("split is not train, validation or test", len(table)))
+        yield replace(piece, table=table, part=split_in_name(name))
+
+
+def _hashes(table: pa.Table, split_by: str) -> dict[str, Hashes]:
+    hashes = {"key": table["key"].to_numpy(), "text": table["sentence"].to_numpy()}
+    if "recording" in table.column_names:
+        hashes["identity"] = table["identity"].to_numpy()
+    for name, column in (
+        ("speaker", "speaker"),
+        ("recording", "file"),
+        ("given_id", "given_id"),
+        (split_by, "group"),
+    ):
+        if column in table.column_names and table[column].null_count < len(table):
+            cells = pc.utf8_trim_whitespace(table[column])
+            hashes[name] = np.where(pc.equal(cells, "").fill_null(True), np.uint64(0), hash_cells(cells))
+    return hashes
+
+
+def _add_to_digest(digest: xxhash.xxh3_64, table: pa.Table) -> None:
+    digest.update(table["key"].to_numpy().tobytes())
+    for name in ("id", "given_id", "text", "speaker", "language"):
+        if name in table.column_names:
+            digest.update(hash_cells(table[name]).tobytes())
+
+
+def _stored(table: pa.Table, schema: pa.Schema) -> pa.Table:
+    present = table.column_names
+    columns = [table[each.name] if each.name in present else pa.nulls(len(table), each.type) for each in schema]
+    return pa.table(columns, schema=schema)
+
+
+def _joined(runs: list[tuple[int, Hashes]], count: int) -> Hashes:
+    joined = np.zeros(count, np.uint64)
+    for start, values in runs:
+        joined[start : start + len(values)] = values
+    return joined

@@ -1,0 +1,176 @@
+"""Filling one encoded part: a held-out set, or the first usable rows of the training order."""
+
+import sys
+from dataclasses import dataclass, field
+from decimal import Decimal
+from math import ceil
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from tqdm import tqdm
+
+from snaketune.console import log
+from snaketune.data.prepare.corpus import Positions, PreparedCorpus
+from snaketune.data.prepare.dropped_rows import DroppedRows, check_broken_share, commonest, count_reasons, write_dropped
+from snaketune.data.prepare.duplicates import suspect_sounds
+from snaketune.data.prepare.encoding import RowEncoder
+from snaketune.data.prepare.hashing import Hashes
+from snaketune.data.prepare.splits import is_among
+from snaketune.errors import UserError
+from snaketune.files import write_json
+from snaketune.pipeline.cache import rebuilt
+from snaketune.pipeline.jobs import EncodeJob
+from snaketune.store import SAMPLE_RATE, Rows, row_writer
+from snaketune.tasks.encoding import Encoder
+
+_FORMAT = 1
+_SAMPLES_AN_HOUR = 3600 * SAMPLE_RATE
+_FIRST_ROUND_FOR_HOURS = 32
+_FAIR_DRAW = 100
+
+
+@dataclass
+class _Written:
+    """The rows written so far, in the file's order. Some may prove to be duplicates or surplus."""
+
+    positions: list[Positions] = field(default_factory=lambda: [np.zeros(0, np.int64)])
+    lengths: list[NDArray[np.int32]] = field(default_factory=lambda: [np.zeros(0, np.int32)])
+    sounds: list[Hashes] = field(default_factory=lambda: [np.zeros(0, np.uint64)])
+
+
+class _Part:
+    def __init__(self, job: EncodeJob, encoder: Encoder) -> None:
+        self.job, self.corpus, self.ledger = job, PreparedCorpus(job.paths), DroppedRows()
+        self.is_pool = job.part.startswith("size_")
+        self.size = job.part.removeprefix("size_") if self.is_pool else "all"
+        self.order = self.corpus.part("train" if self.is_pool else job.part)
+        self.rank = np.zeros(len(self.corpus.rows), np.int64)
+        self.rank[self.order] = np.arange(len(self.order))
+        self.encoder = RowEncoder(self.corpus, encoder, self.is_pool, job.filters, self.ledger)
+        self.written = _Written()
+        self.in_hours = self.size.endswith("h")
+        self.goal = np.inf if self.size == "all" else self._goal()
+        self.held_out_sounds = self._held_out_sounds()
+
+    def _goal(self) -> int:
+        if self.in_hours:
+            return ceil(Decimal(self.size.removesuffix("h")) * _SAMPLES_AN_HOUR)
+        if int(self.size) > len(self.order):
+            raise self._too_large(f"{len(self.order):,} training rows")
+        return int(self.size)
+
+    def _too_large(self, truth: str) -> UserError:
+        return UserError(f"dataset_size is {self.size}, but the corpus has only {truth}. Lower it, or write all.")
+
+    def _held_out_sounds(self) -> Hashes:
+        if not self.encoder.is_speech or self.job.part.startswith("test"):
+            return np.zeros(0, np.uint64)
+        if not self.is_pool:
+            tests = [self.corpus.part(name) for name in self.corpus.facts["splits"] if name.startswith("test")]
+            return suspect_sounds(self.corpus, self.order, np.concatenate(tests))
+        names = [name for name, part in self.corpus.facts["splits"].items() if name != "train" and part["rows"]]
+        return np.concatenate([np.load(self.job.paths.encoded(name) / "sounds.npy") for name in names])
+
+    def fill(self, path: Path) -> int:
+        """Encode ever more of the order until the size is reached. Returns how many rows that took."""
+        examined = reached = 0
+        bar = tqdm(desc=self.job.part, unit=" rows", file=sys.stdout, disable=None, leave=False, delay=2)
+        with bar, row_writer(path, self.encoder.schema) as writer:
+            while reached < self.goal and examined < len(self.order):
+                batch = self.order[examined : examined + self._next_round(examined, reached)]
+                examined += len(batch)
+                bar.total = examined
+                for usable in self.encoder.encode(batch):
+                    writer.write_table(usable.table)
+                    self.written.positions.append(usable.positions)
+                    self.written.lengths.append(usable.table["length"].to_numpy())
+                    self.written.sounds += [] if usable.sounds is None else [usable.sounds]
+                    bar.update(len(usable.table))
+                judged_as = min(_FAIR_DRAW, self.corpus.facts["read"])
+                check_broken_share(self.ledger.table(), examined, self.job.max_broken_share, judged_as)
+                distinct = self.distinct()[0]
+                reached = int(self.amounts(distinct).sum())
+        if self.size == "all":
+            return examined
+        if reached < self.goal:
+            rows = f"{len(distinct):,} usable training rows"
+            hours = f"{reached * 1000 // _SAMPLES_AN_HOUR / 1000:g} hours in " if self.in_hours else ""
+            raise self._too_large(hours + rows)
+        ranks = self.rank[np.concatenate(self.written.positions)[distinct]]
+        by_rank = np.argsort(ranks)
+        last = np.searchsorted(np.cumsum(self.amounts(distinct)[by_rank]), self.goal)
+        return int(ranks[by_rank[last]]) + 1
+
+    def _next_round(self, examined: int, reached: int) -> int:
+        if self.size == "all":
+            return len(self.order)
+        if not reached:
+            return max(examined, _FIRST_ROUND_FOR_HOURS if self.in_hours else int(self.goal))
+        return ceil((self.goal - reached) * examined / reached)
+
+    def amounts(self, written: Positions) -> NDArray[np.int64]:
+        """What each of these written rows adds towards the size."""
+        if self.in_hours:
+            return np.concatenate(self.written.lengths)[written].astype(np.int64)
+        return np.ones(len(written), np.int64)
+
+    def distinct(self) -> tuple[Positions, dict[str, Positions]]:
+        """The written rows that stay, and the duplicates by reason. The earlier in the order stays."""
+        positions, sounds = np.concatenate(self.written.positions), np.concatenate(self.written.sounds)
+        is_given_test = self.job.part.startswith("test") and self.job.part not in self.corpus.facts["carved"]
+        if not len(sounds) or is_given_test:
+            return np.arange(len(positions)), {}
+        by_rank = np.argsort(self.rank[positions])
+        is_first = np.zeros(len(positions), bool)
+        is_first[by_rank[np.unique(sounds[by_rank], return_index=True)[1]]] = True
+        is_held_out = is_among(sounds, self.held_out_sounds)
+        where = "validation or a test set" if self.is_pool else "a test set"
+        return np.flatnonzero(is_first & ~is_held_out), {
+            f"same audio in {where}": np.flatnonzero(is_held_out),
+            "duplicate audio": np.flatnonzero(~is_first & ~is_held_out),
+        }
+
+
+def encode_part(job: EncodeJob, encoder: Encoder) -> None:
+    part = _Part(job, encoder)
+    with rebuilt(job.paths.encoded(job.part)) as folder:
+        path = folder / job.paths.rows(job.part).name
+        examined = part.fill(path)
+        positions = np.concatenate(part.written.positions)
+        kept, duplicates = part.distinct()
+        kept = kept[part.rank[positions[kept]] < examined]
+        for reason, written in duplicates.items():
+            ids = part.corpus.take(positions[written], ["id"])["id"]
+            part.ledger.add_all("filtered", reason, ids, positions[written])
+        dropped = part.ledger.table()
+        dropped = dropped.filter(part.rank[dropped["position"].to_numpy()] < examined)
+        if not len(kept):
+            raise _empty(job, dropped)
+        if len(kept) < len(positions):
+            _keep_only(path, kept, part.encoder.schema)
+        if part.encoder.is_speech:
+            np.save(folder / "sounds.npy", np.concatenate(part.written.sounds)[kept])
+        write_dropped(folder, dropped.take(pc.sort_indices(dropped["position"])))
+        write_json(folder / "part.json", {"format": _FORMAT, "rows": len(kept), "examined": examined})
+    log.info("%s: %s rows%s", job.part, f"{len(kept):,}", f", {len(dropped):,} left out" if len(dropped) else "")
+
+
+def _empty(job: EncodeJob, dropped: pa.Table) -> UserError:
+    counts = count_reasons([dropped], "rejected") + count_reasons([dropped], "filtered")
+    name = "train" if job.part.startswith("size_") else job.part
+    if counts:
+        return UserError(f"No usable row is left in {name}. {commonest(dropped, counts)}")
+    return UserError(f"The corpus has no {name} rows. Give data.source rows to train on, or give it a {name}.")
+
+
+def _keep_only(path: Path, kept: Positions, schema: pa.Schema) -> None:
+    rows = Rows(path)
+    is_kept = np.zeros(len(rows), bool)
+    is_kept[kept] = True
+    with row_writer(path, schema) as writer:
+        for batch in rows.batches:
+            writer.write_batch(batch.filter(is_kept[: len(batch)]))
+            is_kept = is_kept[len(batch) :]

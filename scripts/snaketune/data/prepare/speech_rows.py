@@ -1,0 +1,150 @@
+"""From a reader's table of clips to rows of the corpus. The audio is found, but not opened."""
+
+import os
+import posixpath
+import re
+import unicodedata
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+from xxhash import xxh3_64_intdigest
+
+from snaketune.data.limits import MAX_CLIP_SECONDS, MAX_ROW_LENGTH
+from snaketune.data.prepare.corpus import SPEECH_ROWS
+from snaketune.data.prepare.dropped_rows import DroppedRows
+from snaketune.data.prepare.hashing import hash_texts, one_array
+from snaketune.data.readers.lines import too_long
+from snaketune.data.readers.locate import AudioLocator, BrokenRow
+from snaketune.data.readers.records import Record
+from snaketune.data.readers.sources import Piece
+from snaketune.data.source_state import Watched
+
+_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d\d?)?)\s*s?", re.I)
+_CHANNELS = {"a": 0, "b": 1, "left": 0, "right": 1, "l": 0, "r": 1}
+_WORKING = pa.schema(
+    [*SPEECH_ROWS, ("identity", pa.uint64()), *((name, pa.string()) for name in ("split", "group", "file"))]
+)
+
+
+class SpeechRows:
+    schema = SPEECH_ROWS
+
+    def __init__(self, ledger: DroppedRows, watched: Watched, audio_root: str | None) -> None:
+        self._ledger, self._watched, self._audio_root = ledger, watched, audio_root
+        self._uses_of_id: dict[int, int] = {}
+        self._locators: dict[Path, AudioLocator] = {}
+        self._project = f"{Path.cwd()}/"
+        self.languages: set[str] = set()
+
+    def convert(self, piece: Piece) -> pa.Table:
+        """The sound rows, with the columns of the schema, and `identity`, `sentence` and `file`."""
+        folder = piece.file.path.parent
+        if folder not in self._locators:
+            self._locators = {folder: AudioLocator(folder, self._audio_root, self._watched)}
+        locator, prefix, rows = self._locators[folder], piece.file.name.parent.as_posix(), []
+        for row in piece.table.to_pylist():
+            written = (row.get("audio") or "").strip().replace("\\", "/")
+            name = self._shown(written, prefix, folder)
+            row["id"] = (row.get("id") or "").strip()
+            written, has_id = written or row["id"], bool(row["id"])
+            row["id"] = row["id"] or name or f"{piece.label}:{row['line']}"
+            try:
+                self._complete(row, written, name, has_id, locator)
+            except BrokenRow as broken:
+                self._ledger.add("rejected", broken.args[0], self._distinct(row["id"]), *broken.args[1:])
+            else:
+                row["id"] = self._distinct(row["id"])
+                rows.append(row)
+        table = _table(rows)
+        if rows and pc.max(table["size"]).as_py() > MAX_ROW_LENGTH:
+            raise too_long(piece.file.path)
+        self.languages.update(table["language"].drop_null().unique().to_pylist())
+        return table.append_column("sentence", pa.array(hash_texts(one_array(table["text"]))[1]))
+
+    def _complete(self, row: Record, written: str, name: str, has_id: bool, locator: AudioLocator) -> None:
+        if row.get("problem"):
+            raise BrokenRow(row["problem"])
+        span = _segment(row) if "start" in row or "end" in row or "channel" in row else ""
+        row["id"] += "" if has_id else span
+        row["text"] = (row.get("text") or "").strip()
+        if not row["text"]:
+            raise BrokenRow("no transcript")
+        if row.get("audio_bytes"):
+            row["audio"], row["recording"] = None, xxh3_64_intdigest(row["audio_bytes"])
+            name = str(row["recording"])
+        elif written:
+            row["audio"] = posixpath.normpath(locator.find(written))
+            row["recording"] = _hash(row["audio"].removeprefix(self._project))
+        else:
+            raise BrokenRow("no audio named")
+        row["identity"] = _hash(f"{row['recording']}{span}") if span else row["recording"]
+        # Some corpora repeat an id for each reading of a sentence, so the clip's name is part of the key.
+        row["key"] = _hash(f"{row['id'] if has_id else ''}\0{name}{span}")
+        row["file"] = name or written  # unlike `recording`, the same wherever the corpus lies
+        row["size"] = len(row["text"])
+        for role in ("speaker", "language"):
+            if row.get(role) is not None:
+                row[role] = row[role].strip() or None
+
+    def _shown(self, written: str, prefix: str, folder: Path) -> str:
+        """The clip's path from the top of its source."""
+        if written.startswith("/"):
+            home = f"{os.path.abspath(folder)}/"  # noqa: PTH100 (links stay as they are written)
+            if not written.startswith(home):
+                return written.removeprefix(self._project)
+            written = written.removeprefix(home)
+        return written and posixpath.normpath(f"{prefix}/{written}")
+
+    def _distinct(self, row_id: str) -> str:
+        key = _hash(row_id)
+        self._uses_of_id[key] = uses = self._uses_of_id.get(key, 0) + 1
+        return row_id if uses == 1 else self._distinct(f"{row_id}#{uses}")
+
+
+def _table(rows: list[Record]) -> pa.Table:
+    """Of rows that share their keys."""
+    columns = [
+        [row[field.name] for row in rows] if rows and field.name in rows[0] else pa.nulls(len(rows), field.type)
+        for field in _WORKING
+    ]
+    return pa.table(columns, schema=_WORKING)
+
+
+def _hash(text: str) -> int:
+    return xxh3_64_intdigest(text.encode())
+
+
+def _segment(row: Record) -> str:
+    """Parses `start`, `end` and `channel` in place, and names the segment; empty for a whole file."""
+    has_starts = "start" in row
+    start, end, channel = _seconds(row.get("start")), _seconds(row.get("end")), _channel(row.get("channel"))
+    if start is not None and end is None and (duration := _seconds(row.get("duration"))) is not None:
+        end = round(start + duration, 6)
+    row["start"], row["end"], row["channel"] = start, end, channel
+    if end is not None and start is None and has_starts:
+        raise BrokenRow("segment has an end but no start")
+    if end is not None and end <= (start or 0):
+        raise BrokenRow("segment does not end after it starts", f"{start} to {end}")
+    if end is not None and end - (start or 0) > MAX_CLIP_SECONDS:
+        raise BrokenRow(f"clip longer than {MAX_CLIP_SECONDS:,} s", "start and end are in seconds")
+    times = f"@{start or 0:.3f}-{'' if end is None else f'{end:.3f}'}" if start or end else ""
+    return times + ("" if channel is None else f"/{channel}")
+
+
+def _seconds(cell: Any) -> float | None:
+    if not cell or not cell.strip():
+        return None
+    if not (time := _TIME.fullmatch(unicodedata.normalize("NFKC", cell).strip())) or len(cell) > 40:
+        raise BrokenRow("not a time in seconds or h:mm:ss", cell[:40])
+    return round(3600 * int(time[1] or 0) + 60 * int(time[2] or 0) + float(time[3].replace(",", ".")), 6)
+
+
+def _channel(cell: Any) -> int | None:
+    name = cell.strip().lower().removesuffix(".0") if cell else ""
+    if name.isdecimal() and len(name) < 4:
+        return int(name)
+    if name and name not in _CHANNELS:
+        raise BrokenRow("not a channel such as 0, 1, A or B", f'{cell[:40]}; data.columns: {{channel: ""}} ignores it')
+    return _CHANNELS.get(name)

@@ -1,0 +1,177 @@
+"""Which part each row belongs to. It follows from the seed and the rows' hashes, never from their order."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snaketune.config.data import DataSettings
+from snaketune.config.tasks import Modality
+from snaketune.data.prepare.corpus import Positions
+from snaketune.data.prepare.hashing import Hashes
+from snaketune.errors import UserError
+from snaketune.rng import keyed_bits, keyed_uniform
+
+DEFAULT_SHARE = 0.1
+DEFAULT_CAPS = {"speech": {"validation": 500, "test": 3_000}, "text": {"validation": 2_000, "test": 10_000}}
+ENOUGH_GROUPS = {"recording": 3, "speaker": 10}
+_SPLITTING, _CAPPING, _ORDERING = 1, 2, 3
+
+
+@dataclass(frozen=True)
+class Index:
+    """What splitting knows of each row."""
+
+    key: Hashes
+    identity: Hashes
+    """Equal for duplicates."""
+    groups: dict[str, Hashes]
+    """`text`, and where known `speaker`, `recording` and a `split_by` column. 0 is unknown."""
+    given: dict[str, Positions]
+    """By part. Rows that came without a split are in `train`."""
+
+
+@dataclass
+class Splits:
+    parts: dict[str, Positions] = field(default_factory=dict)
+    filtered: list[tuple[str, Positions]] = field(default_factory=list)
+    carved: list[str] = field(default_factory=list)
+    split_by: str | None = None
+    notes: list[str] = field(default_factory=list)
+
+    def leave_out(self, rows: Positions, is_out: NDArray[np.bool_], reason: str) -> Positions:
+        if not is_out.any():
+            return rows
+        self.filtered.append((reason, np.sort(rows[is_out])))
+        return rows[~is_out]
+
+
+def split(index: Index, data: DataSettings, modality: Modality) -> Splits:
+    splits = Splits()
+    parts = splits.parts = _without_duplicates(index, splits)
+    sizes = {"validation": data.validation_size, "test": data.test_size}
+    caps = DEFAULT_CAPS[modality]
+    splits.carved = [name for name in ("test", "validation") if len(parts["train"]) and not len(parts[name])]
+    for name, rows in parts.items():
+        if name != "train" and len(rows):
+            kind = "validation" if name == "validation" else "test"
+            size = 1.0 if name != kind and isinstance(sizes[kind], float) else sizes[kind]
+            parts[name] = _capped(rows, size or caps[kind], index, data.seed, kind, splits)
+            if size is None and len(rows) > caps[kind]:
+                splits.notes.append(f"{name} was cut from {len(rows):,} to {caps[kind]:,} rows by data.{kind}_size.")
+    if splits.carved:
+        _carve_all(index, data, sizes, caps, splits)
+    train = parts["train"]
+    parts["train"] = train[np.argsort(keyed_bits(data.seed, _ORDERING, index.key[train]), kind="stable")]
+    return splits
+
+
+def _without_duplicates(index: Index, splits: Splits) -> dict[str, Positions]:
+    """A given test set stays as it is. Validation gives way to it, and training to both."""
+    parts = dict(index.given)
+    held_out = np.concatenate([rows for name, rows in parts.items() if name.startswith("test")])
+    for name, reason in (("validation", "also in a test set"), ("train", "also in validation or a test set")):
+        rows = parts[name]
+        if len(held_out):
+            rows = splits.leave_out(rows, is_among(index.identity[rows], index.identity[held_out]), reason)
+        parts[name] = splits.leave_out(rows, _is_repeat(index.identity[rows]), "duplicate")
+        held_out = np.concatenate([held_out, index.given["validation"]])
+    return parts
+
+
+def is_among(hashes: Hashes, others: Hashes) -> NDArray[np.bool_]:
+    """Like `np.isin`, without sorting the first, which may be huge."""
+    if not len(others):
+        return np.zeros(len(hashes), bool)
+    known = np.sort(others)
+    return known[np.minimum(np.searchsorted(known, hashes), len(known) - 1)] == hashes
+
+
+def _is_repeat(hashes: Hashes) -> NDArray[np.bool_]:
+    ascending = np.sort(hashes)
+    suspects = np.flatnonzero(is_among(hashes, ascending[1:][ascending[1:] == ascending[:-1]]))
+    is_repeat = np.zeros(len(hashes), bool)
+    is_repeat[suspects] = True
+    is_repeat[suspects[np.unique(hashes[suspects], return_index=True)[1]]] = False
+    return is_repeat
+
+
+def _capped(rows: Positions, size: int | float, index: Index, seed: int, kind: str, splits: Splits) -> Positions:
+    draws = keyed_uniform(seed, _CAPPING, index.key[rows])
+    count = size if isinstance(size, int) else max(1, int((draws < size).sum()))
+    is_out = np.ones(len(rows), bool)
+    is_out[np.argsort(draws, kind="stable")[:count]] = False
+    return splits.leave_out(rows, is_out, f"beyond {kind}_size")
+
+
+def _carve_all(
+    index: Index,
+    data: DataSettings,
+    sizes: dict[str, int | float | None],
+    caps: dict[str, int],
+    splits: Splits,
+) -> None:
+    rows = splits.parts["train"]
+    for grouping in [data.split_by] if data.split_by else _default_groupings(index, rows):
+        draws = keyed_uniform(data.seed, _SPLITTING, _groups(index, grouping, rows))
+        is_left = np.ones(len(rows), bool)
+        chosen = {}
+        for name in splits.carved:
+            # Test draws from one end and validation from the other, so neither's size moves the other's rows.
+            ends = np.where(is_left, draws if name == "test" else 1 - draws, np.inf)
+            chosen[name] = is_left & (ends <= _threshold(ends, sizes[name], caps[name]))
+            is_left &= ~chosen[name]
+        # A default grouping gives way if a few large groups would take most rows from training.
+        counts = [_count(sizes[name], len(rows)) for name in chosen]
+        if is_left.sum() >= max(1, 0.6 * (len(rows) - sum(counts))):
+            break
+    if not is_left.any():
+        distinct = len(np.unique(draws))
+        raise UserError(
+            f"No row is left for training once {' and '.join(splits.carved)} are taken from "
+            f"{len(rows):,} rows with {distinct:,} distinct values of {grouping}. Add data, lower "
+            "data.test_size and data.validation_size, or change data.split_by. "
+            "To score only, write source: {test: ...}."
+        )
+    splits.split_by = grouping
+    splits.parts["train"] = rows[is_left]
+    for name, is_chosen in chosen.items():
+        # The last group's surplus cannot go to training, where it would leak.
+        size = 1.0 if isinstance(sizes[name], float) else sizes[name] or caps[name]
+        splits.parts[name] = _capped(rows[is_chosen], size, index, data.seed, name, splits)
+
+
+def _count(size: int | float | None, rows: int) -> float:
+    return size if isinstance(size, int) else rows * (size or DEFAULT_SHARE)
+
+
+def _threshold(draws: NDArray[np.float64], size: int | float | None, cap: int) -> float:
+    def reaching(count: int) -> float:
+        last = min(count, len(draws)) - 1
+        return float(np.partition(draws, last)[last])
+
+    if isinstance(size, int):
+        return reaching(size)
+    return max(reaching(1), size or min(DEFAULT_SHARE, reaching(cap)))
+
+
+def _default_groupings(index: Index, rows: Positions) -> list[str]:
+    groupings = []
+    for name, enough in ENOUGH_GROUPS.items():
+        if name in index.groups:
+            known = index.groups[name][rows]
+            known = known[known != 0]
+            distinct = len(np.unique(known))
+            is_segmented = distinct < len(known)
+            if distinct >= enough and 2 * len(known) > len(rows) and (name == "speaker" or is_segmented):
+                groupings.append(name)
+    return [*groupings, "text"]
+
+
+def _groups(index: Index, grouping: str, rows: Positions) -> Hashes:
+    if grouping == "row":
+        return index.key[rows]
+    if grouping not in index.groups:
+        raise UserError(f"data.split_by is {grouping}, but no row has one. Name its column in data.columns.")
+    groups = index.groups[grouping][rows]
+    return np.where(groups != 0, groups, index.groups["text"][rows])

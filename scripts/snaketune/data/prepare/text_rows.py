@@ -1,0 +1,130 @@
+"""From a reader's table of text or ids to rows of the corpus, a column at a time."""
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from snaketune.data.limits import MAX_ROW_LENGTH
+from snaketune.data.prepare.corpus import TEXT_ROWS
+from snaketune.data.prepare.dropped_rows import DroppedRows
+from snaketune.data.prepare.hashing import hash_cells, hash_texts, one_array
+from snaketune.data.readers.lines import too_long
+from snaketune.data.readers.sources import Piece
+from snaketune.errors import UserError
+from snaketune.rng import keyed_bits
+from snaketune.store import IGNORED_LABEL
+
+_LARGEST_ID = 2**31 - 1
+
+
+class TextRows:
+    schema = TEXT_ROWS
+
+    def __init__(self, ledger: DroppedRows) -> None:
+        self._ledger = ledger
+        self.has_ids: bool | None = None
+        self.max_id: tuple[int, int] | None = None
+        """The largest id, and the position of a row that holds it."""
+        self._count = 0
+
+    def convert(self, piece: Piece) -> pa.Table:
+        """The sound rows, with the columns of the schema that apply, and `identity` and `sentence`."""
+        table = piece.table.rename_columns(["given_id" if n == "id" else n for n in piece.table.column_names])
+        ids = pc.binary_join_element_wise(piece.label, table["line"].cast(pa.string()), ":")
+        table = table.append_column("id", ids)
+        if "problem" in table.column_names:
+            for problem in table["problem"].drop_null().unique().to_pylist():
+                table = self._reject(table, pc.equal(table["problem"], problem).fill_null(False), problem)
+        has_ids = "input_ids" in table.column_names
+        if not has_ids and "text" not in table.column_names:
+            return self._reject(table, np.ones(len(table), bool), "no text")
+        if self.has_ids not in (None, has_ids):
+            raise UserError(f"{piece.file.path} cannot be joined to the rest: one has text, the other ids.")
+        self.has_ids = has_ids
+        table = self._ids(table) if has_ids else self._texts(table)
+        if len(table) and pc.max(table["size"]).as_py() > MAX_ROW_LENGTH:
+            raise too_long(piece.file.path)
+        self._count += len(table)
+        return table.append_column("identity", table["key"])
+
+    def _reject(self, table: pa.Table, is_broken: pa.ChunkedArray | NDArray, reason: str) -> pa.Table:
+        mask = np.asarray(is_broken, dtype=bool)
+        if not mask.any():
+            return table
+        broken = table.filter(mask)
+        ids = pc.coalesce(broken["given_id"], broken["id"]) if "given_id" in table.column_names else broken["id"]
+        self._ledger.add_all("rejected", reason, ids)
+        return table.filter(~mask)
+
+    def _texts(self, table: pa.Table) -> pa.Table:
+        is_blank = pc.or_(pc.utf8_is_space(table["text"]), pc.equal(table["text"], "")).fill_null(True)
+        if (blank := table.filter(is_blank)).num_rows:
+            # Not broken: the Hub's copies of line-based corpora keep their blank lines as rows.
+            self._ledger.add_all("filtered", "no text", blank["id"])
+            table = table.filter(pc.invert(is_blank))
+        exact, sentence = hash_texts(one_array(table["text"]))
+        return _with(table, key=exact, sentence=sentence, size=pc.utf8_length(table["text"]))
+
+    def _ids(self, table: pa.Table) -> pa.Table:
+        table = self._reject(table, _lengths(table["input_ids"]) == 0, "input_ids is no list of whole numbers")
+        for name in ("attention_mask", "labels"):
+            if name in table.column_names:
+                differs = _lengths(table[name]) != _lengths(table["input_ids"])
+                is_given = np.asarray(table[name].is_valid())
+                table = self._reject(table, differs & is_given, f"{name} and input_ids differ in length")
+        if "attention_mask" in table.column_names:
+            table = _without_masked(table)
+            table = self._reject(table, _lengths(table["input_ids"]) == 0, "attention_mask hides every id")
+        table = self._reject(table, _out_of_range(table["input_ids"]), "a negative, missing or huge id")
+        if "labels" in table.column_names:
+            is_broken = _out_of_range(table["labels"], IGNORED_LABEL)
+            table = self._reject(table, is_broken, "a label that is neither an id nor -100")
+        names = [name for name in ("input_ids", "labels") if name in table.column_names]
+        lists = {name: one_array(table[name]).cast(pa.list_(pa.int32()), safe=False) for name in names}
+        for cells in lists.values():
+            self._note_largest(cells)
+        sentence = hash_cells(lists["input_ids"])
+        labels = hash_cells(lists["labels"]) if "labels" in lists else 0
+        size = _lengths(lists["input_ids"])
+        return _with(table, **lists, key=keyed_bits(sentence, labels), sentence=sentence, size=size)
+
+    def _note_largest(self, cells: pa.Array) -> None:
+        values = cells.flatten().to_numpy()
+        if len(values) and (self.max_id is None or values.max() > self.max_id[0]):
+            row = np.searchsorted(np.cumsum(_lengths(cells)), values.argmax(), side="right")
+            self.max_id = int(values.max()), self._count + int(row)
+
+
+def _with(table: pa.Table, **columns: pa.Array | NDArray) -> pa.Table:
+    return pa.table({name: table[name] for name in table.column_names} | columns)
+
+
+def _lengths(cells: pa.Array | pa.ChunkedArray) -> NDArray[np.int32]:
+    return np.asarray(pc.list_value_length(cells).fill_null(0))
+
+
+def _out_of_range(cells: pa.ChunkedArray, allowed: int = 0) -> NDArray[np.bool_]:
+    values = np.asarray(one_array(cells).flatten().fill_null(-1))
+    is_broken = np.zeros(len(cells), bool)
+    if len(values) and (values.min() < 0 or values.max() > _LARGEST_ID):
+        wrong = np.flatnonzero(((values < 0) & (values != allowed)) | (values > _LARGEST_ID))
+        is_broken[np.searchsorted(np.cumsum(_lengths(cells)), wrong, side="right")] = True
+    return is_broken
+
+
+def _without_masked(table: pa.Table) -> pa.Table:
+    mask = one_array(table["attention_mask"])
+    lengths = _lengths(table["input_ids"])
+    is_seen = np.ones(lengths.sum(), bool)
+    is_seen[np.repeat(np.asarray(mask.is_valid()), lengths)] = np.asarray(mask.flatten().fill_null(0)) != 0
+    seen_before = np.concatenate([[0], np.cumsum(is_seen)])
+    seen_lengths = np.diff(seen_before[np.concatenate([[0], np.cumsum(lengths)])])
+    lists = {}
+    for name in {"input_ids", "labels"} & set(table.column_names):
+        cells = one_array(table[name])
+        is_given = np.asarray(cells.is_valid())
+        offsets = np.concatenate([[0], np.cumsum(seen_lengths * is_given)]).astype(np.int32)
+        values = cells.flatten().filter(is_seen[np.repeat(is_given, lengths)])
+        lists[name] = pa.ListArray.from_arrays(offsets, values, mask=pa.array(~is_given))
+    return _with(table, **lists)

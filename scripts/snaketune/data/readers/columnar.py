@@ -1,0 +1,76 @@
+"""Parquet, and the Arrow files of `save_to_disk`. Embedded audio is taken as bytes and not decoded."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from snaketune.config.data import TEXT_ROLES
+from snaketune.data.readers.records import BATCH_ROWS, Reading, id_lists
+from snaketune.errors import UserError
+
+_BATCH_BYTES = 16 << 20
+
+
+def read_columnar(path: Path, reading: Reading) -> Iterator[pa.Table]:
+    try:
+        done = 0
+        for columns in (_arrow if path.suffix.lower() == ".arrow" else _parquet)(path, reading):
+            table = pa.table(_converted(columns, reading, path))
+            yield table.append_column("line", pa.array(np.arange(len(table)) + done + 1))
+            done += len(table)
+    except (pa.ArrowException, OSError) as error:
+        raise UserError(f"{path} cannot be read: {error}") from error
+
+
+def _parquet(path: Path, reading: Reading) -> Iterator[dict[str, pa.Array]]:
+    # With a buffer, a file that is one huge row group is still read piece by piece.
+    file = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
+    names, metadata = file.schema_arrow.names, file.metadata
+    wanted = {role: names[position] for role, position in reading.roles(names, path).items()}
+    size = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
+    rows = int(np.clip(_BATCH_BYTES * metadata.num_rows // max(size, 1), 1, BATCH_ROWS))
+    for batch in file.iter_batches(rows, columns=sorted(set(wanted.values()))):
+        yield {role: batch[name] for role, name in wanted.items()}
+
+
+def _arrow(path: Path, reading: Reading) -> Iterator[dict[str, pa.Array]]:
+    mapped = pa.memory_map(str(path))
+    table = (pa.ipc.open_file if mapped.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream)(mapped).read_all()
+    roles = reading.roles(table.column_names, path)
+    rows = int(np.clip(_BATCH_BYTES * len(table) // max(table.nbytes, 1), 1, BATCH_ROWS))
+    for batch in table.to_batches(rows):
+        yield {role: batch.column(position) for role, position in roles.items()}
+
+
+def _converted(columns: dict[str, pa.Array], reading: Reading, path: Path) -> dict[str, pa.Array]:
+    converted = {}
+    for role, cells in columns.items():
+        if role == "audio" and pa.types.is_struct(cells.type):
+            fields = cells.type.names
+            if "bytes" not in fields:
+                raise UserError(f"The audio in {path} is not stored as `bytes` of audio files, but as {fields}.")
+            converted["audio_bytes"] = pc.struct_field(cells, "bytes")
+            if "path" in fields:
+                converted["audio"] = pc.struct_field(cells, "path").cast(pa.string())
+        elif role == "audio" and cells.type in (pa.binary(), pa.large_binary()):
+            converted["audio_bytes"] = cells
+        elif role in TEXT_ROLES:
+            converted[role] = _lists(cells)
+        elif pa.types.is_nested(cells.type):
+            raise UserError(f"The {role} in {path} is {cells.type}. Name another column with data.columns.")
+        else:
+            converted[role] = cells.cast(pa.string())
+    if "audio_bytes" in converted and not reading.finder.data.columns.get("start"):
+        # Embedded clips are already cut; such times tell where they came from.
+        return {role: cells for role, cells in converted.items() if role not in ("start", "end")}
+    return converted
+
+
+def _lists(cells: pa.Array) -> pa.Array:
+    if not pa.types.is_nested(cells.type):
+        return id_lists(cells.to_pylist())
+    return cells if cells.type == pa.list_(pa.int32()) else cells.cast(pa.list_(pa.int64()))

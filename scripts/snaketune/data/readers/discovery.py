@@ -1,0 +1,162 @@
+"""From a source to the files that hold its rows, each with its reader and the split that its name gives."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path
+
+from snaketune.config.tasks import Modality
+from snaketune.data.download.archives import unpacked
+from snaketune.data.readers import listing
+from snaketune.data.readers.columnar import read_columnar
+from snaketune.data.readers.columns import SPLIT_NAMES, split_in_name
+from snaketune.data.readers.delimited import read_delimited
+from snaketune.data.readers.json_lines import read_json_lines
+from snaketune.data.readers.kaldi import read_kaldi, read_librispeech, read_vivos
+from snaketune.data.readers.listing import is_archive, is_audio, suffix_of
+from snaketune.data.readers.plain import read_plain
+from snaketune.data.readers.records import Reader
+from snaketune.data.readers.sidecars import read_sidecar, refuse_languages
+from snaketune.errors import UserError
+
+_COMMON_VOICE_SPLITS = ("train.tsv", "dev.tsv", "test.tsv")
+_COMMON_VOICE_EXTRAS = {"validated.tsv", "invalidated.tsv", "other.tsv", "reported.tsv", "clip_durations.tsv"}
+_SUBTITLES = (".srt", ".vtt")
+_UNREADABLE = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zst", ".bz2", ".xz", ".7z", ".rar")
+
+
+@dataclass(frozen=True)
+class SourceFile:
+    path: Path
+    name: Path
+    """Relative to its source, so that it holds nothing of where the project lies."""
+    reader: Reader
+    is_optional: bool = False
+    """Found in a folder, where it may be something other than rows."""
+    is_sidecar: bool = False
+    split: str | None = None
+
+
+def discover(source: str, modality: Modality) -> list[SourceFile]:
+    root, found = listing.matches(source)
+    if not found:
+        raise UserError(f"Nothing matches {source}. Paths start at the working directory.")
+    files: dict[Path, SourceFile] = {}
+    recordings = []
+    for match in found:
+        prefix = match.relative_to(root)
+        if match.is_dir() or is_archive(match.name):
+            folder = match if match.is_dir() else unpacked(match)
+            more = _in_folder(folder, prefix if len(found) > 1 else Path(), modality)
+            files |= {file.path: file for file in more}
+        elif listing.is_recording(match.name):
+            recordings.append(match)
+        else:
+            files[match] = _named_table(match, prefix, modality, is_alone=len(found) == 1)
+    if modality == "speech":
+        files |= {file.path: file for file in _named_recordings(recordings, root)}
+    if not files:
+        what = "manifest, transcripts or subtitles" if modality == "speech" else "text file or table"
+        raise UserError(f"{source} holds no {what} that snaketune reads. docs/data.md lists the formats.")
+    is_one_named_file = len(found) == 1 and found[0] in files
+    return list(files.values()) if is_one_named_file else _with_splits(list(files.values()))
+
+
+def _named_table(path: Path, name: Path, modality: Modality, is_alone: bool) -> SourceFile:
+    if suffix_of(path) in _UNREADABLE:
+        raise UserError(f"{path} is in a format that is not read. Save it as CSV UTF-8, text or parquet.")
+    if reader := _reader(path, modality):
+        return SourceFile(path, name, reader)
+    return SourceFile(path, name, read_plain if modality == "text" else read_delimited, not is_alone)
+
+
+def _named_recordings(paths: list[Path], root: Path) -> Iterator[SourceFile]:
+    """For recordings or subtitles that are named themselves, and not by their folder."""
+    named = set(paths)
+    only_subtitles = not any(is_audio(path.name) for path in paths)
+    for folder in dict.fromkeys(path.parent for path in paths):
+        names = next(listing.walk(folder))[1]
+        if only_subtitles:
+            names = [name for name in names if is_audio(name) or folder / name in named]
+        for file, audio in _sidecars(folder, folder.relative_to(root), names):
+            if {file.path, folder / audio} & named:
+                yield file
+
+
+def _in_folder(root: Path, prefix: Path, modality: Modality) -> Iterator[SourceFile]:
+    tables, sidecars = [], []
+    for folder, names in listing.walk(root):
+        place = prefix / folder.relative_to(root)
+        others = [name for name in names if not is_audio(name) and listing.may_hold_rows(name)]
+        for name in _chosen(others, modality):
+            if reader := _reader(folder / name, modality):
+                is_optional = name != "wav.scp" and not split_in_name(name)
+                tables.append(SourceFile(folder / name, place / name, reader, is_optional))
+        if modality == "speech" and others:
+            sidecars += [file for file, _ in _sidecars(folder, place, names)]
+    # Where there are tables as well, the reader prefers them, and falls back on these.
+    yield from (*tables, *sidecars)
+
+
+def _chosen(names: list[str], modality: Modality) -> list[str]:
+    """Of one folder's files, those that its layout means to be read."""
+    if modality == "speech" and "wav.scp" in names:
+        return ["wav.scp"]
+    if _COMMON_VOICE_EXTRAS & set(names):
+        splits = [name for name in _COMMON_VOICE_SPLITS if name in names]
+        # validated.tsv contains the rows of all three splits.
+        rest = ["validated.tsv"] if "validated.tsv" in names and "train.tsv" not in names else []
+        if splits or rest:
+            return splits + rest
+    leipzig = [name for name in names if name.endswith("-sentences.txt")]
+    return leipzig or [name for name in names if not re.fullmatch(r"cache-\w+\.arrow", name)]
+
+
+def _reader(path: Path, modality: Modality) -> Reader | None:
+    suffix = suffix_of(path)
+    if suffix in listing.DELIMITED_SUFFIXES:
+        return read_delimited
+    if suffix in listing.JSON_SUFFIXES:
+        return read_json_lines
+    if suffix in listing.COLUMNAR_SUFFIXES:
+        return read_columnar
+    if modality == "text":
+        return read_plain if suffix in listing.PLAIN_SUFFIXES else None
+    if path.name.endswith(".trans.txt"):
+        return read_librispeech
+    return {"wav.scp": read_kaldi, "prompts.txt": read_vivos, "metadata.txt": read_delimited}.get(path.name)
+
+
+def _sidecars(folder: Path, place: Path, names: list[str]) -> Iterator[tuple[SourceFile, str]]:
+    """Each transcript among one folder's files, with its recording."""
+    audio = {Path(name).stem: name for name in names if is_audio(name)}
+    beside = defaultdict(list)
+    for name in names:
+        path = Path(name)
+        if path.suffix.lower() in listing.SIDECAR_SUFFIXES:
+            # Subtitles often carry a language: `talk.en.vtt`.
+            beside[path.stem if path.stem in audio else Path(path.stem).stem].append(path)
+    for stem, paths in beside.items():
+        best = min(paths, key=lambda path: (listing.SIDECAR_SUFFIXES.index(path.suffix.lower()), len(path.stem)))
+        if stem in audio or best.suffix.lower() in _SUBTITLES:
+            recording = audio.get(stem, stem)
+            languages = {path.stem: path.name for path in paths if path.suffix.lower() in _SUBTITLES}
+            reader = partial(read_sidecar, recording)
+            if stem in audio and stem not in languages and len(languages) > 1:
+                # Refused only if it comes to reading them: a table beside them would win.
+                reader = partial(refuse_languages, list(languages.values()))
+            yield SourceFile(folder / best, place / best, reader, is_sidecar=True), recording
+
+
+def _with_splits(files: list[SourceFile]) -> list[SourceFile]:
+    def parts(file: SourceFile) -> tuple[str, ...]:
+        return file.name.parts[:-1] if file.is_sidecar else file.name.parts
+
+    splits = [next(filter(None, map(split_in_name, parts(file))), None) for file in files]
+    if "train" not in splits and None in splits:
+        # Among a folder of documents, `test-driven-design.txt` is not a test set.
+        exact = ([SPLIT_NAMES.get(part.lower().split(".")[0]) for part in parts(file)] for file in files)
+        splits = [next(filter(None, names), None) for names in exact]
+    return [replace(file, split=split) for file, split in zip(files, splits, strict=True)]

@@ -1,0 +1,68 @@
+"""Kaldi data directories, and the `ID text` transcripts of LibriSpeech and VIVOS."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import pyarrow as pa
+
+from snaketune.data.readers.lines import lines
+from snaketune.data.readers.records import Reading, Record, tabulate
+from snaketune.errors import UserError
+
+COMPANIONS = ("text", "segments", "utt2spk")
+
+
+def read_kaldi(path: Path, reading: Reading) -> Iterator[pa.Table]:
+    recordings = dict(_pairs(path))
+    for name, audio in recordings.items():
+        if audio.endswith("|") or audio.startswith("|"):
+            raise UserError(
+                f"{path} gives a shell command for {name}, and commands in wav.scp are never run. "
+                "Run them yourself, and list the audio files that they make."
+            )
+    if not (path.parent / "text").is_file():
+        raise UserError(f"{path.parent} has wav.scp but no `text` file with the transcripts.")
+    return tabulate(_utterances(path.parent, recordings))
+
+
+def read_librispeech(path: Path, reading: Reading) -> Iterator[pa.Table]:
+    return tabulate(
+        {"line": line, "id": name, "audio": f"{name}.flac", "text": text, "speaker": name.split("-")[0]}
+        for line, (name, text) in enumerate(_pairs(path), 1)
+    )
+
+
+def read_vivos(path: Path, reading: Reading) -> Iterator[pa.Table]:
+    def records() -> Iterator[Record]:
+        for line, (name, text) in enumerate(_pairs(path), 1):
+            speaker = name.split("_")[0]
+            audio = f"waves/{speaker}/{name}.wav"
+            yield {"line": line, "id": name, "audio": audio, "text": text, "speaker": speaker}
+
+    return tabulate(records())
+
+
+def _pairs(path: Path) -> Iterator[tuple[str, str]]:
+    for line in filter(str.strip, lines(path)):
+        name, *rest = line.split(maxsplit=1)
+        yield name, "".join(rest).strip()
+
+
+def _utterances(folder: Path, recordings: dict[str, str]) -> Iterator[Record]:
+    speakers = dict(_pairs(folder / "utt2spk")) if (folder / "utt2spk").exists() else {}
+    segments = dict(_pairs(folder / "segments")) if (folder / "segments").exists() else None
+    texts = list(_pairs(folder / "text"))
+    transcribed = {name for name, _ in texts}
+    texts += [(name, "") for name in segments or recordings if name not in transcribed]
+    for line, (name, text) in enumerate(texts, 1):
+        record: Record = {"line": line, "id": name, "text": text, "speaker": speakers.get(name)}
+        if segments is None:
+            record["audio"] = recordings.get(name)
+        elif len(fields := segments.get(name, "").split()) in (3, 4):
+            record |= dict(zip(("start", "end", "channel"), fields[1:], strict=False))
+            record["audio"] = recordings.get(fields[0])
+            if record["end"] in ("-1", "-1.0"):  # Kaldi's "to the end"
+                record["end"] = None
+        else:
+            record["problem"] = "no valid line in segments"
+        yield record

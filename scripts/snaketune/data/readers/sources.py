@@ -1,0 +1,152 @@
+"""All sources of an experiment as one stream of tables, each with the part that it was given as."""
+
+import glob
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+from itertools import chain
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from snaketune.config.data import Source, all_sources
+from snaketune.data.download.fetch import fetched
+from snaketune.data.readers.columns import UnknownTable, split_in_name
+from snaketune.data.readers.discovery import SourceFile, discover
+from snaketune.data.readers.kaldi import COMPANIONS
+from snaketune.data.readers.lines import has_content
+from snaketune.data.readers.records import Reading
+from snaketune.data.source_state import Watched
+from snaketune.errors import UserError
+from snaketune.pipeline.jobs import PreprocessJob
+from snaketune.rng import keyed_bits
+
+
+@dataclass(frozen=True)
+class Piece:
+    table: pa.Table
+    file: SourceFile
+    label: str
+    """The file's name, made distinct among all sources."""
+    part: str | None
+
+
+def read_sources(job: PreprocessJob, reading: Reading, watched: Watched) -> Iterator[Piece]:
+    labels: Counter[Path] = Counter()
+    for given_as, source in all_sources(job.data.source, job.data.extra_tests):
+        files = _select(discover(_local_path(job, source, reading), job.modality), source, given_as)
+        if job.data.max_rows:
+            files = [files[at] for at in np.argsort(keyed_bits(job.data.seed, np.arange(len(files))))]
+        # Held-out files first, so that of two rows with one id it is the training row that is renamed.
+        files.sort(key=lambda file: (file.is_sidecar, file.split != "test", file.split != "validation"))
+        counts: Counter[str | None] = Counter()
+        for file, tables in _readable(_with_room(files, counts, job, reading), source, reading, watched):
+            labels[file.name] += 1
+            label = file.name.as_posix() + (f"#{labels[file.name]}" if labels[file.name] > 1 else "")
+            for table in tables:
+                room = job.data.max_rows - counts[file.split] if job.data.max_rows else len(table)
+                if (given_as != "whole" or file.split) and "split" in table.column_names:
+                    table = _settle_split_column(table, file, given_as, reading)
+                if kept := min(room, len(table)):
+                    counts[file.split] += kept
+                    yield Piece(table[:kept], file, label, file.split if given_as == "whole" else given_as)
+                if kept < len(table):
+                    reading.notes.append(_cut_note(job))
+                    break
+
+
+def _with_room(
+    files: list[SourceFile], counts: Counter[str | None], job: PreprocessJob, reading: Reading
+) -> Iterator[SourceFile]:
+    """Once a split has its `max_rows`, its other files are not even opened."""
+    for file in files:
+        if counts[file.split] == job.data.max_rows:
+            reading.notes.append(_cut_note(job))
+        else:
+            yield file
+
+
+def _settle_split_column(table: pa.Table, file: SourceFile, given_as: str, reading: Reading) -> pa.Table:
+    """For a table whose split is already given by the config or by its name."""
+    cells, table = table["split"], table.drop_columns("split")
+    known = [name for name in cells.drop_null().unique().to_pylist() if split_in_name(name)]
+    if given_as == "whole" and file.split == "train":
+        # Whole corpora often lie in `train.csv` or `training_data/`, and their test rows must stay out of training.
+        return table.append_column("split", pc.if_else(pc.is_in(cells, pa.array(known, pa.string())), cells, "train"))
+    part = file.split if given_as == "whole" else split_in_name(given_as.partition("_")[0])
+    if set(map(split_in_name, known)) - {part}:
+        reading.notes.append(f"All of {file.name.as_posix()} was read as {part}, though its split column differs.")
+    return table
+
+
+def _cut_note(job: PreprocessJob) -> str:
+    return (
+        f"data.max_rows kept the first {job.data.max_rows:,} rows of each split, from shuffled files. "
+        "This is not a uniform sample."
+    )
+
+
+def _local_path(job: PreprocessJob, source: Source, reading: Reading) -> str:
+    if source.kind == "local":
+        return source.path
+    entry = fetched(job.paths, source)
+    if entry.get("revision"):
+        reading.notes.append(f"{source.path} was read at revision {entry['revision']}.")
+    if entry.get("cut"):
+        reading.notes.append(_cut_note(job))
+    return glob.escape(entry["path"])
+
+
+def _select(files: list[SourceFile], source: Source, given_as: str) -> list[SourceFile]:
+    """Of a source that has splits of its own, the one that is asked for."""
+    if source.split:
+        split = split_in_name(source.split)
+        chosen = [file for file in files if source.split in file.name.parts]
+        chosen = chosen or [file for file in files if split and file.split == split]
+        if not chosen:
+            raise UserError(f"{source.path} has no file or folder for the split {source.split}.")
+        return [replace(file, split=None) for file in chosen]
+    splits = {file.split for file in files}
+    if given_as == "whole" or len(splits) == 1:
+        return files
+    wanted = "test" if given_as.startswith("test") else given_as
+    chosen = [file for file in files if (file.split or "train") == wanted]
+    if not chosen:
+        raise UserError(
+            f"{source.path} is given as {given_as}, but has splits of its own and no {wanted} among them. "
+            "Name one of its files or folders."
+        )
+    return chosen
+
+
+def _readable(
+    files: Iterable[SourceFile], source: Source, reading: Reading, watched: Watched
+) -> Iterator[tuple[SourceFile, Iterator[pa.Table]]]:
+    passed_over: list[tuple[SourceFile, UnknownTable]] = []
+    has_tables = has_rows = False
+    for file in files:
+        if file.is_sidecar and has_tables:
+            reading.notes.append("Transcripts beside the audio were not read, as the source has a table.")
+            break
+        for name in (file.path.name, *(COMPANIONS if file.path.name == "wav.scp" else ())):
+            watched.table(file.path.with_name(name))
+        try:
+            tables = file.reader(file.path, reading) if file.is_sidecar or has_content(file.path) else iter(())
+            first = next(tables, None)
+        except UnknownTable as error:
+            if not file.is_optional:
+                raise
+            passed_over.append((file, error))
+            continue
+        if first is not None:
+            has_rows, has_tables = True, not file.is_sidecar
+            yield file, chain([first], tables)
+    if passed_over and not has_rows:
+        raise passed_over[0][1]
+    if passed_over:
+        names = ", ".join(file.name.as_posix() for file, _ in passed_over[:5])
+        reading.notes.append(f"{len(passed_over):,} files lack the needed columns and were not read: {names}.")
+    if not has_rows:
+        reading.notes.append(f"{Path(source.path).name} holds no rows.")

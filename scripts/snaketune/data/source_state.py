@@ -1,0 +1,138 @@
+"""Whether a corpus has changed since `preprocess` read it, told at planning time without reading it again.
+
+Only `preprocess` learns which audio a manifest refers to. It records the files that it saw beside the stamp
+that it was given, and planning repeats that stamp for as long as those files hold. The record lies outside
+the rule's output, which Snakemake deletes before a rerun, so the stamp holds still while the job runs.
+"""
+
+import json
+import os
+from pathlib import Path
+from stat import S_ISREG
+
+from snaketune.config.data import DataSettings, all_sources
+from snaketune.data.readers.listing import is_audio, is_recording, matches, may_hold_rows, walk
+from snaketune.digests import digest_file, digest_json
+from snaketune.files import atomically, read_json
+from snaketune.pipeline.paths import ExperimentPaths
+
+_FORMAT = 1
+_ABSENT = (-1, 0)
+# Up to these amounts files are known by their bytes. Beyond them, by size and time of change.
+_HASHED_BYTES = 512 << 20
+_HASHED_FILES = 20_000
+
+
+def corpus_stamp(name: str, data: DataSettings) -> str:
+    files, listing = _sources(data)
+    path = _record_path(name)
+    record = read_json(path) if path.exists() else {}
+    if record.get("format") != _FORMAT:
+        return digest_json([listing, [_state(file) for file in files]])
+    changes: list[object] = []
+    for file, size, changed_ns, digest in record["files"]:
+        now = _state(file)
+        if now != (size, changed_ns) and not (digest and now[0] == size and _digest(file) == digest):
+            changes.append([file, now])
+    searched = {folder: _audio_names(folder) for folder in record["searched"]}
+    if not changes and listing == record["listing"] and searched == record["searched"]:
+        return record["stamp"]
+    return digest_json([record["stamp"], listing, searched, changes])
+
+
+def missing_sources(data: DataSettings) -> list[str]:
+    """The local paths and globs that match nothing."""
+    paths = [*_local_paths(data), *([data.audio_root] if data.audio_root else [])]
+    return [path for path in paths if not matches(path)[1]]
+
+
+class Watched:
+    """The files that `preprocess` depends on, each as it was before it was read."""
+
+    def __init__(self, data: DataSettings) -> None:
+        files, self._listing = _sources(data)
+        self._tables = {file: _state(file) for file in files}
+        self._found_later: list[str] = []
+        self._audio: dict[str, tuple[int, int]] = {}
+        self._searched: dict[str, str] = {}
+        self._digests = _digests_if_small(self._tables)
+
+    def table(self, path: Path) -> None:
+        if str(path) not in self._tables:
+            self._tables[str(path)] = _state(str(path))
+            self._found_later.append(str(path))
+
+    def audio_exists(self, path: str) -> bool:
+        if path not in self._audio:
+            self._audio[path] = _state(path)
+        return self._audio[path] != _ABSENT
+
+    def search(self, folder: Path) -> None:
+        """For a folder in which audio is looked up by name, so that any new file may matter."""
+        self._searched[str(folder)] = _audio_names(str(folder))
+
+    def audio_digest(self) -> str:
+        """Of the audio in the order in which it was asked for, wherever it lies."""
+        present = {file: state for file, state in self._audio.items() if state != _ABSENT}
+        self._digests |= _digests_if_small(present)
+        return digest_json([self._digests.get(file, state) for file, state in present.items()])
+
+    def save(self, name: str, stamp: str) -> None:
+        self._digests |= _digests_if_small({file: self._tables[file] for file in self._found_later})
+        states = (*self._tables.items(), *self._audio.items())
+        files = [(file, *state, self._digests.get(file, "")) for file, state in states]
+        record = {"format": _FORMAT, "stamp": stamp, "listing": self._listing, "searched": self._searched}
+        with atomically(_record_path(name)) as draft:
+            draft.write_text(json.dumps(record | {"files": files}), encoding="utf-8")
+
+
+def _record_path(name: str) -> Path:
+    return ExperimentPaths(name).data / ".sources.json"
+
+
+def _local_paths(data: DataSettings) -> list[str]:
+    return [source.path for _, source in all_sources(data.source, data.extra_tests) if source.kind == "local"]
+
+
+def _sources(data: DataSettings) -> tuple[list[str], str]:
+    """The files that may hold rows, and a digest of their names and those of the audio beside them."""
+    files, audio = [], []
+    for source in _local_paths(data):
+        found = matches(source)[1]
+        for beside in dict.fromkeys(match.parent for match in found if is_recording(match.name)):
+            names = next(walk(beside))[1]
+            audio.append(digest_json([name for name in names if is_audio(name) or may_hold_rows(name)]))
+        for match in found:
+            if not match.is_dir():
+                files.append(str(match))
+                continue
+            for folder, names in walk(match):
+                files += [str(folder / name) for name in names if not is_audio(name) and may_hold_rows(name)]
+                audio.append(digest_json(clips) if (clips := list(filter(is_audio, names))) else "")
+    return files, digest_json([files, list(filter(None, audio))])
+
+
+def _audio_names(root: str) -> str:
+    found = ((str(folder), list(filter(is_audio, names))) for folder, names in walk(Path(root)))
+    return digest_json([entry for entry in found if entry[1]])
+
+
+def _state(file: str) -> tuple[int, int]:
+    try:
+        status = os.stat(file)  # noqa: PTH116 (a Path for each of a million clips doubles the time)
+    except (OSError, ValueError):
+        return _ABSENT
+    return (status.st_size, status.st_mtime_ns) if S_ISREG(status.st_mode) else _ABSENT
+
+
+def _digest(file: str) -> str:
+    try:
+        return digest_file(Path(file))
+    except OSError:  # whoever reads the file reports this
+        return "unreadable"
+
+
+def _digests_if_small(states: dict[str, tuple[int, int]]) -> dict[str, str]:
+    if len(states) > _HASHED_FILES or sum(size for size, _ in states.values()) > _HASHED_BYTES:
+        return {}
+    return {file: _digest(file) for file, state in states.items() if state != _ABSENT}

@@ -1,0 +1,61 @@
+"""Paired comparisons: two models on the same test rows, so that what makes a row hard for both cancels."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snaketune.evaluation import intervals
+from snaketune.evaluation.intervals import Estimate
+from snaketune.evaluation.scores import RATIOS, read_rows, unit_totals
+
+Verdict = Literal["better", "worse", "unclear"]
+_FEWEST_UNITS = 6
+"""Five units all fall on one side by chance more than 5% of the time."""
+
+
+@dataclass(frozen=True)
+class Totals:
+    """One model's errors or nats for each unit of a test set, or the mean of several models'."""
+
+    measure: str
+    """`wer`, `cer` or `loss`."""
+    amounts: NDArray
+    sizes: NDArray
+
+    @property
+    def value(self) -> float:
+        return float(self.amounts.sum() / max(self.sizes.sum(), 1))
+
+    def estimate(self) -> Estimate:
+        return (intervals.mean if self.measure == "loss" else intervals.rate)(self.amounts, self.sizes)
+
+    def pairs_with(self, other: "Totals") -> bool:
+        return self.measure == other.measure and np.array_equal(self.sizes, other.sizes)
+
+
+@dataclass(frozen=True)
+class Change:
+    estimate: Estimate
+    """Below zero is better."""
+    verdict: Verdict
+
+
+def read_totals(folder: Path, measure: str) -> Totals:
+    return Totals(measure, *unit_totals(read_rows(folder, ["unit", *RATIOS[measure]]), *RATIOS[measure]))
+
+
+def average(models: list[Totals]) -> Totals:
+    return Totals(models[0].measure, np.mean([model.amounts for model in models], axis=0), models[0].sizes)
+
+
+def compare(model: Totals, other: Totals) -> Change | None:
+    """None unless both were scored on the same words or targets."""
+    if not model.pairs_with(other):
+        return None
+    change = intervals.difference(model.amounts - other.amounts, model.sizes)
+    if len(model.sizes) < _FEWEST_UNITS or change.low <= 0 <= change.high:
+        return Change(change, "unclear")
+    return Change(change, "better" if change.high < 0 else "worse")

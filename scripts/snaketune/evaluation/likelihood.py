@@ -1,0 +1,72 @@
+"""Scores of a language model's test set."""
+
+import math
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from snaketune.errors import UserError
+from snaketune.evaluation.intervals import ENOUGH_UNITS, Estimate, mean, rate
+from snaketune.evaluation.scores import RATIOS, Scores, perplexity_of, unit_totals, with_bounds
+
+_GIVEN = pa.schema(
+    [
+        ("id", pa.string()),
+        ("window", pa.int64()),
+        ("loss", pa.float64()),
+        ("targets", pa.int64()),
+        ("correct", pa.int64()),
+        ("bytes", pa.int64()),
+    ]
+)
+
+
+def score_likelihood(windows: pa.Table) -> Scores:
+    order = [(name, "ascending") for name in ("id", "window", "targets", "loss")]
+    windows = windows.select(_GIVEN.names).cast(_GIVEN).sort_by(order)
+    rows = windows.filter(pc.field("targets") > 0)
+    _check(rows)
+    units, unit_name = _units(rows["id"].combine_chunks().dictionary_encode().indices.to_numpy())
+    rows = rows.append_column("unit", pa.array(units, pa.int64()))
+
+    loss = mean(*unit_totals(rows, *RATIOS["loss"]))
+    metrics: dict[str, Any] = with_bounds("perplexity", Estimate(*map(perplexity_of, loss)))
+    metrics |= with_bounds("loss", loss)
+    if not rows["bytes"].null_count and rows["bytes"].to_numpy().any():
+        nats, size = unit_totals(rows, "loss", "bytes")
+        metrics |= with_bounds("bits_per_byte", mean(nats / math.log(2), size))
+    if not rows["correct"].null_count:
+        accuracy = rate(*unit_totals(rows, "correct", "targets"))
+        metrics |= with_bounds("token_accuracy", accuracy._replace(high=min(accuracy.high, 1.0)))
+    metrics |= {
+        "test_examples": len(windows["id"].unique()),
+        "test_windows": windows.num_rows,
+        "test_targets": int(rows["targets"].to_numpy().sum()),
+        "interval_over": unit_name,
+        "interval_units": int(units.max()) + 1,
+    }
+    return Scores(metrics, rows)
+
+
+def _check(rows: pa.Table) -> None:
+    if not rows.num_rows:
+        raise UserError("The test set has no token to score. Give it longer rows, or raise data.test_size.")
+    broken = np.flatnonzero(~np.isfinite(rows["loss"].to_numpy()))
+    if len(broken):
+        raise UserError(
+            f"The loss of test row {rows['id'][broken[0]]} is not finite. "
+            "Score with evaluate.precision: fp32, or train with a lower learning rate."
+        )
+
+
+def _units(documents: NDArray) -> tuple[NDArray, str]:
+    """Whole rows if there are enough. Else runs of neighbouring windows, which share their topic."""
+    count = documents[-1] + 1
+    if count >= ENOUGH_UNITS or count == len(documents):
+        return documents, "rows"
+    position = np.arange(len(documents)) - np.searchsorted(documents, documents)
+    block_length = max(len(documents) // ENOUGH_UNITS, 1)
+    return np.cumsum(position % block_length == 0) - 1, "blocks"

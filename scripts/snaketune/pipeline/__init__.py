@@ -1,0 +1,1 @@
+"""The stages' jobs, their paths, the cache, and reading what they have finished."""

@@ -1,0 +1,106 @@
+"""Reading what the workflow has finished: the one source of the summary, the report and MLflow."""
+
+import math
+import platform
+from dataclasses import dataclass
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+from snaketune import __version__
+from snaketune.config.experiment import Experiment
+from snaketune.config.sweep import Point
+from snaketune.errors import UserError
+from snaketune.files import read_json, read_json_lines
+from snaketune.pipeline.jobs import settings_key
+from snaketune.pipeline.paths import ExperimentPaths, ScoredPaths
+
+FORMAT_VERSION = 1
+"""Of `run.json` and `scored.json`, and of the files beside them."""
+
+
+@dataclass(frozen=True)
+class Result:
+    """A scored model: a point, or the baseline."""
+
+    point: Point | None
+    paths: ScoredPaths
+    metrics: dict[str, Any]
+    scored: dict[str, Any]
+    run: dict[str, Any]
+    """Empty for the baseline."""
+
+    @property
+    def rank(self) -> tuple[float, float, int]:
+        """Lowest is best. By validation, never by the test score, which the choice would then flatter."""
+        validation = self.run.get("validation") or {}
+        main, loss = (validation.get(name, math.inf) for name in (self.scored["metric"], "loss"))
+        return main, loss, -self.metrics["train_examples"]
+
+    def history(self) -> list[dict[str, Any]]:
+        return read_json_lines(self.paths.root / "history.jsonl")
+
+
+@dataclass(frozen=True)
+class ExperimentResults:
+    name: str
+    settings: Experiment
+    baseline: Result | None
+    points: list[Result]
+    """Finished with today's settings and data, by rising number of training examples."""
+
+    @property
+    def paths(self) -> ExperimentPaths:
+        return ExperimentPaths(self.name)
+
+
+def read_result(paths: ExperimentPaths, point: Point | None) -> Result | None:
+    """None if it is unfinished, or a baseline that cannot do the task."""
+    folder = paths.scored_at(point)
+    run_file = paths.point(point).published.run if point else None
+    if not all(path.exists() for path in (folder.scored, folder.metrics, run_file) if path):
+        return None
+    scored, metrics = read_json(folder.scored), read_json(folder.metrics)
+    if scored["format"] > FORMAT_VERSION:
+        raise UserError(f"{folder.root} was written by a newer snaketune. Upgrade to read it.")
+    run = read_json(run_file) if run_file else {}
+    if "unavailable" in metrics or (run and run["fingerprint"] != scored["model_fingerprint"]):
+        return None
+    return Result(point, folder, metrics, scored, run)
+
+
+def read_experiment(name: str, settings: Experiment) -> ExperimentResults:
+    paths = ExperimentPaths(name)
+    inputs = current_inputs(paths)
+
+    def if_current(point: Point | None) -> Result | None:
+        result = read_result(paths, point)
+        expected = {"settings_key": settings_key(settings, trained=point is not None), "inputs": inputs}
+        return result if result and expected.items() <= result.scored.items() else None
+
+    points = [result for point in paths.points_on_disk() if (result := if_current(point))]
+    points.sort(key=lambda result: (result.metrics["train_examples"], result.paths.root))
+    return ExperimentResults(name, settings, if_current(None), points)
+
+
+def current_inputs(paths: ExperimentPaths) -> dict[str, str | None]:
+    """The digests of the corpus and the pretrained model, which can change while the settings do not."""
+    records = {"corpus": paths.corpus_facts, "model": paths.download("model")}
+    return {name: read_json(path)["digest"] if path.exists() else None for name, path in records.items()}
+
+
+def pretrained_folder(paths: ExperimentPaths) -> Path | None:
+    record = paths.download("model")
+    folder = read_json(record)["folder"]
+    if folder and not Path(folder).is_dir():
+        raise UserError(f"The pretrained model is no longer at {folder}. Delete {record} and run again.")
+    return Path(folder) if folder else None
+
+
+def package_versions() -> dict[str, str]:
+    names = ("torch", "transformers", "accelerate", "tokenizers", "numpy", "jiwer")
+    return {
+        "snaketune": __version__,
+        "python": platform.python_version(),
+        **{name: version(name) for name in names},
+    }

@@ -1,0 +1,240 @@
+"""What is wrong with a result, or limits it, in words."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import pairwise
+from statistics import fmean
+
+from snaketune.evaluation.comparison import compare
+from snaketune.evaluation.scores import read_rows
+from snaketune.report import wording
+from snaketune.report.analysis.curve import Curve, Model
+from snaketune.report.analysis.forecast_section import Outlook
+from snaketune.report.analysis.transcripts import Errors
+
+_DOMINANT_SHARE = 0.5
+_BLANK_SHARE = 0.5
+_MOSTLY_WRONG = 0.6
+_DIGIT_SHARE = 0.1
+_FINE_ENOUGH = 0.02
+"""A paired interval within this share of the score shows a flat curve, not a small test set."""
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    title: str
+    text: str
+    caveat: str = ""
+    """A clause for the opening answer, where the answer would mislead without it."""
+
+
+Found = Iterator[Diagnosis]
+
+
+def diagnose(curve: Curve, outlook: Outlook) -> list[Diagnosis]:
+    checks: list[Callable[[Curve], Found]] = [_worse_than_baseline, _small_test_set]
+    if curve.is_speech:
+        checks = [_blank_output, _mostly_wrong, _one_speaker, *checks, _digits, _repetition_loops]
+    checks += [
+        _forgetting,
+        partial(_rough_forecast, outlook),
+        _overfitting,
+        _still_improving,
+        _mixed_versions,
+        _unfinished,
+    ]
+    return [diagnosis for check in checks for diagnosis in check(curve)]
+
+
+def _scored(curve: Curve) -> list[Model]:
+    return [model for model in (curve.baseline, *curve.models) if model]
+
+
+def _blank_output(curve: Curve) -> Found:
+    blank = [
+        model
+        for model in _scored(curve)
+        if model.result.metrics["empty_hypotheses"] >= _BLANK_SHARE * model.result.metrics["test_examples"]
+    ]
+    if blank:
+        advice = " A CTC model emits only blanks early in training: train for more steps."
+        yield Diagnosis(
+            "Blank output",
+            f"Half or more of the test clips get no text at all from {curve.where(blank)}."
+            + advice * (blank[-1].examples > 0),
+            "the model writes nothing for most clips" * (_scored(curve)[-1].examples == blank[-1].examples),
+        )
+
+
+def _mostly_wrong(curve: Curve) -> Found:
+    if curve.sizes and curve.sizes[-1].score.low >= _MOSTLY_WRONG:
+        name = wording.METRIC_NAMES[curve.metric]
+        cer = fmean(model.score("cer").value for model in curve.sizes[-1].models)
+        yield Diagnosis(
+            "Not usable yet",
+            f"At the largest size the {name} is above {_MOSTLY_WRONG:.0%}, so most of a transcript is wrong. "
+            "Insertions can take it past 100%."
+            + f" Early progress shows better in the CER, now {cer:.1%}."
+            * (curve.metric == "wer"),
+        )
+
+
+def _one_speaker(curve: Curve) -> Found:
+    if not curve.sizes:
+        return
+    sample = curve.sizes[-1].models[0].sample
+    advice = "The curve says little about what other voices would bring: record more speakers before more hours."
+    if sample["speakers"] == 1:
+        text = f"All the training speech comes from one speaker. {advice}"
+        yield Diagnosis("One voice in training", text, "training has only one voice")
+    elif (share := sample["top_speaker_share"] or 0) > _DOMINANT_SHARE:
+        text = f"One of {sample['speakers']:,} speakers gives {share:.0%} of the training speech. {advice}"
+        yield Diagnosis("One speaker dominates", text, f"one voice makes up {share:.0%} of the training")
+
+
+def _worse_than_baseline(curve: Curve) -> Found:
+    worse = [size for size in curve.sizes if size.against_baseline and size.against_baseline.verdict == "worse"]
+    if worse:
+        yield Diagnosis(
+            "Worse than the baseline" + " at smaller sizes" * (worse[-1] is not curve.sizes[-1]),
+            f"The untouched model is measurably better than {curve.where([size.models[0] for size in worse])}"
+            ". Try a lower learning rate, and check that training and test text are written alike.",
+        )
+
+
+def _small_test_set(curve: Curve) -> Found:
+    facts = curve.test_facts
+    steps = [(smaller, size, size.against_smaller) for smaller, size in pairwise(curve.sizes) if size.against_smaller]
+    reaches = sorted(
+        (change.estimate.high - change.estimate.low) / 2
+        for smaller, size, change in steps
+        if change.verdict == "unclear"
+        and change.estimate.high - change.estimate.low > 2 * _FINE_ENOUGH * size.totals.value
+        and not curve.loops_behind(size.models, smaller.models)
+    )
+    if not curve.has_tiny_test_set and 2 * len(reaches) <= len(steps):
+        return
+    held = wording.counted(facts["test_examples"], f"test {curve.noun}")
+    if not curve.is_speech:
+        held += f" with {wording.counted(facts['test_targets'], 'scored token')}"
+    text = f"{held} can settle little."
+    if reaches:
+        reach = wording.change(reaches[len(reaches) // 2], curve.metric).lstrip("+")
+        text = (
+            f"With {held}, {len(reaches)} of {wording.counted(len(steps), 'step')} along the curve cannot be "
+            f"told from noise, which hides a difference of about {reach}{' points' * curve.is_speech}."
+        )
+    yield Diagnosis(
+        "Test set too small",
+        f"{text} Raise data.test_size or collect more test data: four times as much halves the intervals.",
+        f"{held} can settle little" * curve.has_tiny_test_set,
+    )
+
+
+def _digits(curve: Curve) -> Found:
+    if not curve.baseline or curve.metric != "wer":
+        return
+    share = Errors(read_rows(curve.baseline.result.paths.root), "wer").share_from_digits()
+    if share >= _DIGIT_SHARE:
+        yield Diagnosis(
+            "Digits against spelled numbers",
+            f"About {share:.0%} of the baseline's errors set digits against words. Training "
+            "mends such spelling quickly, so the gain over the baseline overstates how much better the model "
+            "hears. For English, evaluate.normalizer: whisper_english counts most of them as equal.",
+            f"about {share:.0%} of the baseline's errors are digits against spelled numbers",
+        )
+
+
+def _repetition_loops(curve: Curve) -> Found:
+    looping = [model for model in _scored(curve) if model.result.metrics["capped_hypotheses"]]
+    if looping:
+        most = max(model.result.metrics["capped_hypotheses"] for model in looping)
+        worst = max(looping, key=lambda model: model.result.metrics["insertion_rate"]).result.metrics
+        yield Diagnosis(
+            "Repetition loops",
+            f"For {curve.where(looping)}, the output ran to the length cap on {'up to ' * (most > 1)}"
+            f"{wording.counted(most, 'test clip')}. At worst, insertions make "
+            f"{100 * worst['insertion_rate']:.1f} points of a WER of {worst['wer']:.1%}, so a few clips can "
+            "decide the score. Try evaluate.beams: 5.",
+        )
+
+
+def _forgetting(curve: Curve) -> Found:
+    if not curve.baseline or not curve.sizes:
+        return
+    for name in sorted(curve.settings.data.extra_tests):
+        before, after = (curve.extra_test(models, name) for models in ([curve.baseline], curve.sizes[-1].models))
+        change = compare(after, before)
+        if change and change.verdict == "worse":
+            old, new = (wording.score(curve.in_metric(side.value), curve.metric) for side in (before, after))
+            yield Diagnosis(
+                "Forgetting",
+                f"On the extra test set {name}, {wording.METRIC_NAMES[curve.metric]} rose from {old} "
+                f"untouched to {new} at the largest size. Mix such data into training, lower the learning "
+                "rate, or use train.lora.",
+                f"the model got worse on the test set {name}",
+            )
+
+
+def _rough_forecast(outlook: Outlook, curve: Curve) -> Found:
+    if not outlook.forecast or not outlook.is_rough:
+        return
+    check = outlook.forecast.check
+    if not outlook.forecast.law.floor[0] and check.predicted > check.measured:
+        yield Diagnosis(
+            "Rough forecast",
+            "The curve gets steeper towards the largest size, which the fitted law cannot do, so the band is "
+            f"wide and the forecast may be too cautious. Measure a size above {curve.sizes[-1].examples:,}, "
+            "or train the small samples for longer.",
+            "the curve is still getting steeper, so the forecast is rough",
+        )
+    else:
+        yield Diagnosis(
+            "Rough forecast",
+            "The points lie too far from the fitted curve for a narrow band. More sizes and seeds narrow it.",
+            "the forecast is rough",
+        )
+
+
+def _overfitting(curve: Curve) -> Found:
+    if models := [model for model in curve.models if model.training.overfitted]:
+        yield Diagnosis(
+            "Overfitting",
+            f"For {curve.where(models)}, validation loss rose while training loss fell. The best checkpoint "
+            "was kept, so the later steps cost only time; train.patience would save it.",
+        )
+
+
+def _still_improving(curve: Curve) -> Found:
+    if models := [model for model in curve.models if model.training.still_improving]:
+        length = "train.steps" if curve.settings.train.steps else "train.epochs"
+        yield Diagnosis(
+            "Still improving when stopped",
+            f"For {curve.where(models)}, validation was still improving in the last quarter of the run. "
+            f"Longer training may bring what looks like a gain from more data: raise {length} first.",
+        )
+
+
+def _mixed_versions(curve: Curve) -> Found:
+    records = [record for model in _scored(curve) for record in (model.result.run, model.result.scored)]
+    seen: dict[str, set[str]] = {}
+    for record in records:
+        for package, version in record.get("versions", {}).items():
+            seen.setdefault(package, set()).add(str(version))
+    if mixed := [f"{package} {wording.listed(sorted(found))}" for package, found in seen.items() if len(found) > 1]:
+        yield Diagnosis(
+            "Made by different versions",
+            f"These points were made with {'; '.join(mixed)}. A small step in the curve may come from the "
+            "software. snakemake -R train evaluate makes them all again.",
+        )
+
+
+def _unfinished(curve: Curve) -> Found:
+    finished = {model.result.point for model in curve.models}
+    if missing := [f"({point})" for point in curve.settings.points if point not in finished]:
+        yield Diagnosis(
+            "Unfinished points",
+            f"The config has {wording.counted(len(missing), 'point')} without a result: "
+            f"{wording.listed(missing)}. Run the workflow again to finish.",
+        )

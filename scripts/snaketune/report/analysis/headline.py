@@ -1,0 +1,93 @@
+"""The sentences with which the page opens: the score, what more data brings, and what to beware of."""
+
+from snaketune.evaluation.comparison import Change
+from snaketune.evaluation.intervals import Estimate
+from snaketune.report import wording
+from snaketune.report.analysis.curve import Curve, Model
+from snaketune.report.analysis.diagnoses import Diagnosis
+from snaketune.report.analysis.forecast_section import Outlook
+
+_AGAINST_BASELINE = {
+    "better": "down from the untouched model's {}",
+    "worse": "worse than the untouched model's {}",
+    "unclear": "which this test cannot tell from the untouched model's {}",
+}
+_LAST_GAIN = {
+    "better": "lowered it by {}",
+    "worse": "raised it by {}",
+    "unclear": "made no difference that this test can show",
+}
+
+
+def answer(curve: Curve, outlook: Outlook, diagnoses: list[Diagnosis]) -> list[str]:
+    sentences = [_score(curve), _more_data(curve, outlook)]
+    if caveats := [diagnosis.caveat for diagnosis in diagnoses if diagnosis.caveat]:
+        sentences.append(f"Bear in mind that {wording.listed([caveats[0], *(f'that {c}' for c in caveats[1:])])}.")
+    return sentences
+
+
+def _with_interval(curve: Curve, estimate: Estimate) -> str:
+    facts = curve.test_facts
+    value = wording.score(estimate.value, curve.metric)
+    if facts["interval_units"] < 2:
+        return f"{value} (too little test data for an interval)"
+    speakers = facts.get("test_speakers", 0)
+    scope = ""
+    if curve.is_speech and facts["interval_over"] == "rows":
+        scope = ", for this speaker" if speakers == 1 else ", for these speakers"
+    return f"{value} (95% interval {wording.span(estimate.low, estimate.high, curve.metric)}{scope})"
+
+
+def _score(curve: Curve) -> str:
+    name = wording.METRIC_NAMES[curve.metric]
+    if not curve.sizes:
+        untouched = _with_interval(curve, curve.best.score(curve.metric))
+        return f"Untouched, the model has a {name} of {untouched}."
+    largest = curve.sizes[-1]
+    trained = _with_interval(curve, largest.score)
+    sentence = f"Trained on {curve.amount(largest)}, the model has a {name} of {trained}"
+    if curve.baseline and largest.against_baseline:
+        untouched = wording.score(curve.baseline.score(curve.metric).value, curve.metric)
+        sentence += ", " + _AGAINST_BASELINE[largest.against_baseline.verdict].format(untouched)
+        if loops := _loops(curve, largest.against_baseline, largest.models, [curve.baseline]):
+            sentence += f", since most of that gap comes from {loops}"
+    return f"{sentence}."
+
+
+def _loops(curve: Curve, change: Change, models: list[Model], others: list[Model]) -> str:
+    """Why a gap that looks large is unclear, where repetition loops are the cause."""
+    clips = curve.loops_behind(models, others) if change.verdict == "unclear" else 0
+    return "a repetition loop on one clip" if clips == 1 else f"repetition loops on {clips:,} clips" * bool(clips)
+
+
+def _last_gain(curve: Curve) -> str:
+    """What the largest size brought over the one before it, as a clause."""
+    if not curve.sizes or not (change := curve.sizes[-1].against_smaller):
+        return ""
+    smaller, largest = curve.sizes[-2:]
+    amount = wording.change(change.estimate.value, curve.metric).lstrip("+−") + " points" * curve.is_speech
+    sizes = f"{smaller.examples:,} to {wording.counted(largest.examples, curve.noun)}"
+    if loops := _loops(curve, change, largest.models, smaller.models):
+        return f"Going from {sizes} changed it mostly through {loops}, which proves little"
+    return f"Going from {sizes} {_LAST_GAIN[change.verdict].format(amount)}"
+
+
+def _more_data(curve: Curve, outlook: Outlook) -> str:
+    gain = _last_gain(curve)
+    if not (double := outlook.at(2)):
+        opening = f"{gain}; there is no forecast" if gain else "What more data would bring cannot be said yet"
+        return f"{opening}, because {outlook.no_forecast.why if outlook.no_forecast else ''}."
+    # A rough forecast says less than the last gain that was measured.
+    more = f"{gain}; twice the data" if outlook.is_rough else "Twice the data"
+    if not outlook.settled:
+        more += ", at the same number of steps," if curve.settings.train.steps else ", with twice the compute,"
+    band = wording.span(double.low, double.high, curve.metric)
+    verb = "may" if outlook.is_rough else "should"
+    sentence = f"{more} {verb} give about {wording.score(double.value, curve.metric)} ({band})"
+    if curve.settings.target:
+        target = wording.score(curve.settings.target, curve.metric)
+        if outlook.needed:
+            sentence += f", and the target of {target} needs {outlook.needed_in_words()}"
+        elif outlook.no_target_figure:
+            sentence += f"; there is no figure for reaching {target}, because {outlook.no_target_figure.why}"
+    return f"{sentence}."

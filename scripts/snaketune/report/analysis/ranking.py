@@ -1,0 +1,86 @@
+"""Experiments that share a test set, ranked on validation."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+
+from snaketune.digests import digest_json
+from snaketune.evaluation.comparison import Change, compare
+from snaketune.evaluation.scores import read_rows
+from snaketune.report import wording
+from snaketune.report.analysis.curve import Curve
+
+
+@dataclass(frozen=True)
+class Contest:
+    entries: list[tuple[Curve, Change | None]]
+    """Each with its best model against the first's."""
+    verdict: str
+
+
+def contests(curves: list[Curve]) -> list[Contest]:
+    groups = defaultdict(list)
+    for curve in curves:
+        groups[_terms(curve)].append(curve)
+    return [_contest(group) for group in groups.values() if len(group) > 1]
+
+
+def incomparable(curves: list[Curve]) -> list[list[Curve]]:
+    """Language models of one corpus whose perplexities count different things."""
+    groups = defaultdict(list)
+    for curve in curves:
+        if not curve.is_speech:
+            groups[curve.settings.task, _corpus(curve)].append(curve)
+    return [group for group in groups.values() if len({_terms(curve) for curve in group}) > 1]
+
+
+def _corpus(curve: Curve) -> tuple[str | None, str]:
+    data = curve.settings.data
+    split = data.model_dump_json(include={"source", "seed", "split_by", "validation_size", "test_size"})
+    return curve.best.result.scored["inputs"]["corpus"], split
+
+
+def _terms(curve: Curve) -> tuple[str | None, ...]:
+    """All that must be equal for two scores to mean the same."""
+    if curve.is_speech:
+        # The recorded hash covers the labels, which differ between Whisper and CTC for the same clips.
+        clips = read_rows(curve.best.result.paths.root, ["id", "seconds", "reference"])
+        return digest_json(clips.to_pydict()), curve.metric, curve.settings.evaluate.normalizer
+    scored = curve.best.result.scored
+    return scored["test_hashes"]["test"], curve.settings.task, scored["tokenizer_hash"]
+
+
+def _contest(curves: list[Curve]) -> Contest:
+    trained = [curve for curve in curves if curve.models]
+    # Two speech tasks encode the same validation clips differently, so their hashes can differ.
+    one_validation_set = 1 in (
+        len({curve.best.result.run["validation_hash"] for curve in trained}),
+        len({_corpus(curve) for curve in trained}),
+    )
+    is_ranked = len(trained) > 1 and one_validation_set
+    if is_ranked:
+        trained.sort(key=lambda curve: curve.best.validation)
+    first, *others = [*trained, *(curve for curve in curves if not curve.models)]
+    changes = [compare(curve.best.totals, first.best.totals) for curve in others]
+
+    def named(verdict: str) -> str:
+        pairs = zip(others, changes, strict=True)
+        return wording.listed([curve.name for curve, change in pairs if change and change.verdict == verdict])
+
+    findings = [
+        template.format(names)
+        for verdict, template in (
+            ("worse", "it is measurably better than {}"),
+            ("unclear", "it cannot be told from {}"),
+            ("better", "it is measurably worse than {}"),
+        )
+        if (names := named(verdict))
+    ]
+    opening = (
+        f"{first.name} ranks first on validation."
+        if is_ranked
+        else f"These share no validation score, so they are not ranked; {first.name} is the reference."
+    )
+    if is_ranked and trained[0].best.validation == trained[1].best.validation:
+        opening = f"{first.name} ties with {trained[1].name} on validation."
+    closing = f" On the shared test set {wording.listed(findings)}." if findings else ""
+    return Contest([(first, None), *zip(others, changes, strict=True)], opening + closing)

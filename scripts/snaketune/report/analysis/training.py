@@ -1,0 +1,83 @@
+"""What a training's history says about how it ended."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snaketune.pipeline.results import Result
+
+_LOSS_GAIN = 0.005
+_ERROR_RATE_GAIN = 0.02
+_OVERFITTING_RISE = 0.03
+_DRAWN_STEPS = 150
+
+
+@dataclass(frozen=True)
+class Training:
+    train_loss: NDArray
+    """Rows of step and loss, averaged over stretches of a long run."""
+    validation_loss: NDArray
+    validation_errors: NDArray
+    """Rows of step and error rate. Empty for a language model."""
+    stopped_early: bool
+    prompts: list[tuple[int, list[dict[str, Any]]]]
+    """By step."""
+
+    @classmethod
+    def of(cls, result: Result) -> Self:
+        history, metric = result.history(), result.scored["metric"]
+
+        def series(key: str) -> NDArray:
+            pairs = [(line["step"], line[key]) for line in history if line.get(key) is not None]
+            return np.array(pairs, dtype=float).reshape(-1, 2)
+
+        return cls(
+            _thinned(series("loss")),
+            series("validation_loss"),
+            np.empty((0, 2)) if metric == "perplexity" else series(f"validation_{metric}"),
+            result.run["stopped_early"],
+            [(line["step"], line["prompts"]) for line in history if line.get("prompts")],
+        )
+
+    @property
+    def still_improving(self) -> bool:
+        return not self.stopped_early and (
+            _late_gain(self.validation_loss) > _LOSS_GAIN or _late_gain(self.validation_errors) > _ERROR_RATE_GAIN
+        )
+
+    @property
+    def settled(self) -> bool:
+        """Seen to have stopped improving, which a single validation cannot show."""
+        validations = max(len(self.validation_loss), len(self.validation_errors))
+        return validations > 1 and not self.still_improving
+
+    @property
+    def overfitted(self) -> bool:
+        """Validation loss rose from its lowest while training loss went on falling."""
+        if len(self.validation_loss) < 2:
+            return False
+        turn, lowest = self.validation_loss[self.validation_loss[:, 1].argmin()]
+        steps, losses = self.train_loss.T
+        before, after = losses[steps <= turn], losses[steps > turn]
+        if not len(before) or not len(after) or self.validation_loss[-1, 1] <= lowest * (1 + _OVERFITTING_RISE):
+            return False
+        return bool(after[len(after) // 2 :].mean() < before[len(before) // 2 :].mean())
+
+
+def _late_gain(series: NDArray) -> float:
+    """By what share the best value fell in the last quarter of the run."""
+    if len(series) < 2:
+        return 0.0
+    steps, values = series.T
+    quarter_mark = np.abs(steps[:-1] - 0.75 * steps[-1]).argmin()
+    earlier = values[: quarter_mark + 1].min()
+    return float(1 - values.min() / earlier) if earlier else 0.0
+
+
+def _thinned(series: NDArray) -> NDArray:
+    if len(series) <= _DRAWN_STEPS:
+        return series
+    starts = np.linspace(0, len(series), _DRAWN_STEPS + 1).astype(int)
+    return np.add.reduceat(series, starts[:-1]) / np.diff(starts)[:, None]

@@ -1,0 +1,1 @@
+"""The page, its charts and tables, the summary and the model card."""

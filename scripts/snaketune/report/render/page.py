@@ -1,0 +1,124 @@
+"""results/report.html, which needs no other file, no network and no script."""
+
+import base64
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, cast
+
+import jinja2
+
+from snaketune import __version__
+from snaketune.config.tasks import DESCRIPTIONS
+from snaketune.evaluation.error_rates import ErrorMetric
+from snaketune.evaluation.scores import read_rows
+from snaketune.files import atomically, remove, write_json
+from snaketune.pipeline import paths
+from snaketune.pipeline.results import ExperimentResults
+from snaketune.report import wording
+from snaketune.report.analysis import ranking
+from snaketune.report.analysis.curve import Curve
+from snaketune.report.analysis.diagnoses import Diagnosis, diagnose
+from snaketune.report.analysis.forecast_section import Outlook
+from snaketune.report.analysis.headline import answer
+from snaketune.report.analysis.transcripts import Errors
+from snaketune.report.render import charts, tables
+from snaketune.report.render.audio import LONGEST_SECONDS, clips_as_mp3
+
+_FEW_CONFUSIONS = 4
+
+
+@dataclass(frozen=True)
+class Section:
+    curve: Curve
+    outlook: Outlook
+    diagnoses: list[Diagnosis]
+    answer: list[str]
+    chart: bytes
+    loss_chart: bytes | None
+    speech: dict[str, Any] | None
+
+
+def write_page(experiments: list[ExperimentResults]) -> None:
+    """Also writes `curve.svg` and `forecast.json` for each experiment that has a result."""
+    sections, empty = [], []
+    for results in experiments:
+        if results.baseline or results.points:
+            section = _section(Curve(results))
+            write_json(results.paths.forecast, section.outlook.as_json())
+            _write(results.paths.curve, section.chart)
+            sections.append(section)
+        else:
+            # Those on disk would be of other settings or data.
+            remove(results.paths.forecast)
+            remove(results.paths.curve)
+            empty.append(results.name)
+    curves = [section.curve for section in sections]
+    page = (
+        _environment()
+        .get_template("page.html")
+        .render(
+            sections=sections,
+            empty=empty,
+            contests=ranking.contests(curves),
+            incomparable=ranking.incomparable(curves),
+        )
+    )
+    _write(paths.REPORT, page.encode())
+
+
+def _section(curve: Curve) -> Section:
+    outlook = Outlook(curve)
+    diagnoses = diagnose(curve, outlook)
+    return Section(
+        curve,
+        outlook,
+        diagnoses,
+        answer(curve, outlook, diagnoses),
+        charts.learning_curve(curve, outlook),
+        charts.loss_curves(curve) if curve.sizes else None,
+        _speech_errors(curve) if curve.is_speech else None,
+    )
+
+
+def _speech_errors(curve: Curve) -> dict[str, Any]:
+    errors = Errors(read_rows(curve.best.result.paths.root), cast(ErrorMetric, curve.metric))
+    worst = errors.worst_clips()
+    confusions = {"words" if curve.metric == "wer" else "characters": errors.confusions()}
+    if curve.metric == "wer" and len(confusions["words"]) < _FEW_CONFUSIONS:
+        # Where few words are wrong in the same way twice, letters still are.
+        confusions["characters"] = Errors(errors.rows, "cer").confusions()
+    return {
+        "worst": worst,
+        "audio": clips_as_mp3(curve.paths.rows("test"), [clip["id"] for clip in worst]),
+        "confusions": confusions,
+        "speakers": errors.by_speaker(),
+        "durations": errors.by_duration(),
+    }
+
+
+def _environment() -> jinja2.Environment:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("snaketune.report.render"),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.globals.update(
+        say=wording,
+        tables=tables,
+        task_names={name: task.title for name, task in DESCRIPTIONS.items()},
+        longest_seconds=LONGEST_SECONDS,
+        version=__version__,
+    )
+    environment.filters.update(
+        base64=lambda content: base64.b64encode(content).decode(),
+        number=lambda value: f"{value:,.0f}",
+        percent=lambda share: f"{share:.0%}",
+    )
+    return environment
+
+
+def _write(path: Path, content: bytes) -> None:
+    with atomically(path) as draft:
+        draft.write_bytes(content)

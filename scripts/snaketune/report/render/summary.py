@@ -1,0 +1,59 @@
+"""results/summary.csv: a row for each scored model."""
+
+import csv
+from collections.abc import Iterable
+from typing import Any
+
+from snaketune.config.sweep import plain
+from snaketune.files import atomically
+from snaketune.pipeline import paths
+from snaketune.pipeline.results import ExperimentResults, Result
+
+COLUMNS = [
+    *("experiment", "task", "dataset_size", "percent_sample", "seed", "train_examples"),
+    *("metric", "value", "low", "high"),
+    *("train_hours", "train_tokens", "train_speakers", "train_seconds", "steps", "best_step"),
+    *("validation", "test_examples", "interval_over"),
+]
+
+
+def write_table(experiments: Iterable[ExperimentResults]) -> None:
+    rows = [
+        _row(experiment, result)
+        for experiment in experiments
+        for result in (experiment.baseline, *experiment.points)
+        if result
+    ]
+    columns = list(dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)]))
+    with atomically(paths.SUMMARY) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.DictWriter(file, columns, lineterminator="\n")
+        writer.writeheader()
+        writer.writerows(rows)
+
+
+def _row(experiment: ExperimentResults, result: Result) -> dict[str, Any]:
+    point, run, metrics, metric = result.point, result.run, result.metrics, experiment.settings.metric
+    sample = run.get("sample", {})
+    row = {
+        "experiment": experiment.name,
+        "task": experiment.settings.task,
+        "dataset_size": point.dataset_size if point else None,
+        "percent_sample": plain(point.percent_sample) if point else 0,
+        "seed": point.seed if point else None,
+        "train_examples": metrics["train_examples"],
+        "metric": metric,
+        "train_hours": sample.get("hours"),
+        "train_tokens": sample.get("tokens"),
+        "train_speakers": sample.get("speakers") or None,
+        "train_seconds": round(run["train_seconds"], 1) if run else None,
+        "steps": run.get("steps"),
+        "best_step": run.get("best_step"),
+        "validation": run.get("validation", {}).get(metric),
+        "test_examples": metrics["test_examples"],
+        "interval_over": metrics["interval_over"],
+    }
+    for prefix in ("", *(f"{name}_" for name in sorted(experiment.settings.data.extra_tests))):
+        for column, suffix in (("value", ""), ("low", "_low"), ("high", "_high")):
+            # A name may start with a dash, which a spreadsheet would take for a formula.
+            row[f"extra_{prefix}{column}" if prefix else column] = metrics[f"{prefix}{metric}{suffix}"]
+    return row

@@ -1,0 +1,85 @@
+"""The rows of the page's tables."""
+
+import statistics
+from dataclasses import dataclass
+from typing import Any
+
+from snaketune.evaluation.comparison import Change, compare
+from snaketune.report.analysis.curve import Curve, Model, Size
+
+_SPOTLIGHTS = 4
+_FURTHER_METRICS = {
+    "wer": "WER",
+    "cer": "CER",
+    "wer_raw": "WER with case and punctuation",
+    "substitution_rate": "Substituted words",
+    "deletion_rate": "Deleted words",
+    "insertion_rate": "Inserted words",
+    "perplexity": "Perplexity",
+    "loss": "Loss (nats a token)",
+    "bits_per_byte": "Bits per byte",
+    "token_accuracy": "Token accuracy",
+}
+
+
+@dataclass(frozen=True)
+class PointRow:
+    model: Model
+    against_baseline: Change | None
+    against_smaller: Change | None
+
+
+def point_rows(curve: Curve) -> list[PointRow]:
+    """Each point against the next smaller one: of its own seed if there is one, whose sample it contains."""
+    rows = []
+    for smaller, size in zip([None, *curve.sizes], curve.sizes, strict=False):
+        by_seed = {_seed(model): model.totals for model in smaller.models} if smaller else {}
+        for model in size.models:
+            if len(size.models) == 1 and len(by_seed) <= 1:
+                rows.append(PointRow(model, size.against_baseline, size.against_smaller))
+                continue
+            step = compare(model.totals, by_seed.get(_seed(model), smaller.totals)) if smaller else None
+            rows.append(PointRow(model, curve.against_baseline(model.totals), step))
+    return rows
+
+
+def seed_range(curve: Curve, size: Size) -> tuple[float, float]:
+    scores = [model.score(curve.metric).value for model in size.models]
+    return min(scores), max(scores)
+
+
+def mean_seconds(size: Size) -> float:
+    return statistics.fmean(model.result.run["train_seconds"] for model in size.models)
+
+
+def spread_over(items: list[Any], count: int) -> list[Any]:
+    """At most `count` of them, evenly spaced, with the first and the last."""
+    if len(items) <= count:
+        return items
+    return [items[round(place * (len(items) - 1) / (count - 1))] for place in range(count)]
+
+
+def best_of(size: Size) -> Model:
+    return min(size.models, key=lambda model: model.result.rank)
+
+
+def spotlights(curve: Curve) -> list[Model]:
+    """The few models that are shown side by side."""
+    trained = [best_of(size) for size in spread_over(curve.sizes, _SPOTLIGHTS - bool(curve.baseline))]
+    return [model for model in (curve.baseline, *trained) if model]
+
+
+def further_metrics(curve: Curve) -> dict[str, str]:
+    return {key: name for key, name in _FURTHER_METRICS.items() if key in curve.test_facts}
+
+
+def prompt_outputs(curve: Curve) -> dict[str, list[tuple[Model, list[str]]]]:
+    outputs: dict[str, list[tuple[Model, list[str]]]] = {}
+    for model in spotlights(curve):
+        for entry in model.result.scored.get("prompts") or []:
+            outputs.setdefault(entry["prompt"], []).append((model, entry["outputs"]))
+    return outputs
+
+
+def _seed(model: Model) -> int | None:
+    return model.result.point.seed if model.result.point else None

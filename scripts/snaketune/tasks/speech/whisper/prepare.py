@@ -1,0 +1,113 @@
+"""Whisper's tokenizer with language and task set, and transcripts as labels."""
+
+import unicodedata
+from pathlib import Path
+
+import pyarrow as pa
+from tokenizers import Tokenizer
+
+from snaketune.config.messages import did_you_mean
+from snaketune.config.tasks import base_language
+from snaketune.errors import UserError
+from snaketune.files import read_json
+from snaketune.store import SAMPLE_RATE
+from snaketune.tasks.encoding import Encoded
+from snaketune.tasks.preparation import Metadata, Preparation
+
+_SAMPLES_A_POSITION = 320
+_OTHER_CODES = {"nb": "no", "jv": "jw", "cmn": "zh", "fil": "tl", "iw": "he"}
+
+
+class WhisperMetadata(Metadata):
+    multilingual: bool
+    language: str | None
+    """Whisper's code for rows without a language of their own."""
+    codes: dict[str, str]
+    """Whisper's code for each value of the language column."""
+    window_samples: int
+    label_room: int
+    """Tokens that fit after the prefix, the end token included."""
+    end_id: int
+
+
+def write_tokenizer(preparation: Preparation, folder: Path) -> None:
+    from transformers import AutoTokenizer
+
+    job, checkpoint = preparation.job, preparation.checkpoint
+    assert checkpoint, "the settings allow no new weights for speech"
+    config = preparation.checkpoint_config()
+    if config.model_type != "whisper":
+        raise UserError(f"{job.model.pretrained} is a {config.model_type} model; speech_seq2seq takes Whisper.")
+    generation_file = checkpoint / "generation_config.json"
+    generation = read_json(generation_file) if generation_file.exists() else {}
+    if "no_timestamps_token_id" not in generation:
+        raise UserError(
+            f"{job.model.pretrained} has no complete generation_config.json. "
+            "Copy it from the Whisper model that this one was trained from."
+        )
+    multilingual = bool(generation.get("is_multilingual", "lang_to_id" in generation))
+    known = [token.strip("<|>") for token in generation["lang_to_id"]] if multilingual else ["en"]
+    stand_in = job.model.stand_in_language and _code(job.model.stand_in_language, known, None)
+    language = _code(job.language, known, stand_in) if job.language else None
+    codes = {value: _code(value, known, stand_in) for value in preparation.corpus["languages"]}
+    if not job.language and not codes:
+        language = stand_in
+    prefix = {"language": language, "task": "transcribe"} if multilingual else {}
+    tokenizer = AutoTokenizer.from_pretrained(checkpoint, **prefix)
+    tokenizer.save_pretrained(folder)
+    WhisperMetadata(
+        multilingual=multilingual,
+        language=language,
+        codes=codes,
+        window_samples=config.max_source_positions * _SAMPLES_A_POSITION,
+        label_room=config.max_target_positions - (4 if multilingual else 2),
+        end_id=tokenizer.eos_token_id,
+    ).write(folder)
+
+
+def _code(language: str, known: list[str], stand_in: str | None) -> str:
+    from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
+
+    name = language.lower() if language.lower() in TO_LANGUAGE_CODE else base_language(language)
+    code = TO_LANGUAGE_CODE.get(name) or _OTHER_CODES.get(name, name)
+    if code in known:
+        return code
+    if stand_in:
+        return stand_in
+    if known == ["en"]:
+        raise UserError(f"This Whisper checkpoint is English only. For {language}, take one without `.en`.")
+    raise UserError(
+        f'Whisper has no token for the language "{language}".{did_you_mean(name, TO_LANGUAGE_CODE)} To train it '
+        f"anyway, set model.stand_in_language to a related one of: {' '.join(sorted(known))}."
+    )
+
+
+class Encoder:
+    def __init__(self, folder: Path) -> None:
+        self.facts = WhisperMetadata.read(folder)
+        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer.encode_special_tokens = True  # A "<|en|>" in a transcript is text.
+
+    def encode(self, rows: pa.Table, training: bool) -> Encoded:
+        # Whisper learnt every transcript with a space before it.
+        texts = [" " + " ".join(unicodedata.normalize("NFC", text).split()) for text in rows["text"].to_pylist()]
+        encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        labels = [[*encoding.ids, self.facts.end_id] for encoding in encodings]
+        faults = {
+            index: fault
+            for index, samples in enumerate(rows["length"].to_pylist())
+            if (fault := self._fault(samples, len(labels[index])))
+        }
+        column = pa.array([None if index in faults else row for index, row in enumerate(labels)], pa.list_(pa.int32()))
+        return Encoded({"labels": column}, faults if training else {})
+
+    def _fault(self, samples: int, labels: int) -> tuple[str, str] | None:
+        if samples > self.facts.window_samples:
+            limit = self.facts.window_samples / SAMPLE_RATE
+            return f"clip longer than Whisper's {limit:g} s", f"{samples / SAMPLE_RATE:.1f} s"
+        if labels > self.facts.label_room:
+            return (
+                "transcript longer than Whisper's decoder",
+                f"{labels} tokens, room for {self.facts.label_room}",
+            )
+        return None

@@ -1,0 +1,131 @@
+"""Masked-token loss, with masks keyed by row and the head run at masked positions only."""
+
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch.nn.functional import cross_entropy
+from transformers import AutoModelForMaskedLM
+
+from snaketune.config.train import Decoding
+from snaketune.errors import UserError
+from snaketune.rng import keyed_bits, keyed_uniform
+from snaketune.store import IGNORED_LABEL, Rows
+from snaketune.tasks.base import ModelSpec
+from snaketune.tasks.examples import Batch, Examples, padded
+from snaketune.tasks.text.masked_lm.unpadded import can_skip_padding, logits_at
+from snaketune.tasks.text.model import TextTask, window_cells, windows
+
+SCORING_MASK_SHARE = 0.15
+_GUESSES_SHOWN = 5
+
+
+class MaskedLanguageModel(TextTask):
+    auto_class = AutoModelForMaskedLM
+
+    def __init__(self, origin: ModelSpec) -> None:
+        super().__init__(origin)
+        self.share_predicted = origin.recipe.mask_share if origin.recipe else SCORING_MASK_SHARE
+        self.room = self.facts.max_length - len(self.facts.prefix) - len(self.facts.suffix)
+        self.special_ids = np.array(self.processor.all_special_ids)
+        self.ordinary_ids = np.setdiff1d(np.arange(len(self.processor)), self.special_ids)
+        self.skips_padding = can_skip_padding(self.model)
+
+    def examples(self, store: Rows, rows: NDArray, decoding: Decoding | None = None) -> Examples:
+        return windows(store, rows, self.room, self.room, shortest=1)
+
+    def loss(self, batch: Batch) -> tuple[torch.Tensor, int]:
+        logits, targets, _ = self._predict(batch, self.share_predicted)
+        return cross_entropy(logits, targets, reduction="sum"), len(targets)
+
+    def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
+        logits, targets, owners = self._predict(batch, SCORING_MASK_SHARE)
+
+        def by_window(values: torch.Tensor) -> NDArray:
+            return np.bincount(owners, values.cpu().double().numpy(), minlength=len(batch))
+
+        losses = by_window(cross_entropy(logits, targets, reduction="none"))
+        correct = by_window(logits.argmax(dim=-1) == targets)
+        counts = np.bincount(owners, minlength=len(batch))
+        return [
+            {
+                "id": id_,
+                "window": int(batch.start[index]) // self.room,
+                "loss": float(losses[index]),
+                "targets": int(counts[index]),
+                "correct": int(correct[index]),
+                "bytes": None,
+            }
+            for index, id_ in enumerate(batch.texts("id"))
+        ]
+
+    def try_prompts(self, prompts: list[str]) -> list[dict[str, Any]]:
+        return [{"prompt": prompt, "outputs": self._fill(prompt)} for prompt in prompts]
+
+    def masked(self, batch: Batch, share: float) -> tuple[NDArray, NDArray, NDArray]:
+        """Inputs, attention mask and targets. Of the targets 80% are hidden, 10% swapped and 10% left, as in BERT."""
+        prefix, suffix = self.facts.prefix, self.facts.suffix
+        own, given = window_cells(batch, "input_ids"), window_cells(batch, "labels")
+        ids = padded([np.concatenate([prefix, row, suffix]) for row in own], self.processor.pad_token_id or 0)
+        labels = np.full_like(ids, IGNORED_LABEL)
+        for row, own_ids, given_labels in zip(labels, own, given, strict=True):
+            row[len(prefix) : len(prefix) + len(own_ids)] = own_ids if given_labels is None else given_labels
+        columns = np.arange(ids.shape[1])
+        attention = columns < (batch.length + len(prefix) + len(suffix))[:, None]
+
+        labelled = labels != IGNORED_LABEL
+        # Labels that differ from the ids mean that the corpus comes masked; labels that do not, where masks may go.
+        comes_masked = _begins_masked(batch.store) | (labelled & (labels != ids)).any(axis=1, keepdims=True)
+        token = keyed_bits(batch.seed, batch.epoch[:, None], batch.key[:, None], batch.start[:, None] + columns)
+        chosen = labelled & ~comes_masked & ~np.isin(ids, self.special_ids) & (keyed_uniform(token, 0) < share)
+        fate = keyed_uniform(token, 1)
+        others = self.ordinary_ids[keyed_bits(token, 2) % np.uint64(len(self.ordinary_ids))]
+        disguises = np.where(fate < 0.8, self.processor.mask_token_id, np.where(fate < 0.9, others, ids))
+        return (
+            np.where(chosen, disguises, ids),
+            attention,
+            np.where(chosen | comes_masked, labels, IGNORED_LABEL),
+        )
+
+    def _predict(self, batch: Batch, share: float) -> tuple[torch.Tensor, torch.Tensor, NDArray]:
+        """For each target: the logits, the right id, and the window that holds it."""
+        inputs, attention, targets = self.masked(batch, share)
+        places = np.flatnonzero(targets != IGNORED_LABEL)
+        if self.skips_padding:
+            real = np.flatnonzero(attention)
+            logits = logits_at(self.model, *map(self.tensor, (inputs, attention, real, np.searchsorted(real, places))))
+        else:
+            logits = self._padded_logits(inputs, attention, self.tensor(places))
+        return logits.float(), self.tensor(targets.ravel()[places]), places // targets.shape[1]
+
+    def _padded_logits(self, inputs: NDArray, attention: NDArray, places: torch.Tensor) -> torch.Tensor:
+        def keep_targets(_module: Any, _inputs: Any, output: Any) -> None:
+            # With 32,000 tokens, the head over every position costs more than half as much as six blocks.
+            output.last_hidden_state = output.last_hidden_state.flatten(0, 1)[None, places]
+
+        with self.model.base_model.register_forward_hook(keep_targets):
+            mask = None if attention.all() else self.tensor(attention.astype(np.int64))
+            return self.model(input_ids=self.tensor(inputs), attention_mask=mask).logits[0]
+
+    def _fill(self, prompt: str) -> list[str]:
+        tokenizer = self.processor
+        ids = tokenizer(prompt.replace("<mask>", tokenizer.mask_token))["input_ids"]
+        if ids.count(tokenizer.mask_token_id) != 1 or len(ids) > self.facts.max_length:
+            limit = self.facts.max_length
+            raise UserError(f'evaluate.prompts: "{prompt}" must have one <mask> and at most {limit} tokens.')
+        logits = self.model(input_ids=self.tensor(np.array([ids]))).logits[0, ids.index(tokenizer.mask_token_id)]
+        best = logits.topk(min(_GUESSES_SHOWN, len(logits))).indices.tolist()
+        return [tokenizer.decode([id_]).strip() for id_ in best]
+
+
+@lru_cache(maxsize=8)
+def _begins_masked(store: Rows) -> bool:
+    """One window cannot tell: all of its targets may be among the 10% that are left as they are."""
+    first = np.arange(min(len(store), 1000))
+    rows = zip(store.cells("input_ids", first), store.cells("labels", first), strict=True)
+    return any(labels is not None and ((labels != ids) & (labels != IGNORED_LABEL)).any() for ids, labels in rows)
+
+
+TASK = MaskedLanguageModel

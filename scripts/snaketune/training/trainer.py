@@ -1,0 +1,216 @@
+"""The training loop, for every task and launcher."""
+
+import math
+import time
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+import torch
+
+from snaketune.config.train import Decoding
+from snaketune.console import log
+from snaketune.errors import UserError
+from snaketune.files import atomically, write_json
+from snaketune.pipeline.jobs import TrainJob
+from snaketune.pipeline.paths import TrainingPaths, pool_part
+from snaketune.store import Rows
+from snaketune.tasks.base import ModelSpec, load_task
+from snaketune.training.batch_sampler import BatchSampler
+from snaketune.training.checkpoints import Checkpoints
+from snaketune.training.history import History, require_finite
+from snaketune.training.inference import score_examples
+from snaketune.training.optimizers import learning_rate, warmup_steps
+from snaketune.training.ranks import Ranks, peak_memory_bytes
+from snaketune.training.requests import Request
+from snaketune.training.stepper import Stepper
+
+
+@dataclass
+class Progress:
+    """With the weights and the optimizers' state, all that a run needs to go on: randomness is keyed by step."""
+
+    step: int = 0
+    validated_step: int = 0
+    best_step: int = 0
+    best: dict[str, float] = field(default_factory=dict)
+    validations_since_best: int = 0
+    seconds: float = 0.0
+    peak_memory_bytes: int = 0
+
+
+class Trainer:
+    def __init__(self, job: TrainJob, request: Request, ranks: Ranks) -> None:
+        self.job, self.request, self.ranks = job, request, ranks
+        self.recipe, self.pacing = job.train, request.runtime.pacing
+        self.paths = TrainingPaths(request.folder)
+
+        torch.manual_seed(job.point.seed)
+        self.task = load_task(job.task, ModelSpec(job.model, request.weights, job.paths.tokenizer, self.recipe))
+        if self.recipe.lora:
+            self.task.add_adapters(self.recipe.lora)
+        self.task.to(ranks.device)
+        self.stepper = Stepper(self.task, ranks, self.recipe, self.pacing)
+
+        self.pool = Rows(job.paths.rows(pool_part(job.point.dataset_size)))
+        self.sample = np.load(job.paths.point(job.point).sample_rows)
+        self.examples = self.task.examples(self.pool, self.sample)
+        if not len(self.examples):
+            raise UserError("No row of the sample is long enough to hold a target.")
+        held_out = Rows(job.paths.rows("validation"))
+        self.validation = self.task.examples(held_out, np.arange(len(held_out)))
+        self.task.detect_language(self.validation)
+
+        self.order = BatchSampler(len(self.examples), self.recipe, job.point.seed)
+        self.eval_steps = self.recipe.eval_steps or math.ceil(self.order.steps / (4 if self.order.steps < 1000 else 10))
+        self.checkpoints = Checkpoints(self.paths.checkpoints, self.pacing.keep_checkpoints)
+        self.progress = self._resume()
+        self.history = History(self.paths, self.order, self.progress.step) if ranks.is_first else None
+        self.saved_at = self.clocked_at = time.monotonic()
+
+    def run(self) -> None:
+        self._announce()
+        if self.request.runtime.launcher == "ray":
+            self.ranks.stop_gently_without(self.request.running)
+        else:
+            self.ranks.stop_gently_on_signals()
+        progress, save_steps = self.progress, self.pacing.save_steps
+        while True:
+            is_last = progress.step == self.order.steps
+            if progress.validated_step < progress.step and (is_last or progress.step % self.eval_steps == 0):
+                self._validate()
+            if is_last or progress.validations_since_best == self.recipe.patience:
+                break
+            self.train_step()
+            overdue = time.monotonic() - self.saved_at > 60 * self.pacing.save_minutes
+            stop, overdue = self.ranks.any(self.ranks.asked_to_stop, overdue)
+            if stop:
+                self._stop()
+            if overdue or (save_steps and progress.step % save_steps == 0):
+                self._save()
+        if self.ranks.is_first:
+            self._finish()
+
+    def train_step(self) -> None:
+        step = self.progress.step + 1
+        indices, epochs = self.order.step(step)
+        batch = self.task.arrange(self.examples.batch(indices, self.job.point.seed, epochs))
+        rate = learning_rate(self.recipe, step, self.order.steps)
+        if not self.task.model.training:
+            self.task.model.train()
+        loss = self.stepper.step(batch, step, rate)
+        self.progress.step = step
+        if self.history:
+            peak = max(self.progress.peak_memory_bytes, peak_memory_bytes(self.ranks.device))
+            self.progress.peak_memory_bytes = peak
+            self.history.add(step, loss, rate, peak)
+
+    def _validate(self) -> None:
+        progress, metric = self.progress, self.job.metric
+        if self.history:
+            self.history.flush()
+        decoding = Decoding(precision=self.stepper.precision)
+        records = score_examples(self.task, self.validation, self.ranks, self.stepper.batcher, decoding)
+        if self.ranks.any(self.ranks.asked_to_stop)[0]:
+            self._stop()
+        targets = sum(record["targets"] for record in records)
+        loss = math.fsum(record["loss"] for record in records) / max(1, targets)
+        scores = {metric: self.task.validate(records, metric), "loss": loss}
+        # Early on, CTC gets every word wrong at every validation; then the loss decides.
+        is_best = not progress.best or (scores[metric], loss) < (progress.best[metric], progress.best["loss"])
+        if self.history:
+            values: dict[str, Any] = {f"validation_{name}": value for name, value in scores.items()}
+            if math.isfinite(loss) and (prompts := self._try_prompts()):
+                values["prompts"] = prompts
+            self.history.amend(values)
+            require_finite(loss, "validation loss", progress.step)
+            note = " (best so far)" if is_best else ""
+            log.info("step %d: validation %s %.4f, loss %.4f%s", progress.step, metric, scores[metric], loss, note)
+            if is_best:
+                self.checkpoints.save_best(self._weights())
+        progress.validated_step = progress.step
+        progress.validations_since_best = 0 if is_best else progress.validations_since_best + 1
+        if is_best:
+            progress.best_step, progress.best = progress.step, scores
+
+    def _try_prompts(self) -> list[dict[str, Any]]:
+        self.task.model.eval()
+        with torch.no_grad():
+            return self.task.try_prompts(self.request.runtime.prompts)
+
+    def _weights(self) -> dict[str, torch.Tensor]:
+        """What training changes. The rest comes from the pretrained checkpoint again."""
+        model = self.task.model
+        named = model.named_parameters(remove_duplicate=False)
+        frozen = {name for name, parameter in named if not parameter.requires_grad}
+        return {name: value for name, value in model.state_dict().items() if name not in frozen}
+
+    def _save(self) -> None:
+        if self.history:
+            self.history.flush()  # It raises on a loss that is not finite, so no such state is saved.
+            self._clock()
+            state = {
+                "progress": asdict(self.progress),
+                "weights": self._weights(),
+                **self.stepper.state_dict(),
+            }
+            self.checkpoints.save(self.progress.step, state)
+        self.saved_at = time.monotonic()
+
+    def _stop(self) -> None:
+        self._save()
+        self.ranks.any(True)  # If a rank left before the checkpoint was written, torchrun would end the writer.
+        raise UserError(f"Stopped by a signal at step {self.progress.step}. The same command resumes from there.")
+
+    def _resume(self) -> Progress:
+        if self.ranks.is_first:
+            self.checkpoints.recover()
+        self.ranks.any(True)
+        state = self.checkpoints.load_newest()
+        if state is None:
+            return Progress()
+        self.task.model.load_state_dict(state["weights"], strict=False)
+        self.stepper.load_state_dict(state)
+        return Progress(**state["progress"])
+
+    def _announce(self) -> None:
+        if not self.ranks.is_first:
+            return
+        steps, warmup = self.order.steps, warmup_steps(self.recipe, self.order.steps)
+        sizes = f"{len(self.sample):,} of {len(self.pool):,}"
+        log.info("training on %s rows: %d steps in %s", sizes, steps, self.stepper.precision)
+        if warmup > steps:
+            log.warning(
+                "The warm-up (%d steps) is longer than the run, which never reaches its learning rate.",
+                warmup,
+            )
+        if self.progress.step:
+            log.info("resuming from step %d", self.progress.step)
+        self._try_prompts()  # A faulty prompt should fail now, not at the first validation.
+
+    def _clock(self) -> None:
+        now = time.monotonic()
+        self.progress.seconds += now - self.clocked_at
+        self.clocked_at = now
+
+    def _finish(self) -> None:
+        progress = self.progress
+        self._clock()
+        if progress.step < self.order.steps:
+            log.info("stopping early: no better validation since step %d", progress.best_step)
+        self.task.model.load_state_dict(self.checkpoints.load_best(), strict=False)
+        with atomically(self.paths.model) as draft:
+            self.task.save(draft)
+        outcome = {
+            "hardware": self.ranks.hardware(),
+            "precision": self.stepper.precision,
+            "steps": progress.step,
+            "planned_steps": self.order.steps,
+            "best_step": progress.best_step,
+            "stopped_early": progress.step < self.order.steps,
+            "validation": progress.best,
+            "train_seconds": progress.seconds,
+            "peak_memory_bytes": progress.peak_memory_bytes,
+            "sample": self.task.describe(self.pool, self.sample),
+        }
+        write_json(self.request.outcome, outcome)
