@@ -48,7 +48,7 @@ def check(arguments: argparse.Namespace) -> None:
 
 
 def report(arguments: argparse.Namespace) -> None:
-    from snaketune.report.render.terminal import summary_table
+    from snaketune.report.render.terminal import print_warnings, summary_table
     from snaketune.steps.report import write_report
     from snaketune.steps.summary import write_summary
 
@@ -56,6 +56,7 @@ def report(arguments: argparse.Namespace) -> None:
     write_summary(job)
     write_report(job)
     print(f"{summary_table()}\n\nThe report: {REPORT}")
+    print_warnings(job.experiments)
 
 
 def predict(arguments: argparse.Namespace) -> None:

@@ -18,7 +18,7 @@ from snaketune.errors import UserError
 from snaketune.files import remove
 from snaketune.pipeline.paths import LENT_TO_CONDA, LOGS, REPORT, RESULTS, SUMMARY
 from snaketune.planning.plan import FORCED_VARIABLE, Plan, refusing_plainly
-from snaketune.report.render.terminal import summary_table
+from snaketune.report.render.terminal import print_warnings, summary_table
 from snaketune.tracking.live import start_mirror, stop_mirror
 from snaketune.watchdog import minds_hangups
 
@@ -49,6 +49,7 @@ class Run:
                 f"\n{summary_table()}\n\nThe report: {REPORT}\nThe table:  {SUMMARY}\nThe runs:   mlflow ui",
                 flush=True,
             )
+        print_warnings(self._plan.study.selected)
 
     def fail(self) -> None:
         self._stop_mirror()

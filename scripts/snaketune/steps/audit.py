@@ -1,11 +1,13 @@
 """Account for every row: merge what `preprocess` and each encoded part left out."""
 
 from collections.abc import Iterator
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
+from snaketune import doubts
 from snaketune.data.prepare import describe
 from snaketune.data.prepare.dropped_rows import count_reasons, read_dropped
 from snaketune.data.prepare.safe_csv import write_safe_csv
@@ -49,8 +51,16 @@ def audit(job: AuditJob) -> None:
             "splits": splits,
             **{name: facts[name] for name in ("split_by", "rare_characters", "overlap")},
             "notes": notes,
+            "warnings": [asdict(doubt) for doubt in _doubts(job)],
         },
     )
+
+
+def _doubts(job: AuditJob) -> list[doubts.Doubt]:
+    """In the order of the stages. A message that several parts repeat is kept once."""
+    folders = [job.paths.corpus, job.paths.tokenizer, *map(job.paths.encoded, _parts_by_split(job).values())]
+    found = [doubt for folder in folders for doubt in doubts.read_doubts(folder / doubts.FILE)]
+    return list({doubt.message: doubt for doubt in found}.values())
 
 
 def _parts_by_split(job: AuditJob) -> dict[str, str]:

@@ -1,10 +1,13 @@
-"""The table that ends a run. Standard library only, since the Snakefile imports it."""
+"""The table and the warnings that end a run. Light on imports, since the Snakefile needs it."""
 
 import csv
+from collections.abc import Iterable
 from decimal import Decimal
 from itertools import groupby
 from pathlib import Path
 
+from snaketune.doubts import read_doubts
+from snaketune.pipeline.paths import ExperimentPaths
 from snaketune.report import wording
 
 _SUMMARY = Path("results/summary.csv")
@@ -27,6 +30,12 @@ def summary_table(summary: Path = _SUMMARY) -> str:
     if any(cells[0].startswith("...") for cells in table):
         lines.append(f"Every row is in {summary}.")
     return "\n".join(lines)
+
+
+def print_warnings(experiments: Iterable[str]) -> None:
+    for name in experiments:
+        for doubt in read_doubts(ExperimentPaths(name).audit):
+            print(f"\n{doubt.for_terminal(name)}", flush=True)
 
 
 def _cells(row: dict[str, str]) -> list[str]:

@@ -1,0 +1,28 @@
+from snaketune.doubts import Doubt, write_doubts
+from snaketune.report.render.terminal import print_warnings
+from tests.data.builders import PATHS, Study, sentences, write_lines
+
+
+def test_the_doubts_of_every_stage_reach_the_audit_and_the_terminal(capsys):
+    study = Study("text", write_lines("a.txt", sentences(50)))
+    study.encode("size_all")
+    assert study.audit()["warnings"] == []
+
+    PATHS.tokenizer.mkdir()
+    write_doubts(PATHS.tokenizer, [Doubt("Odd tokens.", ["a: one\ntwo \x1b[2J", "b", "c", "d"], "data.language: de")])
+    for part in ("test", "size_all"):
+        write_doubts(PATHS.encoded(part), [Doubt("Odd rows.")])
+    assert [warning["message"] for warning in study.audit()["warnings"]] == ["Odd tokens.", "Odd rows."]
+
+    capsys.readouterr()
+    print_warnings([PATHS.name, "not_yet_run"])
+    assert capsys.readouterr().out.splitlines() == [
+        "",
+        "Warning for study: Odd tokens.",
+        "    a: one two \\x1b[2J",
+        "    b",
+        "    c",
+        "  In the config: data.language: de",
+        "",
+        "Warning for study: Odd rows.",
+    ]
