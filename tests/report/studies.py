@@ -60,7 +60,8 @@ class Study:
             self.score(point, **how)
         return self
 
-    def score(self, point: Point | None, level=None, extra_level=None, edit=None, losses=SETTLED, torch="2.13"):
+    def score(self, point: Point | None, level=None, extra_level=None, edit=None, losses=SETTLED, torch="2.13", **run):
+        """Further keywords replace entries of `run.json`."""
         examples = point.sample_size(POOL) if point else 0
         random = np.random.default_rng([examples, point.seed if point else 0])
         if level is None:
@@ -74,7 +75,7 @@ class Study:
             metrics |= {prefix + key: value for key, value in scores.metrics.items()}
         prompts = [{"prompt": text, "outputs": [f"{text} and so on"]} for text in self.settings.evaluate.prompts]
         if point:
-            self._train(point, examples, metrics[self.settings.metric], losses, torch, prompts)
+            self._train(point, examples, metrics[self.settings.metric], losses, torch, prompts, run)
         write_json(folder.metrics, metrics)
         scored = {
             "format": 1,
@@ -154,7 +155,7 @@ class Study:
             clips.append(clip | (edit(row, clip) if edit else {}))
         return score_transcripts(pa.Table.from_pylist(clips), "basic")
 
-    def _train(self, point, examples, score, losses, torch, prompts):
+    def _train(self, point, examples, score, losses, torch, prompts, changes):
         paths, metric = self.paths.point(point), self.settings.metric
         paths.work.mkdir(parents=True, exist_ok=True)
         lines = [{"step": step, "loss": 1 + 3 * step**-0.5} for step in range(1, 5 * len(losses) + 1)]
@@ -175,6 +176,7 @@ class Study:
             "fingerprint": "fingerprint",
             "validation_hash": self.task,
             "versions": {"torch": torch},
+            "precision": "fp32",
             "steps": len(lines),
             "best_step": 5 * (int(np.argmin(losses)) + 1),
             "stopped_early": False,
@@ -182,7 +184,7 @@ class Study:
             "train_seconds": examples / 4,
             "sample": speech if self.is_speech else {"tokens": 40 * examples},
         }
-        write_json(paths.published.run, run)
+        write_json(paths.published.run, run | changes)
 
 
 def job_of(*studies: Study) -> StudyJob:

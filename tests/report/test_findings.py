@@ -140,6 +140,16 @@ def test_a_curve_that_gets_steeper_is_not_passed_off_as_a_power_law():
     assert "still getting steeper" in caveat
 
 
+def test_points_trained_in_different_precisions_are_named():
+    study = Study("speech", config={"percent_sample": [0.25, 0.5, 1]}).finish(precision="bf16")
+    assert "Trained in different precisions" not in findings(study)
+    study.score(study.settings.points[-1], precision="fp16")
+    assert findings(study)["Trained in different precisions"].startswith(
+        "Training used bf16 for the models trained on 400 and 800 clips; fp16 for the model trained on 1,600 clips."
+    )
+    assert "trained in bf16 and fp16" in opening(study)[2]
+
+
 def test_a_dominant_speaker():
     assert "75%" in findings(Study("speech", train_speakers=2).finish())["One speaker dominates"]
 

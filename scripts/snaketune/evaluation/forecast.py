@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from snaketune.evaluation.comparison import Totals, average, compare
-from snaketune.evaluation.intervals import Estimate, jackknife_reach, resample_counts
+from snaketune.evaluation.intervals import Estimate, jackknife_half_width, resample_counts
 from snaketune.evaluation.power_law import PowerLaws, fit_power_laws
 
 FEWEST_SIZES = 5
@@ -146,6 +146,6 @@ def _resample_test_set(models: list[Totals]) -> NDArray:
     residuals = np.stack([model.amounts for model in models], axis=1) - sizes[:, None] * scores
     moves = (counts @ residuals) / np.maximum(counts @ sizes, 1)[:, None]
     # Resamples of few units spread too little; the jackknife says by how much.
-    wanted = jackknife_reach(last.amounts - last.value * sizes, sizes) / 1.96
+    wanted = jackknife_half_width(last.amounts - last.value * sizes, sizes) / 1.96
     spread = moves[:, -1].std()
     return scores + moves * (max(wanted / spread, 1) if spread > 1e-12 else 1)

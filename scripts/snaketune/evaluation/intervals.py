@@ -46,10 +46,10 @@ def difference(amounts: NDArray, sizes: NDArray) -> Estimate:
     value = float(amounts.sum() / max(sizes.sum(), 1))
     if np.count_nonzero(sizes) < 2:
         # One unit shows no spread, so the range is wide enough to rule nothing out.
-        reach = max(2 * abs(value), 1.0)
-        return Estimate(value, value - reach, value + reach)
+        half_width = max(2 * abs(value), 1.0)
+        return Estimate(value, value - half_width, value + half_width)
     residuals = amounts - value * sizes
-    below = above = jackknife_reach(residuals, sizes)
+    below = above = jackknife_half_width(residuals, sizes)
     if np.count_nonzero(sizes) >= _MIN_UNITS_TO_BOOTSTRAP:
         lower, upper = _studentized_quantiles(residuals, sizes)
         error = np.sqrt(np.sum(residuals**2)) / sizes.sum()
@@ -77,11 +77,11 @@ def rate(counts: NDArray, sizes: NDArray) -> Estimate:
         return Estimate(value, low, high)
     trials = max(float(sizes.sum()), 1.0)
     centre = (value * trials + _Z**2 / 2) / (trials + _Z**2)  # Wilson's interval
-    reach = _Z * (value * (1 - value) * trials + _Z**2 / 4) ** 0.5 / (trials + _Z**2)
-    return Estimate(value, max(min(low, centre - reach), 0.0), max(high, centre + reach))
+    half_width = _Z * (value * (1 - value) * trials + _Z**2 / 4) ** 0.5 / (trials + _Z**2)
+    return Estimate(value, max(min(low, centre - half_width), 0.0), max(high, centre + half_width))
 
 
-def jackknife_reach(residuals: NDArray, sizes: NDArray) -> float:
+def jackknife_half_width(residuals: NDArray, sizes: NDArray) -> float:
     """Half the width of a t interval, from how far the ratio moves when each unit is left out."""
     units = len(sizes)
     moves = residuals / (sizes.sum() - sizes)

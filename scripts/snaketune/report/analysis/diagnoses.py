@@ -41,6 +41,7 @@ def diagnose(curve: Curve, outlook: Outlook) -> list[Diagnosis]:
         partial(_rough_forecast, outlook),
         _overfitting,
         _still_improving,
+        _mixed_precisions,
         _mixed_versions,
         _unfinished,
     ]
@@ -106,24 +107,24 @@ def _worse_than_baseline(curve: Curve) -> Found:
 def _small_test_set(curve: Curve) -> Found:
     facts = curve.test_facts
     steps = [(smaller, size, size.against_smaller) for smaller, size in pairwise(curve.sizes) if size.against_smaller]
-    reaches = sorted(
+    half_widths = sorted(
         (change.estimate.high - change.estimate.low) / 2
         for smaller, size, change in steps
         if change.verdict == "unclear"
         and change.estimate.high - change.estimate.low > 2 * _FINE_ENOUGH * size.totals.value
         and not curve.loops_behind(size.models, smaller.models)
     )
-    if not curve.has_tiny_test_set and 2 * len(reaches) <= len(steps):
+    if not curve.has_tiny_test_set and 2 * len(half_widths) <= len(steps):
         return
     held = wording.counted(facts["test_examples"], f"test {curve.noun}")
     if not curve.is_speech:
         held += f" with {wording.counted(facts['test_targets'], 'scored token')}"
     text = f"{held} can settle little."
-    if reaches:
-        reach = wording.change(reaches[len(reaches) // 2], curve.metric).lstrip("+")
+    if half_widths:
+        hidden = wording.change(half_widths[len(half_widths) // 2], curve.metric).lstrip("+")
         text = (
-            f"With {held}, {len(reaches)} of {wording.counted(len(steps), 'step')} along the curve cannot be "
-            f"told from noise, which hides a difference of about {reach}{' points' * curve.is_speech}."
+            f"With {held}, {len(half_widths)} of {wording.counted(len(steps), 'step')} along the curve cannot be "
+            f"told from noise, which hides a difference of about {hidden}{' points' * curve.is_speech}."
         )
     yield Diagnosis(
         "Test set too small",
@@ -213,6 +214,21 @@ def _still_improving(curve: Curve) -> Found:
             "Still improving when stopped",
             f"For {curve.where(models)}, validation was still improving in the last quarter of the run. "
             f"Longer training may bring what looks like a gain from more data: raise {length} first.",
+        )
+
+
+def _mixed_precisions(curve: Curve) -> Found:
+    """`precision: auto` follows the hardware, and a change of hardware retrains nothing."""
+    groups: dict[str, list[Model]] = {}
+    for model in curve.models:
+        groups.setdefault(model.result.run["precision"], []).append(model)
+    if len(groups) > 1:
+        used = "; ".join(f"{precision} for {curve.where(models)}" for precision, models in groups.items())
+        yield Diagnosis(
+            "Trained in different precisions",
+            f"Training used {used}. A small step in the curve may come from the precision. "
+            "Set train.precision to one of them to train all points alike.",
+            f"the points were trained in {wording.listed(sorted(groups))}",
         )
 
 
