@@ -12,7 +12,8 @@ from snaketune.errors import UserError
 from snaketune.pipeline.jobs import EvaluateJob, Runtime
 from snaketune.steps.evaluate import evaluate
 from snaketune.tasks.base import HeadlessError
-from snaketune.tasks.speech.ctc.prepare import Encoder, clean
+from snaketune.tasks.speech.ctc.labels import clean
+from snaketune.tasks.speech.ctc.prepare import Encoder
 from snaketune.tasks.speech.model import waveforms
 from tests.tiny import WORDS, build_wav2vec2, experiment
 

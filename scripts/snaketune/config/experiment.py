@@ -54,9 +54,17 @@ class Experiment(Settings):
     """A Ray cluster's address. Default: start a local instance."""
     slurm: SlurmSettings = SlurmSettings()
 
+    _metric: Metric | None = None
+
     @property
     def metric(self) -> Metric:
-        return main_metric(self.task, self.data.language)
+        """Until the corpus has been read, and `with_metric` called, the language stands in for its script."""
+        return self._metric or main_metric(self.task, self.data.language)
+
+    def with_metric(self, metric: Metric) -> "Experiment":
+        copy = self.model_copy()
+        copy._metric = metric
+        return copy
 
     @property
     def points(self) -> list[Point]:

@@ -104,3 +104,5 @@ class Decoding(Settings):
 class EvaluateSettings(Decoding):
     normalizer: Annotated[Literal["basic", "whisper_english"], only_for(*SPEECH)] = "basic"
     """What is applied to references and hypotheses before errors are counted. Validation always uses `basic`."""
+    replacements: Annotated[dict[str, str], only_for(*SPEECH)] = {}
+    """Spellings to replace on both sides before the normalizer, such as `{"ß": "ss", " ok ": "okay"}`."""

@@ -31,7 +31,13 @@ def count_edits(references: list[str], hypotheses: list[str], metric: ErrorMetri
     return [Edits(len(row.references[0]), row.substitutions, row.deletions, row.insertions) for row in aligned]
 
 
-def error_rate(references: list[str], hypotheses: list[str], metric: ErrorMetric, normalizer: str = "basic") -> float:
+def error_rate(
+    references: list[str],
+    hypotheses: list[str],
+    metric: ErrorMetric,
+    normalizer: str = "basic",
+    replacements: dict[str, str] | None = None,
+) -> float:
     """Total errors over total length. Insertions can take it above 1."""
-    edits = count_edits(normalize(references, normalizer), normalize(hypotheses, normalizer), metric)
+    edits = count_edits(*normalize(references, hypotheses, normalizer, replacements), metric)
     return sum(row.errors for row in edits) / max(sum(row.length for row in edits), 1)

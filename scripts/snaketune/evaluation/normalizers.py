@@ -1,23 +1,103 @@
 """What is done to references and hypotheses before errors are counted."""
 
 import unicodedata
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Mapping
 from functools import cache
+from typing import Literal
 
 import regex
 
+_UNSPACED = (
+    r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Bopomofo}\p{Yi}\p{Tibetan}\p{Javanese}\p{Balinese}"
+    r"\p{Line_Break=Complex_Context}]"  # Thai, Lao, Khmer, Myanmar and the Tai scripts
+)
+_UNSPACED_CHARACTER = regex.compile(_UNSPACED)
+_SPACE_BESIDE_UNSPACED_SCRIPT = regex.compile(f"(?<={_UNSPACED}) | (?={_UNSPACED})")
+
+_NON_JOINER = "\u200c"
+INVISIBLE = regex.compile(r"(?![\u180e\u200c\u200d])[\p{Cf}\ufe00-\ufe0f]")
+"""Soft hyphens, direction marks and the like. Joiners are part of a spelling."""
+INNER_APOSTROPHE = regex.compile(r"(?<=[\p{L}\p{M}])[‘´`](?=\p{L})")
 _APOSTROPHES = str.maketrans("’‘ʼ", "'''")
-_INVISIBLE = regex.compile(r"\p{Cf}|(?<=i)\u0307")  # lower() leaves that dot behind on a Turkish İ
-_NOT_SPOKEN = regex.compile(r"(?!(?<=[\p{L}\p{M}])'\p{L})[\p{P}\p{S}\p{Cc}]")
-_UNSPACED = r"[\p{Han}\p{Hiragana}\p{Katakana}ー\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}\p{Tibetan}]"
-_SPACE_IN_UNSPACED_SCRIPT = regex.compile(f"(?<={_UNSPACED}) (?={_UNSPACED})")
+_SILENT = regex.compile(r"[\u180e\u200d\u0640]")  # The last is the tatweel, which only stretches an Arabic word.
+_MALAYALAM_CHILLUS = {f"{letter}\u0d4d\u200d": chillu for letter, chillu in zip("ണനരലളക", "ൺൻർൽൾൿ", strict=True)}
+_LONE_ACCENT = regex.compile(r"\p{Sk}")
+NOT_SPOKEN = regex.compile(r"(?!'|(?<=[lL])·[lL])[\p{P}\p{S}\p{Cc}]")
+_LOOSE_APOSTROPHE = regex.compile(r"(?<![\p{L}\p{M}])'|'(?!\p{L})")
+
+# Keyboards and fonts exchange these freely, except that Pashto needs both forms of yeh.
+_LOOK_ALIKES = str.maketrans("ʻşţŞŢيك", "'șțȘȚیک")
+_PASHTO = regex.compile("[ټډړږښګڼۍځڅې]")
 
 
 def basic(text: str) -> str:
     """Lower case without punctuation. Unlike Whisper's basic normalizer, it keeps combining marks."""
-    text = _INVISIBLE.sub("", unicodedata.normalize("NFKC", text).lower().translate(_APOSTROPHES))
-    words = _NOT_SPOKEN.sub(" ", unicodedata.normalize("NFC", text)).split()
-    return _SPACE_IN_UNSPACED_SCRIPT.sub("", " ".join(words))
+    return _joined(_words(text))
+
+
+def _words(text: str) -> list[str]:
+    """Still with their case, joiners and outer apostrophes, which `_respelled` needs."""
+    text = INNER_APOSTROPHE.sub("'", INVISIBLE.sub("", text))
+    if "\u0d4d\u200d" in text:
+        for sequence, chillu in _MALAYALAM_CHILLUS.items():
+            text = text.replace(sequence, chillu)
+    text = _LONE_ACCENT.sub(" ", text)  # NFKC would turn it into a combining mark.
+    text = _SILENT.sub("", unicodedata.normalize("NFKC", text).translate(_APOSTROPHES))
+    return NOT_SPOKEN.sub(" ", text).split()
+
+
+def _lower(word: str) -> str:
+    return word.lower().replace("i\u0307", "i")  # lower() leaves that dot behind on a Turkish İ
+
+
+def _joined(words: Iterable[str]) -> str:
+    text = unicodedata.normalize("NFC", _lower(" ".join(words)).replace(_NON_JOINER, ""))
+    return _SPACE_BESIDE_UNSPACED_SCRIPT.sub("", " ".join(_LOOSE_APOSTROPHE.sub(" ", text).split()))
+
+
+def _basic_pair(reference: str, hypothesis: str) -> tuple[str, str]:
+    said = _words(reference)
+    return _joined(said), _joined(_respelled(_words(hypothesis), said))
+
+
+def _respelled(heard: list[str], said: list[str]) -> list[str]:
+    """Give a word the reference's spelling where the two differ in encoding, or in what capitals cannot show.
+
+    Only the hypothesis changes, so that all models are scored against the same words.
+    """
+    if all(map(str.isascii, [*heard, *said])):
+        return heard
+    look_alikes = {} if _PASHTO.search("".join(said + heard)) else _LOOK_ALIKES
+    words = [*said, *(word.strip("'") for word in said)]
+    written = set(map(_lower, words))
+    by_spelling = {word.translate(look_alikes): word for word in words}
+    by_case = {form: word for spelling, word in by_spelling.items() for form in _in_each_case(spelling)}
+
+    def respell(word: str) -> str:
+        if _lower(word) in written:
+            return word
+        for spelling in (word.translate(look_alikes), word.strip("'").translate(look_alikes)):
+            if found := by_case.get(spelling) or next(filter(None, map(by_spelling.get, _in_each_case(spelling))), ""):
+                return found
+        return word
+
+    text = f" {' '.join(map(respell, heard))} "
+    # Persian writes a non-joiner, a space or nothing between the parts of a word.
+    sentence = f" {' '.join(said)} ".translate(look_alikes)
+    for word in text.split():
+        if _NON_JOINER in word and f" {word.replace(_NON_JOINER, ' ')} ".translate(look_alikes) in sentence:
+            text = text.replace(f" {word} ", f" {' '.join(map(respell, word.split(_NON_JOINER)))} ")
+    for word in said:
+        if _NON_JOINER in word:
+            text = text.replace(f" {word.replace(_NON_JOINER, ' ')} ", f" {word} ")
+    return text.split()
+
+
+def _in_each_case(word: str) -> list[str]:
+    """Capitals are ambiguous: SS may be ß, and I may be the Turkish ı."""
+    lower = _lower(word)
+    turkish = lower.replace("i", "İ")
+    return [lower, lower.capitalize(), lower.upper(), turkish.upper(), turkish[:1].upper() + lower[1:]]
 
 
 @cache
@@ -31,8 +111,39 @@ def whisper_english(text: str) -> str:
     return " ".join(_whisper_english()(text).split())
 
 
-NORMALIZERS: dict[str, Callable[[str], str]] = {"basic": basic, "whisper_english": whisper_english}
+def _whisper_english_pair(reference: str, hypothesis: str) -> tuple[str, str]:
+    return whisper_english(reference), whisper_english(hypothesis)
 
 
-def normalize(texts: list[str], normalizer: str) -> list[str]:
-    return [NORMALIZERS[normalizer](text) for text in texts]
+_NORMALIZERS = {"basic": _basic_pair, "whisper_english": _whisper_english_pair}
+
+
+def normalize(
+    references: list[str], hypotheses: list[str], normalizer: str, replacements: Mapping[str, str] | None = None
+) -> tuple[list[str], list[str]]:
+    replace = _replacer(replacements or {})
+    pairs = [_NORMALIZERS[normalizer](*map(replace, pair)) for pair in zip(references, hypotheses, strict=True)]
+    return [pair[0] for pair in pairs], [pair[1] for pair in pairs]
+
+
+def _replacer(replacements: Mapping[str, str]) -> Callable[[str], str]:
+    """In one pass, longest first and in any case. A space at either end of a key stands for the edge of a word."""
+    table = {unicodedata.normalize("NFC", old): new for old, new in replacements.items() if old.strip()}
+    if not table:
+        return str
+    # With "ok": "okay", an "okay" must not become "okayay".
+    keys = {old.strip().lower() for old in table}
+    table |= {new: new for new in table.values() if new.lower() not in keys and any(k in new.lower() for k in keys)}
+    olds = sorted(table, key=lambda old: len(old.strip()), reverse=True)
+    groups = [
+        r"(?<![\w'’])" * old.startswith(" ") + f"({regex.escape(old.strip())})" + r"(?![\w'’])" * old.endswith(" ")
+        for old in olds
+    ]
+    pattern = regex.compile("|".join(groups), regex.IGNORECASE)
+    return lambda text: pattern.sub(lambda match: table[olds[match.lastindex - 1]], unicodedata.normalize("NFC", text))
+
+
+def main_error_rate(references: Iterable[str]) -> Literal["wer", "cer"]:
+    """CER where scripts without spaces make most of the text, counting each of their characters as a word."""
+    others, unspaced = _UNSPACED_CHARACTER.subn(" ", " ".join(references))
+    return "cer" if unspaced > len(_words(others)) else "wer"

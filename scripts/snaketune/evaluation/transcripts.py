@@ -32,11 +32,11 @@ _RATES = {
 }
 
 
-def score_transcripts(rows: pa.Table, normalizer: str) -> Scores:
+def score_transcripts(rows: pa.Table, normalizer: str, replacements: dict[str, str] | None = None) -> Scores:
     if not rows.num_rows:
         raise UserError("The test set has no usable clips. See data/rejected.csv, or raise data.test_size.")
     order = [(name, "ascending") for name in ("id", "reference", "seconds", "hypothesis")]
-    rows = _with_errors(rows.select(_GIVEN.names).cast(_GIVEN).sort_by(order), normalizer)
+    rows = _with_errors(rows.select(_GIVEN.names).cast(_GIVEN).sort_by(order), normalizer, replacements)
     speakers = rows["speaker"].to_pylist()
     named = len(set(filter(None, speakers)))
     by_speaker = named >= ENOUGH_UNITS
@@ -59,9 +59,9 @@ def score_transcripts(rows: pa.Table, normalizer: str) -> Scores:
     return Scores(metrics, rows)
 
 
-def _with_errors(rows: pa.Table, normalizer: str) -> pa.Table:
+def _with_errors(rows: pa.Table, normalizer: str, replacements: dict[str, str] | None) -> pa.Table:
     verbatim = rows["reference"].to_pylist(), rows["hypothesis"].to_pylist()
-    references, hypotheses = (normalize(texts, normalizer) for texts in verbatim)
+    references, hypotheses = normalize(*verbatim, normalizer, replacements)
     words = count_edits(references, hypotheses, "wer")
     characters = count_edits(references, hypotheses, "cer")
     raw_words = count_edits(*verbatim, "wer")

@@ -10,6 +10,7 @@ from typing import Any
 from snaketune import __version__
 from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
+from snaketune.config.tasks import Metric
 from snaketune.errors import UserError
 from snaketune.files import read_json, read_json_lines
 from snaketune.pipeline.jobs import settings_key
@@ -80,13 +81,20 @@ def read_experiment(name: str, settings: Experiment) -> ExperimentResults:
 
     points = [result for point in paths.points_on_disk() if (result := if_current(point))]
     points.sort(key=lambda result: (result.metrics["train_examples"], result.paths.root))
-    return ExperimentResults(name, settings, if_current(None), points)
+    return ExperimentResults(
+        name, settings.with_metric(corpus_metric(paths, settings.metric)), if_current(None), points
+    )
 
 
 def current_inputs(paths: ExperimentPaths) -> dict[str, str | None]:
     """The digests of the corpus and the pretrained model, which can change while the settings do not."""
     records = {"corpus": paths.corpus_facts, "model": paths.download("model")}
     return {name: read_json(path)["digest"] if path.exists() else None for name, path in records.items()}
+
+
+def corpus_metric(paths: ExperimentPaths, planned: Metric) -> Metric:
+    """The main metric. For speech it follows the script of the references, which only `preprocess` knows."""
+    return read_json(paths.corpus_facts).get("metric", planned) if paths.corpus_facts.exists() else planned
 
 
 def pretrained_folder(paths: ExperimentPaths) -> Path | None:

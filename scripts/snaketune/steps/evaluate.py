@@ -16,7 +16,13 @@ from snaketune.files import read_json, remove, write_json
 from snaketune.launch.ranks import launch
 from snaketune.pipeline.jobs import EvaluateJob, Runtime, part_of
 from snaketune.pipeline.paths import PointPaths, held_out_part
-from snaketune.pipeline.results import FORMAT_VERSION, current_inputs, package_versions, pretrained_folder
+from snaketune.pipeline.results import (
+    FORMAT_VERSION,
+    corpus_metric,
+    current_inputs,
+    package_versions,
+    pretrained_folder,
+)
 from snaketune.report.render.model_card import write_model_card
 from snaketune.steps._entry import run_step
 from snaketune.store import Rows
@@ -25,6 +31,7 @@ from snaketune.training.requests import Request
 
 
 def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
+    job = job.model_copy(update={"metric": corpus_metric(job.paths, job.metric)})
     paths, scored = job.paths, job.paths.scored_at(job.point)
     point = paths.point(job.point) if job.point else None
     run = read_json(point.published.run) if point else {}
@@ -89,7 +96,7 @@ def _score(job: EvaluateJob, request: Request) -> dict[str, Any]:
         if job.metric == "perplexity":
             scores = score_likelihood(records)
         else:
-            scores = score_transcripts(records, job.evaluate.normalizer)
+            scores = score_transcripts(records, job.evaluate.normalizer, job.evaluate.replacements)
         scores.write(job.paths.scored_at(job.point).test_set(name))
         prefix = "" if name == "test" else f"{name}_"
         metrics = {prefix + key: value for key, value in scores.metrics.items()} | metrics

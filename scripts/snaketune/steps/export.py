@@ -8,6 +8,7 @@ from snaketune.evaluation.error_rates import error_rate
 from snaketune.files import atomically, read_json, write_json
 from snaketune.inference.faster_whisper import convert, transcribe
 from snaketune.pipeline.jobs import EvaluateJob
+from snaketune.pipeline.results import corpus_metric
 from snaketune.steps._entry import run_step
 from snaketune.store import Rows
 
@@ -15,6 +16,7 @@ _ALLOWED_RISE = 0.01
 
 
 def export(job: EvaluateJob) -> None:
+    job = job.model_copy(update={"metric": corpus_metric(job.paths, job.metric)})
     if job.point is None or job.metric == "perplexity":
         raise UserError("Only trained Whisper models are exported.")
     point, clips = job.paths.point(job.point), Rows(job.paths.rows("test"))
@@ -23,7 +25,7 @@ def export(job: EvaluateJob) -> None:
 
     def score(folder: Path, padded: bool) -> float:
         hypotheses = transcribe(folder, point.published.model, job.paths.tokenizer, clips, job.evaluate.beams, padded)
-        return error_rate(references, hypotheses, job.metric, job.evaluate.normalizer)  # type: ignore[arg-type]
+        return error_rate(references, hypotheses, job.metric, job.evaluate.normalizer, job.evaluate.replacements)  # type: ignore[arg-type]
 
     with atomically(point.export) as folder:
         convert(point.published.model, folder)

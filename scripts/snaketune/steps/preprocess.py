@@ -24,10 +24,13 @@ from snaketune.data.readers.sources import read_sources
 from snaketune.data.source_state import Watched
 from snaketune.digests import digest_files, digest_json
 from snaketune.errors import UserError
+from snaketune.evaluation.normalizers import main_error_rate
 from snaketune.files import write_json
 from snaketune.pipeline.cache import rebuilt
 from snaketune.pipeline.jobs import PreprocessJob
 from snaketune.steps._entry import run_step
+
+_ROWS_FOR_SCRIPT = 2_000
 
 
 def preprocess(job: PreprocessJob) -> None:
@@ -47,6 +50,9 @@ def preprocess(job: PreprocessJob) -> None:
         facts |= {"read": gathered.read, "notes": notes, **_figures(corpus, index, splits, converter)}
         parts = digest_files(path for path in folder.iterdir() if path.name != "rows.arrow")
         facts["digest"] = digest_json([facts, gathered.digest, parts, watched.audio_digest()])
+        if job.modality == "speech":
+            references = splits.parts["test"][:: 1 + len(splits.parts["test"]) // _ROWS_FOR_SCRIPT]
+            facts["metric"] = main_error_rate(corpus.take(references, ["text"])["text"].to_pylist())
         write_json(folder / job.paths.corpus_facts.name, facts)
     watched.save(job.experiment, job.stamp)
     sizes = ", ".join(f"{len(rows):,} {name}" for name, rows in splits.parts.items())

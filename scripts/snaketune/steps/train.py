@@ -12,7 +12,7 @@ from snaketune.files import atomically, link_or_copy, read_json, remove, write_j
 from snaketune.launch.ranks import launch
 from snaketune.pipeline.jobs import Runtime, TrainJob
 from snaketune.pipeline.paths import TrainingPaths, pool_part
-from snaketune.pipeline.results import FORMAT_VERSION, package_versions, pretrained_folder
+from snaketune.pipeline.results import FORMAT_VERSION, corpus_metric, package_versions, pretrained_folder
 from snaketune.steps._entry import run_step
 from snaketune.store import Rows
 from snaketune.tasks.preparation import tokenizer_digest
@@ -20,6 +20,7 @@ from snaketune.training.requests import Request
 
 
 def train(job: TrainJob, runtime: Runtime) -> None:
+    job = job.model_copy(update={"metric": corpus_metric(job.paths, job.metric)})
     point = job.paths.point(job.point)
     point.work.mkdir(parents=True, exist_ok=True)
     with FileLock(point.work / "lock"):  # A job of a killed Snakemake may still be on its way out, or on a node.

@@ -44,7 +44,8 @@ def _terms(curve: Curve) -> tuple[str | None, ...]:
     if curve.is_speech:
         # The recorded hash covers the labels, which differ between Whisper and CTC for the same clips.
         clips = read_rows(curve.best.result.paths.root, ["id", "seconds", "reference"])
-        return digest_json(clips.to_pydict()), curve.metric, curve.settings.evaluate.normalizer
+        spelling = digest_json([curve.settings.evaluate.normalizer, curve.settings.evaluate.replacements])
+        return digest_json(clips.to_pydict()), curve.metric, spelling
     scored = curve.best.result.scored
     return scored["test_hashes"]["test"], curve.settings.task, scored["tokenizer_hash"]
 

@@ -1,7 +1,5 @@
 """A CTC model's characters, and transcripts as labels."""
 
-import re
-import unicodedata
 from collections.abc import Sequence
 from itertools import pairwise
 from pathlib import Path
@@ -14,10 +12,11 @@ from snaketune.errors import UserError
 from snaketune.files import write_json
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Metadata, Preparation
+from snaketune.tasks.speech.ctc.labels import SPACE, clean
 
 # Others, such as the conformer, run further convolutions over the padding.
 _MODEL_TYPES = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat")
-_BLANK, _UNKNOWN, _SPACE = "<pad>", "<unk>", "|"
+_BLANK, _UNKNOWN = "<pad>", "<unk>"
 
 
 class CtcMetadata(Metadata):
@@ -37,19 +36,6 @@ class CtcMetadata(Metadata):
     def can_align(self, samples: int, labels: Sequence[int]) -> bool:
         """CTC needs a frame for each label, and a blank between two that are the same."""
         return self.frames(samples) >= len(labels) + sum(left == right for left, right in pairwise(labels))
-
-
-def clean(text: str, settings: TokenizerSettings) -> str:
-    text = unicodedata.normalize("NFC", text)
-    table = {unicodedata.normalize("NFC", old): new for old, new in settings.replacements.items() if old}
-    if table:
-        text = re.sub("|".join(map(re.escape, sorted(table, key=len, reverse=True))), lambda m: table[m[0]], text)
-    text = {"lower": text.lower(), "upper": text.upper(), "keep": text}[settings.case]
-    if settings.punctuation == "remove":
-        text = text.replace("’", "'")
-        text = "".join(" " if unicodedata.category(char)[0] in "PS" and char != "'" else char for char in text)
-        text = re.sub(r"(?<![^\s'])'|'(?![^\s'])", " ", text)
-    return " ".join(unicodedata.normalize("NFC", text).replace(_SPACE, " ").split())
 
 
 def checkpoint_tokenizer(checkpoint: Path) -> Any:
@@ -80,7 +66,7 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> None:
             cleaning = cleaning.model_copy(update={"case": "upper" if letters.isupper() else "lower"})
     else:
         seen = {char for texts in preparation.texts() for text in texts for char in clean(text, cleaning)}
-        symbols = [_BLANK, _UNKNOWN, _SPACE, *sorted(seen - {" "})]
+        symbols = [_BLANK, _UNKNOWN, SPACE, *sorted(seen - {" "})]
         write_json(folder / "vocab.json", {symbol: id_ for id_, symbol in enumerate(symbols)})
         tokenizer = Wav2Vec2CTCTokenizer(folder / "vocab.json", bos_token=None, eos_token=None)
     tokenizer.save_pretrained(folder)
