@@ -165,6 +165,12 @@ class Trained:
         return (self.paths.model / "model.safetensors").read_bytes()
 
 
+def loss_of(task, batch, training=True):
+    """The summed loss, and the number of targets."""
+    loss, targets = task(task.inputs(batch, training))
+    return loss, int(targets)
+
+
 def read_records(request):
     import pyarrow.parquet as pq
 

@@ -63,6 +63,7 @@ def main() -> None:
     # With a second GPU in sight, the Trainer would use DataParallel.
     os.environ["CUDA_VISIBLE_DEVICES"] = os.environ.get("CUDA_VISIBLE_DEVICES", "0").split(",")[0]
     os.environ["HF_HUB_DISABLE_PROGRESS_BARS"] = "1"
+    os.environ["USE_HUB_KERNELS"] = "NO"  # On a GPU, the Trainer's side would need the network for them.
     # The fork server starts after the change of directory, and would not find the modules that it preloads.
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(Path.cwd()), os.environ.get("PYTHONPATH")]))
     real = os.environ.get("SNAKETUNE_CORPORA")

@@ -12,23 +12,27 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed.turns import Clock
+from snaketune.config.base import TaskName
 from snaketune.config.experiment import Experiment
 from snaketune.config.tasks import modality
 from snaketune.config.train import Decoding
-from snaketune.evaluation.runner import BYTES_A_VALUE
+from snaketune.evaluation.runner import BYTES_PER_ACTIVATION
 from snaketune.launch.budget import real_cores
 from snaketune.pipeline.jobs import Runtime, TrainJob
 from snaketune.pipeline.paths import ExperimentPaths
 from snaketune.pipeline.results import pretrained_folder
 from snaketune.store import Rows
 from snaketune.tasks.base import ModelSpec, load_task
+from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.batching import Batcher
 from snaketune.training.inference import score_examples
 from snaketune.training.ranks import Ranks
 from snaketune.training.requests import Request
 from snaketune.training.trainer import Trainer
 
-SAMPLES_A_FRAME = 320  # in both Whisper and wav2vec2
+
+def samples_per_position(task: TaskName) -> int:
+    return 320 if modality(task) == "speech" else 1  # in both Whisper and wav2vec2
 
 
 def start_folder(name: str) -> Path:
@@ -37,27 +41,30 @@ def start_folder(name: str) -> Path:
 
 
 def train(clock: Clock, name: str, experiment: Experiment, scored: bool = False) -> None:
-    training = _training(name, experiment)
-    task, batcher, examples = training.task, training.stepper.batcher, training.examples
-    task.model.train()
-    mean = task.positions(examples.batch(np.arange(len(examples)))).mean()
-    unit = SAMPLES_A_FRAME if modality(experiment.task) == "speech" else 1
+    trainer = _trainer(name, experiment)
+    task, batcher, examples = trainer.task, trainer.stepper.batcher, trainer.examples
+    every = task.positions(examples.batch(np.arange(len(examples))), training=True)
+    mean, longest = every.mean(), every.max()
+    sampler = BatchSampler(len(examples), trainer.config, trainer.job.point.seed)  # The trainer's is a step ahead.
     clock.start()
     while True:
-        batcher.positions = batcher.padded_positions = 0
-        training.train_step()
-        real = examples.length[training.order.step(training.progress.step)[0]].sum() / unit
-        clock.count(batcher.positions / mean, min(real, batcher.positions), batcher.padded_positions)
+        trainer.train_step()
+        batch = examples.batch(sampler.step(trainer.progress.step)[0])
+        lengths = [task.positions(part, training=True) for part in batcher.micro_batches(batch, training=True)]
+        positions = sum(part.sum() for part in lengths)
+        padded = sum(len(part) * task.padded_length(part.max(), longest) for part in lengths)
+        real = batch.length.sum() / samples_per_position(experiment.task)
+        clock.count(positions / mean, min(real, positions), positions if task.skips_padding else padded)
         clock.step((lambda: perplexity(task.model, name)) if scored else None)
 
 
 def transcribe(clock: Clock, name: str, experiment: Experiment) -> None:
     paths, ranks = ExperimentPaths(name), Ranks(_runtime())
     task = load_task(experiment.task, ModelSpec(experiment.model, pretrained_folder(paths), paths.tokenizer))
-    task.to(ranks.device)
+    task.move_to(ranks.device)
     rows = Rows(paths.rows("test"))
     examples = task.examples(rows, np.arange(len(rows)))
-    batcher = Batcher(task, ranks, None, BYTES_A_VALUE)
+    batcher = Batcher(task, ranks, None, BYTES_PER_ACTIVATION)
     clock.start()
     while True:
         clock.count(len(score_examples(task, examples, ranks, batcher, Decoding())))
@@ -66,22 +73,22 @@ def transcribe(clock: Clock, name: str, experiment: Experiment) -> None:
 
 def survey(name: str, experiment: Experiment) -> dict[str, Any]:
     """Save the untrained model, and measure what an example needs and what the machine can do."""
-    training = _training(name, experiment)
-    task, examples, precision = training.task, training.examples, training.stepper.precision
+    trainer = _trainer(name, experiment)
+    task, examples, precision = trainer.task, trainer.examples, trainer.stepper.precision
     task.save(start_folder(name))
-    task.model.train()
-    lengths = task.positions(examples.batch(np.arange(len(examples))))
+    lengths = task.positions(examples.batch(np.arange(len(examples))), training=True)
     typical = np.argsort(np.abs(lengths - lengths.mean()))[: 2 if modality(experiment.task) == "speech" else 32]
     with torch.no_grad(), sdpa_kernel(SDPBackend.MATH), FlopCounterMode(display=False) as counter:
-        task.loss(examples.batch(typical))
-    frozen = sum(counter.get_flop_counts().get("Wav2Vec2FeatureEncoder", {}).values())
-    with training.ranks.autocast(precision):
+        task(task.inputs(examples.batch(typical), training=True))
+    convolutions = counter.get_flop_counts()["Global"].get(torch.ops.aten.convolution, 0)
+    frozen = convolutions if experiment.train.freeze == "features" else 0
+    with trainer.ranks.autocast(precision):
         matmul_flops = _matmul_rate(task.device)
     return {
         "flops_an_example": (3 * counter.get_total_flops() - 2 * frozen) / len(typical),
         "matmul_flops": matmul_flops,
         "precision": precision,
-        "device": training.ranks.hardware()["device"],
+        "device": trainer.ranks.hardware()["device"],
     }
 
 
@@ -101,7 +108,7 @@ def _runtime() -> Runtime:
     return Runtime(device="cuda" if torch.cuda.is_available() else "cpu", threads=real_cores())
 
 
-def _training(name: str, experiment: Experiment) -> Trainer:
+def _trainer(name: str, experiment: Experiment) -> Trainer:
     job = TrainJob.of(name, experiment, experiment.points[0])
     folder = Path(mkdtemp(dir=job.paths.root))
     request = Request(job=job, runtime=_runtime(), weights=pretrained_folder(job.paths), folder=folder)

@@ -13,10 +13,9 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments, Trainer, TrainerCallback, TrainingArguments
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
-from benchmarks.speed.ours import SAMPLES_A_FRAME, perplexity, start_folder
+from benchmarks.speed.ours import perplexity, samples_per_position, start_folder
 from benchmarks.speed.turns import Clock
 from snaketune.config.experiment import Experiment
-from snaketune.config.tasks import modality
 from snaketune.launch.budget import real_cores
 from snaketune.pipeline.paths import ExperimentPaths, pool_part
 from snaketune.store import IGNORED_LABEL, SAMPLE_RATE, Rows
@@ -62,7 +61,7 @@ class Collator:
 
     def dataset(self, order: Any = None) -> Dataset:
         order = np.arange(len(self.rows)) if order is None else order
-        unit = SAMPLES_A_FRAME if modality(self._task) == "speech" else 1  # batch_rebalance counts in positions.
+        unit = samples_per_position(self._task)  # batch_rebalance counts in positions.
         return Dataset.from_dict({"row": order, "length": self.lengths[order] // unit})
 
     def __call__(self, items: list[dict[str, int]]) -> dict[str, Any]:
@@ -72,7 +71,7 @@ class Collator:
         """What `Clock.count` takes."""
         lengths = self.lengths[rows]
         if self._task == "speech_seq2seq":
-            return len(rows), lengths.sum() / SAMPLES_A_FRAME, len(rows) * self._features.shape[2] / 2
+            return len(rows), lengths.sum() / samples_per_position(self._task), len(rows) * self._features.shape[2] / 2
         return lengths.sum() / self.lengths.mean(), lengths.sum(), len(rows) * lengths.max()
 
     def _causal_lm(self, rows: list[int]) -> dict[str, Any]:

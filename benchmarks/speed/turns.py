@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-from snaketune.training.ranks import peak_memory_bytes
+from snaketune.training.memory import peak_memory_bytes
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(["benchmarks.speed.ours", "benchmarks.speed.trainer"])

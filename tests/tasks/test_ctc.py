@@ -15,6 +15,7 @@ from snaketune.tasks.base import HeadlessError
 from snaketune.tasks.speech.ctc.labels import clean
 from snaketune.tasks.speech.ctc.prepare import Encoder
 from snaketune.tasks.speech.model import waveforms
+from tests.project import loss_of
 from tests.tiny import WORDS, build_wav2vec2, experiment
 
 
@@ -49,7 +50,7 @@ def test_a_padded_batch_has_the_loss_and_gradient_of_its_clips_alone_in_plain_tr
         prepared.task(training=False)
     task = prepared.task()
     batch = prepared.batch(task, count=5)
-    loss, targets = task.loss(batch)
+    loss, targets = loss_of(task, batch)
     loss.backward()
     task.save(Path("model"))
     plain, processor = (
@@ -75,7 +76,8 @@ def test_a_blank_between_two_letters_keeps_both(project, monkeypatch):
     ids = torch.tensor(
         [task.processor.tokenizer.convert_tokens_to_ids(["A", "A", "L", "<pad>", "L", "L", "|", "E", "X"])]
     )
-    monkeypatch.setattr(task, "logits", lambda batch: (torch.nn.functional.one_hot(ids).float(), [8]))
+    monkeypatch.setattr(task, "inputs", lambda batch: {"frames": [8]})
+    monkeypatch.setattr(task, "logits", lambda inputs: torch.nn.functional.one_hot(ids).float())
     assert task.score(prepared.batch(task, count=1), Decoding())[0]["hypothesis"] == "ALL E"
 
 
@@ -124,9 +126,9 @@ def test_augmentation_is_keyed_by_row_and_epoch_and_not_by_the_batch(project):
     prepared = project.prepare(experiment("speech_ctc", train={"speed_perturbation": True}))
     task = prepared.task()
     plain = prepared.batch(task)
-    whole = task.arrange(plain)
+    whole = task.perturb_speed(plain)
     assert set(np.round(plain.length / whole.length, 1)) == {0.9, 1.0, 1.1}
-    alone = task.arrange(plain.only(np.array([3])))
+    alone = task.perturb_speed(plain.only(np.array([3])))
     assert np.array_equal(waveforms(alone)[0], waveforms(whole)[3])
     mask = task.spec_augment_masks(whole, 3, 200, 16)[0]
     assert 0 < mask.mean() < 0.1

@@ -10,6 +10,7 @@ from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokeniz
 
 from snaketune.config.train import Decoding
 from snaketune.errors import UserError
+from tests.project import loss_of
 from tests.tiny import experiment
 
 TEXT_GPT2 = {"data": {"source": "materials/sentences.txt"}, "model": {"config": {"vocab_size": 280}}}
@@ -36,7 +37,7 @@ def test_a_uniform_model_scores_its_vocabulary_size(project, name, vocabulary):
     task = prepared.task()
     for parameter in task.model.parameters():
         parameter.data.zero_()
-    loss, targets = task.loss(prepared.batch(task))
+    loss, targets = loss_of(task, prepared.batch(task))
     assert math.exp(loss.item() / targets) == pytest.approx(vocabulary, rel=1e-5)
     assert perplexity(prepared.score(saved(task))) == pytest.approx(vocabulary, rel=1e-5)
 
@@ -103,7 +104,7 @@ def test_masked_loss_and_gradient_equal_those_of_the_padded_model_with_its_full_
     task = prepared.task()
     assert task.skips_padding == (architecture != "electra")
     batch = prepared.batch(task, count=12)
-    loss, targets = task.loss(batch)
+    loss, targets = loss_of(task, batch)
     (loss / targets).backward()
     plain = AutoModelForMaskedLM.from_pretrained(saved(task))
     inputs, attention, labels = map(torch.tensor, task.masked(batch, 0.15))
@@ -162,7 +163,7 @@ def test_roberta_has_positions_for_a_full_window_and_loses_no_token(project):
     assert len(task.processor) == 280
     assert batch.length.max() == 6
     assert batch.length.sum() == batch.store.column("length").sum()
-    assert math.isfinite(task.loss(batch)[0].item())
+    assert math.isfinite(loss_of(task, batch)[0].item())
 
 
 def test_the_tokenizer_learns_nothing_from_held_out_text(project):

@@ -12,6 +12,7 @@ from snaketune.tasks.speech.model import waveforms
 from snaketune.tasks.speech.whisper.decoding import decode_greedily
 from snaketune.tasks.speech.whisper.packing import Thinning
 from snaketune.tasks.speech.whisper.prepare import Encoder
+from tests.project import loss_of
 from tests.tiny import WHISPER_POSITIONS, WHISPER_SECONDS, WORDS, build_whisper, experiment, spoken, write_speech
 
 GERMAN = ["<|startoftranscript|>", "<|de|>", "<|transcribe|>", "<|notimestamps|>"]
@@ -29,7 +30,7 @@ def test_loss_and_gradient_equal_those_of_plain_transformers(project):
     prepared = project.prepare(experiment("speech_seq2seq", train={"dropout": 0, "pack": False}))
     task = prepared.task()
     batch = prepared.batch(task, count=5)
-    loss, targets = task.loss(batch)
+    loss, targets = loss_of(task, batch)
     (loss / targets).backward()
     plain = WhisperForConditionalGeneration.from_pretrained("materials/whisper", dtype=torch.float32)
     processor = WhisperProcessor.from_pretrained("materials/whisper", language="de", task="transcribe")
@@ -53,7 +54,7 @@ def test_the_prefix_stands_once_in_training_in_decoding_and_after_a_reload(proje
     )
     task = prepared.task()
     batch = prepared.batch(task, count=1)
-    [trained_on] = decoder_inputs(task, lambda: task.loss(batch))
+    [trained_on] = decoder_inputs(task, lambda: loss_of(task, batch))
     assert [token for token in trained_on if token.startswith("<|")] == trained_on[: len(prefix)] == prefix
     with torch.no_grad():
         assert decoder_inputs(task, lambda: task.score(batch, Decoding())) == [prefix]
@@ -100,7 +101,7 @@ def test_each_greedy_step_has_the_logits_of_plain_transformers_with_unmerged_ada
 def test_a_model_that_never_ends_is_reported_as_hitting_the_cap(project):
     prepared = project.prepare(experiment("speech_seq2seq"))
     task = prepared.task(training=False)
-    task.model.generation_config.suppress_tokens.append(task.facts.end_id)
+    task.model.generation_config.suppress_tokens.append(task.metadata.end_id)
     with torch.no_grad():
         assert all(record["hit_length_cap"] for record in task.score(prepared.batch(task, count=2), Decoding()))
 
@@ -134,7 +135,7 @@ def test_a_language_that_whisper_lacks_needs_a_stand_in(project):
         project.prepare(experiment("speech_seq2seq", data={"language": "tw"}))
     prepared = project.prepare(experiment("speech_seq2seq", data={"language": "tw"}, model={"stand_in_language": "de"}))
     task = prepared.task()
-    assert decoder_inputs(task, lambda: task.loss(prepared.batch(task, count=1)))[0][:4] == GERMAN
+    assert decoder_inputs(task, lambda: loss_of(task, prepared.batch(task, count=1)))[0][:4] == GERMAN
 
 
 def test_without_a_language_the_one_that_whisper_hears_is_saved(project):
@@ -152,7 +153,7 @@ def test_a_language_column_gives_each_clip_its_own_token(project):
     prepared = project.prepare(experiment("speech_seq2seq", data=data))
     task = prepared.task()
     batch = prepared.batch(task)
-    seen = [tokens[1] for tokens in decoder_inputs(task, lambda: task.loss(batch))]
+    seen = [tokens[1] for tokens in decoder_inputs(task, lambda: loss_of(task, batch))]
     assert seen == ["<|zh|>" if text.startswith("Alle") else "<|de|>" for text in batch.texts("text")]
     assert len(set(seen)) == 2
 
@@ -167,10 +168,10 @@ def test_packing_is_exact_where_all_silent_frames_are_alike(project):
         batch = batch.only(np.flatnonzero(batch.length < 16_000 * WHISPER_SECONDS * 0.7))
         # Without positions, only the frames' weights can make a sample of the silence sound like all of it.
         task.model.model.encoder.embed_positions.weight.zero_()
-        loss, _ = task.loss(batch)
+        loss, _ = loss_of(task, batch)
         loss.backward()
         gradients = [value.grad for value in task.model.parameters() if value.requires_grad]
-        results.append((task.positions(batch), loss, gradients))
+        results.append((task.positions(batch, True), loss, gradients))
     (whole, *expected), (kept, *packed) = results
     assert len(set(kept)) > 1
     assert (kept < whole).all()
@@ -185,10 +186,8 @@ def test_packing_keeps_each_frame_at_its_own_position(project, monkeypatch):
     prepared = project.prepare(experiment("speech_seq2seq", train={"dropout": 0, "pack": True}))
     task = prepared.task()
     batch = prepared.batch(task, count=4)
-    task.model.eval()  # Only training packs.
-    expected = task.loss(batch)[0].item()
-    task.model.train()
-    assert task.loss(batch)[0].item() == pytest.approx(expected, rel=1e-6)
+    expected = loss_of(task, batch, training=False)[0].item()  # Only training packs.
+    assert loss_of(task, batch)[0].item() == pytest.approx(expected, rel=1e-6)
 
 
 @pytest.mark.parametrize("frames", [1, 230, 1347, 1348, 1500])

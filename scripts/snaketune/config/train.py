@@ -1,12 +1,18 @@
 """The `train` and `evaluate` sections."""
 
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from snaketune.config.base import SPEECH, TEXT, Count, Positive, Settings, Share, Whole, only_for
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+
+
+def _auto_or_switch(value: Any) -> Any:
+    if value != "auto" and not isinstance(value, bool):
+        raise ValueError("must be auto, true or false")
+    return value
 
 
 class LoraSettings(Settings):
@@ -76,6 +82,8 @@ class PerformanceSettings(Settings):
     """Most examples in one forward pass. Default: as many as the memory holds."""
     activation_checkpointing: bool = False
     """Recompute activations in the backward pass: less memory, more time."""
+    compile: Annotated[Literal["auto"] | bool, BeforeValidator(_auto_or_switch)] = "auto"
+    """Run the model's blocks through `torch.compile`. `auto` does on a GPU, if the run is long enough to repay it."""
     save_steps: Count | None = None
     """Write a checkpoint every so many steps."""
     save_minutes: Positive = 10

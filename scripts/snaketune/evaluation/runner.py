@@ -14,10 +14,11 @@ from snaketune.store import Rows
 from snaketune.tasks.base import HeadlessError, ModelSpec, load_task
 from snaketune.training.batching import Batcher
 from snaketune.training.inference import score_examples
+from snaketune.training.memory import require_room
 from snaketune.training.ranks import Ranks
 from snaketune.training.requests import Request
 
-BYTES_A_VALUE = 1.0  # Without a backward pass, few activations live at once.
+BYTES_PER_ACTIVATION = 1.0  # Without a backward pass, few activations live at once.
 
 
 def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
@@ -25,21 +26,25 @@ def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
     try:
         task = load_task(job.task, ModelSpec(job.model, request.weights, job.paths.tokenizer))
     except HeadlessError as reason:
-        if ranks.is_first:
+        if ranks.is_main:
             write_json(request.outcome, {"unavailable": str(reason)})
         return
-    task.to(ranks.device)
+    require_room(task, ranks.device)
+    task.move_to(ranks.device)
+    test_sets = {name: Rows(job.paths.rows(held_out_part(name))) for name in job.test_sets}
+    examples = {name: task.examples(rows, np.arange(len(rows)), job.evaluate) for name, rows in test_sets.items()}
+    for held_out in examples.values():
+        task.detect_language(held_out)
+    if len(examples["test"]):
+        task.check_fast_path(examples["test"])
     decoding = job.evaluate.model_copy(update={"precision": ranks.choose_precision(job.evaluate.precision)})
-    batcher = Batcher(task, ranks, request.runtime.pacing.micro_batch_size, BYTES_A_VALUE)
+    batcher = Batcher(task, ranks, request.runtime.pacing.micro_batch_size, BYTES_PER_ACTIVATION)
     start = time.monotonic()
-    for name in job.test_sets:
-        rows = Rows(job.paths.rows(held_out_part(name)))
-        examples = task.examples(rows, np.arange(len(rows)), decoding)
-        task.detect_language(examples)
-        records = score_examples(task, examples, ranks, batcher, decoding)
-        if ranks.is_first:
+    for name, held_out in examples.items():
+        records = score_examples(task, held_out, ranks, batcher, decoding)
+        if ranks.is_main:
             pq.write_table(pa.Table.from_pylist(records), request.records(name))
-    if ranks.is_first:
+    if ranks.is_main:
         with torch.no_grad():
             prompts = task.try_prompts(decoding.prompts)
         write_json(request.outcome, {"prompts": prompts, "seconds": time.monotonic() - start})

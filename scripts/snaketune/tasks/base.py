@@ -1,22 +1,30 @@
-"""What the loop asks of a task: a model, its examples, a summed loss and scores."""
+"""A task is a module: `collate` makes tensors on the host, and `forward` makes a summed loss of them on the device."""
 
 from abc import ABC, abstractmethod
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch.nn.functional import cross_entropy
 from transformers import AutoConfig
 
 from snaketune.config.base import TaskName
 from snaketune.config.model import ModelSettings
 from snaketune.config.train import Decoding, LoraSettings, TrainConfig
-from snaketune.errors import UserError
-from snaketune.store import Rows
+from snaketune.console import log
+from snaketune.errors import UserError, describe
+from snaketune.store import IGNORED_LABEL, Rows
 from snaketune.tasks import task_module
+from snaketune.tasks.adapters import add_lora, is_in_block
 from snaketune.tasks.examples import Batch, Examples
+from snaketune.tasks.inputs import Inputs, round_up, to_device
+from snaketune.tasks.masks import without_mask_inspection
+
+_FAST_PATH_TOLERANCE = 2e-3  # Of the logits' standard deviation. fp32's rounding stays a hundred times below it.
 
 
 @dataclass(frozen=True)
@@ -25,7 +33,7 @@ class ModelSpec:
     weights: Path | None
     """None for new weights."""
     tokenizer: Path
-    recipe: TrainConfig | None = None
+    train: TrainConfig | None = None
     """None when the weights are only scored."""
 
 
@@ -33,25 +41,50 @@ class HeadlessError(Exception):
     """The checkpoint cannot do the task untrained, so it has no baseline."""
 
 
-def load_task(name: TaskName, origin: ModelSpec) -> "Task":
-    return task_module(name, "model").TASK(origin)
+def load_task(name: TaskName, spec: ModelSpec) -> "Task":
+    return task_module(name, "model").TASK(spec).eval()
 
 
-class Task(ABC):
+class Task(torch.nn.Module, ABC):
     model: Any
     processor: Any
     """The tokenizer or processor that is saved with the model."""
+    probe_length: int
+    """The longest example, in tokens or samples, on which the fast path is checked."""
+    probe_examples = 2
     skips_padding = False
     """Whether padding costs the model nothing outside of attention."""
 
-    def __init__(self, origin: ModelSpec) -> None:
-        self.origin = origin
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__()
+        self.spec = spec
         self.device = torch.device("cpu")
-        self._adapters: Any = None
+        self.uses_fast_path = True
+        """Without it, a batch is one unpadded example and goes through the model's own forward."""
+        self._merge_adapters: Callable[[], Any] | None = None
 
     @abstractmethod
-    def loss(self, batch: Batch) -> tuple[torch.Tensor, int]:
-        """The sum of the losses of the batch's targets, and their number."""
+    def collate(self, batch: Batch, training: bool) -> Inputs:
+        """Host only. It runs in a thread of its own, ahead of the device, so it may change nothing."""
+
+    def forward(self, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
+        """The sum of the losses of the targets, and their number. Device only: it reads nothing back."""
+        targets = inputs["targets"]
+        return token_losses(self.logits(inputs), targets).sum(), (targets != IGNORED_LABEL).sum()
+
+    def logits(self, inputs: Inputs) -> torch.Tensor:
+        if not self.uses_fast_path:
+            return self.reference_logits(inputs)
+        with without_mask_inspection():
+            return self.fast_logits(inputs)
+
+    @abstractmethod
+    def fast_logits(self, inputs: Inputs) -> torch.Tensor:
+        """Of a padded batch."""
+
+    @abstractmethod
+    def reference_logits(self, inputs: Inputs) -> torch.Tensor:
+        """The same of one unpadded example, by the `forward` of transformers."""
 
     @abstractmethod
     def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
@@ -66,7 +99,7 @@ class Task(ABC):
         """Roughly how many numbers the backward pass keeps for one sequence of this length."""
 
     @abstractmethod
-    def positions(self, batch: Batch) -> NDArray:
+    def positions(self, batch: Batch, training: bool) -> NDArray:
         """For each example, the length of the sequence that the model works on."""
 
     @abstractmethod
@@ -76,97 +109,151 @@ class Task(ABC):
     def examples(self, store: Rows, rows: NDArray, decoding: Decoding | None = None) -> Examples:
         return Examples.whole_rows(store, rows)
 
-    def detect_language(self, held_out: Examples) -> None:  # noqa: B027
-        """Settle what the settings left open by looking at held-out inputs."""
+    def detect_language(self, held_out: Examples) -> None:
+        """Detect the language if the model needs one and the config names none."""
 
-    def arrange(self, step: Batch) -> Batch:
-        """Fix a training step's lengths, before it is dealt to the ranks."""
+    def perturb_speed(self, step: Batch) -> Batch:
+        """It changes lengths, so it comes before a step is dealt to the ranks."""
         return step
 
     def try_prompts(self, prompts: list[str]) -> list[dict[str, Any]]:
         return []
 
-    def to(self, device: torch.device) -> None:
-        self.device = device
-        self.model.to(device)
+    # The device
 
-    def tensor(self, array: NDArray) -> torch.Tensor:
-        tensor = torch.from_numpy(np.ascontiguousarray(array))
-        if self.device.type == "cuda":
-            tensor = tensor.pin_memory()  # A copy from pageable memory would wait for the GPU.
-        return tensor.to(self.device, non_blocking=True)
+    def move_to(self, device: torch.device) -> None:
+        self.device = device
+        self.to(device)
+
+    def inputs(self, batch: Batch, training: bool = False) -> Inputs:
+        return to_device(self.collate(batch, training), self.device)
+
+    def padded_length(self, length: int, limit: int | None = None) -> int:
+        """CUDA builds a plan for each new shape of a convolution or an FFT, so there lengths come in a few sizes."""
+        if self.device.type != "cuda" or not self.uses_fast_path:
+            return int(length)
+        return round_up(length) if limit is None else min(round_up(length), limit)
+
+    def compile_blocks(self, compiler: Callable[[Any], Any]) -> None:
+        """Like blocks share one compilation, and LayerDrop and the parameters' names stay outside of it."""
+        for block in self.blocks():
+            block.forward = compiler(block.forward)
+
+    def blocks(self) -> list[torch.nn.Module]:
+        stacks = {name: module for name, module in self.model.named_modules() if type(module) is torch.nn.ModuleList}
+        return [block for name, stack in stacks.items() if not is_in_block(name) for block in stack]
+
+    # The fast path
+
+    @torch.no_grad()
+    def check_fast_path(self, examples: Examples) -> None:
+        """Give it up unless it matches the reference: another architecture or transformers may not suit it."""
+        self.eval()
+        try:
+            pairs = list(self.fast_and_reference_logits(self.probe(examples)))
+            fault = "" if all(_are_close(*pair) for pair in pairs) else "its logits differ"
+        except torch.OutOfMemoryError:
+            raise
+        except Exception as error:
+            fault = describe(error)
+        self.uses_fast_path = not fault
+        if fault:
+            log.warning(
+                "The fast path does not match this model's own forward (%s). Examples go through that one at a "
+                "time instead, which is right but slower.",
+                fault,
+            )
+
+    def probe(self, examples: Examples) -> Batch:
+        """A few short examples of unequal length."""
+        batch = examples.batch(np.argsort(-examples.length, kind="stable")[: self.probe_examples])
+        wanted = np.ceil(min(self.probe_length, batch.length[0]) * np.linspace(1, 0.6, len(batch)))
+        return replace(batch, length=np.minimum(batch.length, wanted).astype(batch.length.dtype))
+
+    def fast_and_reference_logits(self, probe: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        def of(batch: Batch, fast: bool) -> torch.Tensor:
+            self.uses_fast_path = fast
+            inputs = self.inputs(batch)
+            return self.logits(inputs)[self.is_scored(inputs)]
+
+        alone = [of(probe.only(np.array([index])), fast=False) for index in range(len(probe))]
+        yield of(probe, fast=True), torch.cat(alone)
+
+    def is_scored(self, inputs: Inputs) -> torch.Tensor:
+        """Which of the logits' positions count."""
+        return inputs["targets"] != IGNORED_LABEL
+
+    # Weights
 
     def add_adapters(self, lora: LoraSettings) -> None:
-        from peft import LoraConfig, get_peft_model
-        from transformers.pytorch_utils import Conv1D
-
         # The head, and what else the checkpoint lacked, has to be learnt in full.
-        in_full = self.new_parameters()
-        layers = {
-            name: layer
-            for name, layer in self.model.named_modules()
-            if isinstance(layer, torch.nn.Linear | Conv1D) and layer.weight.requires_grad
-        }
-        names = [name for name in layers if _is_adapted(name, lora.modules)]
-        if not names:
-            known = ", ".join(sorted({name.rsplit(".", 1)[-1] for name in layers}))
-            raise UserError(f"train.lora.modules names no trainable layer of this model. It has: {known}.")
-        config = LoraConfig(
-            r=lora.rank,
-            lora_alpha=lora.alpha,
-            target_modules=names,
-            fan_in_fan_out=isinstance(layers[names[0]], Conv1D),
-        )
-        self._adapters = get_peft_model(self.model, config)  # It changes self.model in place.
-        for parameter in in_full:
-            parameter.requires_grad_(True)
+        self._merge_adapters = add_lora(self.model, lora, trained_in_full=self.new_parameters())
 
     def new_parameters(self) -> list[torch.nn.Parameter]:
         return [value for name, value in self.model.named_parameters() if name in self.missing_weights]
 
+    def trained_weights(self) -> dict[str, torch.Tensor]:
+        """What training changes, by the inner model's names. The rest comes from the pretrained checkpoint again."""
+        named = self.model.named_parameters(remove_duplicate=False)
+        frozen = {name for name, parameter in named if not parameter.requires_grad}
+        return {name: value for name, value in self.model.state_dict().items() if name not in frozen}
+
+    def load_trained_weights(self, weights: dict[str, torch.Tensor]) -> None:
+        if unmatched := sorted(weights.keys() ^ self.trained_weights().keys()):
+            raise UserError(
+                f"The checkpoint does not fit the model: {len(unmatched)} weights, such as {unmatched[0]}, are in only "
+                "one of them. Resume with the versions of transformers and peft that its run.json names."
+            )
+        self.model.load_state_dict(self.model.state_dict() | weights)
+
     def save(self, folder: Path) -> None:
-        model = self._adapters.merge_and_unload() if self._adapters else self.model
+        model = self._merge_adapters() if self._merge_adapters else self.model
         model.save_pretrained(folder)
         self.processor.save_pretrained(folder)
 
     def stored_config(self) -> Any:
-        settings = self.origin.settings
-        config = AutoConfig.from_pretrained(self.origin.weights, trust_remote_code=settings.trust_remote_code)
+        settings = self.spec.settings
+        config = AutoConfig.from_pretrained(self.spec.weights, trust_remote_code=settings.trust_remote_code)
         if settings.pretrained:
             config.update(settings.config)
         return config
 
     def build(self, auto_class: Any, config: Any) -> None:
         """Make `self.model` with fp32 weights, whatever type the checkpoint stores."""
-        recipe = self.origin.recipe
-        if recipe and recipe.dropout is not None:
-            _set_dropout(config, recipe.dropout)
+        train = self.spec.train
+        if train and train.dropout is not None:
+            _set_dropout(config, train.dropout)
         self.missing_weights: set[str] = set()
-        if self.origin.weights is None:
+        if self.spec.weights is None:
             self.model = auto_class.from_config(config, dtype=torch.float32)
             return
         self.model, report = auto_class.from_pretrained(
-            self.origin.weights,
+            self.spec.weights,
             config=config,
             dtype=torch.float32,
             output_loading_info=True,
-            trust_remote_code=self.origin.settings.trust_remote_code,
+            trust_remote_code=self.spec.settings.trust_remote_code,
+            use_kernels=False,  # On a GPU it would look for them on the Hub, and training has no network.
         )
         self.missing_weights = set(report["missing_keys"])
         body = f"{self.model.base_model_prefix}."
-        if not recipe and any(not name.startswith(body) for name in self.missing_weights):
+        if not train and any(not name.startswith(body) for name in self.missing_weights):
             raise HeadlessError("the checkpoint has no head for this task")
 
 
-def is_in_block(name: str) -> bool:
-    """Whether a layer or weight lies in a numbered stack, as against embeddings and heads."""
-    return any(part.isdigit() for part in name.split("."))
+def token_losses(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
+    """In the shape of `targets`; 0 where there is none."""
+    return cross_entropy(logits.flatten(0, -2).float(), targets.flatten(), reduction="none").view(targets.shape)
 
 
-def _is_adapted(name: str, modules: list[str] | None) -> bool:
-    if modules is None:
-        return is_in_block(name)
-    return any(f".{name}".endswith(f".{module}") for module in modules)
+def block_activations(length: int, width: int, layers: int, heads: int) -> int:
+    """About twenty numbers a position and channel in a block, and attention maps where no kernel avoids them."""
+    return layers * length * (20 * width + 3 * heads * length)
+
+
+def _are_close(fast: torch.Tensor, reference: torch.Tensor) -> bool:
+    spread = float(reference.std()) if reference.numel() > 1 else 0.0
+    return torch.allclose(fast, reference, rtol=1e-5, atol=_FAST_PATH_TOLERANCE * spread)
 
 
 def _set_dropout(config: Any, rate: float) -> None:
@@ -174,8 +261,3 @@ def _set_dropout(config: Any, rate: float) -> None:
         is_dropout = "dropout" in name or name.endswith("pdrop") or (rate == 0 and "layerdrop" in name)
         if is_dropout and type(value) in (int, float):
             setattr(config, name, float(rate))
-
-
-def block_activations(length: int, width: int, layers: int, heads: int) -> int:
-    """About twenty numbers a position and channel in a block, and attention maps where no kernel avoids them."""
-    return layers * length * (20 * width + 3 * heads * length)

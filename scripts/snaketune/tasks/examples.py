@@ -55,10 +55,3 @@ class Batch(Examples):
 
     def texts(self, name: str) -> list:
         return self.store.take(self.row, [name])[name].to_pylist()
-
-
-def padded(sequences: list[NDArray], filler: float, dtype: type = np.int64) -> NDArray:
-    matrix: NDArray = np.full((len(sequences), max(map(len, sequences))), filler, dtype=dtype)
-    for row, sequence in zip(matrix, sequences, strict=True):
-        row[: len(sequence)] = sequence
-    return matrix

@@ -13,13 +13,13 @@ from snaketune.rng import keyed_bits
 class BatchSampler:
     """Shuffled epochs, end to end, so that only the run's last step can be short."""
 
-    def __init__(self, examples: int, recipe: TrainConfig, seed: int) -> None:
+    def __init__(self, examples: int, config: TrainConfig, seed: int) -> None:
         self._examples, self._seed = examples, seed
-        self._step_size = min(recipe.batch_size, examples)
-        if recipe.steps:
-            self.total = recipe.steps * self._step_size
+        self._step_size = min(config.batch_size, examples)
+        if config.steps:
+            self.total = config.steps * self._step_size
         else:
-            self.total = math.ceil(Fraction(str(recipe.epochs)) * examples)
+            self.total = math.ceil(Fraction(str(config.epochs)) * examples)
         self.steps = -(-self.total // self._step_size)
         self._shuffled: tuple[int, NDArray] | None = None
 

@@ -1,7 +1,6 @@
 """Cutting a step into micro-batches of like length that fit the device's memory."""
 
 from collections.abc import Callable
-from typing import TypeVar
 
 import numpy as np
 import torch
@@ -11,70 +10,63 @@ from snaketune.console import log
 from snaketune.errors import UserError
 from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Batch
+from snaketune.training.memory import activation_budget_bytes
 from snaketune.training.ranks import Ranks
 
-Result = TypeVar("Result")
-
-_CPU_BUDGET_BYTES = 1 << 30  # A CPU gains nothing from more.
-_USABLE_GPU_SHARE = 0.8
 # What one more forward pass costs, counted in positions of padding.
 _PASS_COST = {"cpu": 48, "cuda": 4096}
 _ATTENTION_SHARE = 1 / 16  # Of the cost of a position, in windows of a few hundred.
 
 
 class Batcher:
-    def __init__(self, task: Task, ranks: Ranks, most_examples: int | None, bytes_a_value: float) -> None:
+    def __init__(self, task: Task, ranks: Ranks, most_examples: int | None, bytes_per_activation: float) -> None:
         self._task, self._ranks = task, ranks
         self._most = most_examples
-        self._budget = _budget_bytes(task, ranks.device) / bytes_a_value
-        self._largest = (0, 0)
-        self.positions = self.padded_positions = 0
+        self._budget = activation_budget_bytes(task, ranks.device) / bytes_per_activation
 
-    def share(self, whole: Batch) -> Batch:
+    def share(self, whole: Batch, training: bool) -> Batch:
         """This rank's part. Dealing in order of length gives the ranks equal work without their talking."""
-        longest_first = np.argsort(-self._task.positions(whole), kind="stable")
-        rounds, seats = np.divmod(np.arange(len(longest_first)), self._ranks.count)
-        seats = np.where(rounds % 2, self._ranks.count - 1 - seats, seats)
-        return whole.only(longest_first[seats == self._ranks.index])
+        world_size = self._ranks.world_size
+        longest_first = np.argsort(-self._task.positions(whole, training), kind="stable")
+        rounds, seats = np.divmod(np.arange(len(longest_first)), world_size)
+        seats = np.where(rounds % 2, world_size - 1 - seats, seats)
+        return whole.only(longest_first[seats == self._ranks.rank])
 
-    def run(self, share: Batch, work: Callable[[list[Batch]], Result]) -> Result:
-        """Call `work` with the micro-batches; when memory runs out, call it again with smaller ones."""
-        while True:
-            try:
-                return work(self._cut(share))
-            except torch.OutOfMemoryError:
-                pass  # Leave the block first: the exception holds on to the tensors.
-            self._lower_budget()
-
-    def _cut(self, share: Batch) -> list[Batch]:
-        lengths = self._task.positions(share)
+    def micro_batches(self, share: Batch, training: bool) -> list[Batch]:
+        lengths = self._task.positions(share, training)
         order = np.argsort(-lengths, kind="stable")
-        lengths = lengths[order]
-        skips = self._task.skips_padding
-        spans = cut(lengths, self._capacity, _PASS_COST[self._ranks.device.type] / (_ATTENTION_SHARE if skips else 1))
-        sizes = [(end - start, int(lengths[start])) for start, end in spans]
-        self._largest = max(
-            ((count * self._task.activation_values(length), count) for count, length in sizes if count > 1),
-            default=(0, 0),
-        )
-        self.positions += int(lengths.sum())
-        self.padded_positions += int(lengths.sum()) if skips else sum(count * length for count, length in sizes)
-        return [share.only(order[start:end]) for start, end in spans]
+        pass_cost = _PASS_COST[self._ranks.device.type] / (_ATTENTION_SHARE if self._task.skips_padding else 1)
+        return [share.only(order[start:end]) for start, end in cut(lengths[order], self._capacity, pass_cost)]
 
-    def _capacity(self, length: int) -> int:
-        fitting = max(1, int(self._budget // self._task.activation_values(length)))
-        return min(fitting, self._most or fitting)
-
-    def _lower_budget(self) -> None:
-        values, count = self._largest
-        if not count:
+    def shrink(self, failed: list[Batch], training: bool) -> None:
+        """After these micro-batches ran out of memory."""
+        sizes = [(len(part), int(self._task.positions(part, training).max())) for part in failed if len(part) > 1]
+        if not sizes:
             raise UserError(
                 "One example alone does not fit into the GPU's memory. Try train.activation_checkpointing: true, "
                 "train.lora, or a lower model.max_length or data.max_seconds."
             )
-        self._budget = min(self._budget, values) * 0.6
+        self._budget = min(self._budget, max(count * self._activations(length) for count, length in sizes)) * 0.6
         torch.cuda.empty_cache()
-        log.warning("Out of memory with up to %d examples at once; going on with smaller micro-batches.", count)
+        log.warning("Out of memory with up to %d examples at once; going on with smaller micro-batches.", max(sizes)[0])
+
+    def _capacity(self, length: int) -> int:
+        if not self._task.uses_fast_path:
+            return 1
+        fitting = max(1, int(self._budget // self._activations(length)))
+        return min(fitting, self._most or fitting)
+
+    def _activations(self, length: int) -> int:
+        return self._task.activation_values(self._task.padded_length(length))
+
+
+def fits(work: Callable[[], None]) -> bool:
+    """Whether the work ended without running out of memory. On return, the exception has let go of its tensors."""
+    try:
+        work()
+    except torch.OutOfMemoryError:
+        return False
+    return True
 
 
 def cut(lengths: NDArray, capacity: Callable[[int], int], pass_cost: float) -> list[tuple[int, int]]:
@@ -87,12 +79,3 @@ def cut(lengths: NDArray, capacity: Callable[[int], int], pass_cost: float) -> l
         spans.append((start, end))
         start = end
     return spans
-
-
-def _budget_bytes(task: Task, device: torch.device) -> float:
-    if device.type != "cuda":
-        return _CPU_BUDGET_BYTES
-    free = torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
-    trained = sum(parameter.numel() for parameter in task.model.parameters() if parameter.requires_grad)
-    optimizer_state = 8 * trained if task.origin.recipe else 0  # It is not allocated before the first step.
-    return max(0, free - optimizer_state) * _USABLE_GPU_SHARE

@@ -21,9 +21,9 @@ _SECONDS_BETWEEN_LINES = 5
 class History:
     """Kept by the first rank alone."""
 
-    def __init__(self, paths: TrainingPaths, order: BatchSampler, step: int) -> None:
+    def __init__(self, paths: TrainingPaths, sampler: BatchSampler, step: int) -> None:
         """Forget what lies beyond `step`, the one from which the run goes on."""
-        self._paths, self._order = paths, order
+        self._paths, self._sampler = paths, sampler
         for path in (paths.history, paths.speed):
             kept = [record for record in read_json_lines(path) if record["step"] <= step]
             with atomically(path) as draft:
@@ -35,24 +35,28 @@ class History:
     def add(self, step: int, loss: torch.Tensor, rate: float, memory_bytes: int) -> None:
         self._pending.append((step, loss, rate))
         is_due = time.monotonic() - self._last_line[1] >= _SECONDS_BETWEEN_LINES
-        is_due |= step in (self._first_step, self._order.steps)
+        is_due |= step in (self._first_step, self._sampler.steps)
         # Reading a loss from a GPU makes the host wait for it, so there they are read a few seconds' worth at a time.
         if is_due or loss.device.type == "cpu":
             self.flush()
         if is_due:
-            self._show(step, loss.item(), memory_bytes)
+            self._show(step, self._last_loss, memory_bytes)
 
     def flush(self) -> None:
+        if not self._pending:
+            return
+        steps, losses, rates = zip(*self._pending, strict=True)
         records: list[dict[str, Any]] = [
             {
                 "step": step,
-                "examples": self._order.seen_after(step),
-                "loss": loss.item(),
+                "examples": self._sampler.seen_after(step),
+                "loss": loss,
                 "learning_rate": rate,
             }
-            for step, loss, rate in self._pending
+            for step, loss, rate in zip(steps, torch.stack(losses).tolist(), rates, strict=True)
         ]
         self._pending.clear()
+        self._last_loss = records[-1]["loss"]
         _append(self._paths.history, records)
         for record in records:
             require_finite(record["loss"], "loss", record["step"])
@@ -65,13 +69,13 @@ class History:
             _append(draft, [json.loads(last) | values])
 
     def _show(self, step: int, loss: float, memory_bytes: int) -> None:
-        now, seen_after = time.monotonic(), self._order.seen_after
+        now, seen_after = time.monotonic(), self._sampler.seen_after
         speed = (seen_after(step) - seen_after(self._last_line[0])) / (now - self._last_line[1])
-        seconds_left = (self._order.steps - step) * (now - self._start[1]) / (step - self._start[0])
+        seconds_left = (self._sampler.steps - step) * (now - self._start[1]) / (step - self._start[0])
         self._last_line = (step, now)
         _append(self._paths.speed, [{"step": step, "examples_per_second": speed, "memory_bytes": memory_bytes}])
         left = timedelta(seconds=round(seconds_left))
-        log.info("step %d/%d, loss %.4f, %.1f examples/s, %s left", step, self._order.steps, loss, speed, left)
+        log.info("step %d/%d, loss %.4f, %.1f examples/s, %s left", step, self._sampler.steps, loss, speed, left)
 
 
 def require_finite(loss: float, name: str, step: int) -> None:

@@ -9,8 +9,8 @@ import torch
 from snaketune.config.train import Decoding
 from snaketune.console import log
 from snaketune.tasks.base import Task
-from snaketune.tasks.examples import Batch, Examples
-from snaketune.training.batching import Batcher
+from snaketune.tasks.examples import Examples
+from snaketune.training.batching import Batcher, fits
 from snaketune.training.ranks import Ranks
 
 _SECONDS_BETWEEN_MESSAGES = 30
@@ -22,20 +22,18 @@ def score_examples(
     """The records of all ranks; incomplete if a rank was asked to stop."""
     # By content, so that the order of the file changes no batch and no rounding.
     order = np.lexsort((examples.start, examples.store.column("digest")[examples.row], examples.length))
-    share = batcher.share(examples.batch(order))
-
-    def score(micro_batches: list[Batch]) -> list[dict[str, Any]]:
-        records: list[dict[str, Any]] = []
-        last_message = time.monotonic()
-        for micro_batch in micro_batches:
-            if ranks.asked_to_stop:
-                break
-            records += task.score(micro_batch, decoding)
-            if ranks.is_first and time.monotonic() - last_message > _SECONDS_BETWEEN_MESSAGES:
+    share = batcher.share(examples.batch(order), training=False)
+    records: list[dict[str, Any]] = []
+    waiting, last_message = batcher.micro_batches(share, training=False), time.monotonic()
+    task.eval()
+    with torch.no_grad(), ranks.autocast(decoding.precision):
+        while waiting and not ranks.asked_to_stop:
+            if fits(lambda: records.extend(task.score(waiting[0], decoding))):
+                del waiting[0]
+            else:
+                batcher.shrink(waiting[:1], training=False)
+                waiting[:] = [part for batch in waiting for part in batcher.micro_batches(batch, training=False)]
+            if ranks.is_main and time.monotonic() - last_message > _SECONDS_BETWEEN_MESSAGES:
                 log.info("scored %.0f%% of %s examples", 100 * len(records) / len(share), f"{len(examples):,}")
                 last_message = time.monotonic()
-        return records
-
-    task.model.eval()
-    with torch.no_grad(), ranks.autocast(decoding.precision):
-        return ranks.gather(batcher.run(share, score))
+    return ranks.gather(records)

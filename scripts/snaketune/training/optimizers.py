@@ -6,24 +6,15 @@ from typing import Any
 import torch
 
 from snaketune.config.train import TrainConfig
-from snaketune.tasks.base import is_in_block
+from snaketune.tasks.adapters import is_in_block
 from snaketune.training.muon import Muon
 
 
 class Optimizers:
-    def __init__(self, model: torch.nn.Module, recipe: TrainConfig, muon_dtype: torch.dtype) -> None:
-        for_muon, decayed, undecayed = [], [], []
-        for name, parameter in model.named_parameters():
-            if not parameter.requires_grad:
-                continue
-            if parameter.ndim < 2:  # biases and norms
-                undecayed.append(parameter)
-            elif recipe.optimizer == "muon" and parameter.ndim == 2 and is_in_block(name):
-                for_muon.append(parameter)
-            else:
-                decayed.append(parameter)
+    def __init__(self, model: torch.nn.Module, config: TrainConfig, muon_dtype: torch.dtype) -> None:
+        for_muon, decayed, undecayed = _parameter_groups(model, config)
         groups: list[dict[str, Any]] = [{"params": decayed}, {"params": undecayed, "weight_decay": 0.0}]
-        rate, decay = recipe.learning_rate, recipe.weight_decay
+        rate, decay = config.learning_rate, config.weight_decay
         self._parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)]
         if for_muon:
             self._parts.append(Muon(for_muon, rate, decay, muon_dtype))
@@ -48,15 +39,35 @@ class Optimizers:
             part.load_state_dict(state)
 
 
-def warmup_steps(recipe: TrainConfig, steps: int) -> int:
-    return round(recipe.warmup_share * steps) if recipe.warmup_steps is None else recipe.warmup_steps
+def state_bytes(model: torch.nn.Module, config: TrainConfig) -> int:
+    """Muon keeps one running mean for each weight, and AdamW two."""
+    for_muon, decayed, undecayed = _parameter_groups(model, config)
+    return sum(weight.nbytes for weight in for_muon) + 2 * sum(weight.nbytes for weight in decayed + undecayed)
 
 
-def learning_rate(recipe: TrainConfig, step: int, steps: int) -> float:
+def _parameter_groups(model: torch.nn.Module, config: TrainConfig) -> tuple[list[Any], list[Any], list[Any]]:
+    for_muon, decayed, undecayed = [], [], []
+    for name, parameter in model.named_parameters():
+        if not parameter.requires_grad:
+            continue
+        if parameter.ndim < 2:  # biases and norms
+            undecayed.append(parameter)
+        elif config.optimizer == "muon" and parameter.ndim == 2 and is_in_block(name):
+            for_muon.append(parameter)
+        else:
+            decayed.append(parameter)
+    return for_muon, decayed, undecayed
+
+
+def warmup_steps(config: TrainConfig, steps: int) -> int:
+    return round(config.warmup_share * steps) if config.warmup_steps is None else config.warmup_steps
+
+
+def learning_rate(config: TrainConfig, step: int, steps: int) -> float:
     """For a step counted from 1. No step has a rate of zero, so a run of one step learns too."""
-    warmup = warmup_steps(recipe, steps)
+    warmup = warmup_steps(config, steps)
     if step <= warmup:
-        return recipe.learning_rate * step / warmup
+        return config.learning_rate * step / warmup
     done = (step - 1 - warmup) / (steps - warmup)
     shapes = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1.0}
-    return recipe.learning_rate * shapes[recipe.schedule]
+    return config.learning_rate * shapes[config.schedule]

@@ -1,8 +1,7 @@
 """The processes of one job: their device, their precision, and how they agree."""
 
-import resource
+import os
 import signal
-import sys
 import threading
 import time
 from contextlib import AbstractContextManager
@@ -12,12 +11,10 @@ from typing import Any
 
 import torch
 import torch.distributed as dist
-from accelerate import Accelerator
-from accelerate.utils import InitProcessGroupKwargs, gather_object
 
 from snaketune.config.train import Precision
-from snaketune.errors import UserError
 from snaketune.pipeline.jobs import Runtime
+from snaketune.training import cuda
 from snaketune.training.requests import RANK_PATIENCE_SECONDS
 
 _TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
@@ -25,25 +22,27 @@ _PATIENCE = timedelta(seconds=RANK_PATIENCE_SECONDS)
 
 
 class Ranks:
+    """Gradients travel between the devices. All else goes between the hosts, over gloo, and stalls no GPU."""
+
     def __init__(self, runtime: Runtime) -> None:
-        on_cpu = runtime.device == "cpu"
-        if not on_cpu and not torch.cuda.is_available():
-            raise UserError("This job was given a GPU, but torch cannot use it. Check the driver, or set device: cpu.")
-        # Without `cpu=True`, ranks on the CPU would each train alone, in silence.
-        accelerator = Accelerator(cpu=on_cpu, kwargs_handlers=[InitProcessGroupKwargs(timeout=_PATIENCE)])
-        if accelerator.num_processes != runtime.ranks:
-            raise RuntimeError(f"{runtime.ranks} ranks were started, but {accelerator.num_processes} found each other")
         torch.set_num_threads(runtime.threads)
-        self.count: int = accelerator.num_processes
-        self.index: int = accelerator.process_index
-        self.device = torch.device("cpu") if on_cpu else accelerator.device
+        self.device = torch.device("cpu") if runtime.device == "cpu" else cuda.start_device()
+        if int(os.environ.get("WORLD_SIZE", 1)) > 1 and not dist.is_initialized():  # Ray has done it.
+            dist.init_process_group("gloo", timeout=_PATIENCE)
+        self.world_size, self.rank = (dist.get_world_size(), dist.get_rank()) if dist.is_initialized() else (1, 0)
+        if self.world_size != runtime.ranks:
+            raise RuntimeError(f"{runtime.ranks} ranks were started, but {self.world_size} found each other")
         self.asked_to_stop = False
-        # Flags travel between the hosts' CPUs: reading one back from a GPU would stall it at every step.
-        self._flags = dist.new_group(backend="gloo", timeout=_PATIENCE) if self.count > 1 and not on_cpu else None
+        self._hosts = self._devices = None
+        if self.world_size > 1 and self.device.type == "cuda":
+            self._hosts = dist.new_group(backend="gloo", timeout=_PATIENCE)
+            self._devices = dist.new_group(backend="nccl", timeout=_PATIENCE)
+            self.barrier()  # A rank that is slow to start must not count against NCCL.
+            cuda.start_nccl(self._devices, self.device)
 
     @property
-    def is_first(self) -> bool:
-        return self.index == 0
+    def is_main(self) -> bool:
+        return self.rank == 0
 
     def stop_gently_on_signals(self) -> None:
         for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
@@ -55,26 +54,38 @@ class Ranks:
                 time.sleep(0.2)
             self.asked_to_stop = True
 
-        if self.is_first:
+        if self.is_main:
             file.touch()
             threading.Thread(target=watch, daemon=True).start()
+
+    def all_reduce(self, tensor: torch.Tensor) -> None:
+        """Sum a tensor of the device over the ranks, in place."""
+        if self.world_size > 1:
+            dist.all_reduce(tensor, group=self._devices)
 
     def any(self, *flags: bool) -> list[bool]:
         """For each flag, whether some rank has raised it."""
         votes = torch.tensor(flags, dtype=torch.int32)
-        if self.count > 1:
-            dist.all_reduce(votes, group=self._flags)
+        if self.world_size > 1:
+            dist.all_reduce(votes, group=self._hosts)
         return votes.bool().tolist()
 
+    def barrier(self) -> None:
+        self.any(True)
+
     def gather(self, records: list[Any]) -> list[Any]:
-        return gather_object(records) if self.count > 1 else records
+        if self.world_size == 1:
+            return records
+        by_rank: list[Any] = [None] * self.world_size
+        dist.all_gather_object(by_rank, records, group=self._hosts)
+        return [record for part in by_rank for record in part]
 
     def choose_precision(self, wanted: Precision) -> Precision:
-        on_cuda = self.device.type == "cuda"
+        """The same on all ranks: fp16's gradients are scaled, and must not be added to bf16's."""
         if wanted == "auto":
-            wanted = "bf16" if has_bf16(self.device) else "fp16" if on_cuda else "fp32"
-        # Whoever asks for fp32 means all of its digits.
-        torch.backends.cuda.matmul.allow_tf32 = torch.backends.cudnn.allow_tf32 = wanted != "fp32"
+            [one_lacks_bf16] = self.any(not has_bf16(self.device))
+            wanted = "bf16" if not one_lacks_bf16 else "fp16" if self.device.type == "cuda" else "fp32"
+        cuda.allow_tf32(wanted != "fp32")  # Whoever asks for fp32 means all of its digits.
         return wanted
 
     def autocast(self, precision: Precision) -> AbstractContextManager[Any]:
@@ -85,14 +96,7 @@ class Ranks:
         name = (
             torch.cuda.get_device_name(self.device) if on_cuda else f"CPU ({torch.backends.cpu.get_cpu_capability()})"
         )
-        return {"device": name, "ranks": self.count, "threads": torch.get_num_threads()}
-
-
-def peak_memory_bytes(device: torch.device) -> int:
-    """The most that this process has held so far."""
-    if device.type == "cuda":
-        return torch.cuda.max_memory_allocated(device)
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+        return {"device": name, "ranks": self.world_size, "threads": torch.get_num_threads()}
 
 
 def has_bf16(device: torch.device) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 import time
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -18,12 +19,14 @@ from snaketune.store import Rows
 from snaketune.tasks.base import ModelSpec, load_task
 from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.checkpoints import Checkpoints
+from snaketune.training.compilation import compile_task, repays_compiling
 from snaketune.training.history import History, require_finite
 from snaketune.training.inference import score_examples
+from snaketune.training.memory import peak_memory_bytes, require_room
 from snaketune.training.optimizers import learning_rate, warmup_steps
-from snaketune.training.ranks import Ranks, peak_memory_bytes
+from snaketune.training.ranks import Ranks
 from snaketune.training.requests import Request
-from snaketune.training.stepper import Stepper
+from snaketune.training.stepper import CollatedStep, Stepper
 
 
 @dataclass
@@ -42,15 +45,15 @@ class Progress:
 class Trainer:
     def __init__(self, job: TrainJob, request: Request, ranks: Ranks) -> None:
         self.job, self.request, self.ranks = job, request, ranks
-        self.recipe, self.pacing = job.train, request.runtime.pacing
+        self.config, self.performance = job.train, request.runtime.pacing
         self.paths = TrainingPaths(request.folder)
 
         torch.manual_seed(job.point.seed)
-        self.task = load_task(job.task, ModelSpec(job.model, request.weights, job.paths.tokenizer, self.recipe))
-        if self.recipe.lora:
-            self.task.add_adapters(self.recipe.lora)
-        self.task.to(ranks.device)
-        self.stepper = Stepper(self.task, ranks, self.recipe, self.pacing)
+        self.task = load_task(job.task, ModelSpec(job.model, request.weights, job.paths.tokenizer, self.config))
+        if self.config.lora:
+            self.task.add_adapters(self.config.lora)
+        require_room(self.task, ranks.device)
+        self.task.move_to(ranks.device)
 
         self.pool = Rows(job.paths.rows(pool_part(job.point.dataset_size)))
         self.sample = np.load(job.paths.point(job.point).sample_rows)
@@ -60,13 +63,20 @@ class Trainer:
         held_out = Rows(job.paths.rows("validation"))
         self.validation = self.task.examples(held_out, np.arange(len(held_out)))
         self.task.detect_language(self.validation)
+        self.task.check_fast_path(self.examples)
+        self.stepper = Stepper(self.task, ranks, self.config, self.performance)
 
-        self.order = BatchSampler(len(self.examples), self.recipe, job.point.seed)
-        self.eval_steps = self.recipe.eval_steps or math.ceil(self.order.steps / (4 if self.order.steps < 1000 else 10))
-        self.checkpoints = Checkpoints(self.paths.checkpoints, self.pacing.keep_checkpoints)
+        self.sampler = BatchSampler(len(self.examples), self.config, job.point.seed)
+        self.eval_steps = self.config.eval_steps or math.ceil(
+            self.sampler.steps / (4 if self.sampler.steps < 1000 else 10)
+        )
+        self.checkpoints = Checkpoints(self.paths.checkpoints, self.performance.keep_checkpoints)
         self.progress = self._resume()
-        self.history = History(self.paths, self.order, self.progress.step) if ranks.is_first else None
+        self.history = History(self.paths, self.sampler, self.progress.step) if ranks.is_main else None
         self.saved_at = self.clocked_at = time.monotonic()
+        self.is_compiled = self._compile()
+        self._collator = ThreadPoolExecutor(1)
+        self._next_step: Future[CollatedStep] | None = None
 
     def run(self) -> None:
         self._announce()
@@ -74,36 +84,51 @@ class Trainer:
             self.ranks.stop_gently_without(self.request.running)
         else:
             self.ranks.stop_gently_on_signals()
-        progress, save_steps = self.progress, self.pacing.save_steps
+        progress, save_steps = self.progress, self.performance.save_steps
         while True:
-            is_last = progress.step == self.order.steps
+            is_last = progress.step == self.sampler.steps
             if progress.validated_step < progress.step and (is_last or progress.step % self.eval_steps == 0):
                 self._validate()
-            if is_last or progress.validations_since_best == self.recipe.patience:
+            if is_last or progress.validations_since_best == self.config.patience:
                 break
             self.train_step()
-            overdue = time.monotonic() - self.saved_at > 60 * self.pacing.save_minutes
+            overdue = time.monotonic() - self.saved_at > 60 * self.performance.save_minutes
             stop, overdue = self.ranks.any(self.ranks.asked_to_stop, overdue)
             if stop:
                 self._stop()
             if overdue or (save_steps and progress.step % save_steps == 0):
                 self._save()
-        if self.ranks.is_first:
+        if self.ranks.is_main:
             self._finish()
 
     def train_step(self) -> None:
         step = self.progress.step + 1
-        indices, epochs = self.order.step(step)
-        batch = self.task.arrange(self.examples.batch(indices, self.job.point.seed, epochs))
-        rate = learning_rate(self.recipe, step, self.order.steps)
-        if not self.task.model.training:
-            self.task.model.train()
-        loss = self.stepper.step(batch, step, rate)
+        collated = self._next_step.result() if self._next_step else self.collate(step)
+        self._next_step = self._collator.submit(self.collate, step + 1) if step < self.sampler.steps else None
+        rate = learning_rate(self.config, step, self.sampler.steps)
+        loss = self.stepper.step(collated, rate)
         self.progress.step = step
         if self.history:
             peak = max(self.progress.peak_memory_bytes, peak_memory_bytes(self.ranks.device))
             self.progress.peak_memory_bytes = peak
             self.history.add(step, loss, rate, peak)
+
+    def collate(self, step: int) -> CollatedStep:
+        indices, epochs = self.sampler.step(step)
+        batch = self.examples.batch(indices, self.job.point.seed, epochs)
+        return self.stepper.collate(self.task.perturb_speed(batch), step)
+
+    def _compile(self) -> bool:
+        task, wanted = self.task, self.performance.compile
+        if wanted == "auto":
+            sample = self.examples.batch(self.sampler.step(1)[0])
+            wanted = repays_compiling(task, sample, self.sampler.steps, self.sampler.total / self.ranks.world_size)
+        if not wanted:
+            return False
+        if self.ranks.is_main:
+            log.info("compiling the model")
+        insist = self.performance.compile is True
+        return compile_task(task, self.examples, self.stepper.local_gradient, self.stepper.precision, insist)
 
     def _validate(self) -> None:
         progress, metric = self.progress, self.job.metric
@@ -127,23 +152,16 @@ class Trainer:
             note = " (best so far)" if is_best else ""
             log.info("step %d: validation %s %.4f, loss %.4f%s", progress.step, metric, scores[metric], loss, note)
             if is_best:
-                self.checkpoints.save_best(self._weights())
+                self.checkpoints.save_best(self.task.trained_weights())
         progress.validated_step = progress.step
         progress.validations_since_best = 0 if is_best else progress.validations_since_best + 1
         if is_best:
             progress.best_step, progress.best = progress.step, scores
 
     def _try_prompts(self) -> list[dict[str, Any]]:
-        self.task.model.eval()
+        self.task.eval()
         with torch.no_grad():
             return self.task.try_prompts(self.request.runtime.prompts)
-
-    def _weights(self) -> dict[str, torch.Tensor]:
-        """What training changes. The rest comes from the pretrained checkpoint again."""
-        model = self.task.model
-        named = model.named_parameters(remove_duplicate=False)
-        frozen = {name for name, parameter in named if not parameter.requires_grad}
-        return {name: value for name, value in model.state_dict().items() if name not in frozen}
 
     def _save(self) -> None:
         if self.history:
@@ -151,7 +169,7 @@ class Trainer:
             self._clock()
             state = {
                 "progress": asdict(self.progress),
-                "weights": self._weights(),
+                "weights": self.task.trained_weights(),
                 **self.stepper.state_dict(),
             }
             self.checkpoints.save(self.progress.step, state)
@@ -159,24 +177,24 @@ class Trainer:
 
     def _stop(self) -> None:
         self._save()
-        self.ranks.any(True)  # If a rank left before the checkpoint was written, torchrun would end the writer.
+        self.ranks.barrier()  # If a rank left before the checkpoint was written, torchrun would end the writer.
         raise UserError(f"Stopped by a signal at step {self.progress.step}. The same command resumes from there.")
 
     def _resume(self) -> Progress:
-        if self.ranks.is_first:
+        if self.ranks.is_main:
             self.checkpoints.recover()
-        self.ranks.any(True)
+        self.ranks.barrier()
         state = self.checkpoints.load_newest()
         if state is None:
             return Progress()
-        self.task.model.load_state_dict(state["weights"], strict=False)
+        self.task.load_trained_weights(state["weights"])
         self.stepper.load_state_dict(state)
         return Progress(**state["progress"])
 
     def _announce(self) -> None:
-        if not self.ranks.is_first:
+        if not self.ranks.is_main:
             return
-        steps, warmup = self.order.steps, warmup_steps(self.recipe, self.order.steps)
+        steps, warmup = self.sampler.steps, warmup_steps(self.config, self.sampler.steps)
         sizes = f"{len(self.sample):,} of {len(self.pool):,}"
         log.info("training on %s rows: %d steps in %s", sizes, steps, self.stepper.precision)
         if warmup > steps:
@@ -196,18 +214,20 @@ class Trainer:
     def _finish(self) -> None:
         progress = self.progress
         self._clock()
-        if progress.step < self.order.steps:
+        if progress.step < self.sampler.steps:
             log.info("stopping early: no better validation since step %d", progress.best_step)
-        self.task.model.load_state_dict(self.checkpoints.load_best(), strict=False)
+        self.task.load_trained_weights(self.checkpoints.load_best())
         with atomically(self.paths.model) as draft:
             self.task.save(draft)
         outcome = {
             "hardware": self.ranks.hardware(),
             "precision": self.stepper.precision,
+            "compiled": self.is_compiled,
+            "fast_path": self.task.uses_fast_path,
             "steps": progress.step,
-            "planned_steps": self.order.steps,
+            "planned_steps": self.sampler.steps,
             "best_step": progress.best_step,
-            "stopped_early": progress.step < self.order.steps,
+            "stopped_early": progress.step < self.sampler.steps,
             "validation": progress.best,
             "train_seconds": progress.seconds,
             "peak_memory_bytes": progress.peak_memory_bytes,

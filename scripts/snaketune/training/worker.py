@@ -28,6 +28,7 @@ def work(request: Request) -> None:
 
 def _work(request: Request) -> None:
     gc.disable()  # Collecting while these are imported takes a second and finds nothing.
+    import torch
     import transformers.modeling_utils  # noqa: F401
 
     from snaketune.evaluation.runner import run_tests
@@ -38,11 +39,17 @@ def _work(request: Request) -> None:
     gc.enable()
 
     ranks = Ranks(request.runtime)
-    if isinstance(request.job, TrainJob):
-        Trainer(request.job, request, ranks).run()
-    else:
-        run_tests(request.job, request, ranks)
-    ranks.any(True)
+    try:
+        if isinstance(request.job, TrainJob):
+            Trainer(request.job, request, ranks).run()
+        else:
+            run_tests(request.job, request, ranks)
+    except torch.OutOfMemoryError as error:
+        raise UserError(
+            "The GPU ran out of memory where smaller micro-batches cannot help: in the model itself or its optimizer. "
+            "See with nvidia-smi whether another program holds some; else set train.lora: {} or take a smaller model."
+        ) from error
+    ranks.barrier()
 
 
 def main() -> None:

@@ -20,12 +20,14 @@ _SPEED, _TIME, _FEATURE = range(3)  # Keep the random draws apart.
 
 
 class SpeechTask(Task):
+    probe_length = SAMPLE_RATE * 3 // 2
+
     @abstractmethod
     def can_train_on(self, samples: int, labels: NDArray) -> bool:
         """Whether a clip of this length can carry these labels."""
 
-    def arrange(self, step: Batch) -> Batch:
-        if not (self.origin.recipe and self.origin.recipe.speed_perturbation):
+    def perturb_speed(self, step: Batch) -> Batch:
+        if not (self.spec.train and self.spec.train.speed_perturbation):
             return step
         speeds = _SPEEDS[keyed_bits(step.seed, step.epoch, step.key, _SPEED) % np.uint64(len(_SPEEDS))]
         lengths = np.round(step.length / speeds).astype(step.length.dtype)
@@ -46,12 +48,12 @@ class SpeechTask(Task):
         }
 
     def choose_spec_augment(self, config: Any) -> None:
-        recipe = self.origin.recipe
-        if recipe and recipe.dropout == 0:
+        train = self.spec.train
+        if train and train.dropout == 0:
             config.apply_spec_augment = False
-        if recipe and recipe.spec_augment is not None:
-            config.apply_spec_augment = recipe.spec_augment
-            if recipe.spec_augment and not config.mask_time_prob:
+        if train and train.spec_augment is not None:
+            config.apply_spec_augment = train.spec_augment
+            if train.spec_augment and not config.mask_time_prob:
                 config.mask_time_prob = _DEFAULT_TIME_MASK_SHARE
 
     def spec_augment_masks(self, batch: Batch, index: int, frames: int, width: int) -> tuple[NDArray, NDArray]:
@@ -63,10 +65,6 @@ class SpeechTask(Task):
         return _spans(keyed_bits(clip, _TIME), frames, *in_time), _spans(
             keyed_bits(clip, _FEATURE), width, *in_features
         )
-
-    @property
-    def augments(self) -> bool:
-        return self.model.training and self.model.config.apply_spec_augment
 
 
 def waveforms(batch: Batch) -> list[NDArray]:

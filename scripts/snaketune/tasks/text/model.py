@@ -18,22 +18,26 @@ from snaketune.tasks.text.prepare import TextMetadata
 
 class TextTask(Task):
     auto_class: Any
+    probe_length = 48
+    probe_examples = 4
     share_predicted = 1.0
     """Of the positions, how many go through the head."""
 
-    def __init__(self, origin: ModelSpec) -> None:
-        super().__init__(origin)
-        settings = origin.settings
-        self.facts = TextMetadata.read(origin.tokenizer)
-        self.processor = AutoTokenizer.from_pretrained(origin.tokenizer, trust_remote_code=settings.trust_remote_code)
-        if origin.weights:
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        settings = spec.settings
+        self.metadata = TextMetadata.read(spec.tokenizer)
+        self.processor = AutoTokenizer.from_pretrained(spec.tokenizer, trust_remote_code=settings.trust_remote_code)
+        if spec.weights:
             config = self.stored_config()
         else:
-            config = AutoConfig.for_model(settings.architecture, **settings.config | self.facts.derived_config)
+            config = AutoConfig.for_model(settings.architecture, **settings.config | self.metadata.derived_config)
         self.build(self.auto_class, config)
         _fuse_gelu(self.model)
+        # It would read the ids back from the device at each pass, to warn of padding that does no harm here.
+        self.model.base_model.warn_if_padding_and_no_attention_mask = lambda *_: None
 
-    def positions(self, batch: Batch) -> NDArray:
+    def positions(self, batch: Batch, training: bool) -> NDArray:
         return batch.length
 
     def activation_values(self, length: int) -> int:

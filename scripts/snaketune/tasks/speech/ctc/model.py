@@ -6,13 +6,14 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.nn.functional import ctc_loss
-from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCTC, Wav2Vec2CTCTokenizer, Wav2Vec2FeatureExtractor, Wav2Vec2Processor
 
 from snaketune.config.train import Decoding
-from snaketune.store import SAMPLE_RATE
+from snaketune.store import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import HeadlessError, ModelSpec, block_activations
-from snaketune.tasks.examples import Batch, padded
+from snaketune.tasks.examples import Batch
+from snaketune.tasks.inputs import Inputs, padded, tensors
+from snaketune.tasks.speech.ctc.group_norm import convolve_and_normalize
 from snaketune.tasks.speech.ctc.prepare import CtcMetadata, checkpoint_tokenizer
 from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
 
@@ -20,12 +21,12 @@ _SHORTEST_INPUT = SAMPLE_RATE // 20  # A held-out clip may be shorter than the c
 
 
 class CtcRecognizer(SpeechTask):
-    def __init__(self, origin: ModelSpec) -> None:
-        super().__init__(origin)
-        assert origin.weights, "the settings allow no new weights for speech"
-        self.facts = CtcMetadata.read(origin.tokenizer)
-        tokenizer = checkpoint_tokenizer(origin.weights)
-        if tokenizer is None and not origin.recipe:
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        assert spec.weights, "the settings allow no new weights for speech"
+        self.metadata = CtcMetadata.read(spec.tokenizer)
+        tokenizer = checkpoint_tokenizer(spec.weights)
+        if tokenizer is None and not spec.train:
             raise HeadlessError("the checkpoint has no CTC vocabulary")
         config = self.stored_config()
         config.vocab_size = config.vocab_size or 1  # Some checkpoints without a head leave it out.
@@ -34,89 +35,118 @@ class CtcRecognizer(SpeechTask):
         body = self.model.base_model
         if any(name.endswith("masked_spec_embed") for name in self.missing_weights):
             torch.nn.init.uniform_(body.masked_spec_embed)  # Loading leaves it as uninitialised memory.
-        if origin.recipe:
-            if self.facts.cleaning.vocabulary == "data":
+        if spec.train:
+            if self.metadata.cleaning.vocabulary == "data":
                 has_head = tokenizer is not None and "lm_head.weight" not in self.missing_weights
-                old, tokenizer = tokenizer, Wav2Vec2CTCTokenizer.from_pretrained(origin.tokenizer)
+                old, tokenizer = tokenizer, Wav2Vec2CTCTokenizer.from_pretrained(spec.tokenizer)
                 self._replace_head(tokenizer, old if has_head else None)
             self.model.config.pad_token_id = tokenizer.pad_token_id
-            if origin.recipe.freeze != "nothing":
+            if spec.train.freeze != "nothing":
                 self.model.freeze_feature_encoder()
-            if origin.recipe.freeze == "encoder":
+            if spec.train.freeze == "encoder":
                 body.requires_grad_(False)
-        self.processor = Wav2Vec2Processor(Wav2Vec2FeatureExtractor.from_pretrained(origin.weights), tokenizer)
+        self.processor = Wav2Vec2Processor(Wav2Vec2FeatureExtractor.from_pretrained(spec.weights), tokenizer)
 
     def new_parameters(self) -> list[torch.nn.Parameter]:
         return [*super().new_parameters(), *self.model.lm_head.parameters()]
 
     def can_train_on(self, samples: int, labels: NDArray) -> bool:
-        return self.facts.can_align(samples, labels.tolist())
+        return self.metadata.can_align(samples, labels.tolist())
 
-    def positions(self, batch: Batch) -> NDArray:
-        return self.facts.frames(np.maximum(batch.length, _SHORTEST_INPUT))
+    def positions(self, batch: Batch, training: bool) -> NDArray:
+        return self.metadata.frames(np.maximum(batch.length, _SHORTEST_INPUT))
 
     def activation_values(self, length: int) -> int:
-        config, recipe = self.model.config, self.origin.recipe
+        config, train = self.model.config, self.spec.train
         blocks = block_activations(length, config.hidden_size, config.num_hidden_layers, config.num_attention_heads)
         # The convolutions work at up to 64 times the frame rate.
-        copies = 3 if recipe and recipe.freeze == "nothing" else 1
+        copies = 3 if train and train.freeze == "nothing" else 1
         return blocks + copies * 128 * config.conv_dim[0] * length
 
-    def loss(self, batch: Batch) -> tuple[torch.Tensor, int]:
-        labels = batch.cells("labels")
-        return self._losses(*self.logits(batch), labels).sum(), sum(map(len, labels))
+    def blocks(self) -> list[torch.nn.Module]:
+        return list(self.model.base_model.encoder.layers)
 
-    def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
-        logits, frames = self.logits(batch)
-        best = logits.argmax(dim=-1).tolist()
-        # Dropping special tokens first would drop the blank of "l, blank, l" and merge the two.
-        hypotheses = [
-            self.processor.tokenizer.decode(ids[:count], skip_special_tokens=False)
-            for ids, count in zip(best, frames, strict=True)
-        ]
-        losses = np.zeros(len(batch))
-        labels = batch.cells("labels")
-        # Labels are in this experiment's vocabulary, which a baseline does not share; only validation reads the loss.
-        if self.origin.recipe and (kept := [index for index, row in enumerate(labels) if row is not None]):
-            clips = self._losses(logits[kept], [frames[index] for index in kept], [labels[index] for index in kept])
-            losses[kept] = clips.tolist()
-        return transcript_records(batch, hypotheses, [False] * len(batch), losses.tolist())
-
-    def logits(self, batch: Batch) -> tuple[torch.Tensor, list[int]]:
-        body, frames = self.model.base_model, self.positions(batch)
-        hidden = body.feature_projection(self._features(batch))
-        hidden = hidden[0] if isinstance(hidden, tuple) else hidden
-        if self.augments:
-            hidden = self._augmented(hidden, batch, frames.tolist())
-        valid = np.arange(hidden.shape[1]) < frames[:, None]
-        hidden = body.encoder(hidden, attention_mask=None if valid.all() else self.tensor(valid))[0]
-        return self.model.lm_head(self.model.dropout(hidden)), frames.tolist()
-
-    def _features(self, batch: Batch) -> torch.Tensor:
+    def collate(self, batch: Batch, training: bool) -> Inputs:
         waves = [np.pad(wave, (0, max(0, _SHORTEST_INPUT - len(wave)))) for wave in waveforms(batch)]
         if self.processor.feature_extractor.do_normalize:
             waves = [(wave - wave.mean()) / np.sqrt(wave.var() + 1e-7) for wave in waves]
+        samples, frames = np.array([len(wave) for wave in waves]), self.positions(batch, training)
+        audio = padded(waves, 0, np.float32, self.padded_length(samples.max()))
+        is_real = np.arange(self.metadata.frames(audio.shape[1])) < frames[:, None]
+        labels = [np.zeros(0) if row is None else row for row in batch.cells("labels")]
+        inputs = tensors(audio=audio, samples=samples, is_real=is_real, labels=padded(labels, IGNORED_LABEL))
+        # ctc_loss wants its lengths on the host.
+        inputs |= {"frames": frames.tolist(), "label_counts": list(map(len, labels)), "is_padded": not is_real.all()}
+        if training and self.model.config.apply_spec_augment:
+            width = self.model.config.hidden_size
+            masks = [self.spec_augment_masks(batch, clip, count, width) for clip, count in enumerate(frames.tolist())]
+            in_time, in_channels = zip(*masks, strict=True)
+            inputs |= tensors(
+                masked_frames=padded(list(in_time), False, bool, is_real.shape[1]),
+                masked_channels=np.stack(in_channels),
+            )
+        return inputs
+
+    def forward(self, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
+        return self._losses(self.logits(inputs), inputs).sum(), (inputs["labels"] != IGNORED_LABEL).sum()
+
+    def fast_logits(self, inputs: Inputs) -> torch.Tensor:
+        body = self.model.base_model
+        hidden = body.feature_projection(self._convolve(inputs).transpose(1, 2))
+        hidden = self._augmented(hidden[0] if isinstance(hidden, tuple) else hidden, inputs)
+        hidden = body.encoder(hidden, attention_mask=inputs["is_real"] if inputs["is_padded"] else None)[0]
+        return self.model.lm_head(self.model.dropout(hidden))
+
+    def reference_logits(self, inputs: Inputs) -> torch.Tensor:
+        body = self.model.base_model
+        # Its own SpecAugment draws from NumPy's global state, which no checkpoint holds.
+        body._mask_hidden_states = lambda hidden, **_: self._augmented(hidden, inputs)
+        try:
+            return self.model(inputs["audio"]).logits
+        finally:
+            del body._mask_hidden_states
+
+    def is_scored(self, inputs: Inputs) -> torch.Tensor:
+        return inputs["is_real"]
+
+    def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
+        inputs = self.inputs(batch)
+        logits = self.logits(inputs)
+        # Dropping special tokens first would drop the blank of "l, blank, l" and merge the two.
+        hypotheses = [
+            self.processor.tokenizer.decode(ids[:count], skip_special_tokens=False)
+            for ids, count in zip(logits.argmax(dim=-1).tolist(), inputs["frames"], strict=True)
+        ]
+        losses = np.zeros(len(batch))
+        # Labels are in this experiment's vocabulary, which a baseline does not share; only validation reads the loss.
+        if self.spec.train and any(has_labels := [row is not None for row in batch.cells("labels")]):
+            losses = np.where(has_labels, self._losses(logits, inputs).tolist(), 0.0)
+        return transcript_records(batch, hypotheses, [False] * len(batch), losses.tolist())
+
+    def _convolve(self, inputs: Inputs) -> torch.Tensor:
         convolutions = self.model.base_model.feature_extractor
         if self.model.config.feat_extract_norm == "layer":
-            return convolutions(self.tensor(padded(waves, 0, np.float32))).transpose(1, 2)
-        # Group norm averages over time, padding included, so each clip goes through alone.
-        alone = [convolutions(self.tensor(wave[None].astype(np.float32)))[0].T for wave in waves]
-        return pad_sequence(alone, batch_first=True)
+            return convolutions(inputs["audio"])
+        first, *others = convolutions.conv_layers
+        hidden = convolve_and_normalize(first, inputs["audio"], inputs["samples"])
+        for layer in others:
+            hidden = layer(hidden)
+        return hidden
 
-    def _augmented(self, hidden: torch.Tensor, batch: Batch, frames: list[int]) -> torch.Tensor:
-        masks = [self.spec_augment_masks(batch, index, count, hidden.shape[2]) for index, count in enumerate(frames)]
-        in_time, in_channels = (self.tensor(padded(list(part), False, bool)) for part in zip(*masks, strict=True))
+    def _augmented(self, hidden: torch.Tensor, inputs: Inputs) -> torch.Tensor:
+        if "masked_frames" not in inputs:
+            return hidden
         if self.model.config.mask_time_prob:
             filler = self.model.base_model.masked_spec_embed.to(hidden.dtype)
-            hidden = torch.where(in_time[:, :, None], filler, hidden)
-        return hidden.masked_fill(in_channels[:, None, :], 0)
+            hidden = torch.where(inputs["masked_frames"][:, :, None], filler, hidden)
+        return hidden.masked_fill(inputs["masked_channels"][:, None, :], 0)
 
-    def _losses(self, logits: torch.Tensor, frames: list[int], labels: list[NDArray]) -> torch.Tensor:
+    def _losses(self, logits: torch.Tensor, inputs: Inputs) -> torch.Tensor:
         return ctc_loss(
             logits.log_softmax(dim=-1, dtype=torch.float32).transpose(0, 1),
-            self.tensor(padded(labels, 0)),
-            frames,  # type: ignore[arg-type]
-            [len(row) for row in labels],  # type: ignore[arg-type]
+            inputs["labels"].clamp(min=0),
+            inputs["frames"],
+            inputs["label_counts"],
             blank=self.model.config.pad_token_id,
             reduction="none",
         )

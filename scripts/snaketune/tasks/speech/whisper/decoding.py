@@ -3,28 +3,20 @@
 from typing import Any
 
 import torch
-from transformers import DynamicCache
+from torch.nn.functional import scaled_dot_product_attention
 
 
 def decode_greedily(model: Any, encoded: torch.Tensor, prefixes: torch.Tensor) -> list[list[int]]:
     """The tokens after each prefix, up to and including the end token if the decoder had room to reach one."""
-    settings, decoder = model.generation_config, model.model.decoder
-    outputs: list[list[int]] = [[] for _ in prefixes]
+    settings = model.generation_config
+    outputs: list[list[int]] = [[] for _ in range(len(prefixes))]
     unfinished = list(range(len(prefixes)))
-    never = [token for token in settings.suppress_tokens or [] if token < model.config.vocab_size]
-    suppressed = torch.zeros(model.config.vocab_size, dtype=torch.bool, device=encoded.device)
-    suppressed[never] = True
-    suppressed_first = suppressed.clone()
-    suppressed_first[[token for token in settings.begin_suppress_tokens or [] if token < len(suppressed)]] = True
-    layers, tokens, end = [_Layer(layer) for layer in decoder.layers], prefixes, prefixes.shape[1]
-    cache = DynamicCache()
+    suppressed = _token_mask(settings.suppress_tokens, model)
+    suppressed_first = suppressed | _token_mask(settings.begin_suppress_tokens, model)
+    decoder, tokens = CachedDecoder(model, encoded), prefixes
     for step in range(model.config.max_target_positions - prefixes.shape[1]):
-        hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[end - tokens.shape[1] : end]
-        for layer in layers:
-            hidden = layer(hidden, encoded, cache)
-        logits = model.proj_out(decoder.layer_norm(hidden[:, -1]))
+        logits = decoder.next_logits(tokens)
         tokens = logits.masked_fill(suppressed if step else suppressed_first, -torch.inf).argmax(-1, keepdim=True)
-        end += 1
         chosen = tokens[:, 0].tolist()
         for row, token in zip(unfinished, chosen, strict=True):
             outputs[row].append(token)
@@ -33,9 +25,35 @@ def decode_greedily(model: Any, encoded: torch.Tensor, prefixes: torch.Tensor) -
             break
         if len(going) < len(unfinished):
             kept = torch.tensor(going, device=encoded.device)
-            cache.batch_select_indices(kept)
-            tokens, encoded, unfinished = tokens[kept], encoded[kept], [unfinished[index] for index in going]
+            decoder.keep(kept)
+            tokens, unfinished = tokens[kept], [unfinished[index] for index in going]
     return outputs
+
+
+class CachedDecoder:
+    """It keeps its own cache: that of transformers changes its name between versions, and a wrong one is ignored."""
+
+    def __init__(self, model: Any, encoded: torch.Tensor) -> None:
+        kind = encoded.device.type
+        # Once, where autocast would do it in each layer at each token.
+        dtype = torch.get_autocast_dtype(kind) if torch.is_autocast_enabled(kind) else encoded.dtype
+        self._model, self._encoded = model, encoded.to(dtype)
+        self._layers = [_Layer(layer, dtype) for layer in model.model.decoder.layers]
+        self._length = 0
+
+    def next_logits(self, tokens: torch.Tensor) -> torch.Tensor:
+        """`tokens` are the whole prefix at first, and then one a clip."""
+        decoder, start = self._model.model.decoder, self._length
+        self._length += tokens.shape[1]
+        hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[start : self._length]
+        for layer in self._layers:
+            hidden = layer(hidden, self._encoded)
+        return self._model.proj_out(decoder.layer_norm(hidden[:, -1]))
+
+    def keep(self, clips: torch.Tensor) -> None:
+        self._encoded = self._encoded[clips]
+        for layer in self._layers:
+            layer.cache = [past[clips] for past in layer.cache]
 
 
 class _Layer:
@@ -44,26 +62,42 @@ class _Layer:
     Keys and values of 1,500 frames in each layer would take most of the memory, and be read again for every token.
     """
 
-    def __init__(self, layer: Any) -> None:
+    def __init__(self, layer: Any, dtype: torch.dtype) -> None:
         self._layer, attention = layer, layer.encoder_attn
         self._heads = (attention.num_heads, attention.head_dim)
-        self._keys = _matrix(attention.k_proj).unflatten(0, self._heads) * attention.scaling
-        self._values = _matrix(attention.v_proj).unflatten(0, self._heads)
+        self._keys = (_matrix(attention.k_proj).unflatten(0, self._heads) * attention.scaling).to(dtype)
+        self._values = _matrix(attention.v_proj).unflatten(0, self._heads).to(dtype)
+        self.cache: list[torch.Tensor] = []
+        """Keys and values of the tokens so far."""
 
-    def __call__(self, hidden: torch.Tensor, encoded: torch.Tensor, cache: DynamicCache) -> torch.Tensor:
+    def __call__(self, hidden: torch.Tensor, encoded: torch.Tensor) -> torch.Tensor:
         layer = self._layer
-        hidden = hidden + layer.self_attn(layer.self_attn_layer_norm(hidden), cache=cache)[0]
-        hidden = hidden + self._listen(layer.encoder_attn_layer_norm(hidden), encoded)
+        hidden = hidden + self._self_attention(layer.self_attn_layer_norm(hidden))
+        hidden = hidden + self._cross_attention(layer.encoder_attn_layer_norm(hidden), encoded)
         return hidden + layer.fc2(layer.activation_fn(layer.fc1(layer.final_layer_norm(hidden))))
 
-    def _listen(self, hidden: torch.Tensor, encoded: torch.Tensor) -> torch.Tensor:
+    def _self_attention(self, hidden: torch.Tensor) -> torch.Tensor:
+        attention, is_prefix = self._layer.self_attn, not self.cache
+        projections = (attention.q_proj, attention.k_proj, attention.v_proj)
+        query, *new = (projection(hidden).unflatten(2, self._heads).transpose(1, 2) for projection in projections)
+        self.cache = new if is_prefix else [torch.cat(pair, dim=2) for pair in zip(self.cache, new, strict=True)]
+        mixed = scaled_dot_product_attention(query, *self.cache, is_causal=is_prefix)
+        return attention.out_proj(mixed.transpose(1, 2).flatten(2))
+
+    def _cross_attention(self, hidden: torch.Tensor, encoded: torch.Tensor) -> torch.Tensor:
         attention = self._layer.encoder_attn
         queries = torch.einsum("bthd,hdw->bthw", attention.q_proj(hidden).unflatten(2, self._heads), self._keys)
-        heard = (queries.flatten(1, 2) @ encoded.mT).softmax(-1) @ encoded
-        values = torch.einsum("bthw,hdw->bthd", heard.reshape(queries.shape), self._values)
+        mixed = (queries.flatten(1, 2) @ encoded.mT).softmax(-1) @ encoded
+        values = torch.einsum("bthw,hdw->bthd", mixed.reshape(queries.shape), self._values)
         return attention.out_proj(values.flatten(2) + attention.v_proj.bias)
 
 
 def _matrix(linear: Any) -> torch.Tensor:
     """With its LoRA adapter, which during training is not merged yet."""
     return sum((linear.get_delta_weight(name) for name in getattr(linear, "lora_A", ())), linear.weight)
+
+
+def _token_mask(tokens: list[int] | None, model: Any) -> torch.Tensor:
+    return torch.isin(torch.arange(model.config.vocab_size), torch.tensor(tokens or [], dtype=torch.long)).to(
+        model.device
+    )

@@ -1,13 +1,13 @@
 """Whisper's loss and transcripts."""
 
 from collections import Counter
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn.functional import cross_entropy
 from transformers import (
     AutoTokenizer,
     WhisperFeatureExtractor,
@@ -21,10 +21,12 @@ from snaketune.config.train import Decoding
 from snaketune.console import log
 from snaketune.rng import keyed_bits
 from snaketune.store import IGNORED_LABEL, SAMPLE_RATE
-from snaketune.tasks.base import ModelSpec, block_activations
-from snaketune.tasks.examples import Batch, Examples, padded
+from snaketune.tasks.base import ModelSpec, block_activations, token_losses
+from snaketune.tasks.examples import Batch, Examples
+from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
 from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
-from snaketune.tasks.speech.whisper.decoding import decode_greedily
+from snaketune.tasks.speech.whisper.decoding import CachedDecoder, decode_greedily
+from snaketune.tasks.speech.whisper.features import LogMel
 from snaketune.tasks.speech.whisper.packing import SILENT_FRAMES_NEEDED, Thinning, decode_packed, encode_packed
 from snaketune.tasks.speech.whisper.prepare import WhisperMetadata
 
@@ -33,50 +35,51 @@ _TYPICAL_LABELS = 64
 
 
 class WhisperRecognizer(SpeechTask):
-    def __init__(self, origin: ModelSpec) -> None:
-        super().__init__(origin)
-        self.facts = WhisperMetadata.read(origin.tokenizer)
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self.metadata = WhisperMetadata.read(spec.tokenizer)
         config = self.stored_config()
         config._attn_implementation = "sdpa"  # Packing and decoding give the decoder no mask, and need it causal.
         self.choose_spec_augment(config)
         self.build(WhisperForConditionalGeneration, config)
-        extractor = WhisperFeatureExtractor.from_pretrained(origin.weights)
-        self.processor = WhisperProcessor(extractor, AutoTokenizer.from_pretrained(origin.tokenizer))
+        extractor = WhisperFeatureExtractor.from_pretrained(spec.weights)
+        self.processor = WhisperProcessor(extractor, AutoTokenizer.from_pretrained(spec.tokenizer))
+        self.log_mel = LogMel(extractor)
         self._thinning = Thinning(config.max_source_positions)
-        self._frame_samples = self.facts.window_samples // config.max_source_positions
+        self._frame_samples = self.metadata.window_samples // config.max_source_positions
         encoder = self.model.model.encoder
         encoder.embed_positions.requires_grad_(False)  # They are sinusoids, but loading thaws them.
-        freeze = origin.recipe.freeze if origin.recipe else "nothing"
+        freeze = spec.train.freeze if spec.train else "nothing"
         for module in {"nothing": [], "features": [encoder.conv1, encoder.conv2], "encoder": [encoder]}[freeze]:
             module.requires_grad_(False)
         generation = self.model.generation_config
         generation.update(forced_decoder_ids=None, return_timestamps=False, num_beams=1)
         generation.max_length = config.max_target_positions
-        if self.facts.multilingual:
+        if self.metadata.multilingual:
             generation.task = "transcribe"
             # A fine-tuned checkpoint may say "german" or "<|de|>"; faster-whisper takes only "de".
             stored = (getattr(generation, "language", None) or "").strip("<|>").lower()
-            generation.language = self.facts.language or TO_LANGUAGE_CODE.get(stored, stored) or None
+            generation.language = self.metadata.language or TO_LANGUAGE_CODE.get(stored, stored) or None
 
     def detect_language(self, held_out: Examples) -> None:
         generation = self.model.generation_config
-        if not self.facts.multilingual or generation.language:
+        if not self.metadata.multilingual or generation.language:
             return
         first = held_out.batch(np.arange(min(len(held_out), _CLIPS_FOR_LANGUAGE)))
-        if self.facts.codes and all(held_out.store.take(held_out.row, ["language"])["language"].to_pylist()):
+        if self.metadata.codes and all(held_out.store.take(held_out.row, ["language"])["language"].to_pylist()):
             return
         heard = Counter(
-            int(self.model.detect_language(self._log_mel([wave[: self.facts.window_samples]]))[0])
+            int(self.model.detect_language(self._features([wave[: self.metadata.window_samples]]))[0])
             for wave in waveforms(first)
         )
         generation.language = self.processor.tokenizer.decode([heard.most_common(1)[0][0]]).strip("<|>")
         log.warning('data.language is not set. Whisper hears "%s": set it if that is wrong.', generation.language)
 
     def can_train_on(self, samples: int, labels: NDArray) -> bool:
-        return samples <= self.facts.window_samples
+        return samples <= self.metadata.window_samples
 
-    def positions(self, batch: Batch) -> NDArray:
-        if self._packs:
+    def positions(self, batch: Batch, training: bool) -> NDArray:
+        if self._packs(training):
             return self._thinning.size(self._frames(batch))
         return np.full(len(batch), self._thinning.window)
 
@@ -85,39 +88,62 @@ class WhisperRecognizer(SpeechTask):
         encoder = block_activations(length, config.d_model, config.encoder_layers, heads=0)
         return encoder + 4 * config.decoder_layers * length * config.d_model + 3 * _TYPICAL_LABELS * config.vocab_size
 
-    def loss(self, batch: Batch) -> tuple[torch.Tensor, int]:
-        window = self._thinning.window
-        frames = min(self._frames(batch).max() + SILENT_FRAMES_NEEDED, window) if self._packs else window
-        features = self._log_mel(waveforms(batch), frames * self._frame_samples)
-        if self.augments:
-            features = features.masked_fill(self.tensor(self._augmentation(batch, features.shape)), 0)
-        if self._packs:
-            places, bias = self._kept_frames(batch)
-            encoded = encode_packed(self.model.model.encoder, features, places, bias)
-        else:
-            encoded, bias = self.model.model.encoder(features).last_hidden_state, None
-        sequences = [np.concatenate(parts) for parts in zip(self._prefixes(batch), batch.cells("labels"), strict=True)]
-        losses, _ = self._token_losses(encoded, sequences, first=1, bias=bias)
-        return losses.sum(), len(losses)
+    def collate(self, batch: Batch, training: bool) -> Inputs:
+        frames = self._thinning.window
+        inputs = self._label_inputs(batch, with_prefix=True)
+        if self._packs(training):
+            frames = self.padded_length(min(self._frames(batch).max() + SILENT_FRAMES_NEEDED, frames), frames)
+            inputs |= self._kept_frames(batch)
+        inputs |= self._audio_inputs(waveforms(batch), frames * self._frame_samples)
+        if training and self.model.config.apply_spec_augment:
+            inputs |= tensors(masked=self._augmentation(batch, inputs["samples"]))
+        return inputs
+
+    def fast_logits(self, inputs: Inputs) -> torch.Tensor:
+        encoder, features = self.model.model.encoder, self._input_features(inputs)
+        if "kept_frames" in inputs:
+            return self._decode(encode_packed(encoder, features, inputs["kept_frames"], inputs["bias"]), inputs)
+        return self._decode(encoder(features).last_hidden_state, inputs)
+
+    def reference_logits(self, inputs: Inputs) -> torch.Tensor:
+        body = self.model.model
+        body._mask_input_features = lambda features, **_: features  # `collate` has drawn SpecAugment's masks.
+        try:
+            output = self.model(self._input_features(inputs), decoder_input_ids=inputs["tokens"], use_cache=False)
+        finally:
+            del body._mask_input_features
+        return output.logits[0, inputs["places"]]
+
+    def fast_and_reference_logits(self, probe: Batch) -> Iterator[tuple[torch.Tensor, torch.Tensor]]:
+        yield from super().fast_and_reference_logits(probe)
+        # The other two decoders need no real audio to show that they attend to the right things.
+        config, random = self.model.config, torch.Generator().manual_seed(0)
+        encoded = torch.randn(2, 8, config.d_model, generator=random).to(self.device)
+        tokens = torch.randint(config.vocab_size, (2, 6), generator=random).to(self.device)
+        reference = self.model(encoder_outputs=(encoded[:, :7],), decoder_input_ids=tokens, use_cache=False).logits
+        decoder = CachedDecoder(self.model, encoded[:, :7])
+        yield torch.stack([decoder.next_logits(part) for part in tokens.split([4, 1, 1], 1)], 1), reference[:, 3:]
+        bias = encoded.new_zeros(2, 1, 1, 8)
+        bias[..., 7] = -torch.inf
+        yield self.model.proj_out(decode_packed(self.model.model.decoder, tokens, encoded, bias)), reference
 
     def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
         waves, labels = waveforms(batch), batch.cells("labels")
         prefixes, languages = self._prefixes(batch), self._languages(batch)
-        short = [clip for clip, wave in enumerate(waves) if len(wave) <= self.facts.window_samples]
+        short = [clip for clip, wave in enumerate(waves) if len(wave) <= self.metadata.window_samples]
         tokens: dict[int, list[int]] = {}
         losses = np.zeros(len(batch))
         if short:
             encoded = self._encode([waves[clip] for clip in short])
-            if decoding.beams == 1:
-                outputs = decode_greedily(self.model, encoded, self.tensor(np.array(prefixes)[short]))
+            if decoding.beams == 1 and self.uses_fast_path:
+                given = torch.tensor([prefixes[clip] for clip in short], device=self.device)
+                outputs = decode_greedily(self.model, encoded, given)
             else:
                 outputs = self._search(encoded, [languages[clip] for clip in short], decoding.beams)
             tokens = dict(zip(short, outputs, strict=True))
-            if self.origin.recipe and (rows := [row for row, clip in enumerate(short) if labels[clip] is not None]):
+            if self.spec.train and (rows := [row for row, clip in enumerate(short) if labels[clip] is not None]):
                 clips = [short[row] for row in rows]
-                sequences = [np.concatenate([prefixes[clip], labels[clip]]) for clip in clips]
-                token_losses, owners = self._token_losses(encoded[rows], sequences, first=len(prefixes[0]))
-                losses[clips] = np.bincount(owners, token_losses.cpu().numpy())
+                losses[clips] = self._clip_losses(encoded[rows], batch.only(np.array(clips)))
         capped = [self._hit_cap(tokens.get(clip, [])) for clip in range(len(batch))]
         for clip in set(range(len(batch))) - tokens.keys():
             tokens[clip] = self._transcribe_long(waves[clip], languages[clip], decoding.beams)
@@ -129,30 +155,44 @@ class WhisperRecognizer(SpeechTask):
         super().save(folder)
         self.processor.feature_extractor.save_pretrained(folder)  # faster-whisper reads its own file.
 
-    @property
-    def _packs(self) -> bool:
-        return bool(self.model.training and self.origin.recipe and self.origin.recipe.pack)
+    def _packs(self, training: bool) -> bool:
+        return bool(training and self.uses_fast_path and self.spec.train and self.spec.train.pack)
+
+    def _audio_inputs(self, waves: list[NDArray], samples: int) -> Inputs:
+        if self.uses_fast_path:
+            return tensors(audio=padded(waves, 0, np.float32)) | {"samples": samples}
+        with torch.autocast("cpu", enabled=False):
+            made = self.processor.feature_extractor(waves, sampling_rate=SAMPLE_RATE, max_length=samples)
+        return tensors(features=np.array(made["input_features"], np.float32)) | {"samples": samples}
+
+    def _input_features(self, inputs: Inputs) -> torch.Tensor:
+        features = self.log_mel(inputs["audio"], inputs["samples"]) if "audio" in inputs else inputs["features"]
+        return features.masked_fill(inputs["masked"], 0) if "masked" in inputs else features
+
+    def _features(self, waves: list[NDArray]) -> torch.Tensor:
+        return self._input_features(to_device(self._audio_inputs(waves, self.metadata.window_samples), self.device))
 
     def _encode(self, waves: list[NDArray]) -> torch.Tensor:
         # One window already fills a CPU's cores, and more would not fit into its caches.
         groups = [[wave] for wave in waves] if self.device.type == "cpu" else [waves]
-        return torch.cat([self.model.model.encoder(self._log_mel(group)).last_hidden_state for group in groups])
+        return torch.cat([self.model.model.encoder(self._features(group)).last_hidden_state for group in groups])
 
     def _frames(self, batch: Batch) -> NDArray:
         return -(-batch.length // self._frame_samples)
 
-    def _kept_frames(self, batch: Batch) -> tuple[torch.Tensor, torch.Tensor]:
+    def _kept_frames(self, batch: Batch) -> Inputs:
         """Their places, and the attention bias that weighs them and hides padding."""
         keys = keyed_bits(batch.seed, batch.epoch, batch.key)
         places, weights = zip(*map(self._thinning.keep, self._frames(batch).tolist(), keys), strict=True)
-        bias = padded([np.log(row) for row in weights], -np.inf, np.float32)
-        return self.tensor(padded(list(places), 0)), self.tensor(bias[:, None, None])
+        length = self.padded_length(max(map(len, places)), self._thinning.window)
+        bias = padded([np.log(row) for row in weights], -np.inf, np.float32, length)
+        return tensors(kept_frames=padded(list(places), 0, length=length), bias=bias[:, None, None])
 
     def _languages(self, batch: Batch) -> list[str | None]:
-        if not self.facts.multilingual:
+        if not self.metadata.multilingual:
             return [None] * len(batch)
         default = self.model.generation_config.language
-        return [self.facts.codes.get(value, default) for value in batch.texts("language")]
+        return [self.metadata.codes.get(value, default) for value in batch.texts("language")]
 
     def _prefixes(self, batch: Batch) -> list[list[int]]:
         ids = self.model.generation_config
@@ -164,57 +204,59 @@ class WhisperRecognizer(SpeechTask):
             [ids.decoder_start_token_id, *middle(code), ids.no_timestamps_token_id] for code in self._languages(batch)
         ]
 
-    def _log_mel(self, waves: list[NDArray], samples: int | None = None) -> torch.Tensor:
-        """The feature extractor's formula, but on the device and safe from autocast."""
-        extractor = self.processor.feature_extractor
-        audio = self.tensor(padded(waves, 0, np.float32))
-        with torch.autocast(self.device.type, enabled=False):
-            audio = torch.nn.functional.pad(audio, (0, (samples or self.facts.window_samples) - audio.shape[1]))
-            window = torch.hann_window(extractor.n_fft, device=self.device)
-            spectrum = torch.stft(audio, extractor.n_fft, extractor.hop_length, window=window, return_complex=True)
-            filters = self.tensor(extractor.mel_filters.T.astype(np.float32))
-            levels = (filters @ spectrum[..., :-1].abs().square()).clamp(min=1e-10).log10()
-            return (torch.maximum(levels, levels.amax(dim=(1, 2), keepdim=True) - 8) + 4) / 4
-
-    def _augmentation(self, batch: Batch, shape: torch.Size) -> NDArray:
-        masked = np.zeros(shape, dtype=bool)
-        for clip, frames in enumerate((batch.length // self.processor.feature_extractor.hop_length).tolist()):
-            in_time, in_channels = self.spec_augment_masks(batch, clip, frames, shape[1])
+    def _augmentation(self, batch: Batch, samples: int) -> NDArray:
+        channels, hop = self.model.config.num_mel_bins, self.processor.feature_extractor.hop_length
+        masked = np.zeros((len(batch), channels, samples // hop), dtype=bool)
+        for clip, frames in enumerate((batch.length // hop).tolist()):
+            in_time, in_channels = self.spec_augment_masks(batch, clip, frames, channels)
             masked[clip, :, :frames] = in_time | in_channels[:, None]
         return masked
 
-    def _token_losses(
-        self, encoded: torch.Tensor, sequences: list, first: int, bias: torch.Tensor | None = None
-    ) -> tuple[torch.Tensor, NDArray]:
-        """The loss of each token from position `first` on, and the sequence that holds it."""
-        inputs = self.tensor(padded(sequences, self.facts.end_id)[:, :-1])
-        targets = padded(sequences, IGNORED_LABEL)[:, 1:]
-        targets[:, : first - 1] = IGNORED_LABEL
+    def _label_inputs(self, batch: Batch, with_prefix: bool) -> Inputs:
+        """The decoder's tokens, and the targets with their places among them. Training learns the prefix too."""
+        prefixes = self._prefixes(batch)
+        labels = [[] if row is None else row for row in batch.cells("labels")]
+        sequences = [np.concatenate(parts) for parts in zip(prefixes, labels, strict=True)]
+        length = self.padded_length(max(map(len, sequences)) - 1, self.model.config.max_target_positions)
+        targets = padded([row[1:] for row in sequences], IGNORED_LABEL, length=length)
+        if not with_prefix:
+            targets[:, : len(prefixes[0]) - 1] = IGNORED_LABEL
         places = np.flatnonzero(targets != IGNORED_LABEL)
-        if bias is None:
-            hidden = self.model.model.decoder(input_ids=inputs, encoder_hidden_states=encoded, use_cache=False)[0]
+        tokens = padded([row[:length] for row in sequences], self.metadata.end_id, length=length)
+        return tensors(tokens=tokens, places=places, targets=targets.ravel()[places])
+
+    def _decode(self, encoded: torch.Tensor, inputs: Inputs) -> torch.Tensor:
+        """The logits at the targets' places only."""
+        decoder = self.model.model.decoder
+        if "bias" in inputs:
+            hidden = decode_packed(decoder, inputs["tokens"], encoded, inputs["bias"])
         else:
-            hidden = decode_packed(self.model.model.decoder, inputs, encoded, bias)
-        logits = self.model.proj_out(hidden.flatten(0, 1)[self.tensor(places)])
-        losses = cross_entropy(logits.float(), self.tensor(targets.ravel()[places]), reduction="none")
-        return losses, places // targets.shape[1]
+            hidden = decoder(input_ids=inputs["tokens"], encoder_hidden_states=encoded, use_cache=False)[0]
+        return self.model.proj_out(hidden.flatten(0, 1)[inputs["places"]])
+
+    def _clip_losses(self, encoded: torch.Tensor, batch: Batch) -> NDArray:
+        inputs = self._label_inputs(batch, with_prefix=False)
+        owners = inputs["places"].numpy() // inputs["tokens"].shape[1]
+        inputs = to_device(inputs, self.device)
+        losses = token_losses(self._decode(encoded, inputs), inputs["targets"])
+        return np.bincount(owners, losses.cpu().numpy(), minlength=len(batch))
 
     def _hit_cap(self, tokens: list[int]) -> bool:
-        return len(tokens) >= self.facts.label_room and self.facts.end_id not in tokens
+        return len(tokens) >= self.metadata.label_room and self.metadata.end_id not in tokens
 
     def _search(self, encoded: torch.Tensor, languages: list[str | None], beams: int) -> list[list[int]]:
         sequences = self.model.generate(
             encoder_outputs=BaseModelOutput(last_hidden_state=encoded),
-            language=languages if self.facts.multilingual else None,
+            language=languages if self.metadata.multilingual else None,
             num_beams=beams,
             force_unique_generate_call=True,
         )
-        prefix_length = self.model.config.max_target_positions - self.facts.label_room
+        prefix_length = self.model.config.max_target_positions - self.metadata.label_room
         return sequences[:, prefix_length:].tolist()
 
     def _transcribe_long(self, wave: NDArray, language: str | None, beams: int) -> list[int]:
         """Whisper's own way through a long recording: window by window, following its timestamps."""
-        with torch.autocast(self.device.type, enabled=False):
+        with torch.autocast("cpu", enabled=False):
             inputs = self.processor.feature_extractor(
                 wave, sampling_rate=SAMPLE_RATE, truncation=False, padding="longest", return_tensors="pt"
             )

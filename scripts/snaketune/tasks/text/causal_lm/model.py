@@ -2,16 +2,16 @@
 
 from typing import Any
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn.functional import cross_entropy
 from transformers import AutoModelForCausalLM
 
 from snaketune.config.train import Decoding
 from snaketune.errors import UserError
 from snaketune.store import IGNORED_LABEL, Rows
-from snaketune.tasks.examples import Batch, Examples, padded
+from snaketune.tasks.base import token_losses
+from snaketune.tasks.examples import Batch, Examples
+from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
 from snaketune.tasks.text.model import TextTask, window_cells, windows
 
 _CONTINUATION_TOKENS = 40
@@ -22,18 +22,31 @@ class CausalLanguageModel(TextTask):
 
     def examples(self, store: Rows, rows: NDArray, decoding: Decoding | None = None) -> Examples:
         # A window of one token has no target.
-        return windows(store, rows, self.facts.max_length, self._stride(decoding), shortest=2)
+        return windows(store, rows, self.metadata.max_length, self._stride(decoding), shortest=2)
 
-    def loss(self, batch: Batch) -> tuple[torch.Tensor, int]:
-        inputs, targets = self._shifted(batch)
-        return self._token_losses(inputs, targets).sum(), int((targets != IGNORED_LABEL).sum())
+    def collate(self, batch: Batch, training: bool) -> Inputs:
+        ids, labels = window_cells(batch, "input_ids"), window_cells(batch, "labels")
+        targets = [(own if given is None else given)[1:] for own, given in zip(ids, labels, strict=True)]
+        length = self.padded_length(batch.length.max() - 1, self.metadata.max_length)
+        # Padding follows the text, which therefore cannot see it: any id will do, and no mask is needed.
+        return tensors(
+            input_ids=padded([row[:length] for row in ids], 0, length=length),
+            targets=padded(targets, IGNORED_LABEL, length=length),
+        )
+
+    def reference_logits(self, inputs: Inputs) -> torch.Tensor:
+        return self.model(input_ids=inputs["input_ids"], use_cache=False).logits
+
+    fast_logits = reference_logits  # What is checked is that padding changes nothing.
 
     def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
         stride = self._stride(decoding)
-        inputs, targets = self._shifted(batch)
-        already_scored = max(0, self.facts.max_length - stride - 1)
+        inputs = self.collate(batch, training=False)
+        targets = inputs["targets"].numpy()
+        already_scored = max(0, self.metadata.max_length - stride - 1)
         targets[batch.start > 0, :already_scored] = IGNORED_LABEL
-        losses = self._token_losses(inputs, targets).cpu().double().sum(dim=1).tolist()
+        inputs = to_device(inputs, self.device)
+        losses = token_losses(self.logits(inputs), inputs["targets"]).cpu().double().sum(dim=1).tolist()
         scored = targets != IGNORED_LABEL
         return [
             {
@@ -58,36 +71,25 @@ class CausalLanguageModel(TextTask):
         return [{"prompt": prompt, "outputs": [self._continue(prompt)]} for prompt in prompts]
 
     def _stride(self, decoding: Decoding | None) -> int:
-        size = self.facts.max_length
+        size = self.metadata.max_length
         stride = (decoding and decoding.stride) or size
         if stride > size:
             raise UserError(f"evaluate.stride is {stride}, which would skip text between windows of {size}.")
         return stride
 
-    def _shifted(self, batch: Batch) -> tuple[NDArray, NDArray]:
-        ids, labels = window_cells(batch, "input_ids"), window_cells(batch, "labels")
-        targets = [own if given is None else given for own, given in zip(ids, labels, strict=True)]
-        # Padding follows the text, which therefore cannot see it: any id will do, and no mask is needed.
-        return padded(ids, 0)[:, :-1], padded(targets, IGNORED_LABEL)[:, 1:]
-
-    def _token_losses(self, inputs: NDArray, targets: NDArray) -> torch.Tensor:
-        logits = self.model(input_ids=self.tensor(inputs), use_cache=False).logits
-        losses = cross_entropy(logits.flatten(0, 1).float(), self.tensor(targets).flatten(), reduction="none")
-        return losses.view(targets.shape)
-
     def _continue(self, prompt: str) -> str:
         try:
-            ids = self.facts.prefix + self.processor(prompt, add_special_tokens=False)["input_ids"]
+            ids = self.metadata.prefix + self.processor(prompt, add_special_tokens=False)["input_ids"]
         except Exception as error:  # `tokenizers` raises nothing more specific
             raise UserError(f'evaluate.prompts: "{prompt}" must be ids of the vocabulary, such as "1 2".') from error
-        if not 0 < len(ids) < self.facts.max_length:
-            raise UserError(f'evaluate.prompts: "{prompt}" must have 1 to {self.facts.max_length - 1} tokens.')
-        inputs = self.tensor(np.array([ids]))
+        if not 0 < len(ids) < self.metadata.max_length:
+            raise UserError(f'evaluate.prompts: "{prompt}" must have 1 to {self.metadata.max_length - 1} tokens.')
+        inputs = torch.tensor([ids], device=self.device)
         output = self.model.generate(
             inputs,
             attention_mask=torch.ones_like(inputs),
             do_sample=False,
-            max_new_tokens=min(_CONTINUATION_TOKENS, self.facts.max_length - len(ids)),
+            max_new_tokens=min(_CONTINUATION_TOKENS, self.metadata.max_length - len(ids)),
         )
         return self.processor.decode(output[0], skip_special_tokens=True)
 

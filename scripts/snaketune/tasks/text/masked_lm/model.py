@@ -1,21 +1,22 @@
 """Masked-token loss, with masks keyed by row and the head run at masked positions only."""
 
+from collections.abc import Callable
 from functools import lru_cache
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch.nn.functional import cross_entropy
 from transformers import AutoModelForMaskedLM
 
 from snaketune.config.train import Decoding
 from snaketune.errors import UserError
 from snaketune.rng import keyed_bits, keyed_uniform
 from snaketune.store import IGNORED_LABEL, Rows
-from snaketune.tasks.base import ModelSpec
-from snaketune.tasks.examples import Batch, Examples, padded
-from snaketune.tasks.text.masked_lm.unpadded import can_skip_padding, logits_at
+from snaketune.tasks.base import ModelSpec, token_losses
+from snaketune.tasks.examples import Batch, Examples
+from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
+from snaketune.tasks.text.masked_lm.unpadded import can_skip_padding, logits_at, run_block
 from snaketune.tasks.text.model import TextTask, window_cells, windows
 
 SCORING_MASK_SHARE = 0.15
@@ -25,28 +26,55 @@ _GUESSES_SHOWN = 5
 class MaskedLanguageModel(TextTask):
     auto_class = AutoModelForMaskedLM
 
-    def __init__(self, origin: ModelSpec) -> None:
-        super().__init__(origin)
-        self.share_predicted = origin.recipe.mask_share if origin.recipe else SCORING_MASK_SHARE
-        self.room = self.facts.max_length - len(self.facts.prefix) - len(self.facts.suffix)
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self.share_predicted = spec.train.mask_share if spec.train else SCORING_MASK_SHARE
+        self.room = self.metadata.max_length - len(self.metadata.prefix) - len(self.metadata.suffix)
         self.special_ids = np.array(self.processor.all_special_ids)
         self.ordinary_ids = np.setdiff1d(np.arange(len(self.processor)), self.special_ids)
         self.skips_padding = can_skip_padding(self.model)
+        self._run_block = run_block
 
     def examples(self, store: Rows, rows: NDArray, decoding: Decoding | None = None) -> Examples:
         return windows(store, rows, self.room, self.room, shortest=1)
 
-    def loss(self, batch: Batch) -> tuple[torch.Tensor, int]:
-        logits, targets, _ = self._predict(batch, self.share_predicted)
-        return cross_entropy(logits, targets, reduction="sum"), len(targets)
+    def collate(self, batch: Batch, training: bool) -> Inputs:
+        ids, attention, targets = self.masked(batch, self.share_predicted if training else SCORING_MASK_SHARE)
+        places = np.flatnonzero(targets != IGNORED_LABEL)
+        inputs = tensors(input_ids=ids, places=places, targets=targets.ravel()[places])
+        if self.skips_padding:
+            real = np.flatnonzero(attention)
+            return inputs | tensors(attention=attention, real=real, wanted=np.searchsorted(real, places))
+        return inputs | tensors(attention=None if attention.all() else attention.astype(np.int64))
+
+    def fast_logits(self, inputs: Inputs) -> torch.Tensor:
+        if self.skips_padding:
+            return logits_at(self.model, inputs, self._run_block)
+
+        def keep_targets(_module: Any, _inputs: Any, output: Any) -> None:
+            # With 32,000 tokens, the head over every position costs more than half as much as six blocks.
+            output.last_hidden_state = output.last_hidden_state.flatten(0, 1)[None, inputs["places"]]
+
+        with self.model.base_model.register_forward_hook(keep_targets):
+            return self.model(input_ids=inputs["input_ids"], attention_mask=inputs.get("attention")).logits[0]
+
+    def reference_logits(self, inputs: Inputs) -> torch.Tensor:
+        return self.model(input_ids=inputs["input_ids"]).logits[0, inputs["places"]]
+
+    def compile_blocks(self, compiler: Callable[[Any], Any]) -> None:
+        super().compile_blocks(compiler)
+        self._run_block = compiler(run_block)
 
     def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
-        logits, targets, owners = self._predict(batch, SCORING_MASK_SHARE)
+        inputs = self.collate(batch, training=False)
+        owners = inputs["places"].numpy() // inputs["input_ids"].shape[1]
+        inputs = to_device(inputs, self.device)
+        logits, targets = self.logits(inputs), inputs["targets"]
 
         def by_window(values: torch.Tensor) -> NDArray:
             return np.bincount(owners, values.cpu().double().numpy(), minlength=len(batch))
 
-        losses = by_window(cross_entropy(logits, targets, reduction="none"))
+        losses = by_window(token_losses(logits, targets))
         correct = by_window(logits.argmax(dim=-1) == targets)
         counts = np.bincount(owners, minlength=len(batch))
         return [
@@ -66,9 +94,11 @@ class MaskedLanguageModel(TextTask):
 
     def masked(self, batch: Batch, share: float) -> tuple[NDArray, NDArray, NDArray]:
         """Inputs, attention mask and targets. Of the targets 80% are hidden, 10% swapped and 10% left, as in BERT."""
-        prefix, suffix = self.facts.prefix, self.facts.suffix
+        prefix, suffix = self.metadata.prefix, self.metadata.suffix
         own, given = window_cells(batch, "input_ids"), window_cells(batch, "labels")
-        ids = padded([np.concatenate([prefix, row, suffix]) for row in own], self.processor.pad_token_id or 0)
+        rows = [np.concatenate([prefix, row, suffix]) for row in own]
+        length = self.padded_length(max(map(len, rows)), self.metadata.max_length)
+        ids = padded(rows, self.processor.pad_token_id or 0, length=length)
         labels = np.full_like(ids, IGNORED_LABEL)
         for row, own_ids, given_labels in zip(labels, own, given, strict=True):
             row[len(prefix) : len(prefix) + len(own_ids)] = own_ids if given_labels is None else given_labels
@@ -89,33 +119,13 @@ class MaskedLanguageModel(TextTask):
             np.where(chosen | comes_masked, labels, IGNORED_LABEL),
         )
 
-    def _predict(self, batch: Batch, share: float) -> tuple[torch.Tensor, torch.Tensor, NDArray]:
-        """For each target: the logits, the right id, and the window that holds it."""
-        inputs, attention, targets = self.masked(batch, share)
-        places = np.flatnonzero(targets != IGNORED_LABEL)
-        if self.skips_padding:
-            real = np.flatnonzero(attention)
-            logits = logits_at(self.model, *map(self.tensor, (inputs, attention, real, np.searchsorted(real, places))))
-        else:
-            logits = self._padded_logits(inputs, attention, self.tensor(places))
-        return logits.float(), self.tensor(targets.ravel()[places]), places // targets.shape[1]
-
-    def _padded_logits(self, inputs: NDArray, attention: NDArray, places: torch.Tensor) -> torch.Tensor:
-        def keep_targets(_module: Any, _inputs: Any, output: Any) -> None:
-            # With 32,000 tokens, the head over every position costs more than half as much as six blocks.
-            output.last_hidden_state = output.last_hidden_state.flatten(0, 1)[None, places]
-
-        with self.model.base_model.register_forward_hook(keep_targets):
-            mask = None if attention.all() else self.tensor(attention.astype(np.int64))
-            return self.model(input_ids=self.tensor(inputs), attention_mask=mask).logits[0]
-
     def _fill(self, prompt: str) -> list[str]:
         tokenizer = self.processor
         ids = tokenizer(prompt.replace("<mask>", tokenizer.mask_token))["input_ids"]
-        if ids.count(tokenizer.mask_token_id) != 1 or len(ids) > self.facts.max_length:
-            limit = self.facts.max_length
+        if ids.count(tokenizer.mask_token_id) != 1 or len(ids) > self.metadata.max_length:
+            limit = self.metadata.max_length
             raise UserError(f'evaluate.prompts: "{prompt}" must have one <mask> and at most {limit} tokens.')
-        logits = self.model(input_ids=self.tensor(np.array([ids]))).logits[0, ids.index(tokenizer.mask_token_id)]
+        logits = self.model(torch.tensor([ids], device=self.device)).logits[0, ids.index(tokenizer.mask_token_id)]
         best = logits.topk(min(_GUESSES_SHOWN, len(logits))).indices.tolist()
         return [tokenizer.decode([id_]).strip() for id_ in best]
 

@@ -1,10 +1,13 @@
 """BERT and its copies without padding: the tokens of all windows in one list, laid out in rows for attention alone."""
 
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 from torch.utils.checkpoint import checkpoint
+
+from snaketune.tasks.inputs import Inputs
 
 # By class, since a checkpoint with code of its own may share a model type with one of these.
 _HEADS = {
@@ -19,21 +22,19 @@ def can_skip_padding(model: Any) -> bool:
     return type(model).__module__ in _HEADS and not model.config.is_decoder
 
 
-def logits_at(
-    model: Any, inputs: torch.Tensor, attention: torch.Tensor, real: torch.Tensor, wanted: torch.Tensor
-) -> torch.Tensor:
-    """`real` holds the places of the tokens in the flattened `inputs`, and `wanted` counts within `real`."""
-    body = model.base_model
-    hidden = body.embeddings(input_ids=inputs).flatten(0, 1).index_select(0, real)
-    recomputes = model.training and model.is_activation_checkpointing
+def logits_at(model: Any, inputs: Inputs, block: Callable[..., torch.Tensor]) -> torch.Tensor:
+    """`real` holds the places of the tokens in the flattened ids, and `wanted` counts within `real`."""
+    body, attention, real, wanted = model.base_model, inputs["attention"], inputs["real"], inputs["wanted"]
+    hidden = body.embeddings(input_ids=inputs["input_ids"]).flatten(0, 1).index_select(0, real)
     for layer in body.encoder.layer:
         # Nothing attends to the last layer's output, so only the wanted tokens need one.
         arguments = (layer, hidden, attention, real, wanted if layer is body.encoder.layer[-1] else None)
-        hidden = checkpoint(_block, *arguments, use_reentrant=False) if recomputes else _block(*arguments)
+        recomputes = layer.training and layer.gradient_checkpointing
+        hidden = checkpoint(block, *arguments, use_reentrant=False) if recomputes else block(*arguments)
     return getattr(model, _HEADS[type(model).__module__])(hidden)
 
 
-def _block(
+def run_block(
     layer: Any, hidden: torch.Tensor, attention: torch.Tensor, real: torch.Tensor, wanted: torch.Tensor | None
 ) -> torch.Tensor:
     own = layer.attention.self

@@ -35,10 +35,10 @@ class Killed(BaseException):
 def interrupt(training, at_step, action):
     step = training.stepper.step
 
-    def stepping(batch, number, rate):
-        if number == at_step:
+    def stepping(collated, rate):
+        if collated.number == at_step:
             action()
-        return step(batch, number, rate)
+        return step(collated, rate)
 
     training.stepper.step = stepping
     return training
@@ -65,7 +65,7 @@ def test_the_loop_equals_a_textbook_one(project):
     optimizer = torch.optim.AdamW([{"params": decayed, "weight_decay": 0.5}, {"params": plain, "weight_decay": 0}])
     expected = []
     for step, factor in enumerate([1 / 2, 1, 1, 5 / 6, 4 / 6, 3 / 6, 2 / 6, 1 / 6], start=1):
-        batch = training.examples.batch(training.order.step(step)[0])
+        batch = training.examples.batch(training.sampler.step(step)[0])
         rows = [
             row[start : start + n]
             for row, start, n in zip(batch.cells("input_ids"), batch.start, batch.length, strict=True)
@@ -161,14 +161,12 @@ def test_a_loss_that_is_not_finite_stops_the_run_names_the_step_and_stays_in_the
 def test_running_out_of_memory_lowers_the_budget_and_carries_on(project, room):
     prepared = project.prepare(experiment("causal_lm", train={"dropout": 0}))
     training = prepared.training()
-    loss = training.task.loss
 
-    def cramped(batch):
-        if len(batch) > room:
+    def cramped(task, given):
+        if len(given[0]["input_ids"]) > room:
             raise torch.OutOfMemoryError
-        return loss(batch)
 
-    training.task.loss = cramped
+    training.task.register_forward_pre_hook(cramped)
     if not room:
         with pytest.raises(UserError, match="One example alone does not fit"):
             training.run()
