@@ -18,13 +18,13 @@ import numpy as np
 
 from tests import tiny
 from tests.project import Project
-from tests.workflow.observing import wait_for
+from tests.workflow.observing import descendants, point_runs, wait_for
 
 INTERRUPTED = "results/causal_lm/size_all/percent_100/seed_0"
 _AUGMENTED = {"steps": 8, "speed_perturbation": True, "spec_augment": True}
 _SPEECH = {"validation_size": 2, "test_size": 3}
 STUDY = {
-    "causal_lm": tiny.experiment("causal_lm", train={"epochs": 15, "eval_steps": 10}, percent_sample=[0.1, 1]),
+    "causal_lm": tiny.experiment("causal_lm", train={"epochs": 25, "eval_steps": 10}, percent_sample=[0.1, 1]),
     "masked_lm": tiny.experiment("masked_lm", train={"steps": 8}),
     "speech_ctc": tiny.experiment("speech_ctc", data=_SPEECH, train=_AUGMENTED),
     "speech_seq2seq": tiny.experiment("speech_seq2seq", data=_SPEECH, train=_AUGMENTED),
@@ -63,9 +63,14 @@ def freeze(name, scratch):
     project.snakemake("--config", "experiment=masked_lm,speech_ctc,speech_seq2seq")
     run = project.start()
     wait_for(lambda: any(file.read_text().count("\n") > 30 for file in project.root.glob(f"{INTERRUPTED}/**/*.jsonl")))
+    [rank] = descendants(run, "snaketune.training.worker")
+    rank.suspend()
+    wait_for(lambda: any(status == "RUNNING" and steps for *_, status, steps in point_runs(project)), pause=1)
     os.killpg(run.pid, signal.SIGINT)
+    rank.resume()
     assert "Stopped by a signal at step" in run.communicate()[0]
-    shutil.rmtree(project.root / ".snakemake/log")
+    for log in project.root.glob("**/*.log"):
+        log.write_text("")  # They name this machine's folders.
 
     here = Path(__file__).parent
     with tarfile.open(here / f"{name}.tar.xz", "w:xz", preset=9 | lzma.PRESET_EXTREME) as archive:
