@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -83,6 +83,7 @@ class Project:
 class Prepared:
     name: str
     experiment: Experiment
+    device: str = "cpu"
 
     @property
     def paths(self):
@@ -91,7 +92,10 @@ class Prepared:
     def but(self, **train):
         """The same data with other `train` settings."""
         settings = self.experiment.model_dump(mode="json")
-        return Prepared(self.name, Experiment.model_validate(settings | {"train": settings["train"] | train}))
+        return replace(self, experiment=Experiment.model_validate(settings | {"train": settings["train"] | train}))
+
+    def on(self, device):
+        return replace(self, device=device)
 
     def training_request(self, folder, ranks=1):
         job = jobs.TrainJob.of(self.name, self.experiment, self.experiment.points[0])
@@ -140,7 +144,7 @@ class Prepared:
     def _request(self, job, folder, weights, ranks):
         Path(folder).mkdir(exist_ok=True)
         pacing = jobs.part_of(self.experiment.train, PerformanceSettings)
-        runtime = jobs.Runtime(device="cpu", ranks=ranks, pacing=pacing, prompts=self.experiment.evaluate.prompts)
+        runtime = jobs.Runtime(device=self.device, ranks=ranks, pacing=pacing, prompts=self.experiment.evaluate.prompts)
         return Request(job=job, runtime=runtime, weights=weights, folder=Path(folder))
 
 

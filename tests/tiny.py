@@ -132,7 +132,7 @@ def build_wav2vec2(folder, kind="wav2vec2", head=True, shape=TINY_WAV2VEC2, **en
     return str(folder)
 
 
-def build_whisper(folder, multilingual=True, seconds=WHISPER_SECONDS, shape=TINY_WHISPER):
+def build_whisper(folder, multilingual=True, seconds=WHISPER_SECONDS, shape=TINY_WHISPER, positions=WHISPER_POSITIONS):
     """Stored in fp16, with a token a byte."""
     import torch
     import transformers
@@ -151,7 +151,7 @@ def build_whisper(folder, multilingual=True, seconds=WHISPER_SECONDS, shape=TINY
     config = transformers.WhisperConfig(
         **{"vocab_size": len(tokenizer)} | shape,
         max_source_positions=50 * seconds,
-        max_target_positions=WHISPER_POSITIONS,
+        max_target_positions=positions,
         begin_suppress_tokens=None,
         **tokens,
     )
@@ -164,7 +164,7 @@ def build_whisper(folder, multilingual=True, seconds=WHISPER_SECONDS, shape=TINY
         is_multilingual=multilingual,
         no_timestamps_token_id=ids["<|notimestamps|>"],
         prev_sot_token_id=ids["<|startofprev|>"],
-        max_length=WHISPER_POSITIONS,
+        max_length=positions,
         suppress_tokens=[ids["#"], *(ids[token] for token in specials)],
         begin_suppress_tokens=[end],
         **tokens,

@@ -1,0 +1,196 @@
+"""A GPU for machines that have none.
+
+Tensors stay in the CPU's memory, but those that were sent to `cuda` say so when asked, which switches on the CUDA
+branches of snaketune and of its libraries. A host tensor that meets one of them is an error, as on a real GPU, and
+read-backs and shapes are counted. CUDA's kernels, streams, allocator and NCCL are not simulated.
+"""
+
+import traceback
+from collections import defaultdict
+from contextlib import ExitStack
+from functools import partial
+from unittest.mock import patch
+
+import torch
+import torch.distributed as dist
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map
+
+aten = torch.ops.aten
+GPU, HOST = torch.device("cuda", 0), torch.device("cpu")
+
+# Their result, or its shape, depends on values that the host has to wait for.
+_READING_BACK = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal, aten._unique2, aten.bincount}
+# CUDA builds a plan for each shape of these.
+_PLANNED = {"conv1d", "stft", "scaled_dot_product_attention"}
+_TAKING_HOST_INDICES = {"__getitem__", "__setitem__"}
+_CROSSING = {"copy_", "__set__", "_has_compatible_shallow_copy_type"}
+
+
+def is_on_gpu(value):
+    return _is_dense(value) and getattr(value.untyped_storage(), "is_on_gpu", False)
+
+
+def _is_dense(value):
+    return isinstance(value, torch.Tensor) and value.layout == torch.strided
+
+
+def _put_on_gpu(result):
+    for value in filter(_is_dense, tree_leaves(result)):
+        value.untyped_storage().is_on_gpu = True
+    return result
+
+
+def _names_gpu(value):
+    return isinstance(value, str | torch.device) and str(value).split(":")[0] == "cuda"
+
+
+class StandInGpu(ExitStack):
+    def __init__(self, has_bf16=True, memory_bytes=80 << 30):
+        super().__init__()
+        self._has_bf16, self._memory_bytes = has_bf16, memory_bytes
+        self.read_backs = []
+        """For each, the line that caused it."""
+        self.shapes = defaultdict(set)
+        """Of the first input, by operation."""
+        self.casts = []
+        """The shapes of the tensors whose type was changed."""
+
+    def note_read_back(self):
+        frames = [frame for frame in traceback.extract_stack() if frame.filename != __file__]
+        frame = next(frame for frame in reversed(frames) if not frame.filename.endswith(("_tensor.py", "overrides.py")))
+        self.read_backs.append(f"{frame.filename}:{frame.lineno}")
+
+    def __enter__(self):
+        super().__enter__()
+        import transformers.modeling_utils  # noqa: F401 (it asks the real torch while it is imported)
+
+        answers = {
+            "is_available": True,
+            "current_device": 0,
+            "device_count": 1,
+            "get_device_name": "stand-in GPU",
+            "get_device_capability": (9, 0) if self._has_bf16 else (7, 5),
+            "get_arch_list": ["sm_75", "sm_80", "sm_90"],
+            "is_bf16_supported": self._has_bf16,
+            "mem_get_info": (self._memory_bytes, self._memory_bytes),
+            "is_current_stream_capturing": False,
+            **dict.fromkeys(["memory_allocated", "memory_reserved", "max_memory_allocated"], 0),
+            **dict.fromkeys(["set_device", "empty_cache", "synchronize", "_lazy_init"]),
+        }
+        for name, answer in answers.items():
+            self.enter_context(patch.object(torch.cuda, name, lambda *_, answer=answer, **__: answer))
+        self.enter_context(patch.object(torch.Tensor, "pin_memory", lambda tensor: tensor))
+        self.enter_context(patch.object(dist, "new_group", partial(_over_gloo, dist.new_group)))
+        for name in ("is_autocast_enabled", "get_autocast_dtype"):
+            self.enter_context(patch.object(torch, name, partial(_of_the_cpu, getattr(torch, name))))
+        self.enter_context(patch.object(torch.autocast, "__init__", _starting_on_the_cpu(torch.autocast.__init__)))
+        self.enter_context(_Operations(self))
+        self.enter_context(_Calls(self))
+        return self
+
+
+def _starting_on_the_cpu(start_autocast):
+    def start(self, device_type, *arguments, **options):
+        start_autocast(self, "cpu", *arguments, **options)
+
+    return start
+
+
+def _of_the_cpu(ask, device_type="cpu"):
+    return ask("cpu")
+
+
+def _over_gloo(new_group, **options):
+    return new_group(**options | {"backend": "gloo"})
+
+
+class _Calls(TorchFunctionMode):
+    """What Python sees: devices by name, and moves between them."""
+
+    def __init__(self, gpu):
+        super().__init__()
+        self._gpu = gpu
+
+    def __torch_function__(self, func, types, args=(), kwargs=None):
+        kwargs, name = kwargs or {}, getattr(func, "__name__", "")
+        if name == "__get__":
+            return self._attribute(func, args[0])
+        if name in ("device", "_parse_to"):
+            return func(*args, **kwargs)
+        if name in ("to", "cpu", "cuda", "type_as"):
+            return self._move(name, func, args, kwargs)
+        tensors = [value for value in tree_leaves((args, kwargs)) if isinstance(value, torch.Tensor)]
+        on_gpu = any(map(is_on_gpu, tensors))
+        if on_gpu:
+            self._check(name, args, tensors)
+        device = kwargs.get("device")
+        if _names_gpu(device):
+            kwargs = kwargs | {"device": HOST}
+        result = func(*args, **kwargs)
+        if device is not None:
+            return self._on(result, _names_gpu(device), shared=any(result is tensor for tensor in tensors))
+        return _put_on_gpu(result) if on_gpu and name != "copy_" else result
+
+    def _attribute(self, func, tensor):
+        answers = {"device": GPU, "is_cuda": True, "is_cpu": False}
+        name = getattr(func.__self__, "__name__", None)
+        if is_on_gpu(tensor):
+            return answers[name] if name in answers else _put_on_gpu(func(tensor))
+        return func(tensor)
+
+    def _move(self, name, func, args, kwargs):
+        tensor, given = args[0], [*args[1:], *kwargs.values()]
+        places = [
+            is_on_gpu(value) or _names_gpu(value)
+            for value in given
+            if isinstance(value, str | torch.device | torch.Tensor)
+        ]
+        to_gpu = places[0] if places else {"cpu": False, "cuda": True}.get(name, is_on_gpu(tensor))
+        if is_on_gpu(tensor) and not to_gpu:
+            self._gpu.note_read_back()
+        args, kwargs = tree_map(lambda value: HOST if _names_gpu(value) else value, (args, kwargs))
+        result = tensor if name == "cuda" else func(*args, **kwargs)
+        return self._on(result, to_gpu, shared=result is tensor)
+
+    def _on(self, tensor, on_gpu, shared):
+        if _is_dense(tensor) and is_on_gpu(tensor) != on_gpu:
+            tensor = tensor.clone() if shared else tensor
+            tensor.untyped_storage().is_on_gpu = on_gpu
+        return tensor
+
+    def _check(self, name, args, tensors):
+        if name in ("numpy", "__array__"):
+            raise TypeError("can't convert cuda:0 device type tensor to numpy")
+        if name == "tolist":
+            self._gpu.note_read_back()
+        if name in _PLANNED:
+            self._gpu.shapes[name].add(tuple(tensors[0].shape))
+        if name in _TAKING_HOST_INDICES:
+            tensors = [args[0], *(value for value in args[2:] if isinstance(value, torch.Tensor))]
+        # As on a real GPU, a single number may come from the host.
+        if name not in _CROSSING and any(_is_dense(value) and value.ndim and not is_on_gpu(value) for value in tensors):
+            raise RuntimeError(f"Expected all tensors to be on the same device, but {name} got cuda:0 and cpu")
+
+
+class _Operations(TorchDispatchMode):
+    """What Python does not see: the backward pass, and the insides of composite operations."""
+
+    def __init__(self, gpu):
+        super().__init__()
+        self._gpu = gpu
+
+    def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        with torch._C.DisableTorchFunction():
+            result = func(*args, **kwargs or {})
+            if not any(map(is_on_gpu, tree_leaves(args))) or func.overloadpacket is aten.copy_:
+                return result
+            by_mask = func is aten.index.Tensor and any(
+                index is not None and index.dtype == torch.bool for index in args[1]
+            )
+            if by_mask or func.overloadpacket in _READING_BACK:
+                self._gpu.note_read_back()
+            if func is aten._to_copy.default and result.dtype != args[0].dtype:
+                self._gpu.casts.append(tuple(result.shape))
+            return _put_on_gpu(result)
