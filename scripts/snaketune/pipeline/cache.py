@@ -4,10 +4,9 @@ from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 
-from filelock import FileLock
-
 from snaketune.digests import digest_json
 from snaketune.files import atomically, remove
+from snaketune.locks import locked
 from snaketune.pipeline.paths import CACHE
 
 
@@ -25,7 +24,7 @@ def cached_folder(kind: str, key: object, build: Callable[[Path], None]) -> Path
     if folder.exists():
         return folder
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.with_suffix(".lock")):
+    with locked(folder.with_suffix(".lock")):
         if not folder.exists():
             # Under the lock one name will do, so what a killed job left is cleared by the next.
             draft = folder.with_suffix(".draft")

@@ -1,5 +1,6 @@
 """What happens around the jobs of one run: the folder's lock, the live mirror, and the closing words."""
 
+import atexit
 import json
 import logging
 import os
@@ -7,7 +8,7 @@ import signal
 import subprocess
 import sys
 import threading
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import FrameType
 
@@ -16,6 +17,7 @@ import psutil
 import snaketune
 from snaketune.errors import UserError
 from snaketune.files import remove
+from snaketune.locks import locked
 from snaketune.pipeline.paths import LENT_TO_CONDA, LOGS, REPORT, RESULTS, SUMMARY
 from snaketune.planning.plan import FORCED_VARIABLE, Plan, refusing_plainly
 from snaketune.report.render.terminal import print_warnings, summary_table
@@ -64,14 +66,13 @@ class Run:
 
     def _lock_folder(self) -> None:
         """Unlike Snakemake's own, this lock ends with its process, so a kill needs no `--unlock`."""
-        from filelock import FileLock, Timeout
-
         LOGS.mkdir(parents=True, exist_ok=True)
-        self._lock = FileLock(RESULTS / ".lock", timeout=0)
+        held = ExitStack()
         try:
-            self._lock.acquire()
-        except Timeout:
+            held.enter_context(locked(RESULTS / ".lock", wait=False))
+        except TimeoutError:
             raise UserError(f"Another Snakemake is running in {Path.cwd()}. Wait for it, or end it.") from None
+        atexit.register(held.close)
         self._started = LOGS / "started"
         self._started.touch()
 

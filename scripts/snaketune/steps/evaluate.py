@@ -4,7 +4,6 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow.parquet as pq
-from filelock import FileLock
 
 from snaketune.config.train import Decoding
 from snaketune.console import log
@@ -14,6 +13,7 @@ from snaketune.evaluation.likelihood import score_likelihood
 from snaketune.evaluation.transcripts import score_transcripts
 from snaketune.files import read_json, remove, write_json
 from snaketune.launch.ranks import launch
+from snaketune.locks import locked
 from snaketune.pipeline.jobs import EvaluateJob, Runtime, part_of
 from snaketune.pipeline.paths import PointPaths, held_out_part
 from snaketune.pipeline.results import (
@@ -48,7 +48,7 @@ def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
         "versions": package_versions(),
     }
     scored.work.mkdir(parents=True, exist_ok=True)
-    with FileLock(scored.work / "lock"):
+    with locked(scored.work / "lock"):
         weights = point.published.model if point else pretrained_folder(paths)
         request = Request(job=job, runtime=runtime, weights=weights, folder=_records_folder(job, record, run))
         if runtime.forced:

@@ -4,12 +4,12 @@ import shutil
 from typing import Any
 
 import numpy as np
-from filelock import FileLock
 
 from snaketune.console import log
 from snaketune.digests import digest_json
 from snaketune.files import atomically, link_or_copy, read_json, remove, write_json
 from snaketune.launch.ranks import launch
+from snaketune.locks import locked
 from snaketune.pipeline.jobs import Runtime, TrainJob
 from snaketune.pipeline.paths import TrainingPaths, pool_part
 from snaketune.pipeline.results import FORMAT_VERSION, corpus_metric, package_versions, pretrained_folder
@@ -23,7 +23,7 @@ def train(job: TrainJob, runtime: Runtime) -> None:
     job = job.model_copy(update={"metric": corpus_metric(job.paths, job.metric)})
     point = job.paths.point(job.point)
     point.work.mkdir(parents=True, exist_ok=True)
-    with FileLock(point.work / "lock"):  # A job of a killed Snakemake may still be on its way out, or on a node.
+    with locked(point.work / "lock"):  # A job of a killed Snakemake may still be on its way out, or on a node.
         record = _describe(job, runtime)
         training = point.training(record["fingerprint"])
         request = Request(job=job, runtime=runtime, weights=pretrained_folder(job.paths), folder=training.root)

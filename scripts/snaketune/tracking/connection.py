@@ -11,10 +11,9 @@ from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from filelock import FileLock
-
 from snaketune.console import log
 from snaketune.errors import UserError
+from snaketune.locks import locked
 from snaketune.pipeline.paths import RESULTS
 from snaketune.tracking.database import create_if_missing, follow_move
 from snaketune.tracking.destination import public_uri, sqlite_file, tracking_uri, without_secrets
@@ -49,13 +48,13 @@ def connected() -> Iterator["MlflowClient"]:
         mlflow = _import_mlflow()  # before the lock is taken, since it takes longer than the logging
         RESULTS.mkdir(exist_ok=True)
         if database := sqlite_file():
-            with FileLock(_LOCK):
+            with locked(_LOCK):
                 create_if_missing(database)
                 follow_move(database)
         with _unless_set(_FIRST_REQUEST):
             client = mlflow.MlflowClient(tracking_uri())
             client.search_experiments(max_results=1)
-        with FileLock(_LOCK), _unless_set(_LATER_REQUESTS):
+        with locked(_LOCK), _unless_set(_LATER_REQUESTS):
             yield client
     except UserError:
         raise
