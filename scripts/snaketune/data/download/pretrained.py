@@ -6,11 +6,13 @@ from typing import Any
 from snaketune.console import log
 from snaketune.digests import digest_files, files_in
 from snaketune.errors import UserError
-from snaketune.files import atomically, link_or_copy, write_json
+from snaketune.files import atomically, link_or_copy, read_json, write_json
+from snaketune.locks import locked
 from snaketune.pipeline.jobs import DownloadModelJob
-from snaketune.pipeline.paths import CACHE
+from snaketune.pipeline.paths import CACHE, ExperimentPaths
 
-_SMALL_FILES = ["*.json", "*.txt", "*.model"]
+_SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.tiktoken", "*.jinja"]
+_SAFETENSORS, _PICKLES = "model*.safetensors", "pytorch_model*.bin"
 _OTHER_FRAMEWORKS = ["*/*", "*fp32*", "flax_*", "tf_*"]
 
 
@@ -25,18 +27,52 @@ def fetch_model(job: DownloadModelJob) -> None:
     }
     if job.pretrained:
         folder = Path(job.pretrained).expanduser()
-        if not folder.is_dir():
+        if folder.is_dir():
+            # A README may be rewritten, as snaketune's own model card is, without the model changing.
+            files = [path for path in files_in(folder) if path.suffix != ".md"]
+        else:
             folder, record["revision"] = _from_hub(job.pretrained, job.revision, job.trust_remote_code)
+            files = _model_files(folder, job.trust_remote_code)
         if not (folder / "config.json").exists():
             raise UserError(f"model.pretrained: {job.pretrained} has no config.json, so it is no transformers model.")
-        # A README may be rewritten, as snaketune's own model card is, without the model changing.
-        files = [path for path in files_in(folder) if path.suffix != ".md"]
-        record |= {"folder": str(folder), "digest": digest_files(files)}
+        digest = _digest_in_use(job.paths, record["revision"]) or digest_files(files)
+        record |= {"folder": str(folder), "digest": digest}
     write_json(job.paths.download("model"), record)
 
 
+def _digest_in_use(paths: ExperimentPaths, commit: str | None) -> str | None:
+    """The digest by which this experiment's trainings already know a Hub commit, whose content cannot change.
+
+    It may cover other files than are fetched today: 0.1.0 counted all that lay in the user's Hub cache.
+    """
+    if commit is None:
+        return None
+    found = []
+    for point in map(paths.point, paths.points_on_disk()):
+        current = point.current.read_text() if point.current.exists() else None
+        for file in point.work.glob("*/run.json"):
+            if (run := read_json(file))["model_revision"] == commit:
+                found.append((run["fingerprint"] == current, file.stat().st_mtime, run["model_hash"]))
+    return max(found)[-1] if found else None
+
+
+def _patterns(weights: str, with_code: bool) -> list[str]:
+    return [*_SMALL_FILES, weights, *(["*.py"] if with_code else [])]
+
+
+def _model_files(folder: Path, with_code: bool) -> list[Path]:
+    """What `_from_hub` asks for. The folder also holds whatever else anyone has fetched of that commit."""
+    from huggingface_hub.utils import filter_repo_objects
+
+    def matching(patterns: list[str]) -> list[Path]:
+        names = [path.name for path in files_in(folder)]
+        chosen = filter_repo_objects(names, allow_patterns=patterns, ignore_patterns=_OTHER_FRAMEWORKS)
+        return [folder / name for name in chosen]
+
+    return matching(_patterns(_SAFETENSORS if matching([_SAFETENSORS]) else _PICKLES, with_code))
+
+
 def _from_hub(name: str, revision: str | None, with_code: bool) -> tuple[Path, str]:
-    from filelock import FileLock
     from huggingface_hub import snapshot_download
     from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 
@@ -47,9 +83,9 @@ def _from_hub(name: str, revision: str | None, with_code: bool) -> tuple[Path, s
 
     log.info("fetching %s", name)
     try:
-        source = snapshot([*_SMALL_FILES, "model*.safetensors", *(["*.py"] if with_code else [])], revision)
-        if not any(source.glob("*.safetensors")):
-            snapshot(["pytorch_model*.bin"], source.name)
+        source = snapshot(_patterns(_SAFETENSORS, with_code), revision)
+        if not any(path.suffix == ".safetensors" for path in _model_files(source, with_code)):
+            snapshot([_PICKLES], source.name)
     except GatedRepoError as error:
         raise UserError(f"{name} is gated. Accept its terms on huggingface.co, then run `hf auth login`.") from error
     except RevisionNotFoundError as error:
@@ -60,11 +96,11 @@ def _from_hub(name: str, revision: str | None, with_code: bool) -> tuple[Path, s
     # Inside the project, so that compute nodes need neither the network nor this user's cache.
     folder = CACHE / "models" / name.replace("/", "--") / source.name
     folder.parent.mkdir(parents=True, exist_ok=True)
-    with FileLock(folder.parent / ".lock"):
-        wanted = files_in(source)
-        if not all((folder / path.name).exists() for path in wanted):
-            with atomically(folder) as draft:
-                draft.mkdir()
-                for path in wanted:
-                    link_or_copy(path, draft / path.name)
+    with locked(folder.parent / ".lock"):
+        folder.mkdir(exist_ok=True)
+        # Only added to, since another experiment may be loading from it.
+        for path in _model_files(source, with_code):
+            if not (folder / path.name).exists():
+                with atomically(folder / path.name) as draft:
+                    link_or_copy(path, draft)
     return folder, source.name
