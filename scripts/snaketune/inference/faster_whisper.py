@@ -23,7 +23,9 @@ def convert(model: Path, folder: Path) -> None:
     TransformersConverter(str(model), copy_files=["tokenizer.json", "preprocessor_config.json"]).convert(str(folder))
 
 
-def transcribe(folder: Path, model: Path, tokenizer: Path, clips: Rows, beams: int, padded: bool) -> list[str]:
+def transcribe(
+    folder: Path, model: Path, tokenizer: Path, clips: Rows, chosen: list[int], beams: int, padded: bool
+) -> list[str]:
     """With the decoding that `evaluate` uses: no timestamps, no fallback temperatures, no skipped silence.
 
     faster-whisper fills the window with features of zero, which are not silence. `padded` fills it as training does.
@@ -35,7 +37,7 @@ def transcribe(folder: Path, model: Path, tokenizer: Path, clips: Rows, beams: i
     options: dict[str, Any] = {"beam_size": beams, "temperature": 0, "no_speech_threshold": None}
     options |= {"condition_on_previous_text": False, "suppress_tokens": generation.get("suppress_tokens") or []}
     transcripts = []
-    for index, language in enumerate(clips.take(range(len(clips)), ["language"])["language"].to_pylist()):
+    for index, language in zip(chosen, clips.take(chosen, ["language"])["language"].to_pylist(), strict=True):
         wave = np.asarray(clips.cells("audio", [index])[0], dtype=np.float32) / 32768
         code = facts.codes.get(language, generation.get("language")) if facts.multilingual else "en"
         is_short = len(wave) <= facts.window_samples

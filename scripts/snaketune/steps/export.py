@@ -1,16 +1,24 @@
 """Convert Whisper for faster-whisper, and check the result against the original's error rate."""
 
 from pathlib import Path
+from typing import Any
+
+import numpy as np
 
 from snaketune.console import log
 from snaketune.errors import UserError
 from snaketune.evaluation.error_rates import error_rate
-from snaketune.files import atomically, read_json, write_json
+from snaketune.evaluation.scores import read_rows
+from snaketune.files import atomically, write_json
 from snaketune.inference.faster_whisper import convert, transcribe
 from snaketune.pipeline.jobs import EvaluateJob
 from snaketune.pipeline.results import corpus_metric
+from snaketune.rng import keyed_bits
 from snaketune.steps._entry import run_step
 from snaketune.store import Rows
+
+MOST_CLIPS = 200
+"""The check decodes on the CPU, and a faulty conversion shows in far fewer clips than a test set has."""
 
 _ALLOWED_RISE = 0.01
 
@@ -20,16 +28,25 @@ def export(job: EvaluateJob) -> None:
     if job.point is None or job.metric == "perplexity":
         raise UserError("Only trained Whisper models are exported.")
     point, clips = job.paths.point(job.point), Rows(job.paths.rows("test"))
-    references = clips.take(range(len(clips)), ["text"])["text"].to_pylist()
-    original = read_json(point.metrics)[job.metric]
+    # Not the first ones, since corpora come sorted by speaker.
+    chosen = np.argsort(keyed_bits(clips.column("key")), kind="stable")[:MOST_CLIPS].tolist()
+    scored = read_rows(point.root, ["id", "reference", "hypothesis"]).to_pylist()
+    by_id = {row["id"]: row for row in scored}
+    rows = [by_id[name] for name in clips.take(chosen, ["id"])["id"].to_pylist()]
 
-    def score(folder: Path, padded: bool) -> float:
-        hypotheses = transcribe(folder, point.published.model, job.paths.tokenizer, clips, job.evaluate.beams, padded)
+    def rate(hypotheses: list[str]) -> float:
+        references = [row["reference"] for row in rows]
         return error_rate(references, hypotheses, job.metric, job.evaluate.normalizer, job.evaluate.replacements)  # type: ignore[arg-type]
 
+    def score(folder: Path, padded: bool) -> float:
+        model, beams = point.published.model, job.evaluate.beams
+        return rate(transcribe(folder, model, job.paths.tokenizer, clips, chosen, beams, padded))
+
+    original = rate([row["hypothesis"] for row in rows])
     with atomically(point.export) as folder:
         convert(point.published.model, folder)
-        check = {"format": 1, "metric": job.metric, "original": original, "exported": score(folder, padded=False)}
+        check: dict[str, Any] = {"format": 1, "metric": job.metric, "clips": len(rows), "original": original}
+        check["exported"] = score(folder, padded=False)
         comparison = f"{job.metric.upper()} {check['exported']:.2%} in faster-whisper, {original:.2%} in transformers"
         if check["exported"] > original + _ALLOWED_RISE:
             check["padded"] = score(folder, padded=True)
