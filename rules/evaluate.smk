@@ -18,6 +18,7 @@ rule evaluate:
         gpu=plan.scoring_gpus,
         mem_mb=plan.memory_mb,
         runtime=plan.minutes,
+        nodes=1,
     params:
         python=plan.python,
         job=plan.evaluate_job,

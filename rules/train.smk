@@ -19,6 +19,9 @@ rule train:
         gpu=plan.training_gpus,
         mem_mb=plan.memory_mb,
         runtime=plan.minutes,
+        # Or Slurm may spread the GPUs over several.
+        nodes=1,
+        slurm_extra=plan.training_slurm_options,
     params:
         python=plan.python,
         job=plan.train_job,

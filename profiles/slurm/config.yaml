@@ -5,7 +5,7 @@ executor: slurm
 jobs: 50
 local-cores: 4
 
-# A training that hits its time limit leaves a checkpoint, and its retry goes on from there.
+# A training that nears its time limit leaves a checkpoint, and its retry goes on from there.
 retries: 3
 
 # Shared file systems show a finished job's files late.

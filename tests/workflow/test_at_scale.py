@@ -107,7 +107,7 @@ def test_forty_points_eight_at_a_time(project):
     with (project.root / "run.log").open("w") as log:
         run, most = project.start(gpus=8, output=log), 0
     while run.poll() is None:
-        most = max(most, len(descendants(run, "torch.distributed.run")))
+        most = max(most, len(descendants(run, "snaketune.launch.torchrun")))
         time.sleep(1)
     output = (project.root / "run.log").read_text()
     assert run.returncode == 0, output

@@ -6,14 +6,18 @@ from dataclasses import dataclass
 from snaketune.config.experiment import Experiment
 from snaketune.errors import UserError
 
+_CORES_PER_GPU = 4
+
 
 @dataclass(frozen=True)
 class Budget:
     gpus: int
     """Without CUDA: ranks on the CPU."""
     cores: int
+    """Snakemake's `--cores`, which may be more than the real ones."""
     is_local: bool
     """False when a scheduler places the jobs."""
+    has_cuda: bool = False
     notices: tuple[str, ...] = ()
 
     def ranks(self, experiment: Experiment) -> int:
@@ -28,12 +32,29 @@ class Budget:
         """Scoring is never sent to Ray, whose workers may outnumber the GPUs here."""
         return min(self.ranks(experiment), self.gpus) if self.is_local else self.ranks(experiment)
 
-    def threads(self, ranks: int) -> int:
+    def threads(self, experiment: Experiment, ranks: int) -> int:
         """For all of a job's ranks."""
-        return max(1, self.cores // self.gpus * ranks) if self.is_local else _CORES_A_SCHEDULED_GPU * max(1, ranks)
+        if not self.is_local:
+            return _CORES_PER_GPU * max(1, ranks)
+        on_gpus = self.has_cuda and experiment.device != "cpu"
+        return max(1, (self._cores_to_feed_a_gpu if on_gpus else self._share_of_real_cores) * ranks)
 
+    @property
+    def preparing_threads(self) -> int:
+        if not self.is_local:
+            return _CORES_PER_GPU
+        # Few enough that a training can start beside this job and a download.
+        spare = self.cores - self._cores_to_feed_a_gpu * self.gpus - 1 if self.has_cuda else self.cores
+        return max(1, min(spare, self._share_of_real_cores))
 
-_CORES_A_SCHEDULED_GPU = 4
+    @property
+    def _share_of_real_cores(self) -> int:
+        return min(self.cores, real_cores()) // self.gpus
+
+    @property
+    def _cores_to_feed_a_gpu(self) -> int:
+        """A quarter of the cores is left over. A training that took all would wait for every small job to end."""
+        return max(1, min(_CORES_PER_GPU, self._share_of_real_cores, self.cores * 3 // 4 // self.gpus))
 
 
 def real_cores() -> int:
@@ -43,7 +64,7 @@ def real_cores() -> int:
 def settle_budget(
     experiments: dict[str, Experiment], asked: int | None, cores: int | None, visible: int, is_local: bool
 ) -> Budget:
-    cores = min(cores or real_cores(), real_cores())
+    cores = cores or real_cores()
     if not is_local:
         return Budget(asked or 1, cores, is_local)
     here = {name: experiment for name, experiment in experiments.items() if not experiment.ray_address}
@@ -65,4 +86,4 @@ def settle_budget(
                 f"experiments.{name}.gpus is {experiment.gpus}, but the budget is {gpus}. "
                 "Lower it, or raise --resources gpu=N."
             )
-    return Budget(gpus, cores, is_local, tuple(notices))
+    return Budget(gpus, cores, is_local, bool(visible), tuple(notices))

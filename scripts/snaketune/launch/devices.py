@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -20,10 +21,10 @@ LEASES = Path(f"/tmp/snaketune-leases-{os.getuid()}")
 
 @dataclass(frozen=True)
 class Gpu:
-    name: str
-    """What `CUDA_VISIBLE_DEVICES` calls it."""
     uuid: str
-    """What it is, whatever a job calls it."""
+    """Leases and ranks both go by this, since an index means one card to nvidia-smi and another to CUDA."""
+    is_mig: bool = False
+    """A MIG slice, or a card in MIG mode, of which CUDA takes the first slice."""
 
 
 @cache
@@ -31,29 +32,58 @@ def visible_gpus() -> list[Gpu]:
     """Found without importing torch, which would triple the time that planning takes."""
     if version("torch").endswith("+cpu") or not shutil.which("nvidia-smi"):
         return []
-    query = ["nvidia-smi", "--query-gpu=uuid", "--format=csv,noheader"]
-    answer = subprocess.run(query, capture_output=True, text=True, check=False)
-    return select_visible(
-        answer.stdout.split() if answer.returncode == 0 else [], os.environ.get("CUDA_VISIBLE_DEVICES")
-    )
+    query = ["nvidia-smi", "--query-gpu=uuid,name,mig.mode.current", "--format=csv,noheader"]
+    rows = [line.split(", ") for line in _lines_of(query) if line.startswith("GPU-")]
+    cards = [Gpu(row[0], is_mig=row[-1] == "Enabled") for row in rows]
+    inherited = os.environ.get("CUDA_VISIBLE_DEVICES")
+    has_indices = any(name.strip().isdigit() for name in (inherited or "").split(","))
+    # Both go by PCI address among cards of one kind. Otherwise CUDA puts the fastest first, and only it knows which.
+    if has_indices and len({tuple(row[1:]) for row in rows}) > 1:
+        cards = _in_cuda_order(cards)
+    return select_visible(cards, inherited)
 
 
-def select_visible(uuids: list[str], inherited: str | None) -> list[Gpu]:
+def _in_cuda_order(cards: list[Gpu]) -> list[Gpu]:
+    everything = {name: value for name, value in os.environ.items() if name != "CUDA_VISIBLE_DEVICES"}
+    uuids = _lines_of([sys.executable, "-m", "snaketune.launch.cuda_order"], everything)
+    # A driver that does not answer will fail in the ranks too, which say why.
+    return [card for uuid in uuids for card in cards if card.uuid == uuid] or cards
+
+
+def _lines_of(command: list[str], environment: dict[str, str] | None = None) -> list[str]:
+    answer = subprocess.run(command, env=environment, capture_output=True, text=True, check=False)
+    return answer.stdout.splitlines() if answer.returncode == 0 else []
+
+
+def select_visible(cards: list[Gpu], inherited: str | None) -> list[Gpu]:
     """As CUDA reads the variable: indices, UUIDs or their beginnings, up to the first entry that is neither."""
     if inherited is None:
-        return [Gpu(uuid, uuid) for uuid in uuids]
+        return cards
     gpus = []
     for name in map(str.strip, inherited.split(",")):
         if name.isdigit():
-            matches = uuids[int(name) : int(name) + 1]
+            matches = cards[int(name) : int(name) + 1]
         elif name.startswith("MIG-"):
-            matches = [name] if uuids else []
+            matches = [Gpu(name, is_mig=True)] if cards else []
         else:
-            matches = [uuid for uuid in uuids if name.startswith("GPU-") and uuid.startswith(name)]
+            matches = [card for card in cards if name.startswith("GPU-") and card.uuid.startswith(name)]
         if len(matches) != 1:
             break
-        gpus.append(Gpu(name, matches[0]))
+        gpus += matches
     return gpus
+
+
+def usable_together(gpus: list[Gpu], count: int) -> list[Gpu]:
+    """Those from which a job of `count` ranks can choose."""
+    if count > len(gpus):
+        raise UserError(f"This job needs {count} GPUs, but {len(gpus)} are visible.")
+    usable = [gpu for gpu in gpus if count == 1 or not gpu.is_mig]
+    if count > len(usable):
+        raise UserError(
+            f"A job of {count} GPUs cannot use MIG slices, between which NCCL does not work, and {len(usable)} whole "
+            "cards are visible. Set gpus: 1 in the experiment, and its points train side by side."
+        )
+    return usable
 
 
 @contextmanager
@@ -61,8 +91,7 @@ def lease(gpus: list[Gpu], count: int, folder: Path = LEASES) -> Iterator[list[G
     """Hold `count` of the GPUs, waiting until so many are free. The system releases them if the holder dies."""
     from filelock import FileLock, Timeout
 
-    if count > len(gpus):
-        raise UserError(f"This job needs {count} GPUs, but {len(gpus)} are visible.")
+    gpus = usable_together(gpus, count)
     folder.mkdir(exist_ok=True)
     has_said_so = False
     while True:

@@ -6,7 +6,6 @@ import signal
 import subprocess
 import sys
 from contextlib import ExitStack
-from functools import cache
 
 from snaketune.errors import UserError
 from snaketune.files import remove
@@ -15,8 +14,6 @@ from snaketune.launch.devices import lease, visible_gpus
 from snaketune.pipeline.jobs import EvaluateJob
 from snaketune.training.requests import Request
 from snaketune.watchdog import minds_hangups, own_descendants
-
-_SECONDS_TO_SAVE = 300  # How long ranks that were told to stop may take over their checkpoint.
 
 
 def launch(request: Request) -> None:
@@ -38,11 +35,11 @@ def launch(request: Request) -> None:
         environment = os.environ | {"OMP_NUM_THREADS": str(runtime.threads)}
         if not on_cluster:
             leased = stack.enter_context(lease(gpus, runtime.ranks)) if gpus else []
-            environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.name for gpu in leased)
-        status, last_words = _run(_command(request), environment)
+            environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in leased)
+        status, last_words, was_stopped = _run(_command(request), environment)
     if not request.outcome.exists():
         cause = request.failure.read_text(encoding="utf-8") if request.failure.exists() else ""
-        raise UserError(_cause(cause, status, last_words))
+        raise UserError(_cause(cause, status, last_words, was_stopped))
 
 
 def _command(request: Request) -> list[str]:
@@ -52,24 +49,30 @@ def _command(request: Request) -> list[str]:
     if request.runtime.ranks == 1 and isinstance(request.job, EvaluateJob):
         return [sys.executable, *worker]  # torchrun's own start is a quarter of a small scoring job.
     return [
-        *(sys.executable, "-m", "torch.distributed.run"),
+        *(sys.executable, "-m", "snaketune.launch.torchrun"),
         "--standalone",  # A free port, so that jobs can run side by side.
         "--local-addr=127.0.0.1",
         f"--nproc-per-node={request.runtime.ranks}",
-        f"--shutdown-timeout={_SECONDS_TO_SAVE}",
         *worker,
     ]
 
 
-def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str]:
-    """Returns the launcher's exit status, and the end of what it wrote to the log."""
+def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str, bool]:
+    """Returns the launcher's exit status, the end of what it wrote to the log, and whether it was told to stop."""
     if sys.platform == "linux" and "ray_train" not in command[2]:
         environment.setdefault("GLOO_SOCKET_IFNAME", "lo")
     # In its own session it gets a signal once, from here, and not a second time from the terminal.
     launcher = subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, start_new_session=True)
     signals = [signal.SIGTERM, signal.SIGINT, *([signal.SIGHUP] if minds_hangups() else [])]
-    stop_once = cache(launcher.terminate)  # A second signal would cut the checkpoint short.
-    before = [signal.signal(number, lambda *_: stop_once()) for number in signals]
+    was_stopped = False
+
+    def stop_once(*_: object) -> None:
+        nonlocal was_stopped
+        if not was_stopped:  # A second signal would cut Ray's checkpoint short.
+            was_stopped = True
+            launcher.terminate()
+
+    before = [signal.signal(number, stop_once) for number in signals]
     tail = b""
     assert launcher.stderr
     for line in launcher.stderr:
@@ -81,12 +84,14 @@ def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str]:
     launcher.wait()
     for number, handler in zip(signals, before, strict=True):
         signal.signal(number, handler)
-    return launcher.returncode, tail.decode(errors="replace")
+    return launcher.returncode, tail.decode(errors="replace"), was_stopped
 
 
-def _cause(recorded: str, status: int, last_words: str) -> str:
+def _cause(recorded: str, status: int, last_words: str, was_stopped: bool) -> str:
     if "No space left on device" in recorded + last_words:
         return "The disk is full (No space left on device). Make room; the same command then resumes."
+    if was_stopped:
+        return recorded or "Stopped by a signal."
     if recorded and "forcefully exiting" in last_words:
         return recorded  # torchrun itself killed the ranks that were left waiting for the one that failed.
     # A rank that is killed records nothing, and the others record only that it is gone.

@@ -15,12 +15,14 @@ from snaketune.config.train import PerformanceSettings
 from snaketune.data.source_state import corpus_stamp
 from snaketune.errors import UserError
 from snaketune.launch.budget import Budget, settle_budget
-from snaketune.launch.devices import visible_gpus
+from snaketune.launch.devices import usable_together, visible_gpus
+from snaketune.launch.slurm import early_signal
 from snaketune.pipeline import jobs
 from snaketune.pipeline.paths import LENT_TO_CONDA, ExperimentPaths, ScoredPaths, held_out_part, point_of, pool_part
 from snaketune.pipeline.tracking_jobs import LogExperimentJob, LogPointJob
 from snaketune.planning.study import checked_study, model_stamp
 from snaketune.tracking.state import tracking_stamp
+from snaketune.versions import require_supported_versions
 from snaketune.watchdog import own_descendants
 
 FORCED_VARIABLE = "SNAKETUNE_FORCED"
@@ -45,10 +47,12 @@ class Plan:
         given = workflow.config_settings
         defaults = [path for path in (Path("config.yaml"), config_beside_snakefile) if path.exists()]
         files = given.configfiles or defaults[:1] or [Path("config.yaml")]
+        self.uses_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
         with refusing_plainly():
+            if not self.uses_conda:  # Its jobs have packages of their own, which the ranks check.
+                require_supported_versions()
             self.study = checked_study(files, given.config or {})
         self.experiments = self.study.experiments | self.study.selected
-        self.uses_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
         self._corpus_stamp = cache(lambda name: corpus_stamp(name, self.experiments[name].data))
         own_descendants()
         if not workflow.resource_settings.nodes:
@@ -66,6 +70,9 @@ class Plan:
                 raise UserError(f"--resources gpu={asked}: give a number from 1 up. To use no GPU, set device: cpu.")
             cores = workflow.resource_settings.cores
             budget = settle_budget(self.study.selected, asked, cores, len(visible_gpus()), is_local)
+            for experiment in self.study.selected.values():
+                if budget.has_cuda and experiment.device != "cpu":
+                    usable_together(visible_gpus(), budget.scoring_gpus(experiment))
         if is_local:
             workflow.register_resource("gpu", budget.gpus)
         return budget
@@ -169,13 +176,15 @@ class Plan:
         return self._requested(wildcards, self.budget.scoring_gpus(self._experiment(wildcards)))
 
     def preparing_threads(self, wildcards: Any) -> int:
-        return self.budget.threads(1)
+        return self.budget.preparing_threads
 
     def training_threads(self, wildcards: Any) -> int:
-        return self.budget.threads(self.budget.training_gpus(self._experiment(wildcards)))
+        experiment = self._experiment(wildcards)
+        return self.budget.threads(experiment, self.budget.training_gpus(experiment))
 
     def scoring_threads(self, wildcards: Any) -> int:
-        return self.budget.threads(self.budget.scoring_gpus(self._experiment(wildcards)))
+        experiment = self._experiment(wildcards)
+        return self.budget.threads(experiment, self.budget.scoring_gpus(experiment))
 
     def memory_mb(self, wildcards: Any) -> int:
         experiment = self._experiment(wildcards)
@@ -183,6 +192,16 @@ class Plan:
 
     def minutes(self, wildcards: Any) -> int:
         return self._experiment(wildcards).slurm.minutes
+
+    def training_slurm_options(
+        self, wildcards: Any, input: Any, attempt: int, threads: int, rulename: str, async_run: Any
+    ) -> str | None:
+        """A rule's `slurm_extra` replaces the profile's, so that is repeated here: last, where its `--signal` wins."""
+        if self.budget.is_local:
+            return None
+        context = {"input": input, "attempt": attempt, "threads": threads, "rulename": rulename, "async_run": async_run}
+        default = self._workflow.resource_settings._parsed_default_resources.get("slurm_extra")
+        return f"{early_signal(self.minutes(wildcards))} {default.evaluate(wildcards, **context).value or ''}".strip()
 
     def training_runtime(self, wildcards: Any, threads: int) -> str:
         experiment = self._experiment(wildcards)

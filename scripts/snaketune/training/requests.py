@@ -8,6 +8,9 @@ from snaketune.pipeline.jobs import EvaluateJob, Runtime, TrainJob
 RANK_PATIENCE_SECONDS = 24 * 3600
 """How long a rank waits for one that scores a long recording or writes a checkpoint. The launcher notices dead ones."""
 
+SECONDS_TO_SAVE = 300
+"""How long ranks that were told to stop may take over their checkpoint."""
+
 
 class Request(Settings):
     job: TrainJob | EvaluateJob

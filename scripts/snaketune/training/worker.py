@@ -11,6 +11,7 @@ from snaketune.console import start_logging
 from snaketune.errors import UserError, describe
 from snaketune.pipeline.jobs import TrainJob
 from snaketune.training.requests import Request
+from snaketune.versions import require_supported_versions
 from snaketune.watchdog import end_with_owner
 
 
@@ -27,6 +28,7 @@ def work(request: Request) -> None:
 
 
 def _work(request: Request) -> None:
+    require_supported_versions()
     gc.disable()  # Collecting while these are imported takes a second and finds nothing.
     import torch
     import transformers.modeling_utils  # noqa: F401
