@@ -1,6 +1,7 @@
 """Small corpora, small encoders, and the data steps run in this process."""
 
 import csv
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -81,6 +82,11 @@ class Study:
         assert result["read"] == result["kept"] + left_out
         assert len(read_sheet(PATHS.rejected)) == left_out
         return result
+
+    def warnings(self) -> dict[str, dict[str, Any]]:
+        """By the name of their check."""
+        found = self.audit()["warnings"]
+        return {re.findall(r"skip_checks: \[(?:\w+, )*(\w+)", str(warning))[0]: warning for warning in found}
 
 
 def read_sheet(path: Path) -> list[dict[str, str]]:

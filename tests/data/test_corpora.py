@@ -55,6 +55,7 @@ def test_every_row_is_read_and_none_is_broken(folder, patterns):
     study.encode("size_all")
     audit = study.audit()
     assert (audit["read"], audit["rejected"]) == (rows_in(folder, patterns), {})
+    assert audit["warnings"] == []
     assert all(split["rows"] for split in audit["splits"].values())
     assert len(set(study.column("id"))) == audit["read"]
 

@@ -29,6 +29,22 @@ GROUPINGS = ("speaker", "recording", "text", "row")
 HUB_PREFIX = "hf://datasets/"
 DEMO_PREFIX = "demo:"
 
+Check = Literal[
+    "unused_files",
+    "unused_columns",
+    "file_splits",
+    "shared_audio",
+    "repeated_cues",
+    "few_transcripts",
+    "speakers",
+    "augmented_copies",
+    "annotations",
+    "damaged_audio",
+    "audio_level",
+    "speech_rate",
+]
+Annotation = Literal["tags", "parentheses", "speaker_labels", "leading_numbers"]
+
 _SECRET_PARAMETER = re.compile(r"token|signature|secret|password|credential|api.?key|^(sig|key|auth)$", re.I)
 
 
@@ -158,7 +174,7 @@ class DataSettings(Filters):
     seed: Whole = 0
     """Fixes the splits and the order from which `dataset_size` draws."""
     columns: dict[str, str] = {}
-    """Column names by role, where they are not the usual ones, such as `{audio: clip}`; `""` ignores a role."""
+    """Column names or numbers by role, if not the usual ones, such as `{audio: clip}`; `""` ignores a role."""
     audio_root: Annotated[str | None, only_for(*SPEECH)] = None
     """The folder at which a manifest's audio paths start, if not its own."""
     rows: Annotated[Literal["line", "paragraph", "file"], only_for(*TEXT)] = "line"
@@ -173,6 +189,12 @@ class DataSettings(Filters):
     """Read no more rows than this from each split of each source. They are not a uniform sample."""
     max_broken_share: Share = 0.1
     """Stop when more than this share of the rows is broken."""
+    strip: Annotated[list[Annotation], BeforeValidator(as_list), only_for(*SPEECH)] = []
+    """What to leave out of labels and references: `tags`, `parentheses`, `speaker_labels`, `leading_numbers`."""
+    keep_empty_transcripts: Annotated[bool, only_for(*SPEECH)] = False
+    """Keep clips with an empty transcript, to teach and test silence."""
+    skip_checks: Annotated[list[Check], BeforeValidator(as_list)] = []
+    """Checks of the corpus that are to warn, drop and refuse nothing. [data.md](data.md#checks) lists them."""
 
     @field_validator("language", mode="before")
     @classmethod

@@ -13,5 +13,5 @@ _ALWAYS_ALLOWED_BYTES = 256 << 20
 
 
 def allowed_bytes(packed_bytes: int) -> int:
-    """What an archive or a gzipped file of this size may unpack to."""
+    """What an archive or a compressed file of this size may unpack to."""
     return max(_ALWAYS_ALLOWED_BYTES, MAX_EXPANSION * packed_bytes)

@@ -8,7 +8,9 @@ import numpy as np
 import pyarrow as pa
 
 from snaketune import doubts
+from snaketune.console import log
 from snaketune.data.prepare import describe
+from snaketune.data.prepare.checks.stages import check_audio
 from snaketune.data.prepare.dropped_rows import count_reasons, read_dropped
 from snaketune.data.prepare.safe_csv import write_safe_csv
 from snaketune.data.prepare.startup import without_pandas
@@ -37,6 +39,9 @@ def audit(job: AuditJob) -> None:
                 f"{len(lengths):,} of the {rows:,} rows of {name} were encoded, checked and measured; "
                 f"the others count as kept.{estimate}"
             )
+    warnings = _doubts(job, facts)
+    for doubt in warnings:  # while there is still time to stop the training
+        log.info(doubt.for_terminal(job.experiment))
     tables = [table for _, table in stages]
     header = ["id", "stage", "reason", "outcome", "detail"]
     write_safe_csv(paths.rejected, header, _with_stages(stages))
@@ -50,16 +55,20 @@ def audit(job: AuditJob) -> None:
             "rejected": dict(count_reasons(tables, "rejected").most_common()),
             "splits": splits,
             **{name: facts[name] for name in ("split_by", "rare_characters", "overlap")},
+            "unused": facts.get("unused"),
             "notes": notes,
-            "warnings": [asdict(doubt) for doubt in _doubts(job)],
+            "warnings": list(map(asdict, warnings)),
         },
     )
 
 
-def _doubts(job: AuditJob) -> list[doubts.Doubt]:
+def _doubts(job: AuditJob, facts: dict[str, Any]) -> list[doubts.Doubt]:
     """In the order of the stages. A message that several parts repeat is kept once."""
-    folders = [job.paths.corpus, job.paths.tokenizer, *map(job.paths.encoded, _parts_by_split(job).values())]
+    parts = _parts_by_split(job).values()
+    folders = [job.paths.corpus, job.paths.tokenizer, *map(job.paths.encoded, parts)]
     found = [doubt for folder in folders for doubt in doubts.read_doubts(folder / doubts.FILE)]
+    if facts["modality"] == "speech":
+        found += check_audio([Rows(job.paths.rows(part)) for part in parts], facts.get("skipped_checks", []))
     return list({doubt.message: doubt for doubt in found}.values())
 
 

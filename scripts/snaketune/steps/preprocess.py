@@ -11,6 +11,7 @@ import pyarrow as pa
 from snaketune.config.data import GROUPINGS, all_sources
 from snaketune.console import log
 from snaketune.data.prepare import describe
+from snaketune.data.prepare.checks.stages import check_rows, check_splits, unused
 from snaketune.data.prepare.corpus import FORMAT, CorpusRows, part_path
 from snaketune.data.prepare.dropped_rows import DroppedRows, check_broken_share, commonest, count_reasons, write_dropped
 from snaketune.data.prepare.gather import Gathered, gather
@@ -20,9 +21,10 @@ from snaketune.data.prepare.startup import without_pandas
 from snaketune.data.prepare.text_rows import TextRows
 from snaketune.data.readers.columns import ColumnFinder, is_same_name
 from snaketune.data.readers.records import Reading
-from snaketune.data.readers.sources import read_sources
+from snaketune.data.readers.sources import SourceUse, read_sources
 from snaketune.data.source_state import Watched
 from snaketune.digests import digest_files, digest_json
+from snaketune.doubts import Doubt, write_doubts
 from snaketune.errors import UserError
 from snaketune.evaluation.normalizers import main_error_rate
 from snaketune.files import write_json
@@ -34,35 +36,40 @@ _ROWS_FOR_SCRIPT = 2_000
 
 
 def preprocess(job: PreprocessJob) -> None:
-    watched, ledger = Watched(job.data), DroppedRows()
+    watched, dropped_rows = Watched(job.data), DroppedRows()
     reading = Reading(ColumnFinder(job.modality, job.data))
-    converter = TextRows(ledger) if job.modality == "text" else SpeechRows(ledger, watched, job.data.audio_root)
+    converter = TextRows(dropped_rows) if job.modality == "text" else SpeechRows(dropped_rows, watched, job.data)
     with rebuilt(job.paths.corpus) as folder:
-        pieces = read_sources(job, reading, watched)
+        uses: list[SourceUse] = []
+        pieces = read_sources(job, reading, watched, uses)
         gathered = gather(pieces, converter, folder / "rows.arrow", job.data.split_by or "")
-        _check_rows(job, gathered, reading, ledger.table())
+        _refuse_unusable(job, gathered, reading, dropped_rows.table())
         index = _trainable(job, gathered, reading)
-        splits = split(index, job.data, job.modality)
         corpus = CorpusRows(folder, gathered.id_column)
-        _write_parts(folder, corpus, splits, ledger)
+        doubts = check_rows(corpus, gathered, reading, uses)
+        splits = _split(job, index, doubts)
+        doubts += check_splits(corpus, gathered, reading, splits)
+        _write_parts(folder, corpus, splits, dropped_rows)
         notes = list(dict.fromkeys(reading.notes + splits.notes))
         facts: dict[str, Any] = {"format": FORMAT, "modality": job.modality, "id_column": gathered.id_column}
         facts |= {"read": gathered.read, "notes": notes, **_figures(corpus, index, splits, converter)}
+        facts |= {"skipped_checks": sorted(job.data.skip_checks)} if job.data.skip_checks else {}
         parts = digest_files(path for path in folder.iterdir() if path.name != "rows.arrow")
         facts["digest"] = digest_json([facts, gathered.digest, parts, watched.audio_digest()])
         if job.modality == "speech":
             references = splits.parts["test"][:: 1 + len(splits.parts["test"]) // _ROWS_FOR_SCRIPT]
             facts["metric"] = main_error_rate(corpus.take(references, ["text"])["text"].to_pylist())
-        write_json(folder / job.paths.corpus_facts.name, facts)
+        write_json(folder / job.paths.corpus_facts.name, facts | {"unused": unused(reading, uses)})
+        write_doubts(folder, doubts)
     watched.save(job.experiment, job.stamp)
     sizes = ", ".join(f"{len(rows):,} {name}" for name, rows in splits.parts.items())
-    left_out = f"; {len(dropped):,} left out" if len(dropped := ledger.table()) else ""
+    left_out = f"; {len(dropped):,} left out" if len(dropped := dropped_rows.table()) else ""
     log.info("read %s rows: %s%s", f"{gathered.read:,}", sizes, left_out)
     for note in notes:
         log.info(note)
 
 
-def _check_rows(job: PreprocessJob, gathered: Gathered, reading: Reading, dropped: pa.Table) -> None:
+def _refuse_unusable(job: PreprocessJob, gathered: Gathered, reading: Reading, dropped: pa.Table) -> None:
     if not gathered.read:
         names = ", ".join(source.path for _, source in all_sources(job.data.source, {}))
         raise UserError(f"data.source holds no rows: {names}")
@@ -84,9 +91,10 @@ def _check_rows(job: PreprocessJob, gathered: Gathered, reading: Reading, droppe
     named = {f"data.columns.{role}": name for role, name in job.data.columns.items() if name}
     if reading.finder.group_column:
         named["data.split_by"] = reading.finder.group_column
-    columns = list(reading.columns_seen)
+    columns = list(dict.fromkeys(name for layout in reading.layouts.values() for name in layout.names))
     for setting, name in named.items():
-        if not any(is_same_name(name, column) for column in columns):
+        is_joined = setting.endswith(".text") and "+" in name and columns
+        if not is_joined and not any(is_same_name(name, column) for column in columns):
             nearest = get_close_matches(name, [*columns, *(GROUPINGS if "split_by" in setting else ())], n=1)
             hint = f" Did you mean {nearest[0]}?" if nearest else ""
             raise UserError(f"{setting} is {name}, but the columns are: {', '.join(columns) or 'none'}.{hint}")
@@ -104,13 +112,21 @@ def _trainable(job: PreprocessJob, gathered: Gathered, reading: Reading) -> Inde
     return replace(gathered.index, given=given | {"train": rows, "validation": rows[:0], "test": rows[:0]})
 
 
-def _write_parts(folder: Path, corpus: CorpusRows, splits: Splits, ledger: DroppedRows) -> None:
+def _split(job: PreprocessJob, index: Index, doubts: list[Doubt]) -> Splits:
+    try:
+        return split(index, job.data, job.modality)
+    except UserError as error:
+        # One of the doubts may be the cause, and no audit will be written to show it.
+        raise UserError("\n".join([str(error), *(doubt.for_terminal(job.experiment) for doubt in doubts)])) from None
+
+
+def _write_parts(folder: Path, corpus: CorpusRows, splits: Splits, dropped_rows: DroppedRows) -> None:
     for name, rows in splits.parts.items():
         np.save(part_path(folder, name), rows)
     for reason, rows in splits.filtered:
         for batch in corpus.batches(rows):
-            ledger.add_all("filtered", reason, corpus.take(batch, ["id"])["id"], batch)
-    write_dropped(folder, ledger.table())
+            dropped_rows.add_all("filtered", reason, corpus.take(batch, ["id"])["id"], batch)
+    write_dropped(folder, dropped_rows.table())
 
 
 def _figures(corpus: CorpusRows, index: Index, splits: Splits, rows: TextRows | SpeechRows) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""The folder that `preprocess` writes: one table of the sound rows, and each part's positions in it."""
+"""The folder that `preprocess` writes: one table of the valid rows, and each part's positions in it."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -70,6 +70,7 @@ class PreparedCorpus(CorpusRows):
             raise UserError(f"{paths.corpus} was written by another version of snaketune. Delete it.")
         super().__init__(paths.corpus, self.facts["id_column"])
         self._folder = paths.corpus
+        self.skipped_checks: list[str] = self.facts.get("skipped_checks", [])
 
     def part(self, name: str) -> Positions:
         """`train` in the order from which sizes draw; the others in file order."""

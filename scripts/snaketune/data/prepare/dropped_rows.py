@@ -21,6 +21,7 @@ SCHEMA = pa.schema(
         *((name, pa.string()) for name in ("id", "reason", "outcome", "detail")),
     ]
 )
+NO_TRANSCRIPT = "no transcript"
 _FILE = "dropped.arrow"
 
 
@@ -66,7 +67,8 @@ def commonest(dropped: pa.Table, counts: Counter[str]) -> str:
     reason, count = counts.most_common(1)[0]
     example = dropped.slice(pc.index(dropped["reason"], reason).as_py(), 1).to_pylist()[0]
     detail = f": {example['detail']}" if example["detail"] else ""
-    return f'The commonest reason is "{reason}" ({count:,}, such as {example["id"]}{detail}).'
+    advice = " If they are empty on purpose, set data.keep_empty_transcripts: true." if reason == NO_TRANSCRIPT else ""
+    return f'The commonest reason is "{reason}" ({count:,}, such as {example["id"]}{detail}).{advice}'
 
 
 def check_broken_share(dropped: pa.Table, rows: int, limit: float, judged_as: int = 0) -> None:

@@ -36,13 +36,13 @@ class Usable:
 
 @dataclass(frozen=True)
 class RowEncoder:
-    """Every row that it is given comes out as usable, or is entered in the ledger."""
+    """Every row that it is given comes out as usable, or is counted as dropped."""
 
     corpus: PreparedCorpus
     encoder: Encoder
     training: bool
     filters: Filters
-    ledger: DroppedRows
+    dropped: DroppedRows
 
     @property
     def is_speech(self) -> bool:
@@ -70,7 +70,7 @@ class RowEncoder:
             else:
                 words = np.array([len(text.split()) for text in table["text"].to_pylist()])
             for reason, is_out in (("under min_words", words < least), ("over max_words", words > most)):
-                self.ledger.add_all("filtered", reason, table["id"].filter(is_out), batch[is_out])
+                self.dropped.add_all("filtered", reason, table["id"].filter(is_out), batch[is_out])
             kept.append(batch[(words >= least) & (words <= most)])
         return np.concatenate(kept)
 
@@ -100,7 +100,7 @@ class RowEncoder:
         is_usable = np.ones(len(rows), bool)
         for at, (reason, detail) in encoded.rejections.items():
             is_usable[at] = False
-            self.ledger.add("rejected", reason, rows["id"][at].as_py(), detail, int(positions[at]))
+            self.dropped.add("rejected", reason, rows["id"][at].as_py(), detail, int(positions[at]))
         types = {name: self.schema.field(name).type for name in encoded.columns}
         return {name: one_array(cells).cast(types[name]) for name, cells in encoded.columns.items()}, is_usable
 
@@ -115,9 +115,9 @@ class RowEncoder:
         for clip, audio in decoded_clips(self.corpus, positions):
             if isinstance(audio, Exception):
                 detail = "".join(audio.args[1:])
-                self.ledger.add("rejected", audio.args[0], clip["id"], detail, clip["position"])
+                self.dropped.add("rejected", audio.args[0], clip["id"], detail, clip["position"])
             elif reason := self._duration_filter(len(audio) / SAMPLE_RATE):
-                self.ledger.add("filtered", reason, clip["id"], f"{len(audio) / SAMPLE_RATE:.2f} s", clip["position"])
+                self.dropped.add("filtered", reason, clip["id"], f"{len(audio) / SAMPLE_RATE:.2f} s", clip["position"])
             else:
                 batch.append(clip | {"audio": audio.tobytes(), "audio_bytes": None, "length": len(audio)})
                 samples += len(audio)
@@ -152,12 +152,24 @@ def _recordings(corpus: PreparedCorpus, positions: Positions) -> Iterator[list[C
 
 def decoded_clips(corpus: PreparedCorpus, positions: Positions) -> Iterator[tuple[Clip, Any]]:
     """Each clip with its samples or its error. The decoders release the GIL, so threads use all cores."""
-    from snaketune.data.readers.audio import Segment, decode_segments
+    from snaketune.data.readers.audio import Segment, damaged, decode_segments
+    from snaketune.data.readers.damage import is_silent
+
+    check = "damaged_audio" not in corpus.skipped_checks
+    silent = damaged(("audio is silent", "but has a transcript"))
 
     def decode(clips: list[Clip]) -> list[tuple[Clip, Any]]:
         segments = [Segment(clip["start"], clip["end"], clip["channel"]) for clip in clips]
-        audio = decode_segments(clips[0]["audio"] or clips[0]["audio_bytes"], segments)
-        return list(zip(clips, audio, strict=True))
+        audio = decode_segments(clips[0]["audio"] or clips[0]["audio_bytes"], segments, check)
+        return [
+            (
+                clip,
+                silent
+                if check and clip["text"] and isinstance(samples, np.ndarray) and is_silent(samples)
+                else samples,
+            )
+            for clip, samples in zip(clips, audio, strict=True)
+        ]
 
     threads = min(os.cpu_count() or 1, 8)
     with ThreadPoolExecutor(threads) as pool:

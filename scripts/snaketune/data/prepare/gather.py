@@ -1,4 +1,4 @@
-"""Writing all sound rows into the corpus table, keeping in memory only the hashes that splitting needs."""
+"""Writing all valid rows into the corpus table, keeping in memory only the hashes that splitting needs."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator
@@ -29,7 +29,7 @@ class Gathered:
     index: Index
     read: int
     offered: Counter[str]
-    """How many rows each part was given, sound or not."""
+    """How many rows each part was given, valid or not."""
     id_column: str
     digest: str
 

@@ -2,48 +2,56 @@
 
 import os
 import posixpath
-import re
 import unicodedata
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 from xxhash import xxh3_64_intdigest
 
+from snaketune.config.data import DataSettings
 from snaketune.data.limits import MAX_CLIP_SECONDS, MAX_ROW_LENGTH
+from snaketune.data.prepare.annotations import NOT_TO_SCORE, spoken_text
 from snaketune.data.prepare.corpus import SPEECH_ROWS
-from snaketune.data.prepare.dropped_rows import DroppedRows
+from snaketune.data.prepare.dropped_rows import NO_TRANSCRIPT, DroppedRows, Outcome
 from snaketune.data.prepare.hashing import hash_texts, one_array
 from snaketune.data.readers.lines import too_long
 from snaketune.data.readers.locate import AudioLocator, BrokenRow
 from snaketune.data.readers.records import Record
 from snaketune.data.readers.sources import Piece
+from snaketune.data.readers.times import TIME
 from snaketune.data.source_state import Watched
 
-_TIME = re.compile(r"(?:(?:(\d+):)?(\d+):)?((?:\d+[.,]?\d*|[.,]\d+)(?:e[+-]?\d\d?)?)\s*s?", re.I)
 _CHANNELS = {"a": 0, "b": 1, "left": 0, "right": 1, "l": 0, "r": 1}
+_SEGMENT_ROLES = {"start", "start_ms", "end", "end_ms", "channel"}
 _WORKING = pa.schema(
     [*SPEECH_ROWS, ("identity", pa.uint64()), *((name, pa.string()) for name in ("split", "group", "file"))]
 )
 
 
+class _NotSpeech(BrokenRow):
+    """A row that is left out on purpose."""
+
+
 class SpeechRows:
     schema = SPEECH_ROWS
 
-    def __init__(self, ledger: DroppedRows, watched: Watched, audio_root: str | None) -> None:
-        self._ledger, self._watched, self._audio_root = ledger, watched, audio_root
+    def __init__(self, dropped: DroppedRows, watched: Watched, data: DataSettings) -> None:
+        self._dropped, self._watched, self._data = dropped, watched, data
         self._uses_of_id: dict[int, int] = {}
         self._locators: dict[Path, AudioLocator] = {}
         self._project = f"{Path.cwd()}/"
         self.languages: set[str] = set()
 
     def convert(self, piece: Piece) -> pa.Table:
-        """The sound rows, with the columns of the schema, and `identity`, `sentence` and `file`."""
+        """The valid rows, with the columns of the schema, and `identity`, `sentence` and `file`."""
         folder = piece.file.path.parent
         if folder not in self._locators:
-            self._locators = {folder: AudioLocator(folder, self._audio_root, self._watched)}
+            self._locators = {folder: AudioLocator(folder, self._data.audio_root, self._watched)}
         locator, prefix, rows = self._locators[folder], piece.file.name.parent.as_posix(), []
+        has_segments = not _SEGMENT_ROLES.isdisjoint(piece.table.column_names)
         for row in piece.table.to_pylist():
             written = (row.get("audio") or "").strip().replace("\\", "/")
             name = self._shown(written, prefix, folder)
@@ -51,9 +59,10 @@ class SpeechRows:
             written, has_id = written or row["id"], bool(row["id"])
             row["id"] = row["id"] or name or f"{piece.label}:{row['line']}"
             try:
-                self._complete(row, written, name, has_id, locator)
+                self._complete(row, written, name, has_id, has_segments, locator)
             except BrokenRow as broken:
-                self._ledger.add("rejected", broken.args[0], self._distinct(row["id"]), *broken.args[1:])
+                outcome: Outcome = "filtered" if isinstance(broken, _NotSpeech) else "rejected"
+                self._dropped.add(outcome, broken.args[0], self._distinct(row["id"]), *broken.args[1:])
             else:
                 row["id"] = self._distinct(row["id"])
                 rows.append(row)
@@ -61,16 +70,19 @@ class SpeechRows:
         if rows and pc.max(table["size"]).as_py() > MAX_ROW_LENGTH:
             raise too_long(piece.file.path)
         self.languages.update(table["language"].drop_null().unique().to_pylist())
-        return table.append_column("sentence", pa.array(hash_texts(one_array(table["text"]))[1]))
+        sentences = hash_texts(one_array(table["text"]))[1]
+        # Empty transcripts are not one sentence, which would have to stay on one side of a split.
+        sentences = np.where(table["size"].to_numpy() > 0, sentences, table["key"].to_numpy())
+        return table.append_column("sentence", pa.array(sentences))
 
-    def _complete(self, row: Record, written: str, name: str, has_id: bool, locator: AudioLocator) -> None:
+    def _complete(
+        self, row: Record, written: str, name: str, has_id: bool, has_segments: bool, locator: AudioLocator
+    ) -> None:
         if row.get("problem"):
             raise BrokenRow(row["problem"])
-        span = _segment(row) if "start" in row or "end" in row or "channel" in row else ""
+        span = _segment(row) if has_segments else ""
         row["id"] += "" if has_id else span
-        row["text"] = (row.get("text") or "").strip()
-        if not row["text"]:
-            raise BrokenRow("no transcript")
+        row["text"] = self._transcript((row.get("text") or "").strip())
         if row.get("audio_bytes"):
             row["audio"], row["recording"] = None, xxh3_64_intdigest(row["audio_bytes"])
             name = str(row["recording"])
@@ -87,6 +99,14 @@ class SpeechRows:
         for role in ("speaker", "language"):
             if row.get(role) is not None:
                 row[role] = row[role].strip() or None
+
+    def _transcript(self, written: str) -> str:
+        if len(written) == len(NOT_TO_SCORE) and written.lower() == NOT_TO_SCORE:
+            raise _NotSpeech("marked as not to be scored")
+        text = spoken_text(written, self._data.strip)
+        if text or self._data.keep_empty_transcripts:
+            return text
+        raise _NotSpeech("nothing but annotations", written[:80]) if written else BrokenRow(NO_TRANSCRIPT)
 
     def _shown(self, written: str, prefix: str, folder: Path) -> str:
         """The clip's path from the top of its source."""
@@ -118,9 +138,9 @@ def _hash(text: str) -> int:
 
 def _segment(row: Record) -> str:
     """Parses `start`, `end` and `channel` in place, and names the segment; empty for a whole file."""
-    has_starts = "start" in row
-    start, end, channel = _seconds(row.get("start")), _seconds(row.get("end")), _channel(row.get("channel"))
-    if start is not None and end is None and (duration := _seconds(row.get("duration"))) is not None:
+    has_starts = "start" in row or "start_ms" in row
+    start, end, channel = _seconds(row, "start"), _seconds(row, "end"), _channel(row.get("channel"))
+    if start is not None and end is None and (duration := _seconds(row, "duration")) is not None:
         end = round(start + duration, 6)
     row["start"], row["end"], row["channel"] = start, end, channel
     if end is not None and start is None and has_starts:
@@ -133,12 +153,14 @@ def _segment(row: Record) -> str:
     return times + ("" if channel is None else f"/{channel}")
 
 
-def _seconds(cell: Any) -> float | None:
+def _seconds(row: Record, role: str) -> float | None:
+    cell, unit = (row[f"{role}_ms"], 0.001) if f"{role}_ms" in row else (row.get(role), 1)
     if not cell or not cell.strip():
         return None
-    if not (time := _TIME.fullmatch(unicodedata.normalize("NFKC", cell).strip())) or len(cell) > 40:
+    if not (time := TIME.fullmatch(unicodedata.normalize("NFKC", cell).strip())) or len(cell) > 40:
         raise BrokenRow("not a time in seconds or h:mm:ss", cell[:40])
-    return round(3600 * int(time[1] or 0) + 60 * int(time[2] or 0) + float(time[3].replace(",", ".")), 6)
+    seconds = float(time[3].replace(",", ".")) * (1 if time[2] else unit)
+    return round(3600 * int(time[1] or 0) + 60 * int(time[2] or 0) + seconds, 6)
 
 
 def _channel(cell: Any) -> int | None:

@@ -21,15 +21,15 @@ _LARGEST_ID = 2**31 - 1
 class TextRows:
     schema = TEXT_ROWS
 
-    def __init__(self, ledger: DroppedRows) -> None:
-        self._ledger = ledger
+    def __init__(self, dropped: DroppedRows) -> None:
+        self._dropped = dropped
         self.has_ids: bool | None = None
         self.max_id: tuple[int, int] | None = None
         """The largest id, and the position of a row that holds it."""
         self._count = 0
 
     def convert(self, piece: Piece) -> pa.Table:
-        """The sound rows, with the columns of the schema that apply, and `identity` and `sentence`."""
+        """The valid rows, with the columns of the schema that apply, and `identity` and `sentence`."""
         table = piece.table.rename_columns(["given_id" if n == "id" else n for n in piece.table.column_names])
         ids = pc.binary_join_element_wise(piece.label, table["line"].cast(pa.string()), ":")
         table = table.append_column("id", ids)
@@ -54,14 +54,14 @@ class TextRows:
             return table
         broken = table.filter(mask)
         ids = pc.coalesce(broken["given_id"], broken["id"]) if "given_id" in table.column_names else broken["id"]
-        self._ledger.add_all("rejected", reason, ids)
+        self._dropped.add_all("rejected", reason, ids)
         return table.filter(~mask)
 
     def _texts(self, table: pa.Table) -> pa.Table:
         is_blank = pc.or_(pc.utf8_is_space(table["text"]), pc.equal(table["text"], "")).fill_null(True)
         if (blank := table.filter(is_blank)).num_rows:
             # Not broken: the Hub's copies of line-based corpora keep their blank lines as rows.
-            self._ledger.add_all("filtered", "no text", blank["id"])
+            self._dropped.add_all("filtered", "no text", blank["id"])
             table = table.filter(pc.invert(is_blank))
         exact, sentence = hash_texts(one_array(table["text"]))
         return _with(table, key=exact, sentence=sentence, size=pc.utf8_length(table["text"]))

@@ -14,6 +14,7 @@ import soxr
 from numpy.typing import NDArray
 
 from snaketune.data.limits import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, MAX_TRANSCRIBED_SECONDS
+from snaketune.data.readers.damage import Fault, Levels, length_fault
 from snaketune.errors import UserError
 from snaketune.store import SAMPLE_RATE
 
@@ -32,6 +33,10 @@ class BrokenAudio(Exception):
     """Its arguments are a reason that clips have in common, and perhaps this clip's detail."""
 
 
+def damaged(fault: Fault) -> BrokenAudio:
+    return BrokenAudio(fault[0], f"{fault[1]}; data.skip_checks: [damaged_audio] keeps it")
+
+
 @dataclass(frozen=True)
 class Segment:
     start: float | None = None
@@ -43,18 +48,21 @@ def decode_file(path: Path | str) -> Samples:
     """A recording that is only to be transcribed, which may be far longer than a corpus's clip."""
     try:
         with _opened(str(path)) as file:
-            return _decode_whole(str(path), file, None, MAX_TRANSCRIBED_SECONDS)
+            return _decode_whole(str(path), file, None, MAX_TRANSCRIBED_SECONDS, check=False)
     except BrokenAudio as error:
         raise UserError(f"{path}: {': '.join(error.args)}.") from error
 
 
-def decode_segments(audio: str | bytes, segments: list[Segment]) -> list[Samples | BrokenAudio]:
-    """Segments of one recording, given as a path or bytes. No stretch of a channel is decoded twice."""
+def decode_segments(audio: str | bytes, segments: list[Segment], check: bool = True) -> list[Samples | BrokenAudio]:
+    """Segments of one recording, given as a path or bytes. No stretch of a channel is decoded twice.
+
+    With `check`, audio that decodes but is damaged is broken too.
+    """
     clips: dict[Segment, Samples | BrokenAudio] = {}
     for channel in {segment.channel for segment in segments}:
         wanted = [segment for segment in segments if segment.channel == channel]
         try:
-            clips |= zip(wanted, _decode(audio, wanted, channel), strict=True)
+            clips |= zip(wanted, _decode(audio, wanted, channel, check), strict=True)
         except BrokenAudio as error:
             clips |= dict.fromkeys(wanted, error)
     return [clips[segment] for segment in segments]
@@ -77,26 +85,39 @@ def _opened(audio: str | bytes) -> Iterator[BinaryIO]:
         raise BrokenAudio("unreadable audio", error.strerror or "") from error
 
 
-def _decode(audio: str | bytes, segments: list[Segment], channel: int | None) -> list[Samples | BrokenAudio]:
+def _decode(
+    audio: str | bytes, segments: list[Segment], channel: int | None, check: bool
+) -> list[Samples | BrokenAudio]:
     is_cut = any(segment.start or segment.end for segment in segments)
     limit = MAX_RECORDING_SECONDS if is_cut else MAX_CLIP_SECONDS
     with _opened(audio) as file:
         if is_cut and not _container(file):
             with _Sound(audio if isinstance(audio, str) else file) as sound:
                 if sound.format in _SEEKS_EXACTLY:
-                    return [_read_segment(sound, segment) for segment in segments]
-        whole = _decode_whole(audio, file, channel, limit)
+                    return [_read_segment(sound, segment, check) for segment in segments]
+        whole = _decode_whole(audio, file, channel, limit, check, is_cut)
     spans = [_span(segment, len(whole), SAMPLE_RATE) for segment in segments]
     return [span if isinstance(span, BrokenAudio) else whole[span] for span in spans]
 
 
-def _decode_whole(audio: str | bytes, file: BinaryIO, channel: int | None, limit: int) -> Samples:
+def _decode_whole(
+    audio: str | bytes, file: BinaryIO, channel: int | None, limit: int, check: bool, is_cut: bool = False
+) -> Samples:
     if kind := _container(file):
-        return _decode_container(file, kind, channel, limit)
+        return _decode_container(file, kind, channel, limit, check)
     with _Sound(audio if isinstance(audio, str) else file) as sound:
         if limit * sound.samplerate < sound.frames < _UNKNOWN_FRAMES:
             raise _too_long(limit)
-        return _to_samples(_blocks(sound, sound.frames), sound.samplerate, channel, limit)
+        samples = _read(sound, sound.frames, channel, limit, check)
+        # The segments that lie inside a recording are whole, even if its end is lost.
+        if check and not is_cut and (fault := length_fault(sound, file, len(samples) / SAMPLE_RATE)):
+            raise damaged(fault)
+        return samples
+
+
+def _read(sound: _Sound, frames: int, channel: int | None, limit: int, check: bool) -> Samples:
+    levels = Levels(is_float=sound.subtype in ("FLOAT", "DOUBLE")) if check else None
+    return _to_samples(_blocks(sound, frames), sound.samplerate, channel, limit, levels)
 
 
 def _container(file: BinaryIO) -> str | None:
@@ -115,14 +136,13 @@ def _span(segment: Segment, frames: int, rate: int) -> slice | BrokenAudio:
     return _too_long(MAX_CLIP_SECONDS) if end - start > MAX_CLIP_SECONDS * rate else slice(start, end)
 
 
-def _read_segment(sound: _Sound, segment: Segment) -> Samples | BrokenAudio:
+def _read_segment(sound: _Sound, segment: Segment, check: bool) -> Samples | BrokenAudio:
     span = _span(segment, sound.frames, sound.samplerate)
     if isinstance(span, BrokenAudio):
         return span
     try:
         sound.seek(span.start)
-        blocks = _blocks(sound, span.stop - span.start)
-        return _to_samples(blocks, sound.samplerate, segment.channel, MAX_CLIP_SECONDS)
+        return _read(sound, span.stop - span.start, segment.channel, MAX_CLIP_SECONDS, check)
     except BrokenAudio as error:
         return error
     except soundfile.LibsndfileError as error:
@@ -135,7 +155,7 @@ def _blocks(sound: _Sound, frames: int) -> Blocks:
         yield block
 
 
-def _decode_container(file: BinaryIO, kind: str, channel: int | None, limit: int) -> Samples:
+def _decode_container(file: BinaryIO, kind: str, channel: int | None, limit: int, check: bool) -> Samples:
     try:
         import av
     except ImportError as error:
@@ -152,12 +172,12 @@ def _decode_container(file: BinaryIO, kind: str, channel: int | None, limit: int
             if (first := next(frames, None)) is None:
                 raise BrokenAudio("empty audio")
             blocks = (np.asarray(frame.to_ndarray(), np.float32).T for frame in chain([first], frames))
-            return _to_samples(blocks, first.sample_rate, channel, limit)
+            return _to_samples(blocks, first.sample_rate, channel, limit, Levels(is_float=False) if check else None)
     except (av.FFmpegError, ValueError) as error:
         raise BrokenAudio("unreadable audio", getattr(error, "strerror", None) or str(error)) from error
 
 
-def _to_samples(blocks: Blocks, rate: int, channel: int | None, limit: int) -> Samples:
+def _to_samples(blocks: Blocks, rate: int, channel: int | None, limit: int, levels: Levels | None) -> Samples:
     resampler = soxr.ResampleStream(rate, SAMPLE_RATE, 1) if rate != SAMPLE_RATE else None
     pieces, frames = [], 0
     for block in blocks:
@@ -165,11 +185,15 @@ def _to_samples(blocks: Blocks, rate: int, channel: int | None, limit: int) -> S
         if frames > limit * rate:
             raise _too_long(limit)
         mono = _mono(block, channel)
+        if levels:
+            levels.add(block if channel is None else mono[:, None], mono)
         pieces.append(_quantized(resampler.resample_chunk(mono) if resampler else mono))
     if resampler:
         pieces.append(_quantized(resampler.resample_chunk(np.zeros(0, np.float32), last=True)))
     if not sum(map(len, pieces)):
         raise BrokenAudio("empty audio")
+    if levels and (fault := levels.fault()):
+        raise damaged(fault)
     return np.concatenate(pieces)
 
 

@@ -1,7 +1,9 @@
 """Parquet, and the Arrow files of `save_to_disk`. Embedded audio is taken as bytes and not decoded."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
@@ -9,10 +11,18 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from snaketune.config.data import TEXT_ROLES
-from snaketune.data.readers.records import BATCH_ROWS, Reading, id_lists
+from snaketune.data.readers.records import BATCH_ROWS, SAMPLE_ROWS, Reading, id_lists
 from snaketune.errors import UserError
 
 _BATCH_BYTES = 16 << 20
+_SCALARS = (
+    pa.types.is_string,
+    pa.types.is_large_string,
+    pa.types.is_integer,
+    pa.types.is_floating,
+    pa.types.is_boolean,
+    pa.types.is_dictionary,
+)
 
 
 def read_columnar(path: Path, reading: Reading) -> Iterator[pa.Table]:
@@ -30,9 +40,14 @@ def _parquet(path: Path, reading: Reading) -> Iterator[dict[str, pa.Array]]:
     # With a buffer, a file that is one huge row group is still read piece by piece.
     file = pq.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False)
     names, metadata = file.schema_arrow.names, file.metadata
-    wanted = {role: names[position] for role, position in reading.roles(names, path).items()}
     size = sum(metadata.row_group(group).total_byte_size for group in range(metadata.num_row_groups))
     rows = int(np.clip(_BATCH_BYTES * metadata.num_rows // max(size, 1), 1, BATCH_ROWS))
+
+    def sample() -> Iterator[list[Any]]:
+        batches = file.iter_batches(min(rows, SAMPLE_ROWS), columns=_scalar_columns(file.schema_arrow))
+        return _rows(islice(batches, 1), names)
+
+    wanted = {role: names[position] for role, position in reading.roles(names, path, sample).items()}
     for batch in file.iter_batches(rows, columns=sorted(set(wanted.values()))):
         yield {role: batch[name] for role, name in wanted.items()}
 
@@ -40,10 +55,21 @@ def _parquet(path: Path, reading: Reading) -> Iterator[dict[str, pa.Array]]:
 def _arrow(path: Path, reading: Reading) -> Iterator[dict[str, pa.Array]]:
     mapped = pa.memory_map(str(path))
     table = (pa.ipc.open_file if mapped.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream)(mapped).read_all()
-    roles = reading.roles(table.column_names, path)
     rows = int(np.clip(_BATCH_BYTES * len(table) // max(table.nbytes, 1), 1, BATCH_ROWS))
+    first = table[: min(rows, SAMPLE_ROWS)].select(_scalar_columns(table.schema))
+    roles = reading.roles(table.column_names, path, lambda: _rows(first.to_batches(), table.column_names))
     for batch in table.to_batches(rows):
         yield {role: batch.column(position) for role, position in roles.items()}
+
+
+def _scalar_columns(schema: pa.Schema) -> list[str]:
+    """Those of text and numbers. Audio and lists of ids are too large to be looked at as a sample."""
+    scalars = [each.name for each in schema if any(is_kind(each.type) for is_kind in _SCALARS)]
+    return [name for name in scalars if schema.names.count(name) == 1]
+
+
+def _rows(batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[list[Any]]:
+    return ([row.get(name) for name in names] for batch in batches for row in batch.to_pylist())
 
 
 def _converted(columns: dict[str, pa.Array], reading: Reading, path: Path) -> dict[str, pa.Array]:
@@ -66,7 +92,7 @@ def _converted(columns: dict[str, pa.Array], reading: Reading, path: Path) -> di
             converted[role] = cells.cast(pa.string())
     if "audio_bytes" in converted and not reading.finder.data.columns.get("start"):
         # Embedded clips are already cut; such times tell where they came from.
-        return {role: cells for role, cells in converted.items() if role not in ("start", "end")}
+        return {role: cells for role, cells in converted.items() if not role.startswith(("start", "end"))}
     return converted
 
 

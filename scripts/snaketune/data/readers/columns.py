@@ -31,6 +31,10 @@ SPLIT_NAMES = {
     **dict.fromkeys(("validation", "valid", "val", "dev", "development"), "validation"),
     **dict.fromkeys(("test", "testing"), "test"),
 }
+HELD_OUT = "held out"
+_HELD_OUT_NAME = re.compile(r"(?<![a-z])(eval(uation|set)?|h[eo]ld[ _-]?out|devtest)(?![a-z])", re.I)
+MORE_TEXT = "text+"
+"""Starts the roles of the further columns in `text: question + answer`."""
 
 
 class UnknownTable(UserError):
@@ -41,6 +45,13 @@ def split_in_name(name: str) -> str | None:
     """`validation` of `dev-clean` or `wiki.valid.txt`."""
     splits = {SPLIT_NAMES[word] for word in re.findall(r"[^\W\d_]+", name.lower()) if word in SPLIT_NAMES}
     return splits.pop() if len(splits) == 1 else None
+
+
+def unusual_split_in_name(name: str) -> str | None:
+    """As `split_in_name` for names such as `testset`; and `held out` for those that may mean either, such as `eval`."""
+    if split := split_in_name(re.sub(r"(set|data|split)\b", "", name.lower().replace("_", " ").replace("tst", "test"))):
+        return split
+    return HELD_OUT if _HELD_OUT_NAME.search(name) else None
 
 
 def is_same_name(one: str, other: str) -> bool:
@@ -73,14 +84,30 @@ class ColumnFinder:
             found["text"] = []
         else:
             found |= {role: [] for role in TEXT_ROLES}
+        if found["text"]:
+            further = self._joined_texts(names)[1:]
+            found |= {f"{MORE_TEXT}{number}": positions for number, positions in enumerate(further)}
         for role, positions in found.items():
             if len(positions) > 1:
-                choices = [names[position] for position in positions]
-                raise UserError(
-                    f"In {path}, {' or '.join(choices)} could be the {role}. Choose one, as in "
-                    f"data.columns: {{{role}: {choices[0]}}}. Its columns are: {_listed(names)}."
-                )
+                raise UserError(_choose(role, [names[position] for position in positions], names, path))
         return {role: positions[0] for role, positions in found.items() if positions}
+
+    def numbered(self) -> dict[str, int]:
+        """The positions of the columns that are given by number, as for a table without a header."""
+        named = self.data.columns | {"group": self.group_column or ""}
+        return {role: int(name) - 1 for role, name in named.items() if re.fullmatch(r"[1-9][0-9]?", name)}
+
+    def nested_roles(self, names: Sequence[str], path: Path) -> dict[str, str]:
+        """By dotted name, the nested values that are the audio or the text of a row that has none at its top."""
+        roles = {}
+        for role in ("audio", "text"):
+            if self.modality == "speech" and role not in self.data.columns and not self._candidates(role, names):
+                found = [names[at] for at in self._candidates(role, [name.rpartition(".")[2] for name in names])]
+                if len(found) > 1:
+                    raise UnknownTable(_choose(role, found, names, path))
+                roles |= dict.fromkeys(found, role)
+        # An id may stand for the audio, and a path that happens to be nested must not displace it.
+        return {} if self.is_header(names) else roles
 
     def unknown(self, names: Sequence[str], path: Path) -> UnknownTable:
         needed = ("text",) if self.modality == "text" else ("audio", "text")
@@ -100,15 +127,21 @@ class ColumnFinder:
     def _prefers_text(self) -> bool:
         return "text" in self.data.columns and "input_ids" not in self.data.columns
 
+    def _joined_texts(self, names: Sequence[str]) -> list[list[int]]:
+        given = self.data.columns.get("text", "")
+        if "+" not in given or _positions(given, names):
+            return []
+        return [_positions(part.strip(), names) for part in given.split("+")]
+
     def _candidates(self, role: str, names: Sequence[str]) -> list[int]:
         plain = list(map(_plain, names))
         given = self.group_column if role == "group" else self.data.columns.get(role)
         if given == "":
             return []
-        if given in names:
-            return [position for position, name in enumerate(names) if name == given]
-        if given and _plain(given) in plain:
-            return [position for position, name in enumerate(plain) if name == _plain(given)]
+        if role == "text" and (joined := self._joined_texts(names)):
+            return joined[0] if all(joined) else []
+        if given and (positions := _positions(given, names)):
+            return positions
         if role == "group" or (given and role in ("text", "input_ids", "audio")):
             return []
         usual = set(map(_plain, _USUAL[role].split())) - set(map(_plain, self.data.columns.values()))
@@ -117,5 +150,17 @@ class ColumnFinder:
         return [position for position, name in enumerate(plain) if name in usual]
 
 
+def _positions(given: str, names: Sequence[str]) -> list[int]:
+    exact = [position for position, name in enumerate(names) if name == given]
+    return exact or [position for position, name in enumerate(names) if is_same_name(name, given)]
+
+
+def _choose(role: str, choices: list[str], names: Sequence[str], path: Path) -> str:
+    return (
+        f"In {path}, {' or '.join(choices)} could be the {role}. Choose one, as in "
+        f"data.columns: {{{role}: {choices[0]}}}. Its columns are: {_listed(names)}."
+    )
+
+
 def _listed(names: Sequence[str]) -> str:
-    return ", ".join(name[:40] for name in names[:40]) or "none"
+    return ", ".join(name[:60] for name in names[:40]) or "none"

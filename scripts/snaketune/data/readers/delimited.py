@@ -3,15 +3,19 @@
 import csv
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
 from snaketune.data.limits import MAX_ROW_LENGTH
+from snaketune.data.readers.columns import UnknownTable
+from snaketune.data.readers.headerless import guess_roles
 from snaketune.data.readers.lines import blocks, lines
-from snaketune.data.readers.listing import AUDIO_SUFFIXES, is_audio, suffix_of
+from snaketune.data.readers.listing import AUDIO_SUFFIXES, is_audio, matches, suffix_of
 from snaketune.data.readers.records import Reading, Record, tabulate
 from snaketune.errors import UserError
 
@@ -26,17 +30,35 @@ class _Shape:
     lines_above: int
     """Titles, blank lines and the header."""
     header: list[str]
-    roles: dict[str, int]
     width: int
+    guessed: dict[str, int] | None = None
+    """The roles' positions, where there is no header."""
 
 
-def read_delimited(path: Path, reading: Reading) -> Iterator[pa.Table]:
+def read_delimited(path: Path, reading: Reading, guess: bool = True) -> Iterator[pa.Table]:
+    """Without `guess`, a table that has no header is read only in its two commonest shapes."""
     top = list(islice(lines(path), _LINES_ABOVE_HEADER))
-    shape = _with_header(top, path, reading) or _without_header(top, path, reading)
+    shape = _with_header(top, path, reading) or _without_header(top, path, reading, guess)
     if shape is None:
-        widest = max((_cells(line, mark) for line in top[:3] for mark in _DELIMITERS), key=len, default=[])
-        raise reading.finder.unknown(widest, path)
-    return tabulate(_records(path, shape))
+        raise _unknown(top, path, reading)
+
+    def sample() -> Iterator[list[str]]:
+        with suppress(csv.Error):  # reported below, with its line
+            yield from _reader(path, shape)
+
+    names = shape.header or [str(number + 1) for number in range(shape.width)]
+    return tabulate(_records(path, shape, reading.roles(names, path, sample, shape.guessed)))
+
+
+def _unknown(top: list[str], path: Path, reading: Reading) -> UnknownTable:
+    widest = max((_cells(line, mark) for line in top[:3] for mark in _DELIMITERS), key=len, default=[])
+    if "text" in reading.finder.data.columns or not any(is_audio(cell) or cell.count(" ") > 5 for cell in widest):
+        return UnknownTable(f"{reading.finder.unknown(widest, path)} Without a header line, give numbers for names.")
+    example = "text: 2" if reading.finder.modality == "text" else "audio: 1, text: 2"
+    return UnknownTable(
+        f"{path} seems to have no header line. Add one, or number the columns, as in data.columns: {{{example}}}. "
+        f"Its first cells are: {', '.join(cell[:40] for cell in widest[:10])}."
+    )
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
@@ -46,36 +68,41 @@ def _cells(line: str, delimiter: str) -> list[str]:
 
 def _with_header(top: list[str], path: Path, reading: Reading) -> _Shape | None:
     own = "\t" if suffix_of(path) == ".tsv" else ","
-    for number, line in enumerate(top, 1):
+    # Any row may hold a number, so only the first line can be a header with such names.
+    for number, line in enumerate(top[:1] if "text" in reading.finder.numbered() else top, 1):
         delimiter = max(own + _DELIMITERS, key=lambda mark: len(_cells(line, mark)))
         header = _cells(line, delimiter)
         if reading.finder.is_header(header):
             width = max(position for position, name in enumerate(header, 1) if name)
-            return _Shape(delimiter, number, header, reading.roles(header, path), width)
+            return _Shape(delimiter, number, header, width)
     return None
 
 
-def _without_header(top: list[str], path: Path, reading: Reading) -> _Shape | None:
-    first = next(filter(str.strip, top), "")
-    if reading.finder.modality != "speech" or reading.finder.data.columns.keys() & {"audio", "text"}:
+def _without_header(top: list[str], path: Path, reading: Reading, guess: bool) -> _Shape | None:
+    finder, filled = reading.finder, list(filter(str.strip, top))
+    numbered, needed = finder.numbered(), {"audio", "text"} if finder.modality == "speech" else {"text"}
+    is_numbered = needed <= numbered.keys()
+    if not filled or (finder.data.columns.keys() & needed) - numbered.keys():
         return None
-    for delimiter in "|\t;,":
-        cells = _cells(first, delimiter)
-        if delimiter == "|" and len(cells) in (2, 3) and not re.search(r"[,;\t]", cells[0]):
-            # The text comes last both in LJ Speech's `id|raw|normalized` and in `id|speaker|text`.
-            text = 1 if len(cells) == 2 or _ends_with_speaker(top) else 2
-            return _Shape(delimiter, 0, [], {"audio": 0, "text": text}, len(cells))
-        if len(cells) == 2 and is_audio(cells[0]) and not re.fullmatch(r"[\d.]+", cells[1]):
-            return _Shape(delimiter, 0, [], {"audio": 0, "text": 1}, 2)
+    if finder.modality == "text" and not is_numbered:
+        return None
+    home = matches(finder.data.audio_root)[0] if finder.data.audio_root else path.parent
+    tables = {delimiter: [_cells(line, delimiter) for line in filled] for delimiter in "|\t;,"}
+    for delimiter in "|\t":
+        # Here a quotation mark that opens a sentence is text, and must not swallow the cells after it.
+        if not filled[0].startswith('"'):
+            tables[delimiter] = [[cell.strip() for cell in line.split(delimiter)] for line in filled]
+    if is_numbered and guess:
+        wide = [mark for mark, rows in tables.items() if len(rows[0]) > max(1, *numbered.values())]
+        # The delimiter is the mark that every line has equally often.
+        delimiter = min(wide, key=lambda mark: len(set(map(len, tables[mark]))), default=None)
+        return _Shape(delimiter, 0, [], len(tables[delimiter][0]), numbered) if delimiter else None
+    for audio_home in () if is_numbered else (None, home) if guess else (None,):
+        for delimiter, rows in tables.items():
+            if roles := guess_roles(rows, delimiter, audio_home):
+                given = {role: at for role, at in numbered.items() if at < len(rows[0])}
+                return _Shape(delimiter, 0, [], len(rows[0]), roles | given)
     return None
-
-
-def _ends_with_speaker(top: list[str]) -> bool:
-    """Tells `id|text|speaker`: its last cells are single words, much shorter and no more varied than the middle."""
-    rows = [cells for line in top if len(cells := line.strip().split("|")) == 3]
-    middle, last = ([cells[at].strip() for cells in rows] for at in (1, 2))
-    is_shorter = 2 * sum(map(len, last)) < sum(map(len, middle))
-    return is_shorter and len(set(last)) <= len(set(middle)) and not any(" " in cell for cell in last)
 
 
 def _is_quoted(path: Path, shape: _Shape) -> bool:
@@ -94,14 +121,18 @@ def _is_quoted(path: Path, shape: _Shape) -> bool:
     return bool(quoted) and had_to_be and '"' not in cell.sub("", sample)
 
 
-def _records(path: Path, shape: _Shape) -> Iterator[Record]:
-    rows = csv.reader(
+def _reader(path: Path, shape: _Shape) -> Any:
+    return csv.reader(
         islice(lines(path), shape.lines_above, None),
         delimiter=shape.delimiter,
         quoting=csv.QUOTE_MINIMAL if _is_quoted(path, shape) else csv.QUOTE_NONE,
         skipinitialspace=True,
         strict=True,
     )
+
+
+def _records(path: Path, shape: _Shape, roles: dict[str, int]) -> Iterator[Record]:
+    rows = _reader(path, shape)
     number = last_line = 0
     try:
         for cells in rows:
@@ -109,7 +140,7 @@ def _records(path: Path, shape: _Shape) -> Iterator[Record]:
             if not "".join(cells).strip() or cells == shape.header:
                 continue
             number += 1
-            record: Record = {role: cells[at] for role, at in shape.roles.items() if at < len(cells)}
+            record: Record = {role: cells[at] for role, at in roles.items() if at < len(cells)}
             record["line"] = number
             if len(cells) > shape.width and any(map(str.strip, cells[shape.width :])):
                 record["problem"] = f"more cells than columns (put text with {shape.delimiter!r} in quotes)"

@@ -1,22 +1,23 @@
 """From a source to the files that hold its rows, each with its reader and the split that its name gives."""
 
 import re
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from functools import partial
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from functools import cache, partial
 from pathlib import Path
 
 from snaketune.config.tasks import Modality
 from snaketune.data.download.archives import unpacked
 from snaketune.data.readers import listing
 from snaketune.data.readers.columnar import read_columnar
-from snaketune.data.readers.columns import SPLIT_NAMES, split_in_name
+from snaketune.data.readers.columns import HELD_OUT, SPLIT_NAMES, split_in_name, unusual_split_in_name
 from snaketune.data.readers.delimited import read_delimited
 from snaketune.data.readers.json_lines import read_json_lines
 from snaketune.data.readers.kaldi import read_kaldi, read_librispeech, read_vivos
 from snaketune.data.readers.listing import is_archive, is_audio, suffix_of
-from snaketune.data.readers.plain import read_plain
+from snaketune.data.readers.plain import read_conllu, read_plain
 from snaketune.data.readers.records import Reader
 from snaketune.data.readers.sidecars import read_sidecar, refuse_languages
 from snaketune.errors import UserError
@@ -24,7 +25,8 @@ from snaketune.errors import UserError
 _COMMON_VOICE_SPLITS = ("train.tsv", "dev.tsv", "test.tsv")
 _COMMON_VOICE_EXTRAS = {"validated.tsv", "invalidated.tsv", "other.tsv", "reported.tsv", "clip_durations.tsv"}
 _SUBTITLES = (".srt", ".vtt")
-_UNREADABLE = (".xlsx", ".xls", ".ods", ".docx", ".pdf", ".zst", ".bz2", ".xz", ".7z", ".rar")
+UNREAD_ARCHIVES = (".7z", ".rar", ".tar", ".lz4")
+_UNREADABLE = (*UNREAD_ARCHIVES, ".xlsx", ".xls", ".ods", ".docx", ".doc", ".odt", ".rtf", ".pdf", ".epub")
 
 
 @dataclass(frozen=True)
@@ -39,17 +41,31 @@ class SourceFile:
     split: str | None = None
 
 
-def discover(source: str, modality: Modality) -> list[SourceFile]:
+@dataclass
+class Discovered:
+    files: list[SourceFile] = field(default_factory=list)
+    fallbacks: list[SourceFile] = field(default_factory=list)
+    """Tried only if `files` hold no rows. Beside a manifest they would be its translations, phones and the like."""
+    seen: dict[Path, Path] = field(default_factory=dict)
+    """The path and the name of each file in a folder, but for audio, READMEs and licences."""
+    set_aside: set[Path] = field(default_factory=set)
+    """The folders whose layout says which of their files to read."""
+    clip_names: array = field(default_factory=lambda: array("q"))
+    """A hash for the stem of each audio file in a folder."""
+
+
+def discover(source: str, modality: Modality) -> Discovered:
     root, found = listing.matches(source)
     if not found:
         raise UserError(f"Nothing matches {source}. Paths start at the working directory.")
     files: dict[Path, SourceFile] = {}
     recordings = []
+    discovered = Discovered()
     for match in found:
         prefix = match.relative_to(root)
         if match.is_dir() or is_archive(match.name):
             folder = match if match.is_dir() else unpacked(match)
-            more = _in_folder(folder, prefix if len(found) > 1 else Path(), modality)
+            more = _in_folder(folder, prefix if len(found) > 1 else Path(), modality, discovered)
             files |= {file.path: file for file in more}
         elif listing.is_recording(match.name):
             recordings.append(match)
@@ -57,11 +73,10 @@ def discover(source: str, modality: Modality) -> list[SourceFile]:
             files[match] = _named_table(match, prefix, modality, is_alone=len(found) == 1)
     if modality == "speech":
         files |= {file.path: file for file in _named_recordings(recordings, root)}
-    if not files:
-        what = "manifest, transcripts or subtitles" if modality == "speech" else "text file or table"
-        raise UserError(f"{source} holds no {what} that snaketune reads. docs/data.md lists the formats.")
     is_one_named_file = len(found) == 1 and found[0] in files
-    return list(files.values()) if is_one_named_file else _with_splits(list(files.values()))
+    discovered.files = list(files.values()) if is_one_named_file else _with_splits(list(files.values()))
+    discovered.fallbacks = _with_splits(list({file.path: file for file in discovered.fallbacks}.values()))
+    return discovered
 
 
 def _named_table(path: Path, name: Path, modality: Modality, is_alone: bool) -> SourceFile:
@@ -69,6 +84,8 @@ def _named_table(path: Path, name: Path, modality: Modality, is_alone: bool) -> 
         raise UserError(f"{path} is in a format that is not read. Save it as CSV UTF-8, text or parquet.")
     if reader := _reader(path, modality):
         return SourceFile(path, name, reader)
+    if suffix_of(path) == ".conllu" and modality == "text":
+        return SourceFile(path, name, read_conllu)
     return SourceFile(path, name, read_plain if modality == "text" else read_delimited, not is_alone)
 
 
@@ -85,16 +102,28 @@ def _named_recordings(paths: list[Path], root: Path) -> Iterator[SourceFile]:
                 yield file
 
 
-def _in_folder(root: Path, prefix: Path, modality: Modality) -> Iterator[SourceFile]:
+def _in_folder(root: Path, prefix: Path, modality: Modality, discovered: Discovered) -> Iterator[SourceFile]:
     tables, sidecars = [], []
     for folder, names in listing.walk(root):
         place = prefix / folder.relative_to(root)
-        others = [name for name in names if not is_audio(name) and listing.may_hold_rows(name)]
-        for name in _chosen(others, modality):
-            if reader := _reader(folder / name, modality):
-                is_optional = name != "wav.scp" and not split_in_name(name)
+        others = [name for name in names if not is_audio(name) and not listing.is_about_the_data(name)]
+        stems = {name.rpartition(".")[0] for name in names if is_audio(name)}
+        discovered.clip_names.extend(map(hash, stems))
+        # What is named after a clip is that clip's transcript or notes, of which there may be millions.
+        discovered.seen |= {folder / name: place / name for name in others if name.rpartition(".")[0] not in stems}
+        candidates = list(filter(listing.may_hold_rows, others))
+        chosen = _chosen(candidates, modality)
+        if len(chosen) < len(candidates):
+            discovered.set_aside.add(folder)
+        for name in chosen:
+            reader = _reader(folder / name, modality)
+            is_optional = name != "wav.scp" and not split_in_name(name)
+            if reader:
+                reader = partial(read_delimited, guess=False) if reader is read_delimited and is_optional else reader
                 tables.append(SourceFile(folder / name, place / name, reader, is_optional))
-        if modality == "speech" and others:
+            if folder / name in discovered.seen and (fallback := _fallback_reader(folder / name, modality)):
+                discovered.fallbacks.append(SourceFile(folder / name, place / name, fallback, is_optional=True))
+        if modality == "speech" and candidates:
             sidecars += [file for file, _ in _sidecars(folder, place, names)]
     # Where there are tables as well, the reader prefers them, and falls back on these.
     yield from (*tables, *sidecars)
@@ -111,7 +140,22 @@ def _chosen(names: list[str], modality: Modality) -> list[str]:
         if splits or rest:
             return splits + rest
     leipzig = [name for name in names if name.endswith("-sentences.txt")]
-    return leipzig or [name for name in names if not re.fullmatch(r"cache-\w+\.arrow", name)]
+    present = set(names)
+    return leipzig or [name for name in names if not _is_copy(name, present)]
+
+
+def _is_copy(name: str, names: set[str]) -> bool:
+    """A cache of `datasets`, or a file that lies beside what it was unpacked to."""
+    is_unpacked = name.lower().endswith((".bz2", ".xz", ".zst")) and listing.uncompressed(name) in names
+    return is_unpacked or bool(re.fullmatch(r"cache-\w+\.arrow", name))
+
+
+def _fallback_reader(path: Path, modality: Modality) -> Reader | None:
+    if modality == "speech":
+        return read_delimited if suffix_of(path) in (*listing.DELIMITED_SUFFIXES, ".txt", ".list") else None
+    if suffix_of(path) in listing.DELIMITED_SUFFIXES:
+        return read_delimited
+    return read_conllu if suffix_of(path) == ".conllu" else None
 
 
 def _reader(path: Path, modality: Modality) -> Reader | None:
@@ -150,13 +194,24 @@ def _sidecars(folder: Path, place: Path, names: list[str]) -> Iterator[tuple[Sou
             yield SourceFile(folder / best, place / best, reader, is_sidecar=True), recording
 
 
-def _with_splits(files: list[SourceFile]) -> list[SourceFile]:
-    def parts(file: SourceFile) -> tuple[str, ...]:
-        return file.name.parts[:-1] if file.is_sidecar else file.name.parts
+def split_parts(file: SourceFile) -> tuple[str, ...]:
+    """The parts of a file's name that may tell its split."""
+    return file.name.parts[:-1] if file.is_sidecar else file.name.parts
 
-    splits = [next(filter(None, map(split_in_name, parts(file))), None) for file in files]
+
+def _with_splits(files: list[SourceFile]) -> list[SourceFile]:
+    names = list(map(split_parts, files))
+
+    def told_by(split_of: Callable[[str], str | None]) -> list[str | None]:
+        split_of = cache(split_of)
+        return [next(filter(None, map(split_of, parts)), None) for parts in names]
+
+    splits = told_by(split_in_name)
     if "train" not in splits and None in splits:
         # Among a folder of documents, `test-driven-design.txt` is not a test set.
-        exact = ([SPLIT_NAMES.get(part.lower().split(".")[0]) for part in parts(file)] for file in files)
-        splits = [next(filter(None, names), None) for names in exact]
+        splits = told_by(lambda part: SPLIT_NAMES.get(part.lower().split(".")[0]))
+    with_unusual = [usual or other for usual, other in zip(splits, told_by(unusual_split_in_name), strict=True)]
+    if "train" in with_unusual:
+        held_out = "validation" if "test" in with_unusual and "validation" not in with_unusual else "test"
+        splits = [held_out if split == HELD_OUT else split for split in with_unusual]
     return [replace(file, split=split) for file, split in zip(files, splits, strict=True)]

@@ -2,33 +2,50 @@
 
 import json
 import re
-from collections.abc import Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 
 from snaketune.config.data import TEXT_ROLES
-from snaketune.data.readers.columns import UnknownTable
-from snaketune.data.readers.lines import blocks, lines
-from snaketune.data.readers.records import Reading, Record, tabulate
+from snaketune.data.limits import MAX_ROW_LENGTH
+from snaketune.data.readers.columns import ColumnFinder, UnknownTable
+from snaketune.data.readers.lines import lines, open_text, too_long
+from snaketune.data.readers.records import SAMPLE_ROWS, Reading, Record, tabulate
+from snaketune.errors import UserError
+
+Object = dict[str, Any]
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_SEPARATORS = re.compile(r"[\s,]*")
+_READ_AHEAD = 1 << 20
+_DEEPEST = 8
 
 
 def read_json_lines(path: Path, reading: Reading) -> Iterator[pa.Table]:
-    first = [list(row) for _, row in islice(_rows(path), 100) if isinstance(row, dict)]
+    rows = _rows(path)
+    head = list(islice(rows, 100))
+    first = [row for _, row in head if isinstance(row, dict)]
     if not first:
         raise UnknownTable(f"{path} is not JSON Lines: each line must be one object.")
-    if not any(map(reading.finder.is_header, first)):
-        raise reading.finder.unknown(first[0], path)
-    return tabulate(_records(path, reading))
+    flat = _flattener(first, reading.finder, path)
+    if not any(reading.finder.is_header(list(flat(row))) for row in first):
+        raise _unknown(_flattened(first[0]), reading.finder, path)
+
+    def sample() -> Iterator[Object]:
+        return (flat(row) for _, row in islice(_rows(path), SAMPLE_ROWS) if isinstance(row, dict))
+
+    objects = ((number, flat(row) if isinstance(row, dict) else None) for number, row in chain(head, rows))
+    return tabulate(_records(objects, sample, path, reading))
 
 
 def _rows(path: Path) -> Iterator[tuple[int, Any]]:
-    if next(blocks(path), "").lstrip().startswith("["):
-        yield from enumerate(_parse("".join(blocks(path))) or [], 1)
+    with open_text(path) as file:
+        start = file.read(4096).lstrip()
+    if re.match(r"\[\s*\{", start):
+        yield from enumerate(_list_items(path), 1)
     else:
         yield from ((number, _parse(line)) for number, line in enumerate(lines(path), 1) if line.strip())
 
@@ -40,22 +57,96 @@ def _parse(text: str) -> Any:
         return None
 
 
-def _records(path: Path, reading: Reading) -> Iterator[Record]:
+def _list_items(path: Path) -> Iterator[Any]:
+    """One at a time, so that neither the file's size nor its lack of line breaks matters."""
+    decode, count = json.JSONDecoder().raw_decode, 0
+    with open_text(path) as file:
+        text = file.read(_READ_AHEAD)
+        at = text.index("[") + 1
+        while True:
+            at = _SEPARATORS.match(text, at).end()  # type: ignore[union-attr]
+            if text.startswith("]", at):
+                if (text[at + 1 :] + file.read(_READ_AHEAD)).strip():
+                    raise UserError(f"{path} goes on after its list has ended. Make it one list, or JSON Lines.")
+                return
+            try:
+                item, at = decode(text, at)
+            except (ValueError, RecursionError) as error:
+                rest = text[at:]
+                is_unfinished = "Unterminated" in str(error) or getattr(error, "pos", 0) + 100 > len(text)
+                if len(rest) > MAX_ROW_LENGTH and is_unfinished:
+                    raise too_long(path) from error
+                if len(rest) > MAX_ROW_LENGTH or not (more := file.read(max(_READ_AHEAD, len(rest)))):
+                    raise UserError(
+                        f"{path} is cut off or damaged after row {count:,}: it is not valid JSON from there. "
+                        "Export or download it again."
+                    ) from error
+                text, at = rest + more, 0
+            else:
+                count += 1
+                yield item
+
+
+def _flattener(first: list[Object], finder: ColumnFinder, path: Path) -> Callable[[Object], Object]:
+    """Flattening is slow, so it is done only for files in which a nested value may play a role."""
+    is_nested = any(isinstance(value, dict | list) for row in first for value in row.values())
+    if not is_nested or not (finder.modality == "speech" or any("." in name for name in finder.data.columns.values())):
+        return lambda row: row
+    nested = finder.nested_roles(list(dict.fromkeys(key for row in first for key in _flattened(row))), path)
+    return lambda row: {nested.get(key, key): value for key, value in _flattened(row).items()}
+
+
+def _flattened(row: Object, prefix: str = "") -> Object:
+    """`{"a": [{"b": 1}]}` becomes `{"a.b": 1}`. An object with a `path` also stands for that path."""
+    flat = {}
+    for key, value in row.items():
+        if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict):
+            value = value[0]
+        if not isinstance(value, dict) or prefix.count(".") == _DEEPEST:
+            flat[prefix + key] = value
+        else:
+            flat |= {prefix + key: value["path"]} if "path" in value else {}
+            flat |= _flattened({name: each for name, each in value.items() if name != "path"}, f"{prefix}{key}.")
+    return flat
+
+
+def _unknown(row: Object, finder: ColumnFinder, path: Path) -> UnknownTable:
+    error = finder.unknown(list(row), path)
+    for key, value in row.items():
+        if isinstance(value, list) and value and isinstance(value[0], dict):
+            return UnknownTable(f"{error} The list in {key} cannot be named: write each of its objects as a row.")
+    return error
+
+
+def _records(
+    objects: Iterator[tuple[int, Object | None]], sample: Callable[[], Iterator[Object]], path: Path, reading: Reading
+) -> Iterator[Record]:
+    def keys_of(keys: tuple[str, ...]) -> dict[str, str]:
+        if not reading.finder.is_header(keys):
+            return {}
+        roles = reading.roles(keys, path, lambda: ([row.get(key) for key in keys] for row in sample()))
+        return {role: keys[position] for role, position in roles.items()}
+
     # Rows need not share their keys: NeMo gives `offset` only where it is needed.
     keys_by_role: dict[tuple[str, ...], dict[str, str]] = {}
-    for number, row in _rows(path):
-        if not isinstance(row, dict):
+    for number, row in objects:
+        if row is None:
             yield {"line": number, "problem": "not a JSON object"}
             continue
         if (keys := tuple(row)) not in keys_by_role:
-            roles = reading.roles(list(keys), path) if reading.finder.is_header(keys) else {}
-            keys_by_role[keys] = {role: keys[position] for role, position in roles.items()}
+            keys_by_role[keys] = keys_of(keys)
         record: Record = {"line": number} if keys_by_role[keys] else {"line": number, "problem": "missing keys"}
         for role, key in keys_by_role[keys].items():
-            value = row[key].get("path") if role == "audio" and isinstance(row[key], dict) else row[key]
+            value = row[key]
+            if role == "audio" and isinstance(value, dict):
+                value = value.get("path")
+            elif isinstance(value, list) and len(value) == 1 and role not in TEXT_ROLES:
+                value = value[0]
             if role in TEXT_ROLES or value is None:
                 record[role] = value
-            elif isinstance(value, dict | list) or _SURROGATE.search(str(value)):
+            elif isinstance(value, dict | list):
+                record["problem"] = f"{key} holds several values (give each its own row, or join them)"
+            elif _SURROGATE.search(str(value)):
                 record["problem"] = f"{role} is not text"
             else:
                 record[role] = str(value)

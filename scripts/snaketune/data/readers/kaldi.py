@@ -1,5 +1,6 @@
 """Kaldi data directories, and the `ID text` transcripts of LibriSpeech and VIVOS."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -9,7 +10,8 @@ from snaketune.data.readers.lines import lines
 from snaketune.data.readers.records import Reading, Record, tabulate
 from snaketune.errors import UserError
 
-COMPANIONS = ("text", "segments", "utt2spk")
+COMPANIONS = ("text", "segments", "utt2spk", "utt2uniq")
+_PERTURBED = re.compile(r"^(sp\d\.\d+-)+")
 
 
 def read_kaldi(path: Path, reading: Reading) -> Iterator[pa.Table]:
@@ -22,14 +24,18 @@ def read_kaldi(path: Path, reading: Reading) -> Iterator[pa.Table]:
             )
     if not (path.parent / "text").is_file():
         raise UserError(f"{path.parent} has wav.scp but no `text` file with the transcripts.")
-    return tabulate(_utterances(path.parent, recordings))
+    return tabulate(_utterances(path.parent, recordings, reading.finder.data.keep_empty_transcripts))
 
 
 def read_librispeech(path: Path, reading: Reading) -> Iterator[pa.Table]:
     return tabulate(
-        {"line": line, "id": name, "audio": f"{name}.flac", "text": text, "speaker": name.split("-")[0]}
+        {"line": line, "id": name, "audio": f"{name}.flac", "text": text, "speaker": _first_field(name)}
         for line, (name, text) in enumerate(_pairs(path), 1)
     )
+
+
+def _first_field(name: str) -> str:
+    return name.split("-" if "-" in name else "_")[0]
 
 
 def read_vivos(path: Path, reading: Reading) -> Iterator[pa.Table]:
@@ -48,14 +54,26 @@ def _pairs(path: Path) -> Iterator[tuple[str, str]]:
         yield name, "".join(rest).strip()
 
 
-def _utterances(folder: Path, recordings: dict[str, str]) -> Iterator[Record]:
-    speakers = dict(_pairs(folder / "utt2spk")) if (folder / "utt2spk").exists() else {}
+def _speakers(folder: Path) -> dict[str, str]:
+    """Kaldi's augmentation gives each copy a speaker of its own. The voice is still that of the original."""
+    speakers, originals = (
+        dict(_pairs(folder / name)) if (folder / name).exists() else {} for name in ("utt2spk", "utt2uniq")
+    )
+    return {
+        name: _PERTURBED.sub("", speakers.get(originals.get(name, name), speaker)) for name, speaker in speakers.items()
+    }
+
+
+def _utterances(folder: Path, recordings: dict[str, str], keeps_empty: bool) -> Iterator[Record]:
+    speakers = _speakers(folder)
     segments = dict(_pairs(folder / "segments")) if (folder / "segments").exists() else None
     texts = list(_pairs(folder / "text"))
     transcribed = {name for name, _ in texts}
     texts += [(name, "") for name in segments or recordings if name not in transcribed]
     for line, (name, text) in enumerate(texts, 1):
         record: Record = {"line": line, "id": name, "text": text, "speaker": speakers.get(name)}
+        if name not in transcribed and keeps_empty:
+            record["problem"] = "no line in text"
         if segments is None:
             record["audio"] = recordings.get(name)
         elif len(fields := segments.get(name, "").split()) in (3, 4):

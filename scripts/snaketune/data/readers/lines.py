@@ -1,49 +1,70 @@
-"""The text of a file, gzipped or not, in pieces of bounded size."""
+"""The text of a file, compressed or not, in pieces of bounded size."""
 
+import bz2
 import gzip
 import io
+import lzma
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
+from typing import Any, TextIO
+
+import pyarrow as pa
 
 from snaketune.data.limits import MAX_EXPANSION, MAX_ROW_LENGTH, allowed_bytes
 from snaketune.errors import UserError
 
 _BLOCK_CHARACTERS = 1 << 20
+_DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {
+    ".gz": gzip.open,
+    ".bz2": bz2.open,
+    ".xz": lzma.open,
+    ".zst": lambda path: pa.input_stream(str(path), compression="zstd"),
+}
+_DAMAGE = (OSError, EOFError, zlib.error, lzma.LZMAError)
 
 
 def has_content(path: Path) -> bool:
-    """Also refuses a gzipped file that expands too far, which is quick to tell before its rows are parsed."""
+    """Also refuses a compressed file that expands too far, which is quick to tell before its rows are parsed."""
     try:
         size = path.stat().st_size
-        if path.suffix.lower() == ".gz":
-            with gzip.open(path) as file:
-                file.seek(allowed_bytes(size))
-                if file.read(1):
-                    raise UserError(
-                        f"{path} unpacks to over {MAX_EXPANSION} times its size. If you trust it, gunzip it."
-                    )
-    except (OSError, EOFError, zlib.error) as error:
+        if decompressor := _DECOMPRESSORS.get(path.suffix.lower()):
+            room = allowed_bytes(size)
+            with decompressor(path) as file:
+                while room >= 0 and (block := file.read(1 << 20)):
+                    room -= len(block)
+            if room < 0:
+                raise UserError(f"{path} unpacks to over {MAX_EXPANSION} times its size. If you trust it, unpack it.")
+    except _DAMAGE as error:
         raise UserError(f"{path} cannot be read: {error}") from error
     return size > 0
 
 
-def blocks(path: Path) -> Iterator[str]:
-    """Whole lines, with their ends as written."""
-    opener = gzip.open if path.suffix.lower() == ".gz" else open
+@contextmanager
+def open_text(path: Path) -> Iterator[TextIO]:
+    """With line ends as written. What goes wrong while it is read becomes a message."""
+    decompressor = _DECOMPRESSORS.get(path.suffix.lower())
     try:
-        with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-            while block := file.read(_BLOCK_CHARACTERS):
-                rest = file.readline(MAX_ROW_LENGTH)
-                if len(rest) == MAX_ROW_LENGTH:
-                    raise too_long(path)
-                if "\0" in block[:4]:
-                    raise _not_utf8(path)
-                yield block + rest
+        binary = decompressor(path) if decompressor else path.open("rb")
+        with io.TextIOWrapper(binary, encoding="utf-8-sig", newline="") as file:
+            yield file
     except UnicodeDecodeError as error:
         raise _not_utf8(path) from error
-    except (OSError, EOFError, zlib.error) as error:
+    except _DAMAGE as error:
         raise UserError(f"{path} cannot be read: {error}") from error
+
+
+def blocks(path: Path) -> Iterator[str]:
+    """Whole lines, with their ends as written."""
+    with open_text(path) as file:
+        while block := file.read(_BLOCK_CHARACTERS):
+            rest = file.readline(MAX_ROW_LENGTH)
+            if len(rest) == MAX_ROW_LENGTH:
+                raise too_long(path)
+            if "\0" in block[:4]:
+                raise _not_utf8(path)
+            yield block + rest
 
 
 def lines(path: Path) -> Iterator[str]:

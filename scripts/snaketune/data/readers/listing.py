@@ -10,14 +10,17 @@ from snaketune.pipeline.paths import RESULTS
 
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".oga", ".webm", ".m4a", ".mp4", ".aiff", ".sph")
 ARCHIVE_SUFFIXES = (".zip", ".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
+COMPRESSED_SUFFIXES = (".gz", ".bz2", ".xz", ".zst")
 DELIMITED_SUFFIXES = (".csv", ".tsv", ".psv")
 JSON_SUFFIXES = (".jsonl", ".ndjson", ".json")
 COLUMNAR_SUFFIXES = (".parquet", ".arrow")
 PLAIN_SUFFIXES = (".txt", ".md", ".text", ".raw", ".tokens")
 SIDECAR_SUFFIXES = (".srt", ".vtt", ".txt", ".lab")
+FALLBACK_SUFFIXES = (".list", ".conllu")
+"""Read from a folder only if nothing else in it holds rows."""
 TABLE_SUFFIXES = DELIMITED_SUFFIXES + JSON_SUFFIXES + COLUMNAR_SUFFIXES
 
-_KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk")
+_KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2uniq")
 _NEVER_DATA = {"__MACOSX", "__pycache__", "mlruns", "mlartifacts"}
 _ABOUT_THE_DATA = re.compile(
     r"(readme|licen[cs]e|copying|citation)(\.\w+)?|(dataset_infos?|dataset_dict|state)\.json", re.I
@@ -25,8 +28,12 @@ _ABOUT_THE_DATA = re.compile(
 
 
 def suffix_of(path: Path) -> str:
-    """In lower case, and looking through `.gz`."""
-    return Path(path.name.lower().removesuffix(".gz")).suffix
+    """In lower case, and looking through compression."""
+    return Path(uncompressed(path.name).lower()).suffix
+
+
+def uncompressed(name: str) -> str:
+    return name.rpartition(".")[0] if name.lower().endswith(COMPRESSED_SUFFIXES) else name
 
 
 def is_audio(name: str) -> bool:
@@ -43,9 +50,13 @@ def is_archive(name: str) -> bool:
 
 
 def may_hold_rows(name: str) -> bool:
-    suffixes = TABLE_SUFFIXES + PLAIN_SUFFIXES + SIDECAR_SUFFIXES
-    is_known = name in _KALDI_FILES or name.lower().removesuffix(".gz").endswith(suffixes)
-    return is_known and not _ABOUT_THE_DATA.fullmatch(name)
+    suffixes = TABLE_SUFFIXES + PLAIN_SUFFIXES + SIDECAR_SUFFIXES + FALLBACK_SUFFIXES
+    is_known = name in _KALDI_FILES or uncompressed(name).lower().endswith(suffixes)
+    return is_known and not is_about_the_data(name)
+
+
+def is_about_the_data(name: str) -> bool:
+    return bool(_ABOUT_THE_DATA.fullmatch(name))
 
 
 def matches(source: str) -> tuple[Path, list[Path]]:

@@ -1,6 +1,7 @@
 """From the name that a manifest gives to the audio file on disk."""
 
 import os
+import posixpath
 import re
 import unicodedata
 from collections import defaultdict
@@ -36,6 +37,7 @@ class AudioLocator:
         self._bases = [f"{base}/" for base in dict.fromkeys((*own, *above, Path()))]
         self._own, self._is_settled = own, False
         self._by_stem: dict[str, list[Path]] | None = None
+        self._has_audio: dict[str, bool] = {}
 
     def find(self, name: str) -> str:
         if "://" in name:
@@ -50,7 +52,16 @@ class AudioLocator:
                     return path
         if not is_audio(name):
             return self._find_by_stem(name)
+        if not self._is_settled and not _ABSOLUTE.match(name) and not self._has_audio_at(posixpath.dirname(name)):
+            return self._find_by_stem(*posixpath.splitext(name))
         raise self._not_found()
+
+    def _has_audio_at(self, subfolder: str) -> bool:
+        """If so, the clip is lost, and a namesake in another folder is another clip."""
+        if subfolder not in self._has_audio:
+            listings = (next(walk(base / subfolder), (base, []))[1] for base in self._own)
+            self._has_audio[subfolder] = any(is_audio(name) for names in listings for name in names)
+        return self._has_audio[subfolder]
 
     def _settle(self, base: str) -> None:
         """The first clip shows where paths start. No namesake further out stands in for a lost one."""
@@ -65,7 +76,7 @@ class AudioLocator:
         tails = ("/".join(parts[start:]) for start in range(1, len(parts))) if self._has_root else ()
         return [name, *(f"{self._home}/{tail}" for tail in tails)]
 
-    def _find_by_stem(self, name: str) -> str:
+    def _find_by_stem(self, name: str, suffix: str = "") -> str:
         if self._by_stem is None:
             self._watched.search(self._home)
             self._by_stem = defaultdict(list)
@@ -74,7 +85,7 @@ class AudioLocator:
                     self._by_stem[unicodedata.normalize("NFC", Path(file).stem)].append(folder / file)
         subfolder, _, stem = name.rpartition("/")
         found = self._by_stem.get(unicodedata.normalize("NFC", stem), [])
-        found = [path for path in found if path.parent.as_posix().endswith(subfolder)]
+        found = [path for path in found if path.parent.as_posix().endswith(subfolder) and path.name.endswith(suffix)]
         nearest = ([path for path in found if path.parent == base / subfolder] for base in self._own)
         found = next(filter(None, nearest), found)
         if len({path.parent for path in found}) > 1:

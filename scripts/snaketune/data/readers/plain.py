@@ -1,4 +1,4 @@
-"""Plain text, and the Leipzig collection's `number<TAB>sentence` lines."""
+"""Plain text, the Leipzig collection's `number<TAB>sentence` lines, and the sentences of CoNLL-U."""
 
 import re
 from collections.abc import Iterator
@@ -17,6 +17,24 @@ _NUMBERED = re.compile(r"\d+\t")
 def read_plain(path: Path, reading: Reading) -> Iterator[pa.Table]:
     rows = {"line": _lines, "paragraph": _paragraphs, "file": _whole}[reading.finder.data.rows]
     return tabulate(rows(path))
+
+
+def read_conllu(path: Path, reading: Reading) -> Iterator[pa.Table]:
+    return tabulate({"line": number, "text": _sentence(block)} for number, block in paragraphs(path))
+
+
+def _sentence(block: list[str]) -> str:
+    """The `# text` comment, or else the word forms with the spaces that they ask for."""
+    text, last_covered = "", 0
+    for line in block:
+        if comment := re.match(r"#\s*text\s*=(.*)", line):
+            return comment[1].strip()
+        # A range such as `3-4` is the written form of the words that follow it.
+        token = re.match(r"(?:\d+-)?(\d+)\t([^\t]*)", line)
+        if token and int(token[1]) > last_covered:
+            text += token[2] + ("" if "SpaceAfter=No" in line else " ")
+            last_covered = int(token[1])
+    return text.strip()
 
 
 def _lines(path: Path) -> Iterator[Record]:

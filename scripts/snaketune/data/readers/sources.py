@@ -3,8 +3,8 @@
 import glob
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +13,8 @@ import pyarrow.compute as pc
 
 from snaketune.config.data import Source, all_sources
 from snaketune.data.download.fetch import fetched
-from snaketune.data.readers.columns import UnknownTable, split_in_name
-from snaketune.data.readers.discovery import SourceFile, discover
+from snaketune.data.readers.columns import MORE_TEXT, UnknownTable, split_in_name
+from snaketune.data.readers.discovery import Discovered, SourceFile, discover
 from snaketune.data.readers.kaldi import COMPANIONS
 from snaketune.data.readers.lines import has_content
 from snaketune.data.readers.records import Reading
@@ -33,19 +33,29 @@ class Piece:
     part: str | None
 
 
-def read_sources(job: PreprocessJob, reading: Reading, watched: Watched) -> Iterator[Piece]:
+@dataclass
+class SourceUse:
+    """What became of one source's files."""
+
+    source: Source
+    given_as: str
+    discovered: Discovered
+    read: list[SourceFile] = field(default_factory=list)
+    passed_over: dict[SourceFile, UnknownTable] = field(default_factory=dict)
+    not_asked_for: set[Path] = field(default_factory=set)
+    """Those of another split."""
+
+
+def read_sources(job: PreprocessJob, reading: Reading, watched: Watched, uses: list[SourceUse]) -> Iterator[Piece]:
+    """Adds to `uses` as it goes."""
     labels: Counter[Path] = Counter()
     for given_as, source in all_sources(job.data.source, job.data.extra_tests):
-        files = _select(discover(_local_path(job, source, reading), job.modality), source, given_as)
-        if job.data.max_rows:
-            files = [files[at] for at in np.argsort(keyed_bits(job.data.seed, np.arange(len(files))))]
-        # Held-out files first, so that of two rows with one id it is the training row that is renamed.
-        files.sort(key=lambda file: (file.is_sidecar, file.split != "test", file.split != "validation"))
+        uses.append(SourceUse(source, given_as, discover(_local_path(job, source, reading), job.modality)))
         counts: Counter[str | None] = Counter()
-        for file, tables in _readable(_with_room(files, counts, job, reading), source, reading, watched):
+        for file, tables in _files_with_rows(uses[-1], counts, job, reading, watched):
             labels[file.name] += 1
             label = file.name.as_posix() + (f"#{labels[file.name]}" if labels[file.name] > 1 else "")
-            for table in tables:
+            for table in map(_with_texts_joined, tables):
                 room = job.data.max_rows - counts[file.split] if job.data.max_rows else len(table)
                 if (given_as != "whole" or file.split) and "split" in table.column_names:
                     table = _settle_split_column(table, file, given_as, reading)
@@ -55,6 +65,44 @@ def read_sources(job: PreprocessJob, reading: Reading, watched: Watched) -> Iter
                 if kept < len(table):
                     reading.notes.append(_cut_note(job))
                     break
+
+
+def _with_texts_joined(table: pa.Table) -> pa.Table:
+    further = sorted(name for name in table.column_names if name.startswith(MORE_TEXT))
+    if not further:
+        return table
+    joined = pc.binary_join_element_wise(*(table[name].fill_null("") for name in ("text", *further)), "\n")
+    return table.drop_columns(["text", *further]).append_column("text", pc.utf8_trim(joined, "\n"))
+
+
+def _files_with_rows(
+    use: SourceUse, counts: Counter[str | None], job: PreprocessJob, reading: Reading, watched: Watched
+) -> Iterator[tuple[SourceFile, Iterator[pa.Table]]]:
+    first_error = None
+    for candidates in filter(None, (use.discovered.files, use.discovered.fallbacks)):
+        files = _select(candidates, use.source, use.given_as)
+        use.not_asked_for = {file.path for file in candidates} - {file.path for file in files}
+        if job.data.max_rows:
+            files = [files[at] for at in np.argsort(keyed_bits(job.data.seed, np.arange(len(files))))]
+        # Held-out files first, so that of two rows with one id it is the training row that is renamed.
+        files.sort(key=lambda file: (file.is_sidecar, file.split != "test", file.split != "validation"))
+        use.passed_over = {}
+        yield from _readable(_with_room(files, counts, job, reading), use, reading, watched)
+        if use.read:
+            break
+        if candidates is use.discovered.files:
+            first_error = next(iter(use.passed_over.values()), None)
+    if use.read and use.passed_over:
+        names = ", ".join(file.name.as_posix() for file in islice(use.passed_over, 5))
+        reading.notes.append(f"{len(use.passed_over):,} files lack the needed columns and were not read: {names}.")
+    if use.read:
+        return
+    if first_error:
+        raise first_error
+    if not use.discovered.files:
+        what = "manifest, transcripts or subtitles" if job.modality == "speech" else "text file or table"
+        raise UserError(f"{use.source.path} holds no {what} that snaketune reads. docs/data.md lists the formats.")
+    reading.notes.append(f"{Path(use.source.path).name} holds no rows.")
 
 
 def _with_room(
@@ -122,10 +170,9 @@ def _select(files: list[SourceFile], source: Source, given_as: str) -> list[Sour
 
 
 def _readable(
-    files: Iterable[SourceFile], source: Source, reading: Reading, watched: Watched
+    files: Iterable[SourceFile], use: SourceUse, reading: Reading, watched: Watched
 ) -> Iterator[tuple[SourceFile, Iterator[pa.Table]]]:
-    passed_over: list[tuple[SourceFile, UnknownTable]] = []
-    has_tables = has_rows = False
+    has_tables = False
     for file in files:
         if file.is_sidecar and has_tables:
             reading.notes.append("Transcripts beside the audio were not read, as the source has a table.")
@@ -138,15 +185,9 @@ def _readable(
         except UnknownTable as error:
             if not file.is_optional:
                 raise
-            passed_over.append((file, error))
+            use.passed_over[file] = error
             continue
         if first is not None:
-            has_rows, has_tables = True, not file.is_sidecar
+            has_tables = not file.is_sidecar
+            use.read.append(file)
             yield file, chain([first], tables)
-    if passed_over and not has_rows:
-        raise passed_over[0][1]
-    if passed_over:
-        names = ", ".join(file.name.as_posix() for file, _ in passed_over[:5])
-        reading.notes.append(f"{len(passed_over):,} files lack the needed columns and were not read: {names}.")
-    if not has_rows:
-        reading.notes.append(f"{Path(source.path).name} holds no rows.")

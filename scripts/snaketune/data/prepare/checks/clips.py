@@ -1,0 +1,151 @@
+"""How the rows of a speech corpus stand to each other. No audio is opened."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snaketune.data.prepare.checks import spread
+from snaketune.data.prepare.checks.columns import columns_line, unused_times
+from snaketune.data.prepare.corpus import CorpusRows, Positions
+from snaketune.data.prepare.splits import Index, is_among
+from snaketune.data.readers.records import Reading
+from snaketune.doubts import Doubt
+from snaketune.errors import UserError
+
+_SAMPLE_ROWS = 20_000
+_AUGMENTATION = re.compile(
+    r"(?<![a-z])(sp(?=\d\.\d)|speed|tempo|pitch|vol(ume)?|gain|aug(mented)?|noise|noisy|reverb|rev(?=\d)|rir|babble"
+    r"|music|perturbed|stretch(ed)?|copy|clean|orig(inal)?)(?![a-z])([_-]?\d\.\d+|\d+)?"
+)
+
+
+def shared_audio(corpus: CorpusRows, index: Index, reading: Reading) -> Iterator[Doubt]:
+    """Different transcripts that start, or that end, at one point of a recording. Refuses if a column may say why."""
+    rows = _rows_of_some_recordings(corpus)
+    clips = corpus.take(rows, ["recording", "channel", "start", "end"])
+    track = clips["recording"].to_numpy() + clips["channel"].fill_null(-1).to_numpy().astype(np.uint64)
+    is_shared = np.zeros(len(rows), bool)
+    for name in ("start", "end"):
+        is_shared |= _share_a_time(track, clips[name].fill_null(0.0).to_numpy(), index.groups["text"][rows])
+    # Two people who talk at once may well start together now and then.
+    share = is_shared.mean()
+    if share < 0.05:
+        return
+    problem = f"{share:.0%} of the rows share their audio, or its start or end, with a different transcript."
+    layouts = [layout for layout in reading.layouts.values() if layout.unused()]
+    if share > 0.5 and layouts:
+        times = unused_times(layouts[0]) or {"start": "NAME", "end": "NAME"}
+        raise UserError(
+            f"{problem} If they are segments, name the columns with their times in seconds, as in "
+            f"{columns_line(reading.finder.data, **times)}. The unused columns of {layouts[0].path} are: "
+            f"{', '.join(layouts[0].unused())}. If the rows are right, set data.skip_checks: [shared_audio]."
+        )
+    yield Doubt(f"{problem} Segments need a start and an end column.", _examples(corpus, rows[is_shared]))
+
+
+def _rows_of_some_recordings(corpus: CorpusRows) -> Positions:
+    recordings = corpus.rows.column("recording")
+    return np.flatnonzero(is_among(recordings, recordings[spread(len(recordings), _SAMPLE_ROWS)]))[: 10 * _SAMPLE_ROWS]
+
+
+def _share_a_time(track: NDArray, times: NDArray, sentences: NDArray) -> NDArray[np.bool_]:
+    order = np.lexsort((times, track))
+    track, times, sentences = track[order], times[order], sentences[order]
+    is_same = (track[1:] == track[:-1]) & (times[1:] == times[:-1])
+    groups = np.concatenate([[0], np.cumsum(~is_same)])[: len(order)]
+    is_shared = np.zeros(len(order), bool)
+    is_shared[order] = np.isin(groups, groups[1:][is_same & (sentences[1:] != sentences[:-1])])
+    return is_shared
+
+
+def repeated_cues(corpus: CorpusRows) -> Iterator[Doubt]:
+    starts = spread(max(len(corpus.rows) - 1, 0), 2000)
+    recordings = corpus.rows.column("recording")
+    starts = starts[recordings[starts] == recordings[starts + 1]]
+    first, second = (corpus.take(rows, ["text"])["text"].to_pylist() for rows in (starts, starts + 1))
+    repeating = starts[[_carries_over(*pair) for pair in zip(first, second, strict=True)]] if len(starts) else starts
+    if len(repeating) >= max(2, 0.25 * len(starts)):
+        yield Doubt(
+            f"{len(repeating) / len(starts):.0%} of the segments start with the last words of the one before, as "
+            "rolling captions do. Those words are counted more than once, and are not in the segment's audio.",
+            _examples(corpus, repeating[0] + np.arange(2)),
+        )
+
+
+def _carries_over(before: str, text: str) -> bool:
+    """Whether a text starts with all of the one before, or with a dozen or more of its last characters."""
+    before, text = " ".join(before[-500:].split()), " ".join(text[:500].split())
+    if not before or before == text:
+        return False
+    starts = (found.start() for found in re.finditer(re.escape(text[:12]), before)) if len(text) >= 12 else ()
+    return text.startswith(f"{before} ") or any(text.startswith(before[at:]) for at in starts)
+
+
+def few_transcripts(corpus: CorpusRows, index: Index) -> Iterator[Doubt]:
+    rows = spread(len(index.key), _SAMPLE_ROWS)
+    _, first = np.unique(index.groups["text"][rows], return_index=True)
+    if len(rows) >= max(6, len(first) ** 2 / 2):
+        yield Doubt(
+            f"{len(rows):,} clips have only {len(first):,} different transcripts. The column that was read as the "
+            "text may be a speaker or a class: name the right one with data.columns.",
+            _examples(corpus, rows[np.sort(first)]),
+        )
+
+
+def one_speaker_per_clip(corpus: CorpusRows, index: Index) -> Iterator[Doubt]:
+    if "speaker" not in index.groups:
+        return
+    speakers = np.sort(index.groups["speaker"])
+    speakers = speakers[speakers != 0]
+    if len(speakers) < 10 or (speakers[1:] == speakers[:-1]).sum() > 0.02 * len(speakers):
+        return
+    rows = corpus.take(np.flatnonzero(index.groups["speaker"])[:3], ["id", "speaker"]).to_pylist()
+    # A small selection may well have been made of one clip from each speaker.
+    if len(speakers) >= 20 or all(row["speaker"] == row["id"] for row in rows):
+        yield Doubt(
+            f"Nearly each of {len(speakers):,} clips has a speaker of its own. If these are ids of clips and not of "
+            "voices, the test voices are trained on, and the intervals are too narrow.",
+            [f"{row['id']}: speaker {row['speaker']}" for row in rows],
+        )
+
+
+def augmented_copies(corpus: CorpusRows, index: Index, parts: dict[str, Positions], has_test: bool) -> Iterator[Doubt]:
+    """Held-out clips whose transcript is in training too, under a name that was made from theirs."""
+    sentences, train = index.groups["text"], parts["train"]
+    held_out = np.concatenate([rows for name, rows in parts.items() if name != "train"])
+    held_out = held_out[spread(len(held_out), 1000)]
+    train = train[is_among(sentences[train], sentences[held_out])][:_SAMPLE_ROWS]
+    trained = defaultdict(list)
+    for sentence, name in zip(sentences[train].tolist(), corpus.take(train, ["id"])["id"].to_pylist(), strict=True):
+        trained[sentence].append((name, _plain_name(name)))
+    copies = []
+    for sentence, name in zip(
+        sentences[held_out].tolist(), corpus.take(held_out, ["id"])["id"].to_pylist(), strict=True
+    ):
+        plain = _plain_name(name)
+        copies += [f"{name} and {other}" for other, its in trained[sentence][:200] if _are_copies(plain, its)][:1]
+    if len(copies) >= max(1, 0.01 * len(held_out)):
+        yield Doubt(
+            f"{len(copies) / len(held_out):.0%} of the held-out clips seem to have an altered copy in training, with "
+            "the same transcript and a name made from theirs. Their scores would be too good.",
+            copies,
+            None if has_test else "data.split_by: text",
+        )
+
+
+def _plain_name(name: str) -> str:
+    """Its words and numbers between spaces, less the file's suffix and the marks of augmentation."""
+    name = _AUGMENTATION.sub(" ", re.sub(r"\.[a-z][a-z\d]{2,3}(?=$|@)|@.*", "", name.lower()))
+    return f" {' '.join(re.findall(r'[a-z0-9]+|[^ -~]+', name))} "
+
+
+def _are_copies(one: str, other: str) -> bool:
+    shorter, longer = sorted((one, other), key=len)
+    return shorter == longer or (shorter in longer and any(map(str.isalpha, longer.replace(shorter, "", 1))))
+
+
+def _examples(corpus: CorpusRows, rows: Positions) -> list[str]:
+    return [f"{row['id']}: {row['text']}" for row in corpus.take(rows[:3], ["id", "text"]).to_pylist()]

@@ -1,0 +1,92 @@
+"""Text that is not the speech or the prose, judged on a sample of the rows."""
+
+from collections.abc import Iterator
+
+import pyarrow.compute as pc
+import regex
+
+from snaketune.config.data import DataSettings
+from snaketune.data.prepare.annotations import PATTERNS
+from snaketune.data.prepare.checks import spread
+from snaketune.data.prepare.corpus import CorpusRows
+from snaketune.doubts import Doubt
+
+_SAMPLE_ROWS = 3000
+_SAMPLED_CHARACTERS = 1000
+
+# Each kind with the share of rows from which it is a convention of the corpus, and no longer chance.
+_ANNOTATIONS = {
+    "tags": ("tags or sound cues", 0.005),
+    "parentheses": ("words in parentheses", 0.05),
+    "speaker_labels": ("speaker labels", 0.05),
+    "leading_numbers": ("numbers before the words", 0.6),
+}
+_GARBLED = ("UTF-8 that was decoded as Latin-1, such as Ã¤ for ä", r"[ÃÐÑ][\x80-\xbf]|â€", 0.02)
+_NOT_SPEECH = [
+    (
+        "a file name or an id in place of words",
+        r"^(?:[0-9a-fA-F-]{16,}|[\w.-]*\d[\w.-]*[_/][\w./-]+|[\w/-]+[_/][\w.-]*\d[\w.-]*)$",
+        0.5,
+    ),
+    ("further columns, set off by tabs or bars", r"\S\t|[^\s|]\|[^\s|]", 0.5),
+    _GARBLED,
+]
+_NOT_PROSE = [
+    ("columns, set off by tabs or bars", r"\S\t\S|^[^\s|]+\|[^\s|]", 0.5),
+    ("one token and its annotations", r"^\S+(?: \S+){0,8} (?:O|[BIES]-\p{Lu}[\w-]+)$", 0.5),
+    ("words with tags attached, such as boat/NN", r"(?:[^\s/_|][/_|]\p{Lu}{1,6}\$?(?:\s|$)\D*?){3}", 0.3),
+    ("HTML or XML markup", r"</\w+>|<\w+ [\w:-]+=[\"']|<br ?/?>", 0.2),
+    ("RTF, LaTeX or wiki markup", r"\{\\rtf|\\par\b|\\(?:begin|end|section|cite)\{|\[\[\w[^\]]*\]\]|\{\{\w", 0.2),
+    ("JSON", r"^\s*\[?\{\s*\"|^\s*\"\w+\": ", 0.5),
+    ("the times of subtitles", r"\d:\d\d[.,]\d+ --> ", 0.1),
+    ("a number or a label before the words", r"^(?:\d+[\s,;|]+\"?\p{L}|__label__)", 0.8),
+    _GARBLED,
+]
+
+
+def text_sample(corpus: CorpusRows) -> dict[str, str]:
+    """The starts of some texts, by id."""
+    sample: dict[str, str] = {}
+    for positions in corpus.batches(spread(len(corpus.rows), _SAMPLE_ROWS)):
+        rows = corpus.take(positions, ["id", "text"])
+        texts = pc.utf8_slice_codeunits(rows["text"], 0, _SAMPLED_CHARACTERS)
+        sample |= zip(rows["id"].to_pylist(), texts.to_pylist(), strict=True)
+    return sample
+
+
+def annotated_transcripts(sample: dict[str, str], data: DataSettings) -> Iterator[Doubt]:
+    found = {
+        kind: rows
+        for kind, pattern in PATTERNS.items()
+        if kind not in data.strip and (rows := _matching(sample, pattern, _ANNOTATIONS[kind][1]))
+    }
+    if found:
+        kinds = " and ".join(
+            f"{_ANNOTATIONS[kind][0]} ({len(rows) / len(sample):.1%} of rows)" for kind, rows in found.items()
+        )
+        yield Doubt(
+            f"The transcripts hold {kinds}. These are trained on and scored as if they were spoken.",
+            list(dict.fromkeys(row for rows in found.values() for row in rows[: 3 // len(found) or 1])),
+            f"data.strip: [{', '.join([*data.strip, *found])}]",
+        )
+    yield from _foreign(sample, _NOT_SPEECH, "transcripts")
+
+
+def annotated_prose(sample: dict[str, str]) -> Iterator[Doubt]:
+    return _foreign(sample, _NOT_PROSE, "rows")
+
+
+def _foreign(sample: dict[str, str], kinds: list[tuple[str, str, float]], rows_are: str) -> Iterator[Doubt]:
+    for what, pattern, share in kinds:
+        if rows := _matching(sample, regex.compile(pattern), share):
+            yield Doubt(
+                f"{len(rows) / len(sample):.0%} of the {rows_are} hold {what}. All of it is trained on and scored. "
+                "Clean the text, or read the file as a table and name the right column with data.columns.",
+                rows,
+            )
+            return
+
+
+def _matching(sample: dict[str, str], pattern: regex.Pattern[str], least_share: float) -> list[str]:
+    rows = [f"{name}: {text}" for name, text in sample.items() if pattern.search(text)]
+    return rows if len(rows) >= least_share * len(sample) else []

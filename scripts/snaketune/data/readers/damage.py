@@ -1,0 +1,68 @@
+"""Signs that a file which decodes without an error does not hold the speech that was recorded."""
+
+import re
+from typing import BinaryIO
+
+import numpy as np
+import soundfile
+from numpy.typing import NDArray
+
+Fault = tuple[str, str]
+"""A reason that clips have in common, and this clip's detail."""
+
+# libsndfile mends a header that disagrees with the file's size, and says so only in its log.
+_DATA_CHUNK = re.compile(r"^\s*(?:data|SSND) : (\d+)(?: \(should be (\d+)\))?", re.M)
+_STREAMED_SIZE = 0x7F00_0000
+"""A program that writes to a pipe cannot know the length, and puts down this much or more."""
+_LOUDEST_FLOAT = 16.0
+_LOUDEST_SILENCE = 3
+_STRIDE = 31
+
+
+def length_fault(sound: soundfile.SoundFile, file: BinaryIO, seconds: float) -> Fault | None:
+    """For a file of which `seconds` could be decoded."""
+    share = seconds * sound.samplerate / max(sound.frames, 1)
+    log = sound.extra_info
+    if chunk := _DATA_CHUNK.search(log):
+        declared, held = int(chunk[1]), int(chunk[2] or chunk[1])
+        if "Unknown chunk marker" in log and (size := file.seek(0, 2)) > 1.2 * declared + 1024:
+            return "audio file is longer than its header says", f"it covers {declared:,} of {size:,} bytes"
+        share = held / declared if 0 < declared < _STREAMED_SIZE else 1
+    if not 0 < share < 1 or (share > 0.9 and seconds / share - seconds < 0.5) or not _states_length(sound, file):
+        return None
+    return "audio is shorter than its header says", f"{seconds:.1f} of {seconds / share:.1f} s"
+
+
+def _states_length(sound: soundfile.SoundFile, file: BinaryIO) -> bool:
+    """Without one of these tags, an MP3's length is only a guess from its first frame's bit rate."""
+    if sound.format != "MP3":
+        return sound.frames < 2**62
+    file.seek(0)
+    return bool(re.search(rb"(Xing|Info)\0\0\0", file.read(1 << 16)))
+
+
+def is_silent(samples: NDArray[np.int16]) -> bool:
+    """Nothing but dither. The quietest real recording is louder."""
+    return bool(samples.max() <= _LOUDEST_SILENCE and samples.min() >= -_LOUDEST_SILENCE)
+
+
+class Levels:
+    """Gathered block by block, before the samples are limited to 16 bits."""
+
+    def __init__(self, is_float: bool) -> None:
+        self._is_float = is_float
+        self._peak = self._channel_energy = self._mono_energy = 0.0
+
+    def add(self, block: NDArray[np.float32], mono: NDArray[np.float32]) -> None:
+        if self._is_float:
+            self._peak = max(self._peak, float(np.abs(mono).max()))
+        if (channels := block.shape[1]) > 1:
+            self._channel_energy += float(np.square(block[::_STRIDE]).sum()) / channels
+            self._mono_energy += float(np.square(mono[::_STRIDE]).sum())
+
+    def fault(self) -> Fault | None:
+        if self._peak > _LOUDEST_FLOAT:
+            return "audio is far beyond full scale", f"its samples reach {self._peak:,.0f}, where 1 is full scale"
+        if self._mono_energy < 0.01 * self._channel_energy:
+            return "audio channels cancel each other", "choose one with a channel column"
+        return None
