@@ -93,16 +93,17 @@ class Encoder:
         for index, row in enumerate(rows.select(["text", "length"]).to_pylist()):
             text = clean(row["text"], self.facts.cleaning)
             ids = [id_ for char in text if (id_ := self.facts.ids.get(char, self.facts.unknown_id)) is not None]
-            labels.append(ids if ids and self.facts.can_align(row["length"], ids) else None)
-            if training and (fault := self._fault(text, ids, row["length"])):
+            has_labels = bool(ids) or not row["text"]  # Silence is learnt from no labels at all.
+            labels.append(ids if has_labels and self.facts.can_align(row["length"], ids) else None)
+            if training and (fault := self._fault(text, ids, has_labels, row["length"])):
                 rejections[index] = fault
         return Encoded({"labels": pa.array(labels, pa.list_(pa.int32()))}, rejections)
 
-    def _fault(self, text: str, ids: list[int], samples: int) -> tuple[str, str] | None:
+    def _fault(self, text: str, ids: list[int], has_labels: bool, samples: int) -> tuple[str, str] | None:
         frames = max(0, self.facts.frames(samples))
         if unknown := sorted(set(text) - self.facts.ids.keys()):
             return "character outside the vocabulary (see tokenizer.replacements)", " ".join(unknown)
-        if not ids:
+        if not has_labels:
             return "no text left after clean-up", ""
         if not self.facts.can_align(samples, ids):
             return "clip too short for its transcript", f"{frames} frames for {len(ids)} labels"

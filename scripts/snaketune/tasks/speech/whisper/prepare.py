@@ -91,7 +91,7 @@ class Encoder:
     def encode(self, rows: pa.Table, training: bool) -> Encoded:
         # Whisper learnt every transcript with a space before it.
         texts = [" " + " ".join(unicodedata.normalize("NFC", text).split()) for text in rows["text"].to_pylist()]
-        encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        encodings = self.tokenizer.encode_batch_fast([text.rstrip() for text in texts], add_special_tokens=False)
         labels = [[*encoding.ids, self.facts.end_id] for encoding in encodings]
         faults = {
             index: fault
