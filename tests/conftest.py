@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -21,3 +22,10 @@ def project(materials, tmp_path, monkeypatch):
 
     monkeypatch.chdir(tmp_path)
     return Project(tmp_path, materials)
+
+
+@pytest.fixture
+def messages(caplog, monkeypatch):
+    monkeypatch.setattr(logging.getLogger("snaketune"), "propagate", True)
+    caplog.set_level(logging.INFO, "snaketune")
+    return caplog

@@ -17,8 +17,9 @@ from snaketune.config.experiment import Experiment
 from snaketune.config.train import PerformanceSettings
 from snaketune.files import read_json_lines
 from snaketune.pipeline import jobs
-from snaketune.pipeline.paths import ExperimentPaths, TrainingPaths, held_out_part, pool_part
+from snaketune.pipeline.paths import ExperimentPaths, TrainingPaths
 from snaketune.pipeline.results import pretrained_folder
+from snaketune.selftest.cases import prepare
 from snaketune.store import Rows
 from snaketune.training.requests import Request
 
@@ -57,25 +58,8 @@ class Project:
 
     def prepare(self, settings, name="tiny"):
         """Run the steps up to `sample` in this process, whose working directory must be the project."""
-        from snaketune.data.download.fetch import fetch_corpus
-        from snaketune.data.download.pretrained import fetch_model
-        from snaketune.steps.encode import encode
-        from snaketune.steps.preprocess import preprocess
-        from snaketune.steps.sample import sample
-        from snaketune.steps.train_tokenizer import train_tokenizer
-
         experiment = Experiment.model_validate(settings)
-        fetch_corpus(jobs.DownloadCorpusJob.of(name, experiment))
-        fetch_model(jobs.DownloadModelJob.of(name, experiment))
-        preprocess(jobs.PreprocessJob.of(name, experiment))
-        train_tokenizer(jobs.TokenizerJob.of(name, experiment))
-        parts = [held_out_part(test_set) for test_set in ("test", *experiment.data.extra_tests)]
-        if experiment.points:
-            parts += ["validation", *map(pool_part, experiment.dataset_size)]
-        for part in parts:
-            encode(jobs.EncodeJob.of(name, experiment, part))
-        for point in experiment.points:
-            sample(jobs.SampleJob.of(name, point))
+        prepare(name, experiment)
         return Prepared(name, experiment)
 
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from snaketune.config.load import merged
 from snaketune.files import remove
+from snaketune.selftest import materials
 
 Settings = dict[str, Any]
 
@@ -92,8 +93,6 @@ def _experiments(speech: str, sentences: str, games: str, whisper: str, wav2vec2
 
 
 def _generate(folder: Path) -> None:
-    from tests import tiny
-
     remove(folder / "speech")  # of an interrupted run
     random = np.random.default_rng(0)
 
@@ -102,9 +101,9 @@ def _generate(folder: Path) -> None:
 
     seconds = random.lognormal(1.45, 0.35, 600).clip(1.5, 15)
     clips = [(f"{word()} {word()} {word()}", 0.1 * random.standard_normal(int(16_000 * size))) for size in seconds]
-    tiny.write_speech(folder / "speech", clips)
-    tiny.build_whisper(folder / "whisper", seconds=30, shape=_WHISPER_TINY)
-    tiny.build_wav2vec2(folder / "wav2vec2", shape={})
+    materials.write_speech(folder / "speech", clips)
+    materials.build_whisper(folder / "whisper", seconds=30, shape=_WHISPER_TINY)
+    materials.build_wav2vec2(folder / "wav2vec2", shape={})
     words = np.array([word() for _ in range(8_000)])
     lengths = random.lognormal(3, 0.45, 50_000).clip(4, 100).astype(int)
     lines = (" ".join(words[random.integers(len(words), size=length)]) + "\n" for length in lengths)

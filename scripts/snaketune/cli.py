@@ -66,6 +66,13 @@ def predict(arguments: argparse.Namespace) -> None:
         print(line, flush=True)
 
 
+def selftest(arguments: argparse.Namespace) -> None:
+    from snaketune.selftest.run import run_selftest
+
+    if not run_selftest(with_compile=not arguments.no_compile):
+        sys.exit(1)
+
+
 def schema(arguments: argparse.Namespace) -> None:
     print(json.dumps(config_schema(), indent=2))
 
@@ -88,6 +95,7 @@ def _parser() -> argparse.ArgumentParser:
         check: "validate a config, and print the devices and the planned points",
         report: "write the summary and the report of the points that are finished",
         predict: "transcribe audio files, fill masks or continue texts with a trained model",
+        selftest: "check on tiny models that this machine trains and scores correctly",
         schema: "print the config's JSON Schema",
     }
     parsers = {command: commands.add_parser(command.__name__, help=text) for command, text in helps.items()}
@@ -102,6 +110,9 @@ def _parser() -> argparse.ArgumentParser:
     parsers[predict].add_argument("model", type=Path, metavar="MODEL", help="a point's model/ folder")
     parsers[predict].add_argument("inputs", nargs="+", metavar="INPUT", help="audio files, or texts")
     parsers[predict].add_argument("--trust-remote-code", action="store_true", help="run the model's own code")
+    parsers[selftest].add_argument(
+        "--no-compile", action="store_true", help="leave out torch.compile, the slowest part"
+    )
     return parser
 
 

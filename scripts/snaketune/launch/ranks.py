@@ -45,15 +45,19 @@ def launch(request: Request) -> None:
 def _command(request: Request) -> list[str]:
     if request.runtime.launcher == "ray":
         return [sys.executable, "-m", "snaketune.launch.ray_train", str(request.file)]
-    worker = ("-m", "snaketune.training.worker", str(request.file))
+    worker = ("snaketune.training.worker", str(request.file))
     if request.runtime.ranks == 1 and isinstance(request.job, EvaluateJob):
-        return [sys.executable, *worker]  # torchrun's own start is a quarter of a small scoring job.
+        return [sys.executable, "-m", *worker]  # torchrun's own start is a quarter of a small scoring job.
+    return torchrun_command(request.runtime.ranks, *worker)
+
+
+def torchrun_command(ranks: int, module: str, *arguments: str) -> list[str]:
     return [
         *(sys.executable, "-m", "snaketune.launch.torchrun"),
         "--standalone",  # A free port, so that jobs can run side by side.
         "--local-addr=127.0.0.1",
-        f"--nproc-per-node={request.runtime.ranks}",
-        *worker,
+        f"--nproc-per-node={ranks}",
+        *("-m", module, *arguments),
     ]
 
 

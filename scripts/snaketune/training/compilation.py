@@ -21,6 +21,10 @@ _GRADIENT_TOLERANCE = {"fp32": 1e-3, "fp16": 0.05, "bf16": 0.15}  # as shares of
 _OPTIONS: dict[str, Any] = {"fallback_random": True}
 
 
+class NoCompilerError(UserError):
+    """As against a compiler that gives wrong code."""
+
+
 def repays_compiling(task: Task, sample: Batch, steps: int, examples_per_rank: float) -> bool:
     """By arithmetic and not by the clock, so that a run decides the same each time that it starts."""
     if task.device.type != "cuda":
@@ -56,9 +60,9 @@ def compile_task(
     torch.fx.experimental._config.use_duck_shape = False
     compiler, probe = Compiler(), task.probe(examples)
     shorter = replace(probe, length=np.maximum(probe.length * 3 // 4, probe.length.min()))
+    fault, kind = "", UserError
     try:
         task.compile_blocks(compiler)
-        fault = ""
         for batch in (probe, shorter):
             compiler.is_on = False
             expected = gradient(batch).to("cpu", copy=True)
@@ -68,10 +72,10 @@ def compile_task(
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
-        fault = describe(error).strip().splitlines()[0]
+        fault, kind = describe(error).strip().splitlines()[0], NoCompilerError
     compiler.is_on = not fault
     if fault and insist:
-        raise UserError(f"torch.compile does not work here: {fault}. Set train.compile: false, which retrains nothing.")
+        raise kind(f"torch.compile does not work here: {fault}. Set train.compile: false, which retrains nothing.")
     if fault:
         log.warning("Training runs uncompiled, since torch.compile does not work here: %s.", fault)
     return compiler.is_on

@@ -14,10 +14,12 @@ from snaketune.training.requests import Request
 from snaketune.versions import require_supported_versions
 from snaketune.watchdog import end_with_owner
 
+OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"}
+
 
 def work(request: Request) -> None:
     start_logging(request.job.label)
-    os.environ.update(HF_HUB_OFFLINE="1", HF_HUB_DISABLE_PROGRESS_BARS="1", TOKENIZERS_PARALLELISM="false")
+    os.environ.update(OFFLINE)
     try:
         _work(request)
     except Exception as error:

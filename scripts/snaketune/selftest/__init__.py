@@ -1,0 +1,1 @@
+"""`snaketune selftest`: does this machine train correctly? It needs no network, Snakemake or MLflow."""

@@ -1,0 +1,75 @@
+"""The right answers: a textbook loop in fp32 on the CPU, one example at a time through the model's own forward."""
+
+import copy
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from snaketune.config.train import Decoding
+from snaketune.pipeline.jobs import TrainJob
+from snaketune.pipeline.paths import pool_part
+from snaketune.selftest.cases import Case
+from snaketune.store import Rows
+from snaketune.tasks.base import ModelSpec, Task, load_task
+from snaketune.tasks.examples import Batch
+from snaketune.training.batch_sampler import BatchSampler
+from snaketune.training.optimizers import Optimizers, learning_rate
+from snaketune.training.requests import Request
+
+
+@dataclass(frozen=True)
+class Reference:
+    first_gradient: torch.Tensor
+    losses: list[float]
+    untrained_losses: list[float]
+    """Of the same steps. An optimizer that does nothing gives these."""
+    records: list[dict[str, Any]]
+    """Of the test set, with the trained weights."""
+
+    @classmethod
+    def read(cls, case: Case) -> "Reference":
+        return cls(**torch.load(case.reference / "reference.pt", weights_only=True))
+
+
+def write_reference(case: Case, request: Request) -> None:
+    job = request.job
+    assert isinstance(job, TrainJob)
+    torch.manual_seed(job.point.seed)
+    task = load_task(job.task, ModelSpec(job.model, request.weights, job.paths.tokenizer, job.train)).train()
+    task.uses_fast_path = job.train.pack  # transformers has no forward with subsampled silence.
+    untrained = copy.deepcopy(task).requires_grad_(False)
+    pool = Rows(job.paths.rows(pool_part(job.point.dataset_size)))
+    examples = task.examples(pool, np.load(job.paths.point(job.point).sample_rows))
+    sampler = BatchSampler(len(examples), job.train, job.point.seed)
+    optimizers = Optimizers(task.model, job.train, torch.float32)
+    weights = [weight for weight in task.model.parameters() if weight.requires_grad]
+    gradients, losses, untrained_losses = [], [], []
+    for step in range(1, sampler.steps + 1):
+        indices, epochs = sampler.step(step)
+        batch = task.perturb_speed(examples.batch(indices, job.point.seed, epochs))
+        loss = _mean_loss(task, batch)
+        for weight in weights:
+            weight.grad = torch.zeros_like(weight)
+        loss.backward()
+        torch.nn.utils.clip_grad_norm_(weights, job.train.max_grad_norm or torch.inf)
+        gradients.append(torch.cat([weight.grad.flatten() for weight in weights]))
+        optimizers.set_rate(learning_rate(job.train, step, sampler.steps))
+        optimizers.step()
+        losses.append(loss.item())
+        untrained_losses.append(_mean_loss(untrained, batch).item())
+
+    task.eval().uses_fast_path = False
+    rows = Rows(job.paths.rows("test"))
+    test = task.examples(rows, np.arange(len(rows)))
+    with torch.no_grad():
+        records = [task.score(test.batch(np.array([index])), Decoding())[0] for index in range(len(test))]
+    task.save(case.reference / "model")
+    torch.save(vars(Reference(gradients[0], losses, untrained_losses, records)), case.reference / "reference.pt")
+
+
+def _mean_loss(task: Task, batch: Batch) -> torch.Tensor:
+    alone = [task(task.inputs(batch.only(np.array([index])), training=True)) for index in range(len(batch))]
+    losses, targets = zip(*alone, strict=True)
+    return torch.stack(losses).sum() / torch.stack(targets).sum()

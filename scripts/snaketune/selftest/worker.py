@@ -1,0 +1,64 @@
+"""One rank of the selftest: `torchrun -m snaketune.selftest.worker RUNTIME COMPILE`. It prints a line of JSON a row."""
+
+import os
+import sys
+import traceback
+from collections.abc import Iterator
+
+from snaketune.errors import describe
+from snaketune.pipeline.jobs import Runtime
+from snaketune.selftest.cases import COMPILED, Case, cases
+from snaketune.selftest.checks import check
+from snaketune.selftest.table import ROW_PREFIX, Row
+from snaketune.training.compilation import NoCompilerError
+from snaketune.training.ranks import Ranks
+from snaketune.watchdog import end_with_owner
+
+
+def _planned(ranks: Ranks, with_compile: bool) -> Iterator[tuple[Row, Case]]:
+    usual, on_cuda = ranks.choose_precision("auto"), ranks.device.type == "cuda"
+    for case in cases():
+        row = Row(model=case.name, ranks=ranks.world_size, precision=usual)
+        for precision in ("fp32", "fp16") if on_cuda and usual == "fp16" else ("fp32", "bf16", "fp16"):
+            yield row.model_copy(update={"precision": precision}), case
+        if on_cuda:
+            yield row.model_copy(update={"mode": "out of memory"}), case
+        if with_compile and case.name in COMPILED:
+            yield row.model_copy(update={"mode": "compiled"}), case
+
+
+def _print(row: Row) -> None:
+    print(ROW_PREFIX + row.model_dump_json(), flush=True)
+
+
+def _work(runtime: Runtime, with_compile: bool) -> None:
+    row = Row(model="start", ranks=runtime.ranks, precision="-")
+    try:
+        ranks = Ranks(runtime)
+        for row, case in _planned(ranks, with_compile):
+            try:
+                result = check(row, case, runtime, ranks)
+            except NoCompilerError as error:
+                result = row.model_copy(update={"skipped": str(error)})
+            except Exception as error:
+                if ranks.world_size > 1:  # The others may be waiting for this one.
+                    raise
+                traceback.print_exc()
+                result = row.failed(describe(error))
+            if ranks.is_main:
+                _print(result)
+        ranks.barrier()
+    except Exception as error:
+        _print(row.failed(describe(error)))
+        raise
+
+
+if __name__ == "__main__":
+    end_with_owner()
+    status = 0
+    try:
+        _work(Runtime.model_validate_json(sys.argv[1]), sys.argv[2] == "True")
+    except Exception:
+        traceback.print_exc()
+        status = 1
+    os._exit(status)  # Tearing torch down can hang when another rank is gone.
