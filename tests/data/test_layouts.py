@@ -63,6 +63,19 @@ def test_a_table_without_a_header_gives_way_to_a_manifest():
     assert heard("set") == HEARD
 
 
+@pytest.mark.parametrize(
+    ("first", "line"),
+    [
+        ([], "{0}.wav,Well then {0}, let us go to {0}"),
+        ([], "{0}.wav,Yes{0},we go to {0}"),
+        (["Nr\tSatz"], "{0}\tWe go to {0}"),
+    ],
+)
+def test_a_table_that_cannot_be_guessed_is_refused(first, line):
+    with pytest.raises(UserError, match="header line"):
+        heard(write_lines("m.csv", [*first, *map(line.format, clips())]))
+
+
 def test_columns_by_number():
     rows = zip(clips(), TEXTS, strict=True)
     source = write_lines("m.tsv", (f"{clip}\tCe que dit le clip {clip} ici\t{text}\tme" for clip, text in rows))

@@ -99,7 +99,7 @@ class ColumnFinder:
 
     def nested_roles(self, names: Sequence[str], path: Path) -> dict[str, str]:
         """By dotted name, the nested values that are the audio or the text of a row that has none at its top."""
-        roles = {}
+        roles: dict[str, str] = {}
         for role in ("audio", "text"):
             if self.modality == "speech" and role not in self.data.columns and not self._candidates(role, names):
                 found = [names[at] for at in self._candidates(role, [name.rpartition(".")[2] for name in names])]

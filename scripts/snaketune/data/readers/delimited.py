@@ -92,12 +92,12 @@ def _without_header(top: list[str], path: Path, reading: Reading, guess: bool) -
         # Here a quotation mark that opens a sentence is text, and must not swallow the cells after it.
         if not filled[0].startswith('"'):
             tables[delimiter] = [[cell.strip() for cell in line.split(delimiter)] for line in filled]
-    if is_numbered and guess:
+    if is_numbered:
         wide = [mark for mark, rows in tables.items() if len(rows[0]) > max(1, *numbered.values())]
         # The delimiter is the mark that every line has equally often.
-        delimiter = min(wide, key=lambda mark: len(set(map(len, tables[mark]))), default=None)
-        return _Shape(delimiter, 0, [], len(tables[delimiter][0]), numbered) if delimiter else None
-    for audio_home in () if is_numbered else (None, home) if guess else (None,):
+        best = min(wide, key=lambda mark: len(set(map(len, tables[mark]))), default=None)
+        return _Shape(best, 0, [], len(tables[best][0]), numbered) if best and guess else None
+    for audio_home in (None, home) if guess else (None,):
         for delimiter, rows in tables.items():
             if roles := guess_roles(rows, delimiter, audio_home):
                 given = {role: at for role, at in numbered.items() if at < len(rows[0])}

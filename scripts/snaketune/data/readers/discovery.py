@@ -49,7 +49,7 @@ class Discovered:
     seen: dict[Path, Path] = field(default_factory=dict)
     """The path and the name of each file in a folder, but for audio, READMEs and licences."""
     set_aside: set[Path] = field(default_factory=set)
-    """The folders whose layout says which of their files to read."""
+    """The files that their folder's layout does not mean to be read."""
     clip_names: array = field(default_factory=lambda: array("q"))
     """A hash for the stem of each audio file in a folder."""
 
@@ -113,8 +113,7 @@ def _in_folder(root: Path, prefix: Path, modality: Modality, discovered: Discove
         discovered.seen |= {folder / name: place / name for name in others if name.rpartition(".")[0] not in stems}
         candidates = list(filter(listing.may_hold_rows, others))
         chosen = _chosen(candidates, modality)
-        if len(chosen) < len(candidates):
-            discovered.set_aside.add(folder)
+        discovered.set_aside |= {folder / name for name in set(candidates) - set(chosen)}
         for name in chosen:
             reader = _reader(folder / name, modality)
             is_optional = name != "wav.scp" and not split_in_name(name)

@@ -8,7 +8,7 @@ from snaketune.data.readers.listing import is_audio, walk
 
 Column = Sequence[str]
 
-IDENTIFIER = re.compile(r"[0-9a-fA-F-]{16,}|\S*://\S*|[\d.:,-]+|\S+_\S+")
+_IDENTIFIER = re.compile(r"[0-9a-fA-F-]{16,}|\S*://\S*|[\d.:,-]+|\S+_\S+")
 _UNSPACED_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u2e80-\ud7af]")
 
 
@@ -25,10 +25,23 @@ def guess_roles(rows: list[list[str]], delimiter: str, audio_home: Path | None) 
         return None
     audio = next((at for at, cell in enumerate(first) if is_audio(cell) and not re.search(r"[|\t]", cell)), None)
     amounts = [0 if at == (audio or 0) else prose_amount(column) for at, column in enumerate(columns)]
-    if not max(amounts) or (audio is None and not (delimiter in "|\t" and _name_clips(columns[0], audio_home))):
+    if not max(amounts):
         return None
     # Of a transcript in several spellings, the first is the one that was written down.
-    return {"audio": audio or 0, "text": next(at for at, amount in enumerate(amounts) if amount > 0.7 * max(amounts))}
+    text = next(at for at, amount in enumerate(amounts) if amount > 0.7 * max(amounts))
+    if delimiter in ",;":
+        # Cells that vary in number, or that hold words beside the text, are a sentence cut up by its own commas.
+        is_whole = len(columns[0]) == len(rows) and all(
+            map(_is_label, [*columns[(audio or 0) + 1 : text], *columns[text + 1 :]])
+        )
+        return {"audio": audio, "text": text} if audio is not None and is_whole else None
+    # A first line without a sentence is a header of unknown names, unless it names a clip.
+    ids = columns[0] if prose_amount([first[text]]) else first[:1]
+    return {"audio": audio or 0, "text": text} if audio is not None or _name_clips(ids, audio_home) else None
+
+
+def _is_label(column: Column) -> bool:
+    return all(map(_IDENTIFIER.fullmatch, column)) or 2 * len(set(column)) <= len(column)
 
 
 def prose_amount(column: Column) -> int:
@@ -40,7 +53,7 @@ def prose_amount(column: Column) -> int:
 
 def _ends_with_speaker(middle: Column, last: Column) -> bool:
     """Tells `id|text|speaker`: its last cells are no more varied than the middle ones, and say much less."""
-    if prose_amount(middle) and all(map(IDENTIFIER.fullmatch, last)) and len(set(middle)) > len(middle) / 2:
+    if prose_amount(middle) and all(map(_IDENTIFIER.fullmatch, last)) and len(set(middle)) > len(middle) / 2:
         return True
     is_shorter = 2 * sum(map(len, last)) < sum(map(len, middle))
     repeats = 2 * len(set(last)) <= len(set(middle))

@@ -119,14 +119,13 @@ def augmented_copies(corpus: CorpusRows, index: Index, parts: dict[str, Position
     held_out = held_out[spread(len(held_out), 1000)]
     train = train[is_among(sentences[train], sentences[held_out])][:_SAMPLE_ROWS]
     trained = defaultdict(list)
-    for sentence, name in zip(sentences[train].tolist(), corpus.take(train, ["id"])["id"].to_pylist(), strict=True):
+    for sentence, name in zip(sentences[train].tolist(), _recording_names(corpus, train), strict=True):
         trained[sentence].append((name, _plain_name(name)))
     copies = []
-    for sentence, name in zip(
-        sentences[held_out].tolist(), corpus.take(held_out, ["id"])["id"].to_pylist(), strict=True
-    ):
+    for sentence, name in zip(sentences[held_out].tolist(), _recording_names(corpus, held_out), strict=True):
         plain = _plain_name(name)
-        copies += [f"{name} and {other}" for other, its in trained[sentence][:200] if _are_copies(plain, its)][:1]
+        others = [other for other, its in trained[sentence][:200] if other != name and _are_copies(plain, its)]
+        copies += [f"{name} and {other}" for other in others[:1]]
     if len(copies) >= max(1, 0.01 * len(held_out)):
         yield Doubt(
             f"{len(copies) / len(held_out):.0%} of the held-out clips seem to have an altered copy in training, with "
@@ -136,9 +135,14 @@ def augmented_copies(corpus: CorpusRows, index: Index, parts: dict[str, Position
         )
 
 
+def _recording_names(corpus: CorpusRows, rows: Positions) -> list[str]:
+    """The ids, less a segment's times."""
+    return [name.partition("@")[0] for name in corpus.take(rows, ["id"])["id"].to_pylist()]
+
+
 def _plain_name(name: str) -> str:
     """Its words and numbers between spaces, less the file's suffix and the marks of augmentation."""
-    name = _AUGMENTATION.sub(" ", re.sub(r"\.[a-z][a-z\d]{2,3}(?=$|@)|@.*", "", name.lower()))
+    name = _AUGMENTATION.sub(" ", re.sub(r"\.[a-z][a-z\d]{2,3}$", "", name.lower()))
     return f" {' '.join(re.findall(r'[a-z0-9]+|[^ -~]+', name))} "
 
 

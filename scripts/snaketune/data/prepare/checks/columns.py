@@ -20,9 +20,9 @@ _DIALOGUE = re.compile(
 
 
 def ignored_columns(reading: Reading, has_test: bool) -> Iterator[Doubt]:
-    data, found = reading.finder.data, {}
+    data, is_speech = reading.finder.data, reading.finder.modality == "speech"
+    found: dict[str | None, Doubt] = {}
     for layout in reading.layouts.values():
-        is_speech = reading.finder.modality == "speech"
         for doubt in (
             None if has_test else _split(layout, data),
             _times(layout, data) if is_speech else None,

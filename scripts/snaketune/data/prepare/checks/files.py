@@ -3,7 +3,7 @@
 import re
 import tarfile
 import zipfile
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 
@@ -35,29 +35,36 @@ def unused_files(use: SourceUse) -> dict[Path, Path]:
 def skipped_shards(uses: list[SourceUse], modality: Modality) -> Iterator[Doubt]:
     for use in uses:
         unused = unused_files(use)
-        # Those that were candidates are empty, of another split or beyond max_rows.
-        meant = {file.path for file in use.discovered.files} - {file.path for file in use.passed_over}
-        meant |= use.not_asked_for
-        stems = {file.path.with_suffix("") for file in use.read if not file.is_sidecar}
-        suspects = [
-            path
-            for path in unused
-            if path not in meant
-            and path.parent not in use.discovered.set_aside
-            and path.with_suffix("") not in stems
-            and not _is_unpacked(path)
-        ]
-        skipped = [path for path in suspects if is_archive(path.name) or suffix_of(path) in UNREAD_ARCHIVES]
-        if modality == "text" and suspects and use.read:
-            sizes, read_sizes = list(map(_size, suspects)), [_size(file.path) for file in use.read]
-            is_much = sum(sizes) > 0.1 * sum(read_sizes) or max(sizes) > max(np.median(read_sizes) / 2, _SMALL_BYTES)
-            skipped = suspects if is_much else skipped
-        if skipped:
+        if skipped := _likely_shards(_left_by_accident(unused, use), use, modality):
             yield Doubt(
-                f"{len(skipped):,} files in {use.source.path} may hold rows, but were not read. Unpack or convert "
+                f"{len(skipped):,} of the files in {use.source.path} may hold rows, but went unread. Unpack or convert "
                 "them, name their text with data.columns, or list them in data.source.",
                 [unused[path].as_posix() for path in skipped[:3]],
             )
+
+
+def _left_by_accident(unused: Iterable[Path], use: SourceUse) -> list[Path]:
+    # A file that had a reader and the right columns is empty, of another split or beyond max_rows.
+    meant = {file.path for file in use.discovered.files} - {file.path for file in use.passed_over}
+    meant |= use.not_asked_for | use.discovered.set_aside
+    other_formats = {file.path.with_suffix("") for file in use.read if not file.is_sidecar}
+    others = (path for path in unused if path not in meant and path.with_suffix("") not in other_formats)
+    return [path for path in others if not _is_unpacked(path)]
+
+
+def _likely_shards(paths: list[Path], use: SourceUse, modality: Modality) -> list[Path]:
+    """Archives always. Other files by their size, since most folders hold some notes beside their rows."""
+    archives = [path for path in paths if is_archive(path.name) or suffix_of(path) in UNREAD_ARCHIVES]
+    tables = [file.path for file in use.read if not file.is_sidecar]
+    if modality == "speech":
+        suffixes = set(map(suffix_of, tables))
+        paths = [path for path in paths if suffix_of(path) in suffixes]
+    if not paths or not tables:
+        return archives
+    sizes, read_sizes = list(map(_size, paths)), list(map(_size, tables))
+    are_many = modality == "text" and sum(sizes) > 0.1 * sum(read_sizes)
+    is_large = max(sizes) > max(np.median(read_sizes) / 2, _SMALL_BYTES)
+    return list(dict.fromkeys(archives + paths)) if are_many or is_large else archives
 
 
 def clips_without_rows(uses: list[SourceUse], count_named: Callable[[], int]) -> Iterator[Doubt]:
@@ -89,7 +96,7 @@ def ignored_splits(uses: list[SourceUse], has_test: bool) -> Iterator[Doubt]:
         suspects += [file for file in pooled if not splits[files[file]] and not _is_the_whole(file, trained[0])]
     if suspects:
         yield Doubt(
-            f"{len(suspects):,} files may be meant as validation or test, but were pooled with the training rows.",
+            f"{len(suspects):,} of the files may be meant as validation or test, but went to training with the rest.",
             [file.name.as_posix() for file in suspects[:3]],
             "data.source: {train: FILES, validation: FILES, test: FILES}",
         )

@@ -25,7 +25,7 @@ _GARBLED = ("UTF-8 that was decoded as Latin-1, such as Ã¤ for ä", r"[ÃÐÑ]
 _NOT_SPEECH = [
     (
         "a file name or an id in place of words",
-        r"^(?:[0-9a-fA-F-]{16,}|[\w.-]*\d[\w.-]*[_/][\w./-]+|[\w/-]+[_/][\w.-]*\d[\w.-]*)$",
+        r"^(?=\S{1,200}$)(?:[0-9a-fA-F-]{16,}|[\w.-]*\d[\w.-]*[_/][\w./-]+|[\w/-]+[_/][\w.-]*\d[\w.-]*)$",
         0.5,
     ),
     ("further columns, set off by tabs or bars", r"\S\t|[^\s|]\|[^\s|]", 0.5),
