@@ -13,7 +13,7 @@ import pyarrow as pa
 
 from snaketune.data.limits import MAX_ROW_LENGTH
 from snaketune.data.readers.columns import UnknownTable
-from snaketune.data.readers.headerless import guess_roles
+from snaketune.data.readers.headerless import guessed_roles, usual_roles, usual_width
 from snaketune.data.readers.lines import blocks, lines
 from snaketune.data.readers.listing import AUDIO_SUFFIXES, is_audio, matches, suffix_of
 from snaketune.data.readers.records import Reading, Record, tabulate
@@ -51,8 +51,12 @@ def read_delimited(path: Path, reading: Reading, guess: bool = True) -> Iterator
 
 
 def _unknown(top: list[str], path: Path, reading: Reading) -> UnknownTable:
-    widest = max((_cells(line, mark) for line in top[:3] for mark in _DELIMITERS), key=len, default=[])
-    if "text" in reading.finder.data.columns or not any(is_audio(cell) or cell.count(" ") > 5 for cell in widest):
+    marks = next((mark for mark in "\t|" if all(mark in line for line in top[-2:])), _DELIMITERS)
+    widest = max((_cells(line, mark) for line in top[:3] for mark in marks), key=len, default=[])
+    is_row = any(
+        is_audio(cell) or cell.count(" ") > 3 or (cell.endswith((".", "?", "!")) and " " in cell) for cell in widest
+    )
+    if "text" in reading.finder.data.columns or not is_row:
         return UnknownTable(f"{reading.finder.unknown(widest, path)} Without a header line, give numbers for names.")
     example = "text: 2" if reading.finder.modality == "text" else "audio: 1, text: 2"
     return UnknownTable(
@@ -86,23 +90,31 @@ def _without_header(top: list[str], path: Path, reading: Reading, guess: bool) -
         return None
     if finder.modality == "text" and not is_numbered:
         return None
-    home = matches(finder.data.audio_root)[0] if finder.data.audio_root else path.parent
-    tables = {delimiter: [_cells(line, delimiter) for line in filled] for delimiter in "|\t;,"}
-    for delimiter in "|\t":
-        # Here a quotation mark that opens a sentence is text, and must not swallow the cells after it.
-        if not filled[0].startswith('"'):
-            tables[delimiter] = [[cell.strip() for cell in line.split(delimiter)] for line in filled]
+    tables = {delimiter: _split(filled, delimiter) for delimiter in "|\t;,"}
     if is_numbered:
-        wide = [mark for mark, rows in tables.items() if len(rows[0]) > max(1, *numbered.values())]
+        wide = [mark for mark, rows in tables.items() if usual_width(rows) > max(1, *numbered.values())]
         # The delimiter is the mark that every line has equally often.
         best = min(wide, key=lambda mark: len(set(map(len, tables[mark]))), default=None)
-        return _Shape(best, 0, [], len(tables[best][0]), numbered) if best and guess else None
-    for audio_home in (None, home) if guess else (None,):
-        for delimiter, rows in tables.items():
-            if roles := guess_roles(rows, delimiter, audio_home):
-                given = {role: at for role, at in numbered.items() if at < len(rows[0])}
-                return _Shape(delimiter, 0, [], len(rows[0]), roles | given)
+        return _Shape(best, 0, [], usual_width(tables[best]), numbered) if best and guess else None
+
+    def shape(mark: str, width: int, roles: dict[str, int]) -> _Shape:
+        return _Shape(mark, 0, [], width, roles | {role: at for role, at in numbered.items() if at < width})
+
+    for mark, rows in tables.items():
+        if roles := usual_roles(rows, mark):
+            return shape(mark, len(rows[0]), roles)
+    home = matches(finder.data.audio_root)[0] if finder.data.audio_root else path.parent
+    for mark, rows in tables.items() if guess else ():
+        if roles := guessed_roles(rows, mark, home):
+            return shape(mark, usual_width(rows), roles)
     return None
+
+
+def _split(top: list[str], delimiter: str) -> list[list[str]]:
+    if delimiter in ",;" or top[0].startswith('"'):
+        return [_cells(line, delimiter) for line in top]
+    # Here a quotation mark that opens a sentence is text, and must not swallow the cells after it.
+    return [[cell.strip() for cell in line.split(delimiter)] for line in top]
 
 
 def _is_quoted(path: Path, shape: _Shape) -> bool:
