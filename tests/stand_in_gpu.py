@@ -5,10 +5,12 @@ branches of snaketune and of its libraries. A host tensor that meets one of them
 read-backs and shapes are counted. CUDA's kernels, streams, allocator and NCCL are not simulated.
 """
 
+import os
 import traceback
 from collections import defaultdict
 from contextlib import ExitStack
 from functools import partial
+from pathlib import Path
 from unittest.mock import patch
 
 import torch
@@ -47,9 +49,9 @@ def _names_gpu(value):
 
 
 class StandInGpu(ExitStack):
-    def __init__(self, has_bf16=True, memory_bytes=80 << 30):
+    def __init__(self, has_bf16=True, memory_bytes=2 << 30):
         super().__init__()
-        self._has_bf16, self._memory_bytes = has_bf16, memory_bytes
+        self._has_bf16, self.memory_bytes = has_bf16, memory_bytes
         self.read_backs = []
         """For each, the line that caused it."""
         self.shapes = defaultdict(set)
@@ -74,7 +76,7 @@ class StandInGpu(ExitStack):
             "get_device_capability": (9, 0) if self._has_bf16 else (7, 5),
             "get_arch_list": ["sm_75", "sm_80", "sm_90"],
             "is_bf16_supported": self._has_bf16,
-            "mem_get_info": (self._memory_bytes, self._memory_bytes),
+            "mem_get_info": (self.memory_bytes, self.memory_bytes),
             "is_current_stream_capturing": False,
             **dict.fromkeys(["memory_allocated", "memory_reserved", "max_memory_allocated"], 0),
             **dict.fromkeys(["set_device", "empty_cache", "synchronize", "_lazy_init"]),
@@ -89,6 +91,32 @@ class StandInGpu(ExitStack):
         self.enter_context(_Operations(self))
         self.enter_context(_Calls(self))
         return self
+
+
+def machine_with_gpus(folder, have_bf16=(True, True), memory_bytes=2 << 30):
+    """The environment in which commands find these cards, and their ranks each get a stand-in."""
+    cards = [f"GPU-stand-in-{os.getpid()}-{index}" for index in range(len(have_bf16))]
+    start = f"""
+if "CUDA_VISIBLE_DEVICES" in os.environ and any(word.endswith(".worker") for word in sys.orig_argv[:4]):
+    sys.path.append({str(Path(__file__).parents[1])!r})
+    from tests.stand_in_gpu import StandInGpu
+    card = os.environ["CUDA_VISIBLE_DEVICES"].split(",")[int(os.environ.get("LOCAL_RANK", 0))]
+    gpu = StandInGpu({dict(zip(cards, have_bf16, strict=True))}[card], {memory_bytes}).__enter__()
+"""
+    environment = starting_with(folder, start)
+    # A build for the CPU alone is taken to have no GPU.
+    (folder / "torch-0.dist-info").mkdir()
+    (folder / "torch-0.dist-info/METADATA").write_text(f"Name: torch\nVersion: {torch.__version__.split('+')[0]}\n")
+    (folder / "nvidia-smi").write_text("#!/bin/sh\n" + "".join(f"echo '{card}, stand-in, N/A'\n" for card in cards))
+    (folder / "nvidia-smi").chmod(0o755)
+    return environment | {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
+
+
+def starting_with(folder, code):
+    """The environment in which each new Python first runs `code`."""
+    folder.mkdir()
+    (folder / "sitecustomize.py").write_text(f"import os, sys\n{code}")
+    return {"PYTHONPATH": os.pathsep.join(filter(None, [str(folder), os.environ.get("PYTHONPATH")]))}
 
 
 def _starting_on_the_cpu(start_autocast):
@@ -129,6 +157,8 @@ class _Calls(TorchFunctionMode):
         if _names_gpu(device):
             kwargs = kwargs | {"device": HOST}
         result = func(*args, **kwargs)
+        if _names_gpu(device) and _is_dense(result) and result.nbytes > self._gpu.memory_bytes:
+            raise torch.OutOfMemoryError
         if device is not None:
             return self._on(result, _names_gpu(device), shared=any(result is tensor for tensor in tensors))
         return _put_on_gpu(result) if on_gpu and name != "copy_" else result

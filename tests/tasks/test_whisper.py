@@ -13,7 +13,16 @@ from snaketune.tasks.speech.whisper.decoding import decode_greedily
 from snaketune.tasks.speech.whisper.packing import Thinning
 from snaketune.tasks.speech.whisper.prepare import Encoder
 from tests.project import loss_of
-from tests.tiny import WHISPER_POSITIONS, WHISPER_SECONDS, WORDS, build_whisper, experiment, spoken, write_speech
+from tests.tiny import (
+    LANGUAGES,
+    WHISPER_POSITIONS,
+    WHISPER_SECONDS,
+    WORDS,
+    build_whisper,
+    experiment,
+    spoken,
+    write_speech,
+)
 
 GERMAN = ["<|startoftranscript|>", "<|de|>", "<|transcribe|>", "<|notimestamps|>"]
 
@@ -117,7 +126,7 @@ def test_what_does_not_fit_is_rejected_from_training_and_never_cut(project):
 
 def test_a_long_test_clip_is_heard_to_its_end(project):
     wave = spoken(" ".join(WORDS * 2), np.random.default_rng(0))
-    source = {"test": write_speech(Path("long"), [("alle", wave)])}
+    source = {"test": write_speech(Path("long"), [(" ".join(WORDS * 2), wave)])}
     prepared = project.prepare(experiment("speech_seq2seq", data={"source": source}, percent_sample=0))
     task = prepared.task(training=False)
     windows = []
@@ -128,6 +137,11 @@ def test_a_long_test_clip_is_heard_to_its_end(project):
         [record] = task.score(prepared.batch(task, "test"), Decoding())
     assert record["seconds"] == len(wave) / 16_000 > 2 * WHISPER_SECONDS
     assert len(windows) >= 3
+    [wave] = waveforms(prepared.batch(task, "test"))
+    inputs = task.processor(wave, sampling_rate=16_000, truncation=False, padding="longest", return_tensors="pt")
+    plain = WhisperForConditionalGeneration.from_pretrained("materials/whisper", dtype=torch.float32)
+    tokens = plain.generate(inputs["input_features"], language="de", task="transcribe", return_timestamps=True)[0]
+    assert record["hypothesis"] == task.processor.decode(tokens, skip_special_tokens=True).strip() != ""
 
 
 def test_a_language_that_whisper_lacks_needs_a_stand_in(project):
@@ -138,10 +152,18 @@ def test_a_language_that_whisper_lacks_needs_a_stand_in(project):
     assert decoder_inputs(task, lambda: loss_of(task, prepared.batch(task, count=1)))[0][:4] == GERMAN
 
 
-def test_without_a_language_the_one_that_whisper_hears_is_saved(project):
-    trained = project.prepare(experiment("speech_seq2seq", data={"language": None})).train()
+@pytest.mark.parametrize("spoken_language", LANGUAGES)
+def test_without_a_language_the_one_that_whisper_hears_is_saved(project, spoken_language):
+    checkpoint = build_whisper(Path("checkpoint"))
+    model = WhisperForConditionalGeneration.from_pretrained(checkpoint)
+    token = model.generation_config.lang_to_id[f"<|{spoken_language}|>"]
+    model.model.decoder.layer_norm.bias.data.fill_(1)
+    model.proj_out.weight.data[token] = 5  # The likeliest token, whatever the audio.
+    model.save_pretrained(checkpoint)
+    settings = experiment("speech_seq2seq", data={"language": None}, model={"pretrained": checkpoint})
+    trained = project.prepare(settings).train()
     saved = WhisperForConditionalGeneration.from_pretrained(trained.paths.model).generation_config
-    assert f"<|{saved.language}|>" in saved.lang_to_id
+    assert saved.language == spoken_language
 
 
 def test_a_language_column_gives_each_clip_its_own_token(project):

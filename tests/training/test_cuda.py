@@ -1,4 +1,4 @@
-"""These need a GPU, which CI does not have."""
+"""These need a GPU, which CI does not have. `test_stand_in_gpu.py` covers what can be seen without one."""
 
 from pathlib import Path
 
@@ -7,26 +7,21 @@ import torch
 
 from snaketune.launch.ranks import launch
 from snaketune.pipeline.paths import TrainingPaths
-from tests.project import Trained, read_records
+from tests.project import Trained
+from tests.test_selftest import selftest
 from tests.tiny import TASKS, experiment
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason="no CUDA device")
 
 
-def on_cuda(request):
-    launch(request.model_copy(update={"runtime": request.runtime.model_copy(update={"device": "cuda"})}))
-    return request
+def test_the_selftest_passes():
+    status, output = selftest()
+    assert (status, "no CUDA devices" in output) == (0, False), output
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize(("precision", "tolerance"), [("fp32", 1e-3), ("auto", 0.1), ("fp16", 0.1)])
-def test_all_gpus_together_follow_the_cpu(project, task, precision, tolerance):
-    prepared = project.prepare(experiment(task, train={"dropout": 0, "steps": 8}))
+def test_a_launched_job_on_all_gpus_follows_the_cpu(project, task):
+    prepared = project.prepare(experiment(task, train={"dropout": 0, "steps": 8, "learning_rate": 5e-3}))
     expected = prepared.train("cpu")
-    ranks = torch.cuda.device_count()
-    on_cuda(prepared.but(precision=precision).training_request("cuda", ranks))
-    assert Trained(TrainingPaths(Path("cuda"))).losses == pytest.approx(expected.losses, rel=tolerance)
-    records = read_records(on_cuda(prepared.scoring_request("scored", expected.paths.model, ranks)))
-    assert [row["loss"] for row in records] == pytest.approx(
-        [row["loss"] for row in prepared.score(expected.paths.model)], rel=1e-3
-    )
+    launch(prepared.on("cuda").training_request("cuda", torch.cuda.device_count()))
+    assert Trained(TrainingPaths(Path("cuda"))).losses == pytest.approx(expected.losses, rel=1e-3)

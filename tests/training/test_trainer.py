@@ -1,7 +1,7 @@
 import copy
-import logging
 import math
 import shutil
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -19,13 +19,6 @@ from snaketune.training.optimizers import learning_rate
 from tests.tiny import TASKS, experiment
 
 AUGMENTED = {"speed_perturbation": True, "spec_augment": True}
-
-
-@pytest.fixture
-def messages(caplog, monkeypatch):
-    monkeypatch.setattr(logging.getLogger("snaketune"), "propagate", True)
-    caplog.set_level(logging.INFO, "snaketune")
-    return caplog
 
 
 class Killed(BaseException):
@@ -179,9 +172,12 @@ def test_running_out_of_memory_lowers_the_budget_and_carries_on(project, room):
 @pytest.mark.parametrize("task", TASKS)
 @pytest.mark.parametrize("precision", ["bf16", "fp16"])
 def test_half_precision_follows_fp32(project, task, precision):
-    prepared = project.prepare(experiment(task, train={"dropout": 0}))
+    prepared = project.prepare(experiment(task, train={"dropout": 0, "steps": 12, "learning_rate": 5e-3}))
     half, full = prepared.but(precision=precision).train(), prepared.train("full")
-    assert half.losses == pytest.approx(full.losses, rel=0.05)
+    untrained = prepared.but(learning_rate=1e-12).train("untrained")
+    # Against what training changes. fp16 may skip its first steps, until its scale has come down.
+    error, learnt = (np.abs(np.subtract(run.losses, full.losses)).sum() for run in (half, untrained))
+    assert error < 0.3 * learnt
     assert half.losses != full.losses
     assert {value.dtype for value in load_file(half.paths.model / "model.safetensors").values()} == {torch.float32}
 
@@ -273,3 +269,72 @@ def test_muon_follows_torchs_own():
             optimizer.step()
     for one, other, first in zip(ours, theirs, start, strict=True):
         assert (one - other).norm() < 0.03 * (other - first).norm()  # torch's works in bf16
+
+
+@pytest.mark.parametrize(("optimizer", "orthogonal"), [("muon", True), ("adamw", False)])
+def test_muon_gives_a_blocks_matrix_an_update_with_level_singular_values(project, optimizer, orthogonal):
+    train = {"optimizer": optimizer, "weight_decay": 0, "dropout": 0, "batch_size": 64}
+    trainer = project.prepare(experiment("causal_lm", train=train)).training()
+    weight = trainer.task.model.transformer.h[0].mlp.c_fc.weight
+    before = weight.detach().clone()
+    trainer.train_step()
+    values = torch.linalg.svdvals(weight.detach() - before)[:8]
+    assert bool(values.max() / values.min() < 1.6) == orthogonal
+
+
+@pytest.mark.parametrize("task", ["speech_ctc", "speech_seq2seq"])
+@pytest.mark.parametrize("augmentation", AUGMENTED)
+def test_augmentation_changes_what_is_trained_on_and_not_what_is_validated(project, task, augmentation):
+    model = {"config": {"mask_time_prob": 0.3}}
+    plain = project.prepare(experiment(task, model=model, train={"dropout": 0, "learning_rate": 1e-12}))
+    augmented, expected = plain.but(**{augmentation: True}).train(), plain.train("plain")
+    assert all(abs(one - other) > 1e-5 for one, other in zip(augmented.losses, expected.losses, strict=True))
+    assert augmented.outcome["validation"] == pytest.approx(expected.outcome["validation"], rel=1e-6)
+
+
+@pytest.mark.parametrize("task", TASKS)
+def test_micro_batch_size_limits_a_pass_and_activation_checkpointing_what_it_keeps(project, task):
+    prepared = project.prepare(experiment(task, train={"dropout": 0}))
+
+    def passes_and_kept_values(**train):
+        trainer, passes, kept = prepared.but(**train).training(), [], []
+        trainer.task.register_forward_hook(lambda *_: passes.append(1))
+
+        def keep(value):
+            kept.append(value.numel() * value.requires_grad)
+            return value
+
+        with torch.autograd.graph.saved_tensors_hooks(keep, lambda value: value):
+            trainer.train_step()
+        return len(passes), sum(kept)
+
+    passes, kept = passes_and_kept_values()
+    assert passes < passes_and_kept_values(micro_batch_size=1)[0] == 6
+    assert passes_and_kept_values(activation_checkpointing=True)[1] < 0.9 * kept
+
+
+@pytest.mark.parametrize(
+    "rename", [lambda name: f"_orig_mod.{name}", lambda name: name.replace("h.1.ln_1.bias", "wte.weight")]
+)
+def test_a_checkpoint_with_other_or_fewer_weights_is_refused(project, rename):
+    prepared = project.prepare(experiment("causal_lm", train={"save_steps": 2}))
+    trainer = prepared.training()
+    trainer.run()
+    state = trainer.checkpoints.load_newest()
+    trainer.checkpoints.save(4, state | {"weights": {rename(name): value for name, value in state["weights"].items()}})
+    with pytest.raises(UserError, match="checkpoint does not fit the model"):
+        prepared.training()
+
+
+def test_the_next_step_is_collated_in_another_thread_while_this_one_runs(project):
+    trainer, collated = project.prepare(experiment("causal_lm")).training(), threading.Event()
+    collate, waits = trainer.task.collate, []
+
+    def collating(batch, training):
+        if threading.current_thread() is not threading.main_thread():
+            collated.set()
+        return collate(batch, training)
+
+    trainer.task.collate = collating
+    interrupt(trainer, 1, lambda: waits.append(collated.wait(60))).train_step()
+    assert waits == [True]

@@ -72,7 +72,8 @@ def compile_task(
     except torch.OutOfMemoryError:
         raise
     except Exception as error:
-        fault, kind = describe(error).strip().splitlines()[0], NoCompilerError
+        cause = getattr(error, "inner_exception", error)  # torch wraps it in advice for its own developers.
+        fault, kind = describe(cause).strip().splitlines()[0], NoCompilerError
     compiler.is_on = not fault
     if fault and insist:
         raise kind(f"torch.compile does not work here: {fault}. Set train.compile: false, which retrains nothing.")

@@ -1,0 +1,80 @@
+from functools import partial
+
+import pytest
+import torch
+
+from snaketune.errors import UserError
+from snaketune.training.compilation import repays_compiling
+from tests.tiny import TASKS, experiment
+
+
+@pytest.fixture
+def backend(monkeypatch):
+    """Real tracing with another last stage, since generating code takes a minute a model."""
+    real = torch.compile
+    torch._dynamo.reset()
+    return lambda chosen: monkeypatch.setattr(
+        torch, "compile", lambda function, options, **more: real(function, backend=chosen, **more)
+    )
+
+
+def test_real_lengths_a_short_last_step_and_validation_need_few_compilations(project, backend):
+    graphs = []
+    backend(lambda graph, _: graphs.append(graph) or graph)
+    prepared = project.prepare(experiment("masked_lm", train={"epochs": 2, "batch_size": 13, "eval_steps": 3}))
+    compiled, plain = prepared.but(compile=True).train(), prepared.train("plain")
+    assert (compiled.outcome["compiled"], plain.outcome["compiled"]) == (True, False)
+    assert compiled.losses == pytest.approx(plain.losses, rel=1e-5)
+    assert 1 <= len(graphs) <= 6
+
+
+def test_a_compiled_run_resumes_uncompiled(project, backend):
+    backend("eager")
+    prepared = project.prepare(experiment("causal_lm", train={"save_steps": 3}))
+    weights = prepared.but(compile=True).train().weights
+    trainer = prepared.training()
+    assert trainer.progress.step == 3
+    trainer.run()
+    assert (trainer.paths.model / "model.safetensors").read_bytes() == weights
+
+
+def miscompiling(graph, _):
+    return lambda *inputs: [1.1 * value if value.requires_grad else value for value in graph(*inputs)]
+
+
+def lacking_a_compiler(graph, _):
+    raise OSError("no C++ compiler")
+
+
+@pytest.mark.parametrize(
+    ("broken", "cause"), [(miscompiling, "gradients differ"), (lacking_a_compiler, "no C\\+\\+ compiler")]
+)
+def test_a_compiler_that_does_not_work_is_an_error_if_asked_for_and_else_passed_over(
+    project, backend, monkeypatch, broken, cause
+):
+    backend(broken)
+    prepared = project.prepare(experiment("causal_lm"))
+    expected = prepared.train("plain")
+    with pytest.raises(UserError, match=f"(?s){cause}.*train.compile: false"):
+        prepared.but(compile=True).training()
+    monkeypatch.setattr("snaketune.training.trainer.repays_compiling", lambda *_: True)
+    trained = prepared.train()
+    assert (trained.outcome["compiled"], trained.weights) == (False, expected.weights)
+
+
+def test_auto_compiles_long_runs_on_a_gpu_only(project):
+    prepared = project.prepare(experiment("causal_lm"))
+    task = prepared.task()
+    repays = partial(repays_compiling, task, prepared.batch(task))
+    assert not repays(steps=10**7, examples_per_rank=1e12)
+    task.device = torch.device("cuda")
+    assert [repays(1000, 1e4), repays(10**6, 1e7), repays(1000, 1e12)] == [False, True, True]
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("task", TASKS)
+def test_generated_code_follows_the_uncompiled_run_with_dropout_on(project, task):
+    prepared = project.prepare(experiment(task, train={"dropout": 0.1, "steps": 8, "learning_rate": 5e-3}))
+    compiled = prepared.but(compile=True).train()
+    assert compiled.outcome["compiled"]
+    assert compiled.losses == pytest.approx(prepared.train("plain").losses, rel=1e-4)
