@@ -95,6 +95,12 @@ def test_a_held_out_file_that_is_pooled(names, source):
     assert warned("text", source, "file_splits")["examples"] == [f"{names[1]}.csv"]
 
 
+def test_tables_whose_names_tell_nothing_are_said_to_be_pooled():
+    for number, name in enumerate(("lernen", "pruefung")):
+        write_lines(f"set/{name}.txt", sentences(20, 20 * number))
+    assert Study("text", "set").audit()["notes"][0].startswith("lernen.txt, pruefung.txt were pooled and split anew")
+
+
 def test_a_split_column_of_any_name():
     pq.write_table(pa.table({"text": sentences(30), "teil": ["train"] * 27 + ["test"] * 3}), "a.parquet")
     warning = warned("text", "a.parquet", "unused_columns")
@@ -171,6 +177,7 @@ ANNOTATED = {
     "OH <COMMA> IT RAINS <EXCLAMATIONPOINT>": "OH, IT RAINS!",
     "[cough] it (( rains )) {breath} <unk> now": "it rains now",
     "%HESITATION it(2) ++NOISE++ rains *sighs* .": "it rains.",
+    "SIL it rains xxx spn": "it rains",
     ">> MR SMITH: It rains (laughter)": "It rains",
     "Speaker 2: It rains.": "It rains.",
     "- It rains. - Again?": "It rains. Again?",

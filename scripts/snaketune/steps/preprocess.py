@@ -11,7 +11,7 @@ import pyarrow as pa
 from snaketune.config.data import GROUPINGS, all_sources
 from snaketune.console import log
 from snaketune.data.prepare import describe
-from snaketune.data.prepare.checks.stages import check_rows, check_splits, unused
+from snaketune.data.prepare.checks.stages import check_rows, check_splits, pooling_notes, unused
 from snaketune.data.prepare.corpus import FORMAT, CorpusRows, part_path
 from snaketune.data.prepare.dropped_rows import DroppedRows, check_broken_share, commonest, count_reasons, write_dropped
 from snaketune.data.prepare.gather import Gathered, gather
@@ -59,7 +59,9 @@ def preprocess(job: PreprocessJob) -> None:
         if job.modality == "speech":
             references = splits.parts["test"][:: 1 + len(splits.parts["test"]) // _ROWS_FOR_SCRIPT]
             facts["metric"] = main_error_rate(corpus.take(references, ["text"])["text"].to_pylist())
-        write_json(folder / job.paths.corpus_facts.name, facts | {"unused": unused(reading, uses)})
+        # These only explain, so they are no part of the digest.
+        notes = notes + pooling_notes(uses, splits)
+        write_json(folder / job.paths.corpus_facts.name, facts | {"notes": notes, "unused": unused(reading, uses)})
         write_doubts(folder, doubts)
     watched.save(job.experiment, job.stamp)
     sizes = ", ".join(f"{len(rows):,} {name}" for name, rows in splits.parts.items())

@@ -17,6 +17,7 @@ PATTERNS: dict[Annotation, regex.Pattern[str]] = {
     ),
     "tags": regex.compile(
         r"\[[^\[\]]{0,80}\]:?|<[^<>\s][^<>]{0,80}>|\{[^{}]{0,80}\}|【[^【】]{0,80}】|\(\(|\)\)|[♪♫]"
+        r"|(?<!\S)(?:SIL|SPN|NSN|UNK|spn|nsn|xxx)(?![^\s.,])"
         r"|(?<=\p{L})\(\d\)"  # which of a word's pronunciations was heard
         r"|\*\p{L}[\p{L} ]{0,30}\*|\+{1,2}\p{L}{2,30}\+{1,2}"
         r"|(?<!\S)(?:[#%@_]{1,2}|&[=+-]|!(?=\p{Lu}{3}))\p{L}\S*"

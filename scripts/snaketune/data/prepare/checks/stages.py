@@ -18,6 +18,7 @@ from snaketune.store import Rows
 
 Checks = dict[Check, Callable[[], Iterable[Doubt]]]
 _NAMES_LISTED = 100
+_MOST_SPLITS = 4
 
 
 def check_rows(corpus: CorpusRows, gathered: Gathered, reading: Reading, uses: list[SourceUse]) -> list[Doubt]:
@@ -67,6 +68,15 @@ def unused(reading: Reading, uses: list[SourceUse]) -> dict[str, Any]:
     names = [name.as_posix() for use in uses for name in files.unused_files(use).values()]
     unused_columns = dict.fromkeys(name for layout in reading.layouts.values() for name in layout.unused())
     return {"file_count": len(names), "files": names[:_NAMES_LISTED], "columns": list(unused_columns)[:_NAMES_LISTED]}
+
+
+def pooling_notes(uses: list[SourceUse], splits: Splits) -> list[str]:
+    """A few tables may be splits under names that tell nothing, as in another language."""
+    tables = [file for use in uses if use.given_as == "whole" for file in use.read if not file.is_sidecar]
+    if "test" not in splits.carved or not 1 < len(tables) <= _MOST_SPLITS or any(file.split for file in tables):
+        return []
+    names = ", ".join(file.name.as_posix() for file in tables)
+    return [f"{names} were pooled and split anew. To hold one out, write source: {{train: ..., test: ...}}."]
 
 
 def _recordings_named(gathered: Gathered) -> int:
