@@ -133,6 +133,14 @@ def test_masks_follow_berts_shares_spare_special_tokens_and_change_by_epoch(proj
     assert (chosen[0] != chosen[1]).any()
 
 
+def test_the_mask_share_holds_in_training_and_validation_always_masks_15_percent(project):
+    prepared = project.prepare(experiment("masked_lm", train={"mask_share": 0.5}))
+    task = prepared.task()
+    batch = prepared.batch(task)
+    shares = [loss_of(task, batch, training)[1] / batch.length.sum() for training in (True, False)]
+    assert shares == pytest.approx([0.5, 0.15], abs=0.04)
+
+
 def test_the_masked_score_is_the_same_at_any_batch_size(project):
     prepared = project.prepare(experiment("masked_lm"))
     model = saved(prepared.task())

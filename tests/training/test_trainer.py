@@ -338,3 +338,26 @@ def test_the_next_step_is_collated_in_another_thread_while_this_one_runs(project
     trainer.task.collate = collating
     interrupt(trainer, 1, lambda: waits.append(collated.wait(60))).train_step()
     assert waits == [True]
+
+
+def test_prompts_are_tried_at_each_validation(project):
+    settings = experiment("causal_lm", train={"eval_steps": 2}, evaluate={"prompts": ["3 4"]})
+    tried = {line["step"]: line["prompts"] for line in project.prepare(settings).train().history if "prompts" in line}
+    assert list(tried) == [2, 4]
+    assert all(prompt["outputs"][0].startswith("3 4 ") for [prompt] in tried.values())
+
+
+def test_scoring_is_in_the_precision_that_evaluate_names(project):
+    prepared = project.prepare(experiment("causal_lm"))
+    model = prepared.train().paths.model
+    half = project.prepare(experiment("causal_lm", evaluate={"precision": "bf16"}))
+    losses = [[record["loss"] for record in case.score(model)] for case in (prepared, half)]
+    assert losses[0] != losses[1] == pytest.approx(losses[0], rel=0.01)
+
+
+def test_adapters_have_the_rank_and_scale_that_are_asked_for(project):
+    lora = {"rank": 2, "alpha": 6, "modules": ["fc1"]}
+    model = project.prepare(experiment("speech_seq2seq", train={"lora": lora})).training().task.model
+    adapted = {name: layer for name, layer in model.named_modules() if hasattr(layer, "lora_A")}
+    assert [name.rsplit(".", 1)[1] for name in adapted] == ["fc1", "fc1"]
+    assert {(layer.r["default"], layer.scaling["default"]) for layer in adapted.values()} == {(2, 3)}

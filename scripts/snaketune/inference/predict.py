@@ -39,7 +39,8 @@ def predictions(folder: Path, inputs: list[str], trust_remote_code: bool) -> Ite
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
-    pipeline = transformers.pipeline(task, model=str(folder), trust_remote_code=trust_remote_code)
+    offline = {"use_kernels": False}  # On a GPU it would look for them on the Hub.
+    pipeline = transformers.pipeline(task, model=str(folder), trust_remote_code=trust_remote_code, model_kwargs=offline)
     return (answer(pipeline, given) for given in inputs)
 
 

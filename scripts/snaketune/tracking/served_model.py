@@ -22,6 +22,7 @@ class PipelineModel(mlflow.pyfunc.PythonModel):
             self.task,
             model=context.artifacts["transformers"],
             trust_remote_code=context.model_config["trust_remote_code"],
+            model_kwargs={"use_kernels": False},  # On a GPU it would look for them on the Hub.
         )
 
     def predict(self, context: Any, model_input: Any, params: dict[str, Any] | None = None) -> Any:
