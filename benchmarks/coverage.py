@@ -14,7 +14,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from snaketune.evaluation.comparison import Totals, compare
-from snaketune.evaluation.forecast import REACH, Forecast, forecast
+from snaketune.evaluation.forecast import HORIZON, Forecast, forecast_models
 from snaketune.evaluation.intervals import Estimate, rate, resample_counts
 from snaketune.evaluation.likelihood import score_likelihood
 
@@ -161,18 +161,24 @@ HARD_FORECAST_CASES = {
 }
 
 
-def forecast_quality(sweep: Sweep, simulations: int, seed: int) -> tuple[float, float, float]:
-    """The share given, the share of those that cover, and the median band over the true spread.
+def forecast_quality(sweep: Sweep, simulations: int, seed: int) -> tuple[float, ...]:
+    """The share given, the share of those that cover, and the median band as a share of the truth.
 
-    The true spread is the range of the middle 95% of the forecast values across simulations.
+    Last comes the coverage of the gain from twice the data, on which the verdict rests.
     """
     random = np.random.default_rng(seed)
-    forecasts = (forecast(sweep.run(random)) for _ in range(simulations))
-    examples = REACH * 100 * 2 ** (sweep.sizes - 1)
-    value, low, high = np.array([given.at(examples) for given in forecasts if isinstance(given, Forecast)]).T
-    truth = sweep.truth(examples)
-    spread = np.ptp(np.quantile(value, [0.025, 0.975]))
-    return len(value) / simulations, np.mean((low <= truth) & (truth <= high)), np.median(high - low) / spread
+    forecasts = (forecast_models(sweep.run(random)) for _ in range(simulations))
+    largest = 100 * 2 ** (sweep.sizes - 1)
+    given = [
+        (found.at(HORIZON * largest), found.ratio_at(2 * largest)) for found in forecasts if isinstance(found, Forecast)
+    ]
+    truth, true_ratio = sweep.truth(HORIZON * largest), sweep.truth(2 * largest) / sweep.truth(largest)
+    return (
+        len(given) / simulations,
+        np.mean([score.low <= truth <= score.high for score, _ in given]),
+        np.median([score.high - score.low for score, _ in given]) / truth,
+        np.mean([ratio.low <= true_ratio <= ratio.high for _, ratio in given]),
+    )
 
 
 def main() -> None:
@@ -184,10 +190,10 @@ def main() -> None:
     for name, case in (INTERVAL_CASES | HARD_INTERVAL_CASES).items():
         ours, percentile = interval_coverage(case, options.simulations, options.seed)
         print(f"| {name} | {ours:.1%} | {percentile:.1%} |")
-    print("\n| Case | Given | Covered | Band / true spread |\n|---|---|---|---|")
+    print("\n| Case | Given | Covered | Band | Gain covered |\n|---|---|---|---|---|")
     for name, sweep in (FORECAST_CASES | HARD_FORECAST_CASES).items():
-        given, covered, width = forecast_quality(sweep, options.simulations, options.seed)
-        print(f"| {name} | {given:.1%} | {covered:.1%} | {width:.2f} |")
+        shares = forecast_quality(sweep, options.simulations, options.seed)
+        print(f"| {name} | {' | '.join(f'{share:.1%}' for share in shares)} |")
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import math
 import os
 import sys
 from pathlib import Path
@@ -48,15 +49,27 @@ def check(arguments: argparse.Namespace) -> None:
 
 
 def report(arguments: argparse.Namespace) -> None:
-    from snaketune.report.render.terminal import print_warnings, summary_table
+    from snaketune.report.render.terminal import print_verdicts, print_warnings, summary_table
     from snaketune.steps.report import write_report
     from snaketune.steps.summary import write_summary
 
     job = StudyJob(version=1, experiments=load_study(_config_files(arguments), {}).experiments)
     write_summary(job)
     write_report(job)
-    print(f"{summary_table()}\n\nThe report: {REPORT}")
+    print_verdicts(job.experiments)
+    print(f"\n{summary_table()}\n\nThe report: {REPORT}")
     print_warnings(job.experiments)
+
+
+def forecast(arguments: argparse.Namespace) -> None:
+    from snaketune.evaluation.curve_file import predictions, read_curves
+    from snaketune.report.render.predictions import write_csv, write_sentences
+
+    if not all(0 < size < math.inf for size in arguments.at):
+        raise UserError("--at takes sizes above zero.")
+    curves = read_curves(arguments.file)
+    found = (each for name, rows in curves.items() for each in predictions(name, rows, arguments.at))
+    (write_csv if arguments.csv else write_sentences)(found, sys.stdout)
 
 
 def predict(arguments: argparse.Namespace) -> None:
@@ -94,6 +107,7 @@ def _parser() -> argparse.ArgumentParser:
         init: "start a project in a folder",
         check: "validate a config, and print the devices and the planned points",
         report: "write the summary and the report of the points that are finished",
+        forecast: "forecast a learning curve that was measured elsewhere",
         predict: "transcribe audio files, fill masks or continue texts with a trained model",
         selftest: "check on tiny models that this machine trains and scores correctly",
         schema: "print the config's JSON Schema",
@@ -107,6 +121,17 @@ def _parser() -> argparse.ArgumentParser:
         parsers[command].add_argument("--configfile", type=Path, nargs="+", default=[], metavar="FILE")
         parsers[command].add_argument("--directory", type=Path, default=Path(), metavar="DIR")
     parsers[check].add_argument("configfile", type=Path, nargs="*", action="extend", metavar="FILE")
+    parsers[forecast].add_argument("file", type=Path, metavar="FILE", help="CSV: size,value; also curve,low,high")
+    parsers[forecast].add_argument(
+        "--at",
+        type=float,
+        nargs="+",
+        action="extend",
+        default=[],
+        metavar="SIZE",
+        help="default: 2 and 4 times the largest",
+    )
+    parsers[forecast].add_argument("--csv", action="store_true", help="print curve,size,value,low,high,reason")
     parsers[predict].add_argument("model", type=Path, metavar="MODEL", help="a point's model/ folder")
     parsers[predict].add_argument("inputs", nargs="+", metavar="INPUT", help="audio files, or texts")
     parsers[predict].add_argument("--trust-remote-code", action="store_true", help="run the model's own code")

@@ -16,6 +16,8 @@ from snaketune.files import read_json, write_json
 from snaketune.pipeline.jobs import StudyJob, settings_key
 from snaketune.pipeline.paths import REPORT, ExperimentPaths
 from snaketune.pipeline.results import current_inputs, read_experiment
+from snaketune.report.analysis.curve import Curve
+from snaketune.report.analysis.findings import Findings
 from snaketune.steps.report import write_report
 from snaketune.steps.summary import write_summary
 from snaketune.store import SAMPLE_RATE, SPEECH_SCHEMA, row_writer
@@ -90,6 +92,9 @@ class Study:
         }
         write_json(folder.scored, scored)
 
+    def write_history(self, point, lines):
+        self.paths.point(point).published.history.write_text("".join(json.dumps(line) + "\n" for line in lines))
+
     def add_audio(self):
         tone = (8000 * np.sin(np.arange(2 * SAMPLE_RATE) * 2 * np.pi * 440 / SAMPLE_RATE)).astype(np.int16)
         rows = [{"id": f"clip{row:04}", "audio": tone.tobytes()} for row in range(self.test_rows)]
@@ -97,7 +102,7 @@ class Study:
             writer.write_table(pa.Table.from_pylist(rows, SPEECH_SCHEMA))
         return self
 
-    def add_audit(self, note="Validation was drawn from the training rows."):
+    def add_audit(self, note="Validation was drawn from the training rows.", **changes):
         lengths = {"unit": "seconds", "min": 1.2, "median": 4.5, "p95": 8.0, "max": 11.0}
         split = {"rows": POOL, "hours": 2.0, "speakers": 12, "top_speaker_share": 0.2, "lengths": lengths}
         audit = {
@@ -112,11 +117,21 @@ class Study:
             "overlap": {"speakers": 0, "sentences": 2},
             "notes": [note],
         }
-        write_json(self.paths.audit, audit)
+        write_json(self.paths.audit, audit | changes)
         return self
 
     def results(self):
         return read_experiment(self.name, self.settings)
+
+    def with_levels(self, levels, **how):
+        """Scores the points without a baseline, each size at the next of these losses or error rates."""
+        shares = sorted(set(self.settings.percent_sample))
+        for point in self.settings.points:
+            self.score(point, level=levels[shares.index(point.percent_sample)], **how)
+        return self
+
+    def findings(self):
+        return Findings(Curve(self.results()))
 
     def forecast(self):
         return read_json(self.paths.forecast)
@@ -165,7 +180,7 @@ class Study:
                 f"validation_{metric}": score * loss / min(losses),
                 "prompts": prompts,
             }
-        paths.published.history.write_text("".join(json.dumps(line) + "\n" for line in lines))
+        self.write_history(point, lines)
         speech = {
             "hours": examples / 800,
             "speakers": self.train_speakers,

@@ -1,4 +1,4 @@
-"""The forecast's figures and reasons, the diagnoses and the opening answer, without drawing the page."""
+"""The forecast's figures and reasons, the diagnoses and the headline, without drawing the page."""
 
 import math
 
@@ -7,9 +7,6 @@ import pytest
 from snaketune.evaluation.scores import read_rows
 from snaketune.report.analysis import ranking
 from snaketune.report.analysis.curve import Curve
-from snaketune.report.analysis.diagnoses import diagnose
-from snaketune.report.analysis.forecast_section import Outlook
-from snaketune.report.analysis.headline import answer
 from snaketune.report.analysis.transcripts import Errors
 from snaketune.report.render import tables
 from tests.report.studies import FIVE_SIZES, IMPROVING, OVERFITTED, Study, true_loss
@@ -20,18 +17,16 @@ def curve_of(study):
 
 
 def findings(study):
-    curve = curve_of(study)
-    return {diagnosis.title: diagnosis.text for diagnosis in diagnose(curve, Outlook(curve))}
+    return {diagnosis.title: diagnosis.text for diagnosis in study.findings().diagnoses}
 
 
-def opening(study):
-    curve = curve_of(study)
-    return answer(curve, Outlook(curve), diagnose(curve, Outlook(curve)))
+def remarks(study):
+    return " ".join(study.findings().remarks)
 
 
 def text_forecast(target, **how):
     study = Study("text", "causal_lm", {"percent_sample": FIVE_SIZES, "target": target}, test_rows=300)
-    return Outlook(curve_of(study.finish(**how))).as_json()
+    return study.finish(**how).findings().as_json()
 
 
 def test_a_language_models_forecast_is_in_perplexity_and_holds_the_truth():
@@ -40,14 +35,28 @@ def test_a_language_models_forecast_is_in_perplexity_and_holds_the_truth():
         assert content[key]["low"] < math.exp(true_loss(examples)) < content[key]["high"]
     assert content["examples_needed"]["low"] < 1200 < content["examples_needed"]["high"]
     assert (content["reason"], content["curve"], content["hours_needed"]) == (None, "more data", None)
+    assert content["check"]["predicted"] == pytest.approx(math.exp(true_loss(1600)), rel=0.05)
+    fit = content["fit"]
+    assert fit["floor"] + fit["a"] * 400 ** -fit["b"] == pytest.approx(true_loss(400), rel=0.01)
+    gain = content["gain_at_double"]
+    assert gain["low"] < 1 - math.exp(true_loss(3200) - true_loss(1600)) < gain["high"]
+    assert gain["value"] == pytest.approx(1 - content["at_double"]["value"] / math.exp(true_loss(1600)), abs=0.02)
+
+
+def test_a_curve_is_called_more_compute_only_where_its_steps_grow():
+    study = Study("text", "causal_lm", {"percent_sample": FIVE_SIZES}).finish(losses=IMPROVING)
+    assert study.findings().as_json()["curve"] == "more data"
+    for point in study.settings.points:
+        study.score(point, steps=int(320 * point.percent_sample))
+    assert study.findings().as_json()["curve"] == "more data and more compute"
 
 
 @pytest.mark.parametrize(
     ("target", "how", "reason"),
     [
         (None, {}, "no target is set"),
-        (9, {"losses": IMPROVING}, "more data and more compute"),
-        (9, {"losses": [2.0]}, "more data and more compute. Lower train.eval_steps"),
+        (9, {"losses": IMPROVING}, "still improving"),
+        (9, {"losses": [2.0]}, "one validation"),
         (2, {}, "not reached within 4 times"),
         (math.exp(true_loss(6400)), {}, "may also need more than 4 times"),
         (100, {}, "already meets"),
@@ -62,29 +71,30 @@ def test_the_data_needed_is_withheld_with_a_reason(target, how, reason):
 
 def test_speech_needs_hours():
     study = Study("speech", config={"percent_sample": FIVE_SIZES, "target": 0.28}, test_rows=150).finish()
-    content = Outlook(curve_of(study)).as_json()
+    content = study.findings().as_json()
     assert content["hours_needed"] == pytest.approx({end: n / 800 for end, n in content["examples_needed"].items()})
-    assert "hours of speech" in opening(study)[1]
 
 
 def test_too_few_sizes_say_what_to_run():
-    content = Outlook(curve_of(Study("speech").finish())).as_json()
+    content = Study("speech").finish().findings().as_json()
     assert content["at_double"] is content["examples_needed"] is None
-    assert "percent_sample: [" in content["reason"]
+    assert "fewer than 3 training sizes" in content["reason"]
+    assert "percent_sample: [" in content["next_step"]
 
 
 def test_a_sound_experiment_has_two_sentences_and_no_diagnosis():
     study = Study("speech", config={"percent_sample": [0.1, 1]}).finish()
     assert findings(study) == {}
-    score, more = opening(study)
+    score, more = study.findings().headline
     assert "1,600 clips (2.0 h)" in score
     assert "for these speakers" in score
     assert "Going from 160 to 1,600 clips lowered it by" in more
 
 
 def test_a_small_language_is_told_the_truth():
-    sentences = opening(Study("twi", test_rows=20, train_speakers=1).finish())
-    assert sentences[2:] == ["Bear in mind that training has only one voice and that 20 test clips can settle little."]
+    found = Study("twi", test_rows=20, train_speakers=1).finish().findings()
+    assert found.next_step.action.endswith("training has only 1 voice.")
+    assert found.remarks == ["Bear in mind that 20 test clips can settle little."]
 
 
 def looping(row, clip):
@@ -93,14 +103,14 @@ def looping(row, clip):
 
 def test_a_gap_that_loops_make_unclear_is_explained():
     study = Study("twi", config={"percent_sample": [0.5, 1]}, test_rows=20).finish(level=0.9)
-    assert "loop" not in " ".join(opening(study))
+    assert "loop" not in " ".join(study.findings().headline)
 
     def longer_loop(row, clip):
         return {"hypothesis": "so " * 400, "hit_length_cap": True} if row == 0 else {}
 
     study.score(None, level=0.9, edit=looping)
     study.score(study.settings.points[0], level=0.9, edit=longer_loop)
-    score, more, _ = opening(study)
+    score, more = study.findings().headline
     assert score.endswith("since most of that gap comes from a repetition loop on one clip.")
     assert "1,600 clips changed it mostly through a repetition loop on one clip" in more
     found = findings(study)
@@ -131,15 +141,6 @@ def test_diagnoses(how, title):
     assert title in findings(Study("speech").finish(**how))
 
 
-def test_a_curve_that_gets_steeper_is_not_passed_off_as_a_power_law():
-    study = Study("text", "causal_lm", {"percent_sample": FIVE_SIZES}, test_rows=300)
-    for point, loss in zip(study.settings.points, [3.92, 3.88, 3.8, 3.52, 3.2], strict=True):
-        study.score(point, level=loss)
-    _, more, caveat = opening(study)
-    assert more.startswith("Going from 800 to 1,600 rows lowered it by 27.")
-    assert "still getting steeper" in caveat
-
-
 def test_points_trained_in_different_precisions_are_named():
     study = Study("speech", config={"percent_sample": [0.25, 0.5, 1]}).finish(precision="bf16")
     assert "Trained in different precisions" not in findings(study)
@@ -147,11 +148,22 @@ def test_points_trained_in_different_precisions_are_named():
     assert findings(study)["Trained in different precisions"].startswith(
         "Training used bf16 for the models trained on 400 and 800 clips; fp16 for the model trained on 1,600 clips."
     )
-    assert "trained in bf16 and fp16" in opening(study)[2]
+    assert "trained in bf16 and fp16" in remarks(study)
 
 
-def test_a_dominant_speaker():
-    assert "75%" in findings(Study("speech", train_speakers=2).finish())["One speaker dominates"]
+@pytest.mark.parametrize(
+    ("speakers", "top_share", "said"),
+    [
+        (2, 0.55, "training has only 2 voices"),
+        (2, 0.75, "one of 2 speakers gives 75% of the training speech"),
+        (12, 0.55, "one of 12 speakers gives 55% of the training speech"),
+        (12, 0.3, ""),
+        (0, None, ""),
+    ],
+)
+def test_few_voices_and_a_dominant_one(speakers, top_share, said):
+    study = Study("speech").finish(sample={"hours": 2, "speakers": speakers, "top_speaker_share": top_share})
+    assert curve_of(study).few_voices == said
 
 
 def test_points_too_close_for_the_test_set():
@@ -165,13 +177,13 @@ def test_forgetting():
     assert "Forgetting" not in findings(Study("keeps", config=config).finish())
 
 
-def test_digits_that_flatter_the_gain_reach_the_opening():
+def test_digits_that_flatter_the_gain_stand_beside_the_verdict():
     study = Study("radio").finish()
     study.score(
         None,
         edit=lambda row, clip: {"reference": "climb two five and hold", "hypothesis": "climb 25 and fold"},
     )
-    assert "about 67% of the baseline's errors" in opening(study)[2]
+    assert "about 67% of the baseline's errors" in remarks(study)
 
 
 def test_unfinished_points_are_named():

@@ -1,10 +1,20 @@
+import base64
+import csv
+import io
+import os
+import re
 import shutil
+from contextlib import chdir
+from pathlib import Path
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
+from matplotlib.image import imread
 
-from snaketune.pipeline.paths import REPORT, SUMMARY
-from tests.report.studies import FIVE_SIZES, Study, publish
+from snaketune.files import read_json
+from snaketune.pipeline.paths import CONFIG_LOCK, REPORT, SUMMARY
+from tests.report.studies import FIVE_SIZES, IMPROVING, Study, publish
 
 MARKUP = "<script>document.title = 'ran'</script><img src=x> =1+1"
 CROWDED_TABLES = """() => {
@@ -23,16 +33,148 @@ QUIET = [
 ]
 
 
-@pytest.fixture
-def page():
+@pytest.fixture(scope="module")
+def browser():
     chromium = shutil.which("chromium") or shutil.which("chromium-browser")
     if not chromium:
         pytest.skip("needs chromium on PATH")
     playwright = pytest.importorskip("playwright.sync_api")
     with playwright.sync_playwright() as driver:
-        browser = driver.chromium.launch(executable_path=chromium, args=QUIET)
-        yield browser.new_page()
-        browser.close()
+        launched = driver.chromium.launch(executable_path=chromium, args=QUIET)
+        yield launched
+        launched.close()
+
+
+@pytest.fixture
+def page(browser):
+    opened = browser.new_page()
+    yield opened
+    opened.close()
+
+
+@pytest.fixture(scope="module")
+def study_folder(tmp_path_factory):
+    """Two experiments on one test set, with seeds, a target, dropped rows and a warning between them."""
+    with chdir(tmp_path_factory.mktemp("study")):
+        config = {"percent_sample": FIVE_SIZES, "seed": [0, 1], "target": 0.16, "price_per_hour": 80}
+        warning = {"message": "Many transcripts hold tags.", "examples": ["clip3: [noise] hold"], "setting": None}
+        whisper = Study("whisper", config=config, test_rows=200).finish().add_audit(warnings=[warning])
+        config = {"percent_sample": FIVE_SIZES[2:], "data": {"source": "demo:radio_calls"}}
+        ctc = Study("wav2vec2_base", "speech_ctc", config, test_rows=200)
+        ctc.with_levels([0.42, 0.33, 0.27], losses=IMPROVING).add_audit(read=1800, filtered={}, rejected={})
+        for scored in Path().rglob("scored.json"):
+            os.utime(scored, (1e9, 1e9))
+        publish(whisper, ctc)
+        return Path.cwd()
+
+
+@pytest.fixture
+def report(page, study_folder):
+    page.goto((study_folder / REPORT).as_uri())
+    return page
+
+
+def unfold(page, selector):
+    page.locator(selector).evaluate_all("folds => folds.forEach(fold => fold.open = true)")
+
+
+def test_the_page_opens_with_the_verdicts_and_their_warnings(report, study_folder):
+    content = read_json(study_folder / "results/whisper/forecast.json")
+    first, second = (row.inner_text() for row in report.locator(".verdicts tbody").all())
+    assert report.locator(".badge").all_inner_texts() == ["Yes", "Yes"]
+    for said in (content["summary"], content["target_cost"]["sentence"], content["next_step"], "clip3: [noise] hold"):
+        assert said in first
+    assert "train: {epochs: 30}" in second
+    assert ["synthetic data" in row for row in (first, second)] == [False, True]
+    assert report.locator("nav").bounding_box()["y"] < 800
+    assert report.locator("nav a").all_inner_texts() == ["Experiments compared", "whisper", "wav2vec2_base", "Methods"]
+    assert report.evaluate("document.body.scrollHeight") < 4500
+
+
+def test_a_flag_opens_its_folded_diagnosis(report):
+    assert not report.locator(".diagnoses").is_visible()
+    report.locator(".flags a").click()
+    assert report.locator(".diagnoses").is_visible()
+
+
+def test_the_page_says_where_its_results_come_from(report):
+    assert report.locator("time").inner_text() == "2001-09-09"
+    assert report.get_by_role("link", name="config.lock.yaml").evaluate("link => link.href").endswith(str(CONFIG_LOCK))
+    unfold(report, ".fold")
+    whisper, ctc = (report.locator(f"#{name}").inner_text() for name in ("whisper", "wav2vec2_base"))
+    for said in ("3 dropped", "missing audio (2)", "3 epochs, batches of 16", "price_per_hour: 80", "2 trainings"):
+        assert said in whisper
+    assert ", 0 dropped" in ctc
+    assert "demo:radio_calls" in ctc
+
+
+def test_a_change_has_a_direction_or_a_sign_but_not_both(report):
+    changes = report.locator("td:has(.better, .worse)").all_text_contents()
+    assert len(changes) > 10
+    for change in changes:
+        size, least, most = re.fullmatch(r"\s*(\S+) points \w+\s+(\S+) to (\S+)\s*", change).groups()
+        assert 0 <= float(least) <= float(size) <= float(most)
+
+
+def test_a_figure_has_a_title_a_legend_and_files(report, study_folder):
+    figure, compared = report.locator("#whisper figure").first, report.locator("figure").first
+
+    def saved(of, kind):
+        with report.expect_download() as download:
+            of.get_by_role("link", name=kind).click()
+        assert download.value.suggested_filename.endswith(f".{kind.lower()}")
+        return download.value.path().read_bytes()
+
+    assert saved(figure, "PDF").startswith(b"%PDF")
+    assert imread(io.BytesIO(saved(figure, "PNG"))).shape[1] == 1200
+    rows = list(csv.DictReader(saved(compared, "CSV").decode().splitlines()))
+    assert [row["kind"] for row in rows] == [
+        "baseline",
+        *["measured"] * 5,
+        *["forecast"] * 2,
+        *["measured"] * 3,
+        *["forecast"] * 2,
+    ]
+    assert float(rows[6]["high"]) == read_json(study_folder / "results/whisper/forecast.json")["at_double"]["high"]
+    for of, labels in (
+        (figure, ["whisper: test WER by", "Single seeds", "Target"]),
+        (compared, ["whisper", "wav2vec2_base"]),
+    ):
+        drawing = base64.b64decode(of.locator("img").get_attribute("src").partition(",")[2]).decode()
+        assert all(f"<!-- {label}" in drawing for label in [*labels, "Forecast's 95% band"])
+
+
+def test_on_a_phone_labels_are_legible_and_test_scores_in_view(report):
+    report.set_viewport_size({"width": 390, "height": 800})
+    unfold(report, "details")
+    # A chart's smallest letters are 12 px at its natural width.
+    report.wait_for_function(
+        "[...document.images].every(image => 12 * image.width / image.naturalWidth > 11)", timeout=5000
+    )
+    assert report.evaluate("document.documentElement.scrollWidth") <= 390
+    for heading in report.get_by_role("columnheader", name=re.compile("Test WER|Against whisper")).all():
+        box = heading.bounding_box()
+        assert box["x"] + box["width"] <= 390
+
+
+@pytest.mark.parametrize(("scheme", "is_dark"), [("light", False), ("dark", True)])
+def test_the_page_and_its_charts_follow_the_colour_scheme(report, scheme, is_dark):
+    report.emulate_media(color_scheme=scheme)
+    for part in (".verdicts", "#whisper img"):
+        pixels = imread(io.BytesIO(report.locator(part).first.screenshot()))[..., :3]
+        assert (np.median(pixels) < 0.2) == is_dark
+        assert np.ptp(pixels) > 0.7
+
+
+def test_print_shows_what_is_folded_and_hides_no_row(report):
+    last_row = report.locator("#whisper .points tbody tr").last
+    assert not last_row.evaluate("row => row.checkVisibility()")
+    report.emulate_media(media="print", color_scheme="dark")
+    assert last_row.evaluate("row => row.checkVisibility()")
+    assert report.evaluate(
+        "[...document.querySelectorAll('th')].every(th => getComputedStyle(th).position == 'static')"
+    )
+    assert report.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(255, 255, 255)"
 
 
 def test_the_page_in_a_browser(page):
@@ -43,15 +185,17 @@ def test_the_page_in_a_browser(page):
 
     speech = Study("speech", config={"percent_sample": FIVE_SIZES}).finish(edit=marked_up)
     text = Study("text", "causal_lm", {"evaluate": {"prompts": [MARKUP]}}).finish()
-    publish(speech.add_audio().add_audit(note=MARKUP), text)
+    warning = {"message": MARKUP, "examples": [MARKUP], "setting": MARKUP}
+    publish(speech.add_audio().add_audit(note=MARKUP, warnings=[warning]), text)
     requests = []
     page.on("request", lambda request: requests.append(request.url))
     page.goto(REPORT.resolve().as_uri())
 
     assert [url for url in requests if not url.startswith("data:")] == [REPORT.resolve().as_uri()]
-    assert page.locator(".answer p").first.inner_text().startswith("Trained on 1,600 clips")
+    assert page.locator(".headline").first.inner_text().startswith("Trained on 1,600 clips")
+    unfold(page, ".fold")
     assert page.locator("script, img:not([alt])").count() == 0
-    for place in (".clip", "#speech ul", "#text .prompts"):
+    for place in (".clip", ".warning p", ".warning li", ".warning pre", "#speech ul", "#text .prompts"):
         assert MARKUP in page.locator(place).first.inner_text()
     assert "=1+1" not in SUMMARY.read_text()
 
@@ -62,7 +206,7 @@ def test_the_page_in_a_browser(page):
 
     page.get_by_text("Every point (5)").click()
     assert page.locator("#speech .points tbody tr:visible").count() == 5
-    links = "[...document.links].every(link => document.getElementById(link.hash.slice(1)))"
+    links = "[...document.links].filter(link => link.hash).every(link => document.getElementById(link.hash.slice(1)))"
     assert page.evaluate(links)
     assert page.locator(".columns table").count() == 3
     for width in (1400, 1100, 950, 700):

@@ -63,6 +63,6 @@ def test_the_terminal_shows_the_ends_of_a_long_sweep():
     assert lines[11] == "... 11 more"
 
 
-def test_the_terminal_table_needs_only_the_standard_library():
-    code = "import sys, snaketune.report.render.terminal; print({'numpy', 'pydantic'} & set(sys.modules))"
+def test_the_terminal_table_is_light_enough_for_the_snakefile():
+    code = "import sys, snaketune.report.render.terminal; print({'numpy', 'matplotlib'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"

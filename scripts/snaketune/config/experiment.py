@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 from snaketune.config.base import Count, Name, Positive, Settings, TaskName, Whole, as_list
 from snaketune.config.data import DataSettings
 from snaketune.config.model import ModelSettings, TokenizerSettings
-from snaketune.config.sweep import Point, SampleShare, Size
+from snaketune.config.sweep import Gain, Point, SampleShare, Size
 from snaketune.config.tasks import Metric, main_metric, modality, with_training_defaults
 from snaketune.config.train import EvaluateSettings, TrainSettings
 
@@ -44,6 +44,14 @@ class Experiment(Settings):
     """Seeds of the sample, the new weights and the training order."""
     target: Positive | None = None
     """The main metric to reach, such as 0.1 for 10% WER. The report says how much data that needs."""
+    min_gain: Gain = 0.05
+    """The least gain from twice the data that is worth having: 0.05 is a WER of 20% falling to 19%."""
+    extra_data: Annotated[list[Size], _ONE_OR_MORE, _DISTINCT] = []
+    """Amounts to ask about, such as `10h` or 5000: the report says what that much more data would bring."""
+    price_per_hour: Positive | None = None
+    """The price of an hour of new speech, in any currency. The report says what `target` costs."""
+    price_per_example: Positive | None = None
+    """Instead of `price_per_hour`: the price of a new clip or row."""
     gpus: Count | None = None
     """GPUs a job. Default: the whole budget on this machine, one on Slurm or Ray."""
     device: Literal["auto", "cuda", "cpu"] = "auto"
@@ -100,6 +108,12 @@ class Experiment(Settings):
         pretrained, corpus = self.model.pretrained, self.data.source
         if modality(self.task) == "text" and any(size.endswith("h") for size in self.dataset_size):
             yield "dataset_size in hours is for speech"
+        if modality(self.task) == "text" and any(amount.endswith("h") for amount in self.extra_data):
+            yield "extra_data in hours is for speech"
+        if "all" in self.extra_data:
+            yield "extra_data is an amount of new data: write a number of rows, or hours such as 10h"
+        if self.price_per_hour and (self.price_per_example or modality(self.task) == "text"):
+            yield "give price_per_hour, which is for speech, or price_per_example, but not both"
         if not pretrained and not self.points:
             yield "percent_sample 0 scores only the baseline, and new weights have none"
         if self.points and not (corpus.whole or corpus.train):

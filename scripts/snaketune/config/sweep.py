@@ -5,7 +5,7 @@ from decimal import Decimal, InvalidOperation
 from fractions import Fraction
 from typing import Annotated, Any
 
-from pydantic import BeforeValidator, PlainSerializer, WithJsonSchema
+from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
 from snaketune.config.base import Settings, Whole
 
@@ -51,6 +51,7 @@ def parse_size(value: Any) -> str:
 
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 SampleShare = Annotated[Decimal, BeforeValidator(parse_fraction), PlainSerializer(plain), _NUMBER_OR_TEXT]
+Gain = Annotated[float, Field(gt=0, lt=1), BeforeValidator(parse_fraction), _NUMBER_OR_TEXT]
 Size = Annotated[str, BeforeValidator(parse_size), _NUMBER_OR_TEXT]
 """`all`, a count of rows such as `1000`, or hours such as `2.5h`."""
 

@@ -8,6 +8,7 @@ from snaketune.errors import UserError
 VERSION = 1
 """Raise it when a change alters a corpus."""
 NAMES = ("othello", "python_docs", "radio_calls")
+SYNTHETIC = ("demo:othello", "demo:radio_calls")
 
 
 def generate(name: str, folder: Path, max_rows: int | None) -> Path:

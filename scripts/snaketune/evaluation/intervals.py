@@ -16,7 +16,7 @@ ENOUGH_UNITS = 30
 RESAMPLES = 1999
 _MAX_UNITS = 1000
 _MIN_UNITS_TO_BOOTSTRAP = 10
-_Z = 1.959964
+Z_95 = 1.959964
 
 
 class Estimate(NamedTuple):
@@ -76,8 +76,8 @@ def rate(counts: NDArray, sizes: NDArray) -> Estimate:
     if value > 1:
         return Estimate(value, low, high)
     trials = max(float(sizes.sum()), 1.0)
-    centre = (value * trials + _Z**2 / 2) / (trials + _Z**2)  # Wilson's interval
-    half_width = _Z * (value * (1 - value) * trials + _Z**2 / 4) ** 0.5 / (trials + _Z**2)
+    centre = (value * trials + Z_95**2 / 2) / (trials + Z_95**2)  # Wilson's interval
+    half_width = Z_95 * (value * (1 - value) * trials + Z_95**2 / 4) ** 0.5 / (trials + Z_95**2)
     return Estimate(value, max(min(low, centre - half_width), 0.0), max(high, centre + half_width))
 
 

@@ -1,39 +1,29 @@
-"""Least squares for error = floor + scale * size ** -exponent, for many curves at once."""
+"""Least squares for error = floor + scale * size ** -exponent, the form in which papers quote a learning curve."""
 
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.optimize import nnls
 
 _EXPONENTS = np.geomspace(0.01, 2, 96)
 
 
-class PowerLaws(NamedTuple):
-    """An entry a curve."""
-
-    floor: NDArray
-    scale: NDArray
-    exponent: NDArray
-
-    def at(self, sizes: NDArray) -> NDArray:
-        """A row a curve and a column a size."""
-        return self.floor[:, None] + self.scale[:, None] * sizes ** -self.exponent[:, None]
+class PowerLaw(NamedTuple):
+    floor: float
+    scale: float
+    exponent: float
 
 
-def fit_power_laws(sizes: NDArray, errors: NDArray, weights: NDArray) -> PowerLaws:
-    """`errors` has a row a curve. Neither floor nor scale is negative.
+def fit_power_law(sizes: NDArray, errors: NDArray) -> PowerLaw:
+    """Neither floor nor scale is negative. Trainings are taken to scatter with their error, and more at small sizes.
 
     For a given exponent the problem is linear, so every exponent of a grid is solved exactly. That has no
     starting point to depend on, and cannot fail to converge.
     """
-    weights = weights / weights.sum()
-    basis = sizes ** -_EXPONENTS[:, None]
-    basis_mean, basis_square = basis @ weights, basis**2 @ weights
-    error_mean, product = (errors @ weights)[:, None], (errors * weights) @ basis.T
-    scale = np.maximum((product - error_mean * basis_mean) / (basis_square - basis_mean**2), 0)
-    floor = error_mean - scale * basis_mean
-    scale = np.where(floor < 0, product / basis_square, scale)
-    floor = np.maximum(floor, 0)
-    explained = floor * error_mean + scale * product
-    best = np.arange(len(errors)), explained.argmax(axis=1)
-    return PowerLaws(floor[best], scale[best], _EXPONENTS[best[1]])
+    shares = sizes / sizes.max()
+    weights = shares**0.25 / np.maximum(errors, errors.max() / 100 or 1)
+    fits = [nnls(np.stack([weights, weights * shares**-exponent], axis=1), weights * errors) for exponent in _EXPONENTS]
+    best = np.argmin([misfit for _, misfit in fits])
+    (floor, scale), exponent = fits[best][0], _EXPONENTS[best]
+    return PowerLaw(float(floor), float(scale * sizes.max() ** exponent), float(exponent))

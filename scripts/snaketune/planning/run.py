@@ -20,7 +20,7 @@ from snaketune.files import remove
 from snaketune.locks import locked
 from snaketune.pipeline.paths import LENT_TO_CONDA, LOGS, REPORT, RESULTS, SUMMARY
 from snaketune.planning.plan import FORCED_VARIABLE, Plan, refusing_plainly
-from snaketune.report.render.terminal import print_warnings, summary_table
+from snaketune.report.render.terminal import print_verdicts, print_warnings, summary_table
 from snaketune.tracking.live import start_mirror, stop_mirror
 from snaketune.watchdog import minds_hangups
 
@@ -47,6 +47,7 @@ class Run:
     def succeed(self) -> None:
         self._stop_mirror()
         if SUMMARY.exists() and REPORT.exists():
+            print_verdicts(self._plan.study.selected)
             print(
                 f"\n{summary_table()}\n\nThe report: {REPORT}\nThe table:  {SUMMARY}\nThe runs:   mlflow ui",
                 flush=True,

@@ -25,6 +25,21 @@ def change(amount: float, metric: str) -> str:
     return f"{percent:+,.{2 if 0 < abs(percent) < 0.1 else 1}f}{unit}".replace("-", "−")
 
 
+def size_of_change(amount: float, metric: str) -> str:
+    """Without its sign, for a sentence that says the direction."""
+    return change(amount, metric).lstrip("+−")
+
+
+def share(fraction: float) -> str:
+    """Such as `0.4%`, `5%` or `23%`."""
+    return f"{100 * fraction:.{1 if fraction < 0.1 else 0}f}".removesuffix(".0") + "%"
+
+
+def money(amount: float) -> str:
+    """In the currency of the config's price, which is not named."""
+    return f"{amount:.2f}" if 0 < amount < 10 else f"{float(f'{amount:.3g}'):,.0f}"
+
+
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + "s" * (count != 1)
 

@@ -2,6 +2,7 @@
 
 import statistics
 from dataclasses import dataclass
+from enum import Enum
 from functools import cached_property
 from itertools import groupby
 from typing import Any
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from snaketune.config.sweep import Point
 from snaketune.config.tasks import modality
 from snaketune.evaluation.comparison import Change, Totals, average, compare, read_totals
 from snaketune.evaluation.intervals import Estimate
@@ -17,6 +19,21 @@ from snaketune.files import read_json
 from snaketune.pipeline.results import ExperimentResults, Result
 from snaketune.report import wording
 from snaketune.report.analysis.training import Training
+
+_BLANK_SHARE = 0.5
+_MORE_STEPS = 1.25
+_FEW_SPEAKERS = 3
+_DOMINANCE = 2
+"""How many times an average other speaker's speech a dominant one gives."""
+
+
+class Undertrained(Enum):
+    """Why a curve may understate what its data can give. Each value is a clause."""
+
+    BLANK = "the model still writes nothing for most clips"
+    UNSEEN_ROWS = "training ended before it had seen every row once"
+    STILL_IMPROVING = "validation was still improving when training ended"
+    ONE_VALIDATION = "one validation cannot show that training had levelled off"
 
 
 @dataclass(frozen=True)
@@ -35,6 +52,11 @@ class Model:
     @property
     def validation(self) -> float:
         return self.result.run["validation"][self.result.scored["metric"]]
+
+    @property
+    def is_blank(self) -> bool:
+        metrics = self.result.metrics
+        return metrics.get("empty_hypotheses", 0) >= _BLANK_SHARE * metrics["test_examples"]
 
     @cached_property
     def looped_errors(self) -> NDArray:
@@ -64,6 +86,14 @@ class Size:
     against_baseline: Change | None
     against_smaller: Change | None
 
+    @property
+    def is_worse_than_baseline(self) -> bool:
+        return bool(self.against_baseline and self.against_baseline.verdict == "worse")
+
+    @property
+    def steps(self) -> float:
+        return statistics.fmean(model.result.run["steps"] for model in self.models)
+
     def mean_of_sample(self, key: str) -> float:
         return statistics.fmean(model.sample.get(key) or 0 for model in self.models)
 
@@ -72,6 +102,7 @@ class Curve:
     def __init__(self, results: ExperimentResults) -> None:
         self.name, self.settings, self.paths = results.name, results.settings, results.paths
         self.metric: str = self.settings.metric
+        self.metric_name = wording.METRIC_NAMES[self.metric]
         self.measure = "loss" if self.metric == "perplexity" else self.metric
         self.is_speech = modality(self.settings.task) == "speech"
         self.noun = "clip" if self.is_speech else "row"
@@ -99,6 +130,64 @@ class Curve:
         if self.is_speech:
             return facts["test_examples"] < 50
         return facts["interval_units"] < 10 or facts["test_targets"] < 1000
+
+    @property
+    def latest(self) -> Estimate:
+        """The score at the largest size. Without points, the baseline's."""
+        return self.sizes[-1].score if self.sizes else self.best.score(self.metric)
+
+    @property
+    def unfinished(self) -> list[Point]:
+        finished = {model.result.point for model in self.models}
+        return [point for point in self.settings.points if point not in finished]
+
+    @property
+    def rows_at_hand(self) -> int:
+        """The training rows of the corpus, used or not."""
+        return self.audit["splits"].get("train", {}).get("rows", 0) if self.audit else 0
+
+    @property
+    def steps_grow(self) -> bool:
+        return bool(self.sizes) and self.sizes[-1].steps > _MORE_STEPS * self.sizes[0].steps
+
+    @property
+    def never_beats_baseline(self) -> bool:
+        changes = [size.against_baseline.verdict for size in self.sizes if size.against_baseline]
+        return bool(changes) and "better" not in changes
+
+    @cached_property
+    def undertrained(self) -> Undertrained | None:
+        """Of any model of the largest size, or of half of all models."""
+        if not self.sizes:
+            return None
+        flaws = [self._undertrained(model) for model in self.models]
+        telling = flaws if 2 * flaws.count(None) <= len(flaws) else flaws[-len(self.sizes[-1].models) :]
+        return next(filter(None, reversed(telling)), None)
+
+    @property
+    def few_voices(self) -> str:
+        """A clause, or nothing where the voices are many or unknown."""
+        sample = self.sizes[-1].models[0].sample if self.sizes else {}
+        speakers, top = sample.get("speakers") or 0, sample.get("top_speaker_share") or 0
+        if speakers > 1 and top > max(0.5, _DOMINANCE * (1 - top) / (speakers - 1)):
+            return f"one of {speakers:,} speakers gives {top:.0%} of the training speech"
+        return f"training has only {wording.counted(speakers, 'voice')}" if 0 < speakers <= _FEW_SPEAKERS else ""
+
+    def say(self, score: float) -> str:
+        return wording.score(score, self.metric)
+
+    def hours(self, examples: float) -> float:
+        return examples * self.sizes[-1].mean_of_sample("hours") / self.sizes[-1].examples
+
+    def examples_in(self, amount: str) -> int:
+        """Of a size as the config writes it, if new rows are as long as the old."""
+        return round(float(amount.removesuffix("h")) / self.hours(1)) if amount.endswith("h") else int(amount)
+
+    def rough_amount(self, examples: int) -> str:
+        """Such as `2.5 h of speech` or `3,200 rows`."""
+        if self.is_speech:
+            return f"{wording.duration(3600 * self.hours(examples))} of speech"
+        return f"{wording.roughly(examples)} row" + "s" * (examples != 1)
 
     def in_metric(self, value: float) -> float:
         return perplexity_of(value) if self.measure == "loss" else value
@@ -135,6 +224,16 @@ class Curve:
             subject = "model" if len(trained) == 1 else "models"
             places.append(f"the {subject} trained on {wording.listed(trained)} {self.noun}s")
         return " and ".join(places)
+
+    def _undertrained(self, model: Model) -> Undertrained | None:
+        train = self.settings.train
+        if model.is_blank:
+            return Undertrained.BLANK
+        if train.steps and train.steps * train.batch_size < model.examples and not model.training.stopped_early:
+            return Undertrained.UNSEEN_ROWS
+        if model.training.still_improving:
+            return Undertrained.STILL_IMPROVING
+        return Undertrained.ONE_VALIDATION if model.training.validations < 2 else None
 
     def _read(self, result: Result) -> Model:
         return Model(result, read_totals(result.paths.root, self.measure))

@@ -1,8 +1,7 @@
-"""What is wrong with a result, or limits it, in words."""
+"""What is wrong with a result, or limits it, in words. What to do about it is left to the one next step."""
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import partial
 from itertools import pairwise
 from statistics import fmean
 
@@ -10,11 +9,8 @@ from snaketune.evaluation.comparison import compare
 from snaketune.evaluation.scores import read_rows
 from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve, Model
-from snaketune.report.analysis.forecast_section import Outlook
 from snaketune.report.analysis.transcripts import Errors
 
-_DOMINANT_SHARE = 0.5
-_BLANK_SHARE = 0.5
 _MOSTLY_WRONG = 0.6
 _DIGIT_SHARE = 0.1
 _FINE_ENOUGH = 0.02
@@ -26,19 +22,18 @@ class Diagnosis:
     title: str
     text: str
     caveat: str = ""
-    """A clause for the opening answer, where the answer would mislead without it."""
+    """A clause for the verdict, where that would mislead without it."""
 
 
 Found = Iterator[Diagnosis]
 
 
-def diagnose(curve: Curve, outlook: Outlook) -> list[Diagnosis]:
+def diagnose(curve: Curve) -> list[Diagnosis]:
     checks: list[Callable[[Curve], Found]] = [_worse_than_baseline, _small_test_set]
     if curve.is_speech:
-        checks = [_blank_output, _mostly_wrong, _one_speaker, *checks, _digits, _repetition_loops]
+        checks = [_blank_output, _mostly_wrong, _few_voices, *checks, _digits, _repetition_loops]
     checks += [
         _forgetting,
-        partial(_rough_forecast, outlook),
         _overfitting,
         _still_improving,
         _mixed_precisions,
@@ -53,17 +48,12 @@ def _scored(curve: Curve) -> list[Model]:
 
 
 def _blank_output(curve: Curve) -> Found:
-    blank = [
-        model
-        for model in _scored(curve)
-        if model.result.metrics["empty_hypotheses"] >= _BLANK_SHARE * model.result.metrics["test_examples"]
-    ]
-    if blank:
-        advice = " A CTC model emits only blanks early in training: train for more steps."
+    if blank := [model for model in _scored(curve) if model.is_blank]:
+        cause = " A CTC model emits only blanks early in training."
         yield Diagnosis(
             "Blank output",
             f"Half or more of the test clips get no text at all from {curve.where(blank)}."
-            + advice * (blank[-1].examples > 0),
+            + cause * (blank[-1].examples > 0),
             "the model writes nothing for most clips" * (_scored(curve)[-1].examples == blank[-1].examples),
         )
 
@@ -81,26 +71,22 @@ def _mostly_wrong(curve: Curve) -> Found:
         )
 
 
-def _one_speaker(curve: Curve) -> Found:
-    if not curve.sizes:
-        return
-    sample = curve.sizes[-1].models[0].sample
-    advice = "The curve says little about what other voices would bring: record more speakers before more hours."
-    if sample["speakers"] == 1:
-        text = f"All the training speech comes from one speaker. {advice}"
-        yield Diagnosis("One voice in training", text, "training has only one voice")
-    elif (share := sample["top_speaker_share"] or 0) > _DOMINANT_SHARE:
-        text = f"One of {sample['speakers']:,} speakers gives {share:.0%} of the training speech. {advice}"
-        yield Diagnosis("One speaker dominates", text, f"one voice makes up {share:.0%} of the training")
+def _few_voices(curve: Curve) -> Found:
+    if curve.few_voices:
+        yield Diagnosis(
+            "Few voices in training",
+            f"At the largest size {curve.few_voices}. The curve says little about what other voices would bring.",
+            curve.few_voices,
+        )
 
 
 def _worse_than_baseline(curve: Curve) -> Found:
-    worse = [size for size in curve.sizes if size.against_baseline and size.against_baseline.verdict == "worse"]
+    worse = [size for size in curve.sizes if size.is_worse_than_baseline]
     if worse:
         yield Diagnosis(
             "Worse than the baseline" + " at smaller sizes" * (worse[-1] is not curve.sizes[-1]),
             f"The untouched model is measurably better than {curve.where([size.models[0] for size in worse])}"
-            ". Try a lower learning rate, and check that training and test text are written alike.",
+            ". The usual causes are too high a learning rate, and test text that is written unlike the training text.",
         )
 
 
@@ -121,14 +107,14 @@ def _small_test_set(curve: Curve) -> Found:
         held += f" with {wording.counted(facts['test_targets'], 'scored token')}"
     text = f"{held} can settle little."
     if half_widths:
-        hidden = wording.change(half_widths[len(half_widths) // 2], curve.metric).lstrip("+")
+        hidden = wording.size_of_change(half_widths[len(half_widths) // 2], curve.metric)
         text = (
             f"With {held}, {len(half_widths)} of {wording.counted(len(steps), 'step')} along the curve cannot be "
             f"told from noise, which hides a difference of about {hidden}{' points' * curve.is_speech}."
         )
     yield Diagnosis(
         "Test set too small",
-        f"{text} Raise data.test_size or collect more test data: four times as much halves the intervals.",
+        f"{text} Four times as much test data would halve the intervals.",
         f"{held} can settle little" * curve.has_tiny_test_set,
     )
 
@@ -172,30 +158,10 @@ def _forgetting(curve: Curve) -> Found:
             yield Diagnosis(
                 "Forgetting",
                 f"On the extra test set {name}, {wording.METRIC_NAMES[curve.metric]} rose from {old} "
-                f"untouched to {new} at the largest size. Mix such data into training, lower the learning "
-                "rate, or use train.lora.",
+                f"untouched to {new} at the largest size. Such data in training, or train.lora, "
+                "would limit that.",
                 f"the model got worse on the test set {name}",
             )
-
-
-def _rough_forecast(outlook: Outlook, curve: Curve) -> Found:
-    if not outlook.forecast or not outlook.is_rough:
-        return
-    check = outlook.forecast.check
-    if not outlook.forecast.law.floor[0] and check.predicted > check.measured:
-        yield Diagnosis(
-            "Rough forecast",
-            "The curve gets steeper towards the largest size, which the fitted law cannot do, so the band is "
-            f"wide and the forecast may be too cautious. Measure a size above {curve.sizes[-1].examples:,}, "
-            "or train the small samples for longer.",
-            "the curve is still getting steeper, so the forecast is rough",
-        )
-    else:
-        yield Diagnosis(
-            "Rough forecast",
-            "The points lie too far from the fitted curve for a narrow band. More sizes and seeds narrow it.",
-            "the forecast is rough",
-        )
 
 
 def _overfitting(curve: Curve) -> Found:
@@ -203,17 +169,16 @@ def _overfitting(curve: Curve) -> Found:
         yield Diagnosis(
             "Overfitting",
             f"For {curve.where(models)}, validation loss rose while training loss fell. The best checkpoint "
-            "was kept, so the later steps cost only time; train.patience would save it.",
+            "was kept, so the later steps cost only time.",
         )
 
 
 def _still_improving(curve: Curve) -> Found:
     if models := [model for model in curve.models if model.training.still_improving]:
-        length = "train.steps" if curve.settings.train.steps else "train.epochs"
         yield Diagnosis(
             "Still improving when stopped",
             f"For {curve.where(models)}, validation was still improving in the last quarter of the run. "
-            f"Longer training may bring what looks like a gain from more data: raise {length} first.",
+            "Such points understate what their data can give.",
         )
 
 
@@ -247,10 +212,8 @@ def _mixed_versions(curve: Curve) -> Found:
 
 
 def _unfinished(curve: Curve) -> Found:
-    finished = {model.result.point for model in curve.models}
-    if missing := [f"({point})" for point in curve.settings.points if point not in finished]:
+    if missing := [f"({point})" for point in curve.unfinished]:
         yield Diagnosis(
             "Unfinished points",
-            f"The config has {wording.counted(len(missing), 'point')} without a result: "
-            f"{wording.listed(missing)}. Run the workflow again to finish.",
+            f"The config has {wording.counted(len(missing), 'point')} without a result: {wording.listed(missing)}.",
         )

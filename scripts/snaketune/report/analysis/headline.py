@@ -1,11 +1,9 @@
-"""The sentences with which the page opens: the score, what more data brings, and what to beware of."""
+"""What was measured, in sentences: the score, and what the last step along the curve brought."""
 
 from snaketune.evaluation.comparison import Change
 from snaketune.evaluation.intervals import Estimate
 from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve, Model
-from snaketune.report.analysis.diagnoses import Diagnosis
-from snaketune.report.analysis.forecast_section import Outlook
 
 _AGAINST_BASELINE = {
     "better": "down from the untouched model's {}",
@@ -19,11 +17,8 @@ _LAST_GAIN = {
 }
 
 
-def answer(curve: Curve, outlook: Outlook, diagnoses: list[Diagnosis]) -> list[str]:
-    sentences = [_score(curve), _more_data(curve, outlook)]
-    if caveats := [diagnosis.caveat for diagnosis in diagnoses if diagnosis.caveat]:
-        sentences.append(f"Bear in mind that {wording.listed([caveats[0], *(f'that {c}' for c in caveats[1:])])}.")
-    return sentences
+def headline(curve: Curve) -> list[str]:
+    return [_score(curve), *([f"{gain}."] if (gain := _last_gain(curve)) else [])]
 
 
 def _with_interval(curve: Curve, estimate: Estimate) -> str:
@@ -39,13 +34,12 @@ def _with_interval(curve: Curve, estimate: Estimate) -> str:
 
 
 def _score(curve: Curve) -> str:
-    name = wording.METRIC_NAMES[curve.metric]
     if not curve.sizes:
         untouched = _with_interval(curve, curve.best.score(curve.metric))
-        return f"Untouched, the model has a {name} of {untouched}."
+        return f"Untouched, the model has a {curve.metric_name} of {untouched}."
     largest = curve.sizes[-1]
     trained = _with_interval(curve, largest.score)
-    sentence = f"Trained on {curve.amount(largest)}, the model has a {name} of {trained}"
+    sentence = f"Trained on {curve.amount(largest)}, the model has a {curve.metric_name} of {trained}"
     if curve.baseline and largest.against_baseline:
         untouched = wording.score(curve.baseline.score(curve.metric).value, curve.metric)
         sentence += ", " + _AGAINST_BASELINE[largest.against_baseline.verdict].format(untouched)
@@ -65,29 +59,8 @@ def _last_gain(curve: Curve) -> str:
     if not curve.sizes or not (change := curve.sizes[-1].against_smaller):
         return ""
     smaller, largest = curve.sizes[-2:]
-    amount = wording.change(change.estimate.value, curve.metric).lstrip("+−") + " points" * curve.is_speech
+    amount = wording.size_of_change(change.estimate.value, curve.metric) + " points" * curve.is_speech
     sizes = f"{smaller.examples:,} to {wording.counted(largest.examples, curve.noun)}"
     if loops := _loops(curve, change, largest.models, smaller.models):
         return f"Going from {sizes} changed it mostly through {loops}, which proves little"
     return f"Going from {sizes} {_LAST_GAIN[change.verdict].format(amount)}"
-
-
-def _more_data(curve: Curve, outlook: Outlook) -> str:
-    gain = _last_gain(curve)
-    if not (double := outlook.at(2)):
-        opening = f"{gain}; there is no forecast" if gain else "What more data would bring cannot be said yet"
-        return f"{opening}, because {outlook.no_forecast.why if outlook.no_forecast else ''}."
-    # A rough forecast says less than the last gain that was measured.
-    more = f"{gain}; twice the data" if outlook.is_rough else "Twice the data"
-    if not outlook.settled:
-        more += ", at the same number of steps," if curve.settings.train.steps else ", with twice the compute,"
-    band = wording.span(double.low, double.high, curve.metric)
-    verb = "may" if outlook.is_rough else "should"
-    sentence = f"{more} {verb} give about {wording.score(double.value, curve.metric)} ({band})"
-    if curve.settings.target:
-        target = wording.score(curve.settings.target, curve.metric)
-        if outlook.needed:
-            sentence += f", and the target of {target} needs {outlook.needed_in_words()}"
-        elif outlook.no_target_figure:
-            sentence += f"; there is no figure for reaching {target}, because {outlook.no_target_figure.why}"
-    return f"{sentence}."

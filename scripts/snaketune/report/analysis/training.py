@@ -48,15 +48,13 @@ class Training:
         )
 
     @property
-    def settled(self) -> bool:
-        """Seen to have stopped improving, which a single validation cannot show."""
-        validations = max(len(self.validation_loss), len(self.validation_errors))
-        return validations > 1 and not self.still_improving
+    def validations(self) -> int:
+        return max(len(self.validation_loss), len(self.validation_errors))
 
     @property
     def overfitted(self) -> bool:
-        """Validation loss rose from its lowest while training loss went on falling."""
-        if len(self.validation_loss) < 2:
+        """Validation loss rose while training loss went on falling, and the error rate gained no more."""
+        if len(self.validation_loss) < 2 or self.still_improving:
             return False
         turn, lowest = self.validation_loss[self.validation_loss[:, 1].argmin()]
         steps, losses = self.train_loss.T

@@ -1,10 +1,12 @@
-"""The learning curve and the loss curves, as SVG."""
+"""The learning curve, compared experiments and the loss curves."""
 
 import io
 import math
-from collections.abc import Iterator
-from contextlib import contextmanager
+import textwrap
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -13,20 +15,26 @@ from matplotlib import ticker
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from snaketune.evaluation.forecast import REACH, Forecast
+from snaketune.evaluation.forecast import HORIZON
 from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve
-from snaketune.report.analysis.forecast_section import Outlook
+from snaketune.report.analysis.forecast_section import ForecastSection
 from snaketune.report.render import tables
 
 _MEASURED, _FORECAST, _BASELINE, _TARGET = "#0b5cad", "#c75b00", "#5f6670", "#00795c"
 _EXTRA_TESTS = ["#a3459b", "#8a6d00", "#2a9bb5", "#7a4a2b"]
 _AXIS_NAMES = {"wer": "Word error rate", "cer": "Character error rate", "perplexity": "Perplexity"}
 _MEASURED_LABEL = "Test score, 95% interval"
+_BAND_LABEL = "Forecast's 95% band"
 _LOSS_CURVES = 7
+_NARROW_INCHES = 3.7
+"""About a phone's width, so that the labels keep their size there."""
+_TITLE_LETTERS_PER_INCH = 10
+_UNDATED: dict[str, dict[str, None]] = {"svg": {"Date": None}, "pdf": {"CreationDate": None}, "png": {}}
 _CROWDED = 25
 _STYLE: dict[Any, Any] = {
     "svg.hashsalt": "snaketune",  # the same ids in every run
+    "pdf.fonttype": 42,  # journals refuse Type 3 fonts
     "font.size": 9.5,
     "axes.spines.top": False,
     "axes.spines.right": False,
@@ -39,83 +47,133 @@ _STYLE: dict[Any, Any] = {
 }
 
 
-def learning_curve(curve: Curve, outlook: Outlook) -> bytes:
-    with _figure(7.6, 4.3) as figure:
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    narrow_svg: bytes
+    files: dict[str, bytes]
+    """By suffix."""
+
+
+def learning_curve(section: ForecastSection) -> Chart:
+    curve = section.curve
+
+    def draw(figure: Figure, is_narrow: bool) -> None:
         axes = figure.subplots()
-        _draw_points(axes, curve)
+        _draw_points(axes, curve, _MEASURED, _MEASURED_LABEL)
+        _draw_seeds(axes, curve)
         _draw_extra_tests(axes, curve)
-        if outlook.forecast:
-            _draw_forecast(axes, curve, outlook.forecast, outlook.label)
+        _draw_forecast(axes, section, _FORECAST, f"Forecast: {section.label}", _BAND_LABEL)
         if curve.baseline:
             value, low, high = curve.baseline.score(curve.metric)
-            axes.axhline(
-                value,
-                color=_BASELINE,
-                linestyle=(0, (6, 3)),
-                linewidth=1.2,
-                label="Untouched model, 95% interval",
-            )
+            label = "Untouched model, 95% interval"
+            axes.axhline(value, color=_BASELINE, linestyle=(0, (6, 3)), linewidth=1.2, label=label)
             axes.axhspan(low, high, color=_BASELINE, alpha=0.1, linewidth=0)
         if curve.settings.target:
             axes.axhline(curve.settings.target, color=_TARGET, linestyle=":", label="Target")
-        _label_axes(axes, curve, REACH if outlook.forecast else 1)
-        entries = zip(*axes.get_legend_handles_labels(), strict=True)
-        handles, labels = zip(*sorted(entries, key=lambda entry: entry[1] != _MEASURED_LABEL), strict=True)
-        figure.legend(handles, labels, loc="outside lower center", ncols=3)
-        return _svg(figure)
+        _label_axes(axes, [section], is_narrow)
+        entries = sorted(zip(*axes.get_legend_handles_labels(), strict=True), key=lambda e: e[1] != _MEASURED_LABEL)
+        figure.legend(*zip(*entries, strict=True), loc="outside lower center", ncols=1 if is_narrow else 3)
+
+    title = f"{curve.name}: test {curve.metric_name} by amount of training data"
+    return _chart(title, draw, (8, 4.5), 5, tables.curves_as_csv([section]))
 
 
-def loss_curves(curve: Curve) -> bytes:
+def comparison(sections: Sequence[ForecastSection]) -> Chart:
+    """Experiments that share a test set, each with at least one point."""
+
+    def draw(figure: Figure, is_narrow: bool) -> None:
+        axes = figure.subplots()
+        handles, names = [], []
+        for section, colour, marker in zip(sections, cycle([_MEASURED, _FORECAST, *_EXTRA_TESTS]), cycle("os^Dv")):
+            _draw_points(axes, section.curve, colour, None, marker)
+            _draw_forecast(axes, section, colour, None, None)
+            handles += axes.plot([], [], color=colour, marker=marker, markersize=5, linewidth=1.3)
+            names.append(wording.shortened(section.curve.name, 32))
+        if any(section.forecast for section in sections):
+            handles += [
+                *axes.plot([], [], "--", color=_BASELINE),
+                axes.fill_between([], [], color=_BASELINE, alpha=0.16),
+            ]
+            names += ["Forecast", _BAND_LABEL]
+        _label_axes(axes, sections, is_narrow)
+        figure.legend(handles, names, loc="outside lower center", ncols=1 if is_narrow else 3)
+
+    title = f"Test {sections[0].curve.metric_name} of each experiment, with 95% intervals"
+    return _chart(
+        title, draw, (8, 4.3 + 0.07 * len(sections)), 4.4 + 0.2 * len(sections), tables.curves_as_csv(sections)
+    )
+
+
+def loss_curves(curve: Curve) -> Chart:
     models = [tables.best_of(size) for size in tables.spread_over(curve.sizes, _LOSS_CURVES)]
     panels = {"train_loss": "Training loss", "validation_loss": "Validation loss"}
     if curve.is_speech:
-        panels["validation_errors"] = f"Validation {wording.METRIC_NAMES[curve.metric]}"
+        panels["validation_errors"] = f"Validation {curve.metric_name}"
     colours = matplotlib.colormaps["viridis"](np.linspace(0, 0.7, len(models))[::-1])
-    with _figure(9, 3.3) as figure:
-        for axes, (series, title) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
+
+    def draw(figure: Figure, is_narrow: bool) -> None:
+        grid = (len(panels), 1) if is_narrow else (1, len(panels))
+        for axes, (series, title) in zip(figure.subplots(*grid), panels.items(), strict=True):
             is_training = series == "train_loss"
             for model, colour in zip(models, colours, strict=True):
                 steps, values = getattr(model.training, series).T
                 label = wording.counted(model.examples, curve.noun) if is_training else None
                 marker = "o" if len(steps) < (2 if is_training else _CROWDED) else None
                 axes.plot(steps, values, color=colour, label=label, linewidth=1.2, marker=marker, markersize=3)
-            axes.set_title(title, loc="left", fontsize=10)
-            axes.set_xlabel("Step")
+            axes.set(xlabel="Step", ylabel=title)
             axes.set_xlim(left=0)
             axes.xaxis.set_major_locator(ticker.MaxNLocator(5, integer=True, steps=[1, 2, 5, 10]))
             if series == "validation_errors":
                 axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
-        figure.legend(loc="outside lower center", ncols=_LOSS_CURVES, columnspacing=1.2, handlelength=1.2)
-        return _svg(figure)
+        columns = 2 if is_narrow else _LOSS_CURVES
+        figure.legend(loc="outside lower center", ncols=columns, columnspacing=1.2, handlelength=1.2)
+
+    return _chart(
+        f"{curve.name}: training by step", draw, (9, 3.4), 1 + 1.9 * len(panels), tables.losses_as_csv(models)
+    )
 
 
-@contextmanager
-def _figure(width: float, height: float) -> Iterator[Figure]:
+def _chart(
+    title: str, draw: Callable[[Figure, bool], None], inches: tuple[float, float], narrow_height: float, csv: str
+) -> Chart:
+    def figure_of(width: float, height: float) -> Figure:
+        figure = Figure(figsize=(width, height), layout="constrained")
+        figure.suptitle(textwrap.fill(title, int(_TITLE_LETTERS_PER_INCH * width)), fontsize=11)
+        draw(figure, width == _NARROW_INCHES)
+        # The layout is most of the cost of saving, and is the same for every format.
+        figure.draw_without_rendering()
+        figure.set_layout_engine(None)
+        return figure
+
     with matplotlib.rc_context(_STYLE):
-        yield Figure(figsize=(width, height), layout="constrained")
+        wide = figure_of(*inches)
+        files = {suffix: _saved(wide, suffix) for suffix in _UNDATED}
+        return Chart(title, _saved(figure_of(_NARROW_INCHES, narrow_height), "svg"), files | {"csv": csv.encode()})
 
 
-def _svg(figure: Figure) -> bytes:
+def _saved(figure: Figure, suffix: str) -> bytes:
     file = io.BytesIO()
-    figure.savefig(file, format="svg", metadata={"Date": None})
+    figure.savefig(file, format=suffix, dpi=150, metadata=_UNDATED[suffix])
     return file.getvalue()
 
 
-def _draw_points(axes: Axes, curve: Curve) -> None:
+def _draw_points(axes: Axes, curve: Curve, colour: str, label: str | None, marker: str = "o") -> None:
     if not curve.sizes:
         return
     sizes = [size.examples for size in curve.sizes]
     value, low, high = np.array([size.score for size in curve.sizes]).T
-    label = _MEASURED_LABEL
     if len(sizes) > _CROWDED:
-        axes.plot(sizes, value, color=_MEASURED, linewidth=1.2, label=label)
-        axes.fill_between(sizes, low, high, color=_MEASURED, alpha=0.15, linewidth=0)
+        axes.plot(sizes, value, color=colour, linewidth=1.2, label=label)
+        axes.fill_between(sizes, low, high, color=colour, alpha=0.15, linewidth=0)
     else:
         bars = value - low, high - value
-        axes.errorbar(sizes, value, bars, color=_MEASURED, fmt="o-", markersize=5, capsize=3, lw=1.3, label=label)
-    repeated = [model for size in curve.sizes if len(size.models) > 1 for model in size.models]
-    if repeated:
-        beside_the_bar = 1 if len(sizes) > _CROWDED else 1.05
+        axes.errorbar(sizes, value, bars, color=colour, fmt=f"{marker}-", markersize=5, capsize=3, lw=1.3, label=label)
+
+
+def _draw_seeds(axes: Axes, curve: Curve) -> None:
+    if repeated := [model for size in curve.sizes if len(size.models) > 1 for model in size.models]:
+        beside_the_bar = 1 if len(curve.sizes) > _CROWDED else 1.05
         places = [model.examples * beside_the_bar for model in repeated]
         scores = [model.score(curve.metric).value for model in repeated]
         axes.plot(places, scores, "x", color="#222222", markersize=3.5, markeredgewidth=0.7, label="Single seeds")
@@ -131,41 +189,44 @@ def _draw_extra_tests(axes: Axes, curve: Curve) -> None:
         axes.plot(sizes, scores, "s-", color=colour, markersize=3, linewidth=1, label=f"Extra test: {name}")
 
 
-def _draw_forecast(axes: Axes, curve: Curve, forecast: Forecast, label: str) -> None:
-    in_metric = np.vectorize(curve.in_metric)
-    measured = np.geomspace(forecast.smallest, forecast.largest, 40)
-    fitted = in_metric(forecast.band(measured)[0]).round(6)
-    axes.plot(measured, fitted, color=_FORECAST, linewidth=0.7, label="Fitted power law")
-    ahead = np.geomspace(forecast.largest, REACH * forecast.largest, 20)
-    value, low, high = in_metric(np.array(forecast.band(ahead))).round(6)
-    axes.plot(ahead, value, "--", color=_FORECAST, label=f"Forecast: {label}")
-    axes.fill_between(ahead, low, high, color=_FORECAST, alpha=0.16, linewidth=0)
+def _draw_forecast(axes: Axes, section: ForecastSection, colour: str, label: str | None, band: str | None) -> None:
+    if not (forecast := section.forecast):
+        return
+    ahead = np.geomspace(forecast.largest, HORIZON * forecast.largest, 20)
+    value, low, high = np.vectorize(section.curve.in_metric)(forecast.band(ahead)).round(6)
+    axes.plot(ahead, value, "--", color=colour, label=label)
+    axes.fill_between(ahead, low, high, color=colour, alpha=0.16, linewidth=0, label=band)
 
 
-def _label_axes(axes: Axes, curve: Curve, reach: int) -> None:
+def _label_axes(axes: Axes, sections: Sequence[ForecastSection], is_narrow: bool) -> None:
+    curves = [section.curve for section in sections]
+    curve = curves[0]
     axes.set_ylabel(f"{_AXIS_NAMES[curve.metric]} (lower is better)")
     bottom, top = axes.dataLim.intervaly
     if curve.is_speech:
         axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
         bottom, top = axes.get_ylim()
-        axes.set_ylim(max(bottom, 0), min(top, _ceiling(curve)))
+        axes.set_ylim(max(bottom, 0), min(top, max(map(_ceiling, curves))))
     elif top > 10 * bottom:
         axes.set(yscale="log", ylabel="Perplexity (log scale, lower is better)")
         _plain_log_ticks(axes.yaxis, top / bottom)
     if not curve.sizes:
         axes.set(xticks=[], xlabel="No trained points")
         return
-    smallest, largest = curve.sizes[0], curve.sizes[-1]
-    left, right = smallest.examples / 1.3, largest.examples * reach * 1.3
+    left = min(each.sizes[0].examples for each in curves) / 1.3
+    right = max(each.curve.sizes[-1].examples * (HORIZON if each.forecast else 1) for each in sections) * 1.3
     axes.set(xscale="log", xlim=(left, right), xlabel=f"Training {curve.noun}s (log scale)")
-    _plain_log_ticks(axes.xaxis, right / left)
+    # Half the width holds the ticks of half as many decades.
+    crowding = (right / left) ** (2 if is_narrow else 1)
+    _plain_log_ticks(axes.xaxis, crowding)
     if right / left < 8:
-        axes.set_xticks([size.examples for size in tables.spread_over(curve.sizes, 4)])
-    if hours := largest.mean_of_sample("hours") / largest.examples:
-        unit, each = ("Hours", hours) if hours * largest.examples >= 1 else ("Minutes", hours * 60)
+        axes.set_xticks([size.examples for size in tables.spread_over(curve.sizes, 3 if is_narrow else 4)])
+    # Experiments may train on clips of different lengths, so only a single one has an axis of hours.
+    if len(curves) == 1 and (hours := curve.hours(1)):
+        unit, each = ("Hours", hours) if hours * curve.sizes[-1].examples >= 1 else ("Minutes", hours * 60)
         above = axes.secondary_xaxis("top", functions=(partial(np.multiply, each), partial(np.multiply, 1 / each)))
         above.set_xlabel(f"{unit} of speech")
-        _plain_log_ticks(above.xaxis, right / left)
+        _plain_log_ticks(above.xaxis, crowding)
 
 
 def _ceiling(curve: Curve) -> float:

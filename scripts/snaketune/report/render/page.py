@@ -9,6 +9,7 @@ import jinja2
 
 from snaketune import __version__
 from snaketune.config.tasks import DESCRIPTIONS
+from snaketune.doubts import read_doubts
 from snaketune.evaluation.error_rates import ErrorMetric
 from snaketune.evaluation.scores import read_rows
 from snaketune.files import atomically, remove, write_json
@@ -17,24 +18,20 @@ from snaketune.pipeline.results import ExperimentResults
 from snaketune.report import wording
 from snaketune.report.analysis import ranking
 from snaketune.report.analysis.curve import Curve
-from snaketune.report.analysis.diagnoses import Diagnosis, diagnose
-from snaketune.report.analysis.forecast_section import Outlook
-from snaketune.report.analysis.headline import answer
+from snaketune.report.analysis.findings import Findings
 from snaketune.report.analysis.transcripts import Errors
-from snaketune.report.render import charts, tables
+from snaketune.report.render import charts, provenance, tables
 from snaketune.report.render.audio import LONGEST_SECONDS, clips_as_mp3
 
 _FEW_CONFUSIONS = 4
+_MEDIA_TYPES = {"pdf": "application/pdf", "png": "image/png", "csv": "text/csv"}
 
 
 @dataclass(frozen=True)
 class Section:
-    curve: Curve
-    outlook: Outlook
-    diagnoses: list[Diagnosis]
-    answer: list[str]
-    chart: bytes
-    loss_chart: bytes | None
+    findings: Findings
+    chart: charts.Chart
+    loss_chart: charts.Chart | None
     speech: dict[str, Any] | None
 
 
@@ -44,22 +41,24 @@ def write_page(experiments: list[ExperimentResults]) -> None:
     for results in experiments:
         if results.baseline or results.points:
             section = _section(Curve(results))
-            write_json(results.paths.forecast, section.outlook.as_json())
-            _write(results.paths.curve, section.chart)
+            write_json(results.paths.forecast, section.findings.as_json())
+            _write(results.paths.curve, section.chart.files["svg"])
             sections.append(section)
         else:
             # Those on disk would be of other settings or data.
             remove(results.paths.forecast)
             remove(results.paths.curve)
             empty.append(results.name)
-    curves = [section.curve for section in sections]
+    curves = [section.findings.curve for section in sections]
     page = (
         _environment()
         .get_template("page.html")
         .render(
             sections=sections,
             empty=empty,
-            contests=ranking.contests(curves),
+            warnings={results.name: read_doubts(results.paths.audit) for results in experiments},
+            date=provenance.last_scored(curves),
+            contests=[(contest, _comparison(contest, sections)) for contest in ranking.contests(curves)],
             incomparable=ranking.incomparable(curves),
         )
     )
@@ -67,17 +66,19 @@ def write_page(experiments: list[ExperimentResults]) -> None:
 
 
 def _section(curve: Curve) -> Section:
-    outlook = Outlook(curve)
-    diagnoses = diagnose(curve, outlook)
+    findings = Findings(curve)
     return Section(
-        curve,
-        outlook,
-        diagnoses,
-        answer(curve, outlook, diagnoses),
-        charts.learning_curve(curve, outlook),
+        findings,
+        charts.learning_curve(findings.forecast_section),
         charts.loss_curves(curve) if curve.sizes else None,
         _speech_errors(curve) if curve.is_speech else None,
     )
+
+
+def _comparison(contest: ranking.Contest, sections: list[Section]) -> charts.Chart | None:
+    forecasts = {section.findings.curve: section.findings.forecast_section for section in sections}
+    trained = [forecasts[curve] for curve, _ in contest.entries if curve.sizes]
+    return charts.comparison(trained) if len(trained) > 1 else None
 
 
 def _speech_errors(curve: Curve) -> dict[str, Any]:
@@ -107,6 +108,8 @@ def _environment() -> jinja2.Environment:
     environment.globals.update(
         say=wording,
         tables=tables,
+        provenance=provenance,
+        media_types=_MEDIA_TYPES,
         task_names={name: task.title for name, task in DESCRIPTIONS.items()},
         longest_seconds=LONGEST_SECONDS,
         version=__version__,

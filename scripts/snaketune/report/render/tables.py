@@ -1,11 +1,15 @@
-"""The rows of the page's tables."""
+"""The rows of the page's tables, and of the CSV files behind its charts."""
 
 import statistics
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from snaketune.evaluation.comparison import Change, compare
+from snaketune.evaluation.forecast import HORIZON
 from snaketune.report.analysis.curve import Curve, Model, Size
+from snaketune.report.analysis.forecast_section import ForecastSection
+from snaketune.report.render.predictions import as_text
 
 _SPOTLIGHTS = 4
 _FURTHER_METRICS = {
@@ -79,6 +83,28 @@ def prompt_outputs(curve: Curve) -> dict[str, list[tuple[Model, list[str]]]]:
         for entry in model.result.scored.get("prompts") or []:
             outputs.setdefault(entry["prompt"], []).append((model, entry["outputs"]))
     return outputs
+
+
+def curves_as_csv(sections: Sequence[ForecastSection]) -> str:
+    lines = ["experiment,kind,examples,metric,value,low,high"]
+    for section in sections:
+        curve = section.curve
+        rows = [("baseline", 0, curve.baseline.score(curve.metric))] if curve.baseline else []
+        rows += [("measured", size.examples, size.score) for size in curve.sizes]
+        rows += [("forecast", n * curve.sizes[-1].examples, score) for n in (2, HORIZON) if (score := section.at(n))]
+        for kind, examples, (value, low, high) in rows:
+            lines.append(f"{as_text(curve.name)},{kind},{examples},{curve.metric},{value:.6g},{low:.6g},{high:.6g}")
+    return "\n".join(lines) + "\n"
+
+
+def losses_as_csv(models: Sequence[Model]) -> str:
+    rows = (
+        f"{model.examples},{series},{step:.10g},{value:.6g}\n"
+        for model in models
+        for series in ("train_loss", "validation_loss", "validation_errors")
+        for step, value in getattr(model.training, series)
+    )
+    return "examples,series,step,value\n" + "".join(rows)
 
 
 def _seed(model: Model) -> int | None:

@@ -1,18 +1,42 @@
-"""The table and the warnings that end a run. Light on imports, since the Snakefile needs it."""
+"""The verdicts, the table and the warnings that end a run. Light on imports, since the Snakefile needs it."""
 
 import csv
+import shutil
+import sys
+import textwrap
 from collections.abc import Iterable
 from decimal import Decimal
 from itertools import groupby
 from pathlib import Path
 
 from snaketune.doubts import read_doubts
+from snaketune.files import read_json
 from snaketune.pipeline.paths import ExperimentPaths
 from snaketune.report import wording
 
 _SUMMARY = Path("results/summary.csv")
 _HEADER = ["experiment", "size", "sample", "seed", "examples", "metric", "test", "95% interval", "time"]
-_ROWS_AN_EXPERIMENT = 20
+_ROWS_PER_EXPERIMENT = 20
+_WIDEST = 120
+
+
+def print_verdicts(experiments: Iterable[str]) -> None:
+    for name in experiments:
+        path = ExperimentPaths(name).forecast
+        if path.exists() and "verdict" in (content := read_json(path)):  # An earlier release wrote none.
+            action, *config = content["next_step"].splitlines()
+            lines = [
+                f"{name}: {content['summary']}",
+                *(f"  {text}" for text in content["remarks"]),
+                f"  Next: {action}",
+            ]
+            print("", *map(_wrapped, lines), *(f"      {line}" for line in config), sep="\n", flush=True)
+
+
+def _wrapped(line: str) -> str:
+    """For a terminal only: in a log, a sentence stays on one line, where a search finds it."""
+    width = min(shutil.get_terminal_size().columns, _WIDEST)
+    return textwrap.fill(line, width, subsequent_indent="  ") if sys.stdout.isatty() else line
 
 
 def summary_table(summary: Path = _SUMMARY) -> str:
@@ -54,7 +78,7 @@ def _cells(row: dict[str, str]) -> list[str]:
 
 
 def _without_the_middle(rows: list[list[str]]) -> list[list[str]]:
-    hidden, half = len(rows) - _ROWS_AN_EXPERIMENT, _ROWS_AN_EXPERIMENT // 2
+    hidden, half = len(rows) - _ROWS_PER_EXPERIMENT, _ROWS_PER_EXPERIMENT // 2
     if hidden <= 1:
         return rows
     return [*rows[:half], [f"... {hidden} more", *[""] * (len(_HEADER) - 1)], *rows[-half:]]

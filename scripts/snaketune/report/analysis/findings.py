@@ -1,0 +1,58 @@
+"""All that is said about one experiment, for the page and for `forecast.json`."""
+
+from typing import Any
+
+from snaketune.report.analysis import amounts
+from snaketune.report.analysis.curve import Curve
+from snaketune.report.analysis.diagnoses import diagnose
+from snaketune.report.analysis.forecast_section import ForecastSection
+from snaketune.report.analysis.headline import headline
+from snaketune.report.analysis.next_step import next_step
+from snaketune.report.analysis.verdict import decide
+
+FORMAT_VERSION = 1
+
+
+class Findings:
+    def __init__(self, curve: Curve) -> None:
+        self.curve = curve
+        self.forecast_section = ForecastSection(curve)
+        self.verdict = decide(self.forecast_section)
+        self.next_step = next_step(self.forecast_section, self.verdict)
+        self.target_cost = amounts.target_cost(self.forecast_section)
+        self.extra_data = amounts.extra_data(self.forecast_section)
+        self.diagnoses = diagnose(curve)
+        self.headline = headline(curve)
+
+    @property
+    def remarks(self) -> list[str]:
+        """The sentences that follow the verdict: costs, the amounts asked about, and what would mislead unsaid."""
+        sentences = [answer["sentence"] for answer in (self.target_cost, *self.extra_data) if answer]
+        said = self.verdict.sentence + self.next_step.action
+        if caveats := [diagnosis.caveat for diagnosis in self.diagnoses if diagnosis.caveat not in said]:
+            sentences.append(f"Bear in mind that {', and that '.join(caveats)}.")
+        return sentences
+
+    def as_json(self) -> dict[str, Any]:
+        content = {
+            "verdict": self.verdict.answer,
+            "summary": self.verdict.sentence,
+            "next_step": str(self.next_step),
+            "next_settings": self.next_step.settings,
+            "remarks": self.remarks,
+            "min_gain": self.curve.settings.min_gain,
+            "target_cost": self.target_cost,
+            "extra_data": self.extra_data,
+            **self.forecast_section.figures(),
+            "format": FORMAT_VERSION,
+        }
+        return _rounded(content)
+
+
+def _rounded(content: Any) -> Any:
+    """The last bits of a matrix product depend on the number of threads."""
+    if isinstance(content, dict):
+        return {key: _rounded(value) for key, value in content.items()}
+    if isinstance(content, list):
+        return [_rounded(item) for item in content]
+    return float(f"{content:.6g}") if isinstance(content, float) else content

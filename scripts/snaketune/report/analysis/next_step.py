@@ -1,0 +1,162 @@
+"""The one thing to do next, with the lines of config that do it."""
+
+import math
+from dataclasses import dataclass, field
+from decimal import Decimal
+from typing import Any
+
+import yaml
+
+from snaketune.evaluation.forecast import HORIZON, Withheld
+from snaketune.evaluation.intervals import Z_95
+from snaketune.report import wording
+from snaketune.report.analysis.curve import Curve, Undertrained
+from snaketune.report.analysis.forecast_section import ForecastSection
+from snaketune.report.analysis.verdict import Ground, Verdict
+
+_WORTH_MEASURING = 1.4
+"""The corpus over the largest size."""
+_ENOUGH_SIZES, _ENOUGH_SEEDS = 5, 3
+_VALIDATIONS = 4
+_LONGER = 3
+_LARGER_TEST_SET = 4
+
+
+@dataclass(frozen=True)
+class NextStep:
+    action: str
+    """Whole sentences."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    """To be merged into the experiment's."""
+
+    @property
+    def config(self) -> str:
+        return yaml.safe_dump(self.settings, default_flow_style=None, width=1000).strip() if self.settings else ""
+
+    def __str__(self) -> str:
+        return f"{self.action}\n{self.config}".strip()
+
+
+def next_step(section: ForecastSection, verdict: Verdict) -> NextStep:
+    """What can change the verdict comes before what sharpens it, and what is at hand before what must be bought."""
+    curve, ground = section.curve, verdict.ground
+    if ground is Ground.TARGET_MET:
+        return NextStep("Stop collecting, and use the model.")
+    if curve.unfinished:
+        return NextStep(f"Run the workflow again to finish {wording.counted(len(curve.unfinished), 'point')}.")
+    if ground is Ground.TARGET_UNCONFIRMED:
+        return _larger_test_set(curve)
+    if not curve.sizes:
+        return _more_sizes(curve)
+    if curve.rows_at_hand >= _WORTH_MEASURING * curve.sizes[-1].examples:
+        return _rest_of_corpus(curve)
+    if curve.few_voices:
+        return NextStep(f"Record new speakers before more hours of the same ones: {curve.few_voices}.")
+    if ground is Ground.NO_BETTER_THAN_BASELINE and curve.sizes[-1].is_worse_than_baseline:
+        return _lower_learning_rate(curve)
+    if curve.undertrained:
+        return _longer_training(curve)
+    if ground is Ground.NO_BETTER_THAN_BASELINE:
+        return _larger_test_set(curve) if curve.has_tiny_test_set else _lower_learning_rate(curve)
+    if section.withheld:
+        return _towards_a_forecast(curve, section.withheld)
+    if ground is Ground.FLAT:
+        return NextStep("Spend on a stronger model or on other kinds of data, not on more of the same.")
+    return _narrower_band(section) if ground is Ground.WIDE_BAND else _collect(section)
+
+
+def _towards_a_forecast(curve: Curve, withheld: Withheld) -> NextStep:
+    if withheld is Withheld.MIXED_TEST_SETS:
+        return NextStep("Score the points again with snakemake -R evaluate.")
+    if withheld is Withheld.SMALL_TEST_SET:
+        return _larger_test_set(curve)
+    return _lower_learning_rate(curve) if withheld is Withheld.RISING else _more_sizes(curve)
+
+
+def _narrower_band(section: ForecastSection) -> NextStep:
+    curve = section.curve
+    assert section.forecast
+    # A perplexity moves by the loss times the loss's relative change.
+    scale = curve.sizes[-1].totals.value if curve.measure == "loss" else 1
+    if Z_95 * math.sqrt(2) * section.forecast.measured.paired_error * scale > curve.settings.min_gain:
+        return _larger_test_set(curve)
+    if len(curve.sizes) < _ENOUGH_SIZES:
+        return _more_sizes(curve)
+    seeds = curve.settings.seed
+    if len(seeds) < _ENOUGH_SEEDS:
+        unused = [seed for seed in range(_ENOUGH_SEEDS) if seed not in seeds]
+        return NextStep("Train more seeds, to tell the curve from luck.", {"seed": [*seeds, *unused][:_ENOUGH_SEEDS]})
+    return _collect(section)
+
+
+def _collect(section: ForecastSection) -> NextStep:
+    curve, largest = section.curve, section.curve.sizes[-1].examples
+    expected = section.needed and section.needed.expected
+    wanted = expected if expected and expected > largest else 2 * largest
+    if wanted <= curve.rows_at_hand:
+        return _rest_of_corpus(curve)
+    more = curve.rough_amount(wanted - max(largest, curve.rows_at_hand))
+    return NextStep(f"Add about {more} to the corpus, and run again.", _sweep_up_to(curve, "all"))
+
+
+def _rest_of_corpus(curve: Curve) -> NextStep:
+    furthest, held = HORIZON * curve.sizes[-1].examples, curve.rows_at_hand
+    return NextStep(
+        f"Use more of the corpus before collecting anything: it holds {held:,} training {curve.noun}s, "
+        f"and the largest size has {curve.sizes[-1].examples:,}.",
+        _sweep_up_to(curve, "all" if held <= 2 * furthest else furthest),
+    )
+
+
+def _sweep_up_to(curve: Curve, size: str | int) -> dict[str, Any]:
+    """Only adds to the lists, so that no finished point is lost."""
+    sizes, shares = curve.settings.dataset_size, curve.settings.percent_sample
+    settings: dict[str, Any] = {}
+    if "all" not in sizes:
+        settings["dataset_size"] = [*(int(each) if each.isdigit() else each for each in sizes), size]
+    elif size != "all":
+        return {"percent_sample": _numbers([*shares, Decimal(f"{int(size) / curve.rows_at_hand:.2g}")])}
+    if max(shares) < 1:
+        settings["percent_sample"] = _numbers([*shares, Decimal(1)])
+    return settings
+
+
+def _more_sizes(curve: Curve) -> NextStep:
+    source, shares = curve.settings.data.source, curve.settings.percent_sample
+    if not source.whole and not source.train:
+        return NextStep("Add training rows to data.source, and train on several sizes of them.")
+    halvings = min(_ENOUGH_SIZES, curve.sizes[-1].examples.bit_length()) if curve.sizes else _ENOUGH_SIZES
+    halves = [(max(shares) or Decimal(1)) / 2**count for count in range(halvings)]
+    return NextStep("Train on more sizes; the small ones are cheap.", {"percent_sample": _numbers([*shares, *halves])})
+
+
+def _numbers(shares: list[Decimal]) -> list[float]:
+    return [1 if share == 1 else float(share) for share in sorted(set(shares)) if share]
+
+
+def _longer_training(curve: Curve) -> NextStep:
+    train, largest = curve.settings.train, curve.sizes[-1]
+    steps = min(model.result.run["steps"] for model in largest.models)
+    if curve.undertrained is Undertrained.ONE_VALIDATION and steps >= _VALIDATIONS:
+        every = max(min(model.result.run["steps"] for model in curve.models) // _VALIDATIONS, 1)
+        return NextStep("Validate more often, to see whether training levels off.", {"train": {"eval_steps": every}})
+    if train.steps:
+        length = {"steps": _LONGER * max(train.steps, math.ceil(largest.examples / train.batch_size))}
+    else:
+        length = {"epochs": math.ceil(_LONGER * (train.epochs or 1))}
+    return NextStep("Train longer, which may bring what looks like a gain from more data.", {"train": length})
+
+
+def _lower_learning_rate(curve: Curve) -> NextStep:
+    return NextStep(
+        "Try a lower learning rate, once you have checked that training and test text are written alike.",
+        {"train": {"learning_rate": float(f"{curve.settings.train.learning_rate / 3:.1g}")}},
+    )
+
+
+def _larger_test_set(curve: Curve) -> NextStep:
+    wanted = _LARGER_TEST_SET * curve.test_facts["test_examples"]
+    action = f"Score on about {wording.counted(wanted, f'test {curve.noun}')}, which halves the intervals"
+    if not curve.settings.data.source.test and curve.rows_at_hand < 2 * wanted:
+        return NextStep(f"{action}. The corpus has too few to spare, so they must be collected.")
+    return NextStep(f"{action}. If a given test split has fewer, collect the rest.", {"data": {"test_size": wanted}})

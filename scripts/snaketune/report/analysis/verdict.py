@@ -1,0 +1,117 @@
+"""Is more data worth having? Yes, no or unknown, in one sentence."""
+
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Literal
+
+from snaketune.evaluation.forecast import HORIZON
+from snaketune.report import wording
+from snaketune.report.analysis.forecast_section import ForecastSection
+
+
+class Ground(Enum):
+    """What decides a verdict."""
+
+    TARGET_MET = auto()
+    TARGET_UNCONFIRMED = auto()
+    NO_BETTER_THAN_BASELINE = auto()
+    NO_FORECAST = auto()
+    WORTHWHILE = auto()
+    UNDERTRAINED = auto()
+    FEW_VOICES = auto()
+    FLAT = auto()
+    TARGET_TOO_FAR = auto()
+    WIDE_BAND = auto()
+
+
+@dataclass(frozen=True)
+class Verdict:
+    ground: Ground
+    reason: str
+    """What follows the answer and a colon, to the end of the sentence."""
+
+    @property
+    def answer(self) -> Literal["yes", "no", "unknown"]:
+        if self.ground is Ground.WORTHWHILE:
+            return "yes"
+        return "no" if self.ground in (Ground.TARGET_MET, Ground.FLAT) else "unknown"
+
+    @property
+    def sentence(self) -> str:
+        openings = {
+            "yes": "Yes, more data is worth having",
+            "no": "No, more data is not worth having",
+            "unknown": "Whether more data is worth having is unknown",
+        }
+        return f"{openings[self.answer]}: {self.reason}."
+
+
+def decide(section: ForecastSection) -> Verdict:
+    ground, why = _ground(section)
+    if not (doubling := _doubling(section, ground)):
+        return Verdict(ground, why)
+    return Verdict(ground, f"{doubling}, {why}" if ground in (Ground.WORTHWHILE, Ground.FLAT) else f"{why}; {doubling}")
+
+
+def _ground(section: ForecastSection) -> tuple[Ground, str]:
+    curve, target = section.curve, section.curve.settings.target
+    if target and curve.latest.value <= target:
+        meets = (
+            f"a {curve.metric_name} of {curve.say(curve.latest.value)} already meets the target of {curve.say(target)}"
+        )
+        if curve.latest.high <= target:
+            return Ground.TARGET_MET, meets
+        return Ground.TARGET_UNCONFIRMED, f"{meets}, but its interval goes up to {curve.say(curve.latest.high)}"
+    if curve.never_beats_baseline:
+        return Ground.NO_BETTER_THAN_BASELINE, "no point is measurably better than the untouched model"
+    if section.withheld:
+        return Ground.NO_FORECAST, f"there is no forecast, because {section.withheld.value}"
+    ground, why = _by_target(section) if target else _by_gain(section)
+    # A flat curve may be flat because of its settings or its speakers, and so cannot rule more data out.
+    if ground is not Ground.WORTHWHILE and curve.undertrained:
+        return Ground.UNDERTRAINED, curve.undertrained.value
+    if ground is Ground.FLAT and curve.few_voices:
+        return Ground.FEW_VOICES, f"{curve.few_voices}, so the curve does not show what new voices would bring"
+    return ground, why
+
+
+def _by_gain(section: ForecastSection) -> tuple[Ground, str]:
+    gain, least = section.gain(2), section.curve.settings.min_gain
+    assert gain
+    asked = f"the {wording.share(least)} that min_gain asks for"
+    if gain.value >= least and gain.low > 0:
+        return Ground.WORTHWHILE, f"a relative gain of {wording.share(gain.value)} against {asked}"
+    if gain.high < least:
+        return Ground.FLAT, f"a relative gain of at most {wording.share(max(gain.high, 0))} against {asked}"
+    low = wording.share(gain.low) if gain.low > 0 else "nothing"
+    return (
+        Ground.WIDE_BAND,
+        f"the relative gain may be anything from {low} to {wording.share(gain.high)}, against {asked}",
+    )
+
+
+def _by_target(section: ForecastSection) -> tuple[Ground, str]:
+    curve, needed, gain = section.curve, section.needed, section.gain(2)
+    assert needed and gain and curve.settings.target
+    target = f"the target of {curve.say(curve.settings.target)}"
+    if needed.expected and needed.expected > curve.sizes[-1].examples and gain.low > 0:
+        return Ground.WORTHWHILE, f"and {target} needs about {curve.rough_amount(needed.expected)} in all"
+    if needed.low:
+        return Ground.WIDE_BAND, f"{target} may or may not be reached within {HORIZON} times the data"
+    if gain.high < curve.settings.min_gain:
+        return Ground.FLAT, f"and {target} stays out of reach even at {HORIZON} times the data"
+    return Ground.TARGET_TOO_FAR, f"{target} needs more than {HORIZON} times the data, which these sizes cannot foresee"
+
+
+def _doubling(section: ForecastSection, ground: Ground) -> str:
+    """What twice the data would bring, as a clause."""
+    curve, double = section.curve, section.double
+    if not double:
+        return ""
+    data = f"twice the data ({curve.rough_amount(2 * curve.sizes[-1].examples)})"
+    verb = "should" if ground in (Ground.WORTHWHILE, Ground.FLAT, Ground.TARGET_MET) else "may"
+    return (
+        f"{data}{' and the steps that go with it' * curve.steps_grow} {verb} take the {curve.metric_name} "
+        f"from {curve.say(curve.latest.value)} to about {curve.say(double.value)} "
+        f"({wording.span(double.low, double.high, curve.metric)})"
+    )

@@ -1,0 +1,46 @@
+"""Where a page's results come from: the corpus, the settings and the date."""
+
+from datetime import UTC, datetime
+
+import yaml
+
+from snaketune.config.data import all_sources
+from snaketune.demo import SYNTHETIC
+from snaketune.report import wording
+from snaketune.report.analysis.curve import Curve
+
+
+def last_scored(curves: list[Curve]) -> str:
+    """Not today's date, so that the same results give the same page."""
+    models = [model for curve in curves for model in (curve.baseline, *curve.models) if model]
+    times = [model.result.paths.scored.stat().st_mtime for model in models]
+    return datetime.fromtimestamp(max(times), UTC).date().isoformat() if times else ""
+
+
+def is_synthetic(curve: Curve) -> bool:
+    return any(source.path in SYNTHETIC for _, source in all_sources(curve.settings.data.source, {}))
+
+
+def corpus(curve: Curve) -> str:
+    splits = [(name, sources) for name, sources in curve.settings.data.source if sources]
+    return "; ".join(
+        f"{name}: " * (name != "whole") + wording.listed([source.path for source in sources])
+        for name, sources in splits
+    )
+
+
+def training(curve: Curve) -> str:
+    train = curve.settings.train
+    length = (
+        wording.counted(train.steps, "step") if train.steps else f"{train.epochs:g} epoch" + "s" * (train.epochs != 1)
+    )
+    adapters = f", LoRA of rank {train.lora.rank}" if train.lora else ""
+    return (
+        f"{length}, batches of {train.batch_size:,}, {train.optimizer} at a rate of {train.learning_rate:g}{adapters}"
+    )
+
+
+def settings_as_yaml(curve: Curve) -> str:
+    """Those of the config and the task's defaults. The lock file has every other default too."""
+    settings = curve.settings.model_dump(mode="json", exclude_unset=True)
+    return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100)

@@ -1,0 +1,215 @@
+"""Yes, no or unknown, and the one next step."""
+
+import math
+
+import pytest
+import yaml
+from pydantic import ValidationError
+
+from snaketune.files import write_json
+from snaketune.pipeline.paths import ExperimentPaths
+from snaketune.report.render.terminal import print_verdicts
+from tests.report.studies import FIVE_SIZES, IMPROVING, POOL, Study, true_loss, true_wer
+
+FALLING = [true_loss(POOL * share) for share in FIVE_SIZES]
+FLAT = [2.3, 2.1, 2.03, 2.01, 2.004]
+BORDERLINE = [2.32, 2.24, 2.17, 2.11, 2.06]
+
+
+def text(levels, rows=300, how=None, **config):
+    study = Study("text", "causal_lm", {"percent_sample": FIVE_SIZES[-len(levels) :]} | config, test_rows=rows)
+    return study.with_levels(levels, **how or {})
+
+
+def speech(rows=300, speakers=12, **config):
+    return Study("speech", config={"percent_sample": FIVE_SIZES} | config, test_rows=rows, train_speakers=speakers)
+
+
+def outcome(study):
+    """The verdict and the advised settings, which must make a valid config."""
+    content = study.findings().as_json()
+    advised = yaml.safe_load(content["next_step"].partition("\n")[2]) or {}
+    assert advised == content["next_settings"]
+    given = {"data": {"source": "corpus"}} | study.config
+    merged = {key: given.get(key, {}) | value if isinstance(value, dict) else value for key, value in advised.items()}
+    Study(study.name, study.task, given | merged)
+    return content["verdict"], advised
+
+
+def sentence(study):
+    return study.findings().verdict.sentence
+
+
+def action(study):
+    return study.findings().next_step.action
+
+
+def test_a_falling_curve_is_a_yes():
+    study = text(FALLING)
+    assert outcome(study) == ("yes", {})
+    assert sentence(study).startswith("Yes, more data is worth having: twice the data (3,200 rows) should take")
+    assert action(study) == "Add about 1,600 rows to the corpus, and run again."
+
+
+def test_a_flat_curve_is_a_no():
+    assert outcome(text(FLAT)) == ("no", {})
+
+
+def test_the_gain_worth_having_can_be_set():
+    assert outcome(text(FALLING, min_gain="30%"))[0] == "no"
+    assert outcome(text(BORDERLINE, min_gain=0.02))[0] == "yes"
+
+
+@pytest.mark.parametrize(
+    ("how", "config", "advice"),
+    [
+        ({"losses": IMPROVING}, {}, {"epochs": 9}),
+        ({"losses": IMPROVING}, {"train": {"steps": 150}}, {"steps": 450}),
+        ({}, {"train": {"steps": 20, "batch_size": 8}}, {"steps": 600}),
+        ({"losses": [2.0]}, {}, {"eval_steps": 1}),
+    ],
+)
+@pytest.mark.parametrize("target", [None, 3])
+def test_an_undertrained_curve_is_never_a_no(how, config, advice, target):
+    assert outcome(text(FLAT, how=how, target=target, **config)) == ("unknown", {"train": advice})
+
+
+def test_blank_output_is_undertrained():
+    study = speech(60).with_levels([0.5] * 5, edit=lambda row, clip: {"hypothesis": ""})
+    assert outcome(study) == ("unknown", {"train": {"epochs": 9}})
+
+
+def test_a_run_is_not_told_that_it_overfits_and_should_train_longer():
+    study = speech(60).finish()
+    for point in study.settings.points:
+        rising_loss_and_falling_errors = [
+            {"step": step, "loss": 3 / step, "validation_loss": 2 + step / 10, "validation_wer": 1 / step}
+            for step in range(1, 10)
+        ]
+        study.write_history(point, rising_loss_and_falling_errors)
+    assert [diagnosis.title for diagnosis in study.findings().diagnoses] == ["Still improving when stopped"]
+    assert outcome(study)[1] == {"train": {"epochs": 9}}
+
+
+def test_a_gain_too_close_to_call_asks_for_seeds():
+    assert outcome(text(BORDERLINE)) == ("unknown", {"seed": [0, 1, 2]})
+
+
+def test_three_sizes_too_close_to_call_ask_for_more():
+    assert outcome(text(BORDERLINE[2:])) == ("unknown", {"percent_sample": FIVE_SIZES})
+
+
+def test_a_noisy_test_set_is_to_be_enlarged():
+    study = speech(60).with_levels([0.3, 0.28, 0.265, 0.25, 0.235])
+    assert outcome(study) == ("unknown", {})
+    assert "must be collected" in action(study)
+    assert outcome(study.add_audit()) == ("unknown", {"data": {"test_size": 240}})
+
+
+@pytest.mark.parametrize(
+    ("levels", "target", "verdict", "said"),
+    [
+        (FALLING, math.exp(true_loss(3000)), "yes", "needs about 3,"),
+        (FALLING, 20, "no", "already meets the target of 20.00"),
+        (FALLING, 1.005 * math.exp(FALLING[-1]), "unknown", "but its interval goes up to"),
+        (FALLING, math.exp(true_loss(9000)), "unknown", "may or may not be reached"),
+        (FALLING, 3, "unknown", "needs more than 4 times the data"),
+        (FLAT, 3, "no", "stays out of reach"),
+    ],
+)
+def test_worth_having_is_against_the_target(levels, target, verdict, said):
+    study = text(levels, target=target)
+    assert outcome(study)[0] == verdict
+    assert said in sentence(study)
+
+
+@pytest.mark.parametrize(
+    ("config", "rows", "advice"),
+    [
+        ({"dataset_size": POOL}, 5000, {"dataset_size": [POOL, "all"]}),
+        ({"dataset_size": POOL}, 1_000_000, {"dataset_size": [POOL, 4 * POOL]}),
+        ({"percent_sample": [0.125, 0.25, 0.5]}, POOL, {"percent_sample": [0.125, 0.25, 0.5, 1]}),
+        ({"percent_sample": [0.01, 0.02, 0.05]}, POOL, {"percent_sample": [0.01, 0.02, 0.05, 0.2]}),
+    ],
+)
+def test_rows_at_hand_come_before_collecting_and_before_longer_training(config, rows, advice):
+    study = speech(60, **config).finish(losses=IMPROVING).add_audit(splits={"train": {"rows": rows}})
+    assert outcome(study)[1] == advice
+    assert f"it holds {rows:,} training clips" in action(study)
+
+
+def test_a_target_that_is_met_comes_before_all_else():
+    study = speech(60, 1, target=0.5, dataset_size=POOL).finish().add_audit(splits={"train": {"rows": 9000}})
+    assert outcome(study) == ("no", {})
+    assert action(study).startswith("Stop collecting")
+
+
+@pytest.mark.parametrize(("speakers", "verdict"), [(12, "no"), (2, "unknown")])
+def test_a_flat_curve_of_few_voices_is_no_no(speakers, verdict):
+    study = speech(200, speakers, min_gain=0.1).with_levels([0.3] * 5)
+    assert outcome(study) == (verdict, {})
+    assert action(study).startswith("Record new speakers") == (speakers == 2)
+
+
+def test_no_point_better_than_the_untouched_model():
+    study = speech(60).finish(level=0.8)
+    assert outcome(study) == ("unknown", {"train": {"learning_rate": 7e-6}})
+    assert "no point is measurably better than the untouched model" in sentence(study)
+
+
+def test_unfinished_points_are_finished_first():
+    study = speech(60)
+    study.score(study.settings.points[0])
+    assert action(study) == "Run the workflow again to finish 4 points."
+
+
+def test_the_untouched_model_alone():
+    study = speech(60, percent_sample=0)
+    study.score(None)
+    assert outcome(study) == ("unknown", {"percent_sample": FIVE_SIZES})
+
+
+def test_what_the_target_and_an_amount_cost():
+    study = speech(target=true_wer(3600), price_per_hour=80, extra_data=["2 h", 400, "10h"]).finish().add_audit()
+    content = study.findings().as_json()
+    cost = content["target_cost"]
+    assert cost["low"] < 80 * (3600 - POOL) / 800 < (cost["high"] or math.inf)
+    assert cost["value"] == pytest.approx(200, rel=0.4)
+    hours, clips, too_much = content["extra_data"]
+    assert (hours["examples"], hours["cost"], hours["score"]) == (POOL, 160, content["at_double"])
+    assert (clips["examples"], clips["cost"]) == (400, 40)
+    assert too_much["score"] is None
+    assert too_much["sentence"].endswith("beyond what these sizes can foresee, which is another 6.0 h of speech.")
+
+
+def test_rows_at_hand_cost_nothing():
+    study = text(FALLING, target=math.exp(true_loss(2400)), price_per_example=2, dataset_size=POOL)
+    assert study.findings().target_cost["value"] == pytest.approx(2 * 800, rel=0.25)
+    assert study.add_audit(splits={"train": {"rows": 9000}}).findings().target_cost["value"] == 0
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ({"min_gain": 5}, "write 0.05"),
+        ({"min_gain": 0}, "greater than 0"),
+        ({"extra_data": "all"}, "amount of new data"),
+        ({"extra_data": "10h"}, "for speech"),
+        ({"price_per_hour": 5}, "for speech"),
+    ],
+)
+def test_bad_settings_are_refused(config, message):
+    with pytest.raises(ValidationError, match=message):
+        Study("text", "causal_lm", config)
+
+
+def test_the_terminal_gives_the_verdict_and_the_lines_to_paste(capsys):
+    study = text(FLAT, how={"losses": IMPROVING}, extra_data=100)
+    write_json(study.paths.forecast, study.findings().as_json())
+    write_json(ExperimentPaths("of_an_earlier_release").forecast, {"format": 1})
+    print_verdicts(["text", "of_an_earlier_release", "not_run"])
+    verdict, amount, step, config = capsys.readouterr().out.strip().splitlines()
+    assert verdict == f"text: {sentence(study)}"
+    assert amount.startswith("  100 rows more should give a perplexity of about 7.")
+    assert step.startswith("  Next: Train longer")
+    assert config.strip() == "train: {epochs: 9}"
