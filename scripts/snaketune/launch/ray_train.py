@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+from snaketune.console import start_logging
 from snaketune.errors import UserError, describe
 from snaketune.training.requests import RANK_PATIENCE_SECONDS, Request
 from snaketune.training.worker import work
@@ -33,9 +34,10 @@ def train_on_ray(request: Request, scratch: Path) -> None:
     try:
         import ray
         from ray.train import RunConfig, ScalingConfig
-        from ray.train.torch import TorchConfig, TorchTrainer
+        from ray.train.torch import TorchTrainer
     except ImportError as error:
         raise UserError("launcher: ray needs the extra `ray`: pip install 'ray[train]'") from error
+    from snaketune.launch import ray_cluster
 
     if runtime.ray_address:
         ray.init(address=runtime.ray_address)
@@ -45,23 +47,18 @@ def train_on_ray(request: Request, scratch: Path) -> None:
     signal.signal(signal.SIGTERM, lambda *_: _stop(request))  # After `init`, which sets a handler of its own.
     try:
         if runtime.device == "auto":
-            device = "cuda" if ray.cluster_resources().get("GPU") else "cpu"
-            if device == "cpu":
-                print("The Ray cluster has no GPU: training runs on its CPUs.", flush=True)
-            runtime = runtime.model_copy(update={"device": device})
+            runtime = runtime.model_copy(update={"device": ray_cluster.choose_device()})
         on_gpus = runtime.device == "cuda"
+        each = {"CPU": runtime.threads} | ({"GPU": 1} if on_gpus else {})
+        ray_cluster.require_room(runtime.ranks, each)
         TorchTrainer(
             _worker,
             train_loop_config={
                 "request": request.model_copy(update={"runtime": runtime}).model_dump_json(),
                 "directory": str(Path.cwd()),
             },
-            scaling_config=ScalingConfig(
-                num_workers=runtime.ranks,
-                use_gpu=on_gpus,
-                resources_per_worker={"CPU": runtime.threads, "GPU": int(on_gpus)},
-            ),
-            torch_config=TorchConfig(timeout_s=RANK_PATIENCE_SECONDS),
+            scaling_config=ScalingConfig(num_workers=runtime.ranks, use_gpu=on_gpus, resources_per_worker=each),
+            torch_config=ray_cluster.ReachableTorchConfig(timeout_s=RANK_PATIENCE_SECONDS),
             run_config=RunConfig(storage_path=str((request.folder / "ray").resolve())),
         ).fit()
     finally:
@@ -86,6 +83,7 @@ def _worker(config: dict[str, Any]) -> None:
 def main() -> None:
     end_with_owner()
     request = Request.model_validate_json(Path(sys.argv[1]).read_bytes())
+    start_logging(request.job.label)
     try:
         with tempfile.TemporaryDirectory() as scratch:
             train_on_ray(request, Path(scratch))
