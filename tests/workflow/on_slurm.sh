@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Runs a demo experiment through a real one-node Slurm from Debian's packages, with a device file standing in for
-# a GPU, and ends the first training job as its time limit would. For a throw-away machine: it needs root, installs
+# a GPU, and brings the first training job up to its time limit. For a throw-away machine: it needs root, installs
 # packages and writes /etc/slurm. Usage, after `make install`: tests/workflow/on_slurm.sh
 set -euo pipefail
 root=$(cd "$(dirname "$0")/../.." && pwd)
@@ -45,6 +45,7 @@ SlurmdPidFile=$scratch/slurmd.pid
 ProctrackType=proctrack/linuxproc
 TaskPlugin=task/none
 MpiDefault=none
+MinJobAge=3600
 SelectType=select/cons_tres
 SlurmdParameters=config_overrides
 GresTypes=gpu
@@ -68,10 +69,14 @@ done
 snaketune init "$scratch/study"
 cd "$scratch/study"
 point=results/othello/size_1600/percent_100/seed_0
-# At a time limit Slurm sends SIGTERM to all of a job's processes, as scancel does.
+# The rank is paused, so that it cannot finish before the early signal comes. Slurm wakes it along with that.
 (
     until [ "$(cat $point/work/*/history.jsonl 2> /dev/null | wc -l)" -gt 20 ]; do sleep 0.2; done
-    scancel --me
+    job=$(squeue --me --noheader --format "%i %k" | awk '/rule_train_wildcards/ {print $1}')
+    rank=$(ps -o pid=,args= -p "$(scontrol listpids "$job" | awk 'NR > 1 {print $1}' | paste -sd,)" |
+        awk '/snaketune.training.worker/ && !/launch.torchrun/ {print $1}')
+    kill -STOP "$rank"
+    scontrol update JobId="$job" TimeLimit=5
 ) &
 daemons+=($!)
 # The stand-in is no CUDA device, so the job asks Slurm for it but computes on the CPU.
@@ -79,8 +84,11 @@ snakemake --profile profiles/slurm --slurm-status-command squeue --slurm-init-se
     --seconds-between-status-checks 3 --set-resources train:gpu=1 \
     --config experiment=othello percent_sample=1 'experiments={othello: {device: cpu}}'
 
-grep "resuming from step" $point/logs/train.log
-scontrol show job --oneliner | grep "rule_train_wildcards" | grep -q "gres.gpu"
+stopped_at=$(grep -rhoP -m1 "Stopped by a signal at step \K\d+" .snakemake/slurm_logs | sort -u)
+grep "resuming from step $stopped_at$" $point/logs/train.log
+trainings=$(scontrol show job --oneliner | grep "rule_train_wildcards")
+grep -q "gres.gpu" <<< "$trainings"
+grep -q "JobState=FAILED.*TimeLimit=00:05:00" <<< "$trainings" # and not TIMEOUT: it ended ahead of the limit
 grep -q '"logged"' $point/mlflow.json
 cat results/summary.csv
 echo "Slurm: passed"

@@ -14,7 +14,7 @@ from snaketune.launch.ray_train import offline_environment
 from snaketune.pipeline.paths import TrainingPaths
 from tests.project import Trained
 from tests.tiny import experiment
-from tests.workflow.observing import all_gone, steps_done, wait_for
+from tests.workflow.observing import all_gone, descendants, steps_done, wait_for
 
 pytestmark = pytest.mark.slow
 
@@ -57,6 +57,8 @@ def test_ray_matches_torchrun(project, cluster):
     output = project.snakemake(*(f"{point}/model" for point in points.values()), gpus=2)
     expected, *others = (Trained(TrainingPaths(project.root / point)) for point in points.values())
     assert output.count("step 20/20") == 3
+    has_rays_records = {name: any(project.root.glob(f"{point}/work/*/ray/*")) for name, point in points.items()}
+    assert has_rays_records == {"torchrun": False, "nodes": True, "local": True}
     for trained in others:
         assert trained.losses == pytest.approx(expected.losses, abs=1e-5)
         assert_close(
@@ -71,6 +73,8 @@ def test_ctrl_c_leaves_a_checkpoint_on_ray_too(project):
     run = project.start(gpus=2)
     wait_for(lambda: run.poll() is not None or steps_done(point) > 30)
     processes = psutil.Process(run.pid).children(recursive=True)
+    assert descendants(run, "snaketune.launch.ray_train")
+    assert not descendants(run, "snaketune.launch.torchrun")
     os.killpg(run.pid, signal.SIGINT)
     output = run.communicate(timeout=120)[0]
     [checkpoint] = point.glob("work/*/checkpoints/step_*")
