@@ -85,7 +85,7 @@ def test_clips_that_cannot_carry_their_labels_are_rejected_from_training_only(pr
     import pyarrow as pa
 
     encoder = Encoder(project.prepare(experiment("speech_ctc")).paths.tokenizer)
-    samples = {frames: next(n for n in range(9999) if encoder.facts.frames(n) == frames) for frames in (2, 4, 5)}
+    samples = {frames: next(n for n in range(9999) if encoder.metadata.frames(n) == frames) for frames in (2, 4, 5)}
     rows = pa.table(
         {"text": ["alle", "alle", "a", "?!", "axe"], "length": [samples[5], samples[4], samples[2], 9000, 9000]}
     )

@@ -20,7 +20,7 @@ from snaketune.pipeline.paths import ExperimentPaths
 
 Part = TypeVar("Part", bound=BaseModel)
 
-VERSIONS = {"preprocess": 2, "train_tokenizer": 1, "encode": 2, "sample": 1, "train": 2, "evaluate": 1}
+VERSIONS = {"preprocess": 2, "train_tokenizer": 2, "encode": 2, "sample": 1, "train": 2, "evaluate": 1}
 """Raise one when a change alters that stage's results. Its jobs then rerun, and old scores leave the curve."""
 
 

@@ -1,12 +1,16 @@
-"""Learn the tokenizer from the training text, or take the checkpoint's."""
+"""Learn the tokenizer or take the checkpoint's, and check that it and the model suit the data and the task."""
 
-from snaketune.data.prepare.corpus import training_texts
+from snaketune.config.base import TEXT
+from snaketune.data.prepare.corpus import rows_of_each_split, training_texts
+from snaketune.doubts import write_doubts
 from snaketune.files import atomically, read_json
 from snaketune.pipeline.jobs import TokenizerJob
 from snaketune.pipeline.results import pretrained_folder
 from snaketune.steps._entry import run_step
 from snaketune.tasks import task_module
+from snaketune.tasks.checks import check_language_model
 from snaketune.tasks.preparation import Preparation
+from snaketune.tasks.text.prepare import TextMetadata
 
 
 def train_tokenizer(job: TokenizerJob) -> None:
@@ -15,10 +19,14 @@ def train_tokenizer(job: TokenizerJob) -> None:
         checkpoint=pretrained_folder(job.paths),
         corpus=read_json(job.paths.corpus_facts),
         texts=lambda: training_texts(job.paths, job.tokenizer.max_rows),
+        rows=lambda most: rows_of_each_split(job.paths, most),
     )
     with atomically(job.paths.tokenizer) as folder:
         folder.mkdir()
-        task_module(job.task, "prepare").write_tokenizer(preparation, folder)
+        config = task_module(job.task, "prepare").write_tokenizer(preparation, folder)
+        if job.task in TEXT:
+            check_language_model(job.task, config, job.model, TextMetadata.read(folder).max_length)
+        write_doubts(folder, preparation.doubts)
 
 
 if __name__ == "__main__":

@@ -4,7 +4,8 @@ from importlib import import_module
 from pathlib import Path
 from types import ModuleType
 
-from snaketune.config.base import TaskName
+from snaketune.config.base import TEXT, TaskName
+from snaketune.config.train import Decoding
 from snaketune.tasks.encoding import Encoder
 
 _PACKAGES = {
@@ -21,3 +22,9 @@ def task_module(task: TaskName, part: str) -> ModuleType:
 
 def load_encoder(task: TaskName, tokenizer_folder: Path) -> Encoder:
     return task_module(task, "prepare").Encoder(tokenizer_folder)
+
+
+def check_decoding(task: TaskName, tokenizer_folder: Path, decoding: Decoding) -> None:
+    """Refuse `evaluate` settings that would fail only once a model has been trained."""
+    if task in TEXT and (decoding.stride or decoding.prompts):
+        task_module(task, "prepare").check_decoding(tokenizer_folder, decoding)

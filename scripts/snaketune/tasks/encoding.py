@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
 import pyarrow as pa
+from numpy.typing import NDArray
 
 
 @dataclass(frozen=True)
@@ -12,6 +14,8 @@ class Encoded:
     """A value for every row given. Speech: `labels`. Text: `input_ids`, `labels` and `token_bytes`."""
     rejections: dict[int, tuple[str, str]]
     """By position among the rows given: a reason that rows have in common, and this row's detail."""
+    restarted: NDArray[np.bool_] | bool = False
+    """The rows whose later windows each get a start token. Their ids do not show it, so their digests must."""
 
 
 class Encoder(Protocol):

@@ -1,18 +1,22 @@
-"""What the `train_tokenizer` rule hands a task, and the facts that the task leaves beside its tokenizer."""
+"""What the `train_tokenizer` rule hands a task, and the metadata that the task leaves beside its tokenizer."""
 
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Self
+
+import pyarrow as pa
 
 from snaketune.config.base import Settings
 from snaketune.config.messages import did_you_mean
 from snaketune.digests import digest_files
+from snaketune.doubts import Doubt
 from snaketune.errors import UserError
 from snaketune.files import read_json, write_json
 from snaketune.pipeline.jobs import TokenizerJob
 
 _METADATA_FILE = "snaketune.json"
+_SAMPLE_PER_SPLIT = 500
 
 
 @dataclass(frozen=True)
@@ -23,6 +27,12 @@ class Preparation:
     """The corpus's `facts.json`."""
     texts: Callable[[], Iterator[list[str]]]
     """Batches of training text."""
+    rows: Callable[[int | None], Iterator[pa.Table]]
+    """Batches of all rows, or of at most so many from each split, the held-out splits included."""
+    doubts: list[Doubt] = field(default_factory=list)
+
+    def sample(self) -> list[dict[str, Any]]:
+        return [row for batch in self.rows(_SAMPLE_PER_SPLIT) for row in batch.to_pylist()]
 
     def checkpoint_config(self) -> Any:
         from transformers import AutoConfig
@@ -38,7 +48,9 @@ class Metadata(Settings):
     """What encoding and the model need to know beyond the tokenizer's own files."""
 
     def write(self, folder: Path) -> None:
-        write_json(folder / _METADATA_FILE, self.model_dump(mode="json"))
+        """The file's bytes name a training, so a field is left out while it has its default."""
+        unused = {name for name, spec in type(self).model_fields.items() if getattr(self, name) == spec.default}
+        write_json(folder / _METADATA_FILE, self.model_dump(mode="json", exclude=unused))
 
     @classmethod
     def read(cls, folder: Path) -> Self:

@@ -1,6 +1,7 @@
 """The folder that `preprocess` writes: one table of the valid rows, and each part's positions in it."""
 
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -87,3 +88,13 @@ def training_texts(paths: ExperimentPaths, max_rows: int) -> Iterator[list[str]]
     if not corpus.facts["has_ids"]:
         for positions in corpus.batches(np.sort(corpus.part("train")[:max_rows])):
             yield corpus.take(positions, ["text"])["text"].to_pylist()
+
+
+def rows_of_each_split(paths: ExperimentPaths, most: int | None) -> Iterator[pa.Table]:
+    """Batches of all rows, or for each split one batch of at most so many, from all over it."""
+    corpus = PreparedCorpus(paths)
+    columns = ["id", "input_ids", "labels"] if corpus.facts["has_ids"] else ["id", "text"]
+    for name in corpus.facts["splits"]:
+        positions = corpus.part(name)
+        batches = corpus.batches(np.sort(positions[:: 1 + len(positions) // most] if most else positions))
+        yield from (corpus.take(batch, columns) for batch in islice(batches, 1 if most else None))

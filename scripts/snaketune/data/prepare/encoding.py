@@ -19,7 +19,7 @@ from snaketune.data.prepare.dropped_rows import DroppedRows
 from snaketune.data.prepare.hashing import Hashes, hash_cells, one_array
 from snaketune.rng import keyed_bits
 from snaketune.store import SAMPLE_RATE, SPEECH_SCHEMA, TEXT_SCHEMA
-from snaketune.tasks.encoding import Encoder
+from snaketune.tasks.encoding import Encoded, Encoder
 
 _BATCH_SAMPLES = 16 << 20
 _CLIP_COLUMNS = ["id", "key", "text", "speaker", "language", "audio", "audio_bytes", "start", "end", "channel"]
@@ -76,11 +76,13 @@ class RowEncoder:
 
     def _text(self, positions: Positions) -> Usable:
         rows = self.corpus.take(positions, ["id", "key", "text", "input_ids", "labels"])
-        columns, is_usable = self._ask_encoder(rows.drop_columns("key"), positions)
+        encoded = self.encoder.encode(rows.drop_columns("key"), self.training)
+        columns, is_usable = self._accept(encoded, rows, positions)
         ids = columns["input_ids"]
         labels = hash_cells(columns["labels"]) if "labels" in columns else 0
+        digests = keyed_bits(hash_cells(ids), labels)
         columns |= {
-            "digest": keyed_bits(hash_cells(ids), labels),
+            "digest": np.where(encoded.restarted, keyed_bits(digests, 1), digests),
             "length": pc.list_value_length(ids).fill_null(0),
         }
         return Usable(self._table(rows, columns, is_usable), positions[is_usable])
@@ -90,13 +92,15 @@ class RowEncoder:
         rows = pa.Table.from_pylist(clips, pa.schema(map(SPEECH_SCHEMA.field, names)))
         positions = np.array([clip["position"] for clip in clips])
         sounds = np.array([xxh3_64_intdigest(clip["audio"]) for clip in clips], np.uint64)
-        columns, is_usable = self._ask_encoder(rows.select(["id", "text", "language", "length"]), positions)
+        encoded = self.encoder.encode(rows.select(["id", "text", "language", "length"]), self.training)
+        columns, is_usable = self._accept(encoded, rows, positions)
         seen = map(hash_cells, (columns["labels"], rows["text"], rows["language"]))
         columns["digest"] = keyed_bits(sounds, *seen)
         return Usable(self._table(rows, columns, is_usable), positions[is_usable], sounds[is_usable])
 
-    def _ask_encoder(self, rows: pa.Table, positions: Positions) -> tuple[dict[str, Any], NDArray[np.bool_]]:
-        encoded = self.encoder.encode(rows, self.training)
+    def _accept(
+        self, encoded: Encoded, rows: pa.Table, positions: Positions
+    ) -> tuple[dict[str, Any], NDArray[np.bool_]]:
         is_usable = np.ones(len(rows), bool)
         for at, (reason, detail) in encoded.rejections.items():
             is_usable[at] = False

@@ -1,11 +1,13 @@
 """Tokenizers and encoding for both language tasks."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import regex
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from snaketune.config.messages import did_you_mean
@@ -13,6 +15,7 @@ from snaketune.console import log
 from snaketune.errors import UserError
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Metadata, Preparation, refuse_unknown_entries
+from snaketune.tasks.text.checks import id_doubts, refuse_tokens_without_embeddings, text_doubts
 
 _DEFAULT_VOCABULARY = 8_000
 _DEFAULT_LENGTH = 128
@@ -23,6 +26,9 @@ _POSITIONS_AFTER_PADDING = {
     *("roberta", "roberta-prelayernorm", "xlm-roberta", "xlm-roberta-xl", "camembert", "data2vec-text"),
     *("longformer", "mpnet", "ibert", "xmod", "esm", "luke"),
 }
+_BYTE_LEVEL_WORD = regex.compile(r"\p{L}+|\p{N}+|[^\s\p{L}\p{N}]+")
+_LONGEST_WORD = 5_000
+_PIECE_OF_WORD = 250
 _IDS = pa.list_(pa.int32())
 
 
@@ -48,8 +54,8 @@ class Family:
     """What is appended to a vocabulary of given ids."""
 
 
-def make_tokenizer(preparation: Preparation, family: Family, folder: Path) -> tuple[Any, TextMetadata]:
-    """Save the tokenizer. The facts have no prefix and suffix yet."""
+def make_tokenizer(preparation: Preparation, family: Family, folder: Path) -> tuple[Any, Any, TextMetadata]:
+    """Save the tokenizer. Returns it, the model's config, and metadata that have no prefix and suffix yet."""
     config = _config(preparation, family)
     is_new = preparation.checkpoint is None
     if not is_new and any((preparation.checkpoint / name).exists() for name in _TOKENIZER_FILES):  # type: ignore[operator]
@@ -62,16 +68,46 @@ def make_tokenizer(preparation: Preparation, family: Family, folder: Path) -> tu
         raise UserError(f"{preparation.job.model.pretrained} has no tokenizer, which a corpus of text needs.")
     derived: dict[str, Any] = {}
     if is_new:
+        if config.model_type in _POSITIONS_AFTER_PADDING and tokenizer.pad_token is None:
+            tokenizer.add_special_tokens({"pad_token": "<pad>"})
         derived = {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")}
         derived["vocab_size"] = max(len(tokenizer), preparation.job.model.config.get("vocab_size", 0))
         config.update(derived)
-    _check_ids(preparation, config.vocab_size)
+    _check_ids(preparation, config.get_text_config().vocab_size)
     max_length, positions = _lengths(preparation, config)
     if is_new and positions:
-        derived["max_position_embeddings"] = positions
+        derived["max_position_embeddings"] = config.max_position_embeddings = positions
     tokenizer.model_max_length = max_length
     tokenizer.save_pretrained(folder)
-    return tokenizer, TextMetadata(max_length=max_length, prefix=[], suffix=[], derived_config=derived)
+    return tokenizer, config, TextMetadata(max_length=max_length, prefix=[], suffix=[], derived_config=derived)
+
+
+def check_encoding(
+    preparation: Preparation, encoder: "TextEncoder", tokenizer: Any, config: Any, used: list[int]
+) -> None:
+    """`used` are the ids that the task adds to the rows."""
+    refuse_tokens_without_embeddings(preparation, encoder.tokenizer, config.get_text_config().vocab_size, used)
+    if preparation.corpus["has_ids"]:
+        preparation.doubts.extend(id_doubts(preparation, tokenizer, start_token(encoder.tokenizer, encoder.metadata)))
+    elif preparation.checkpoint:  # A new byte-level BPE holds any text.
+        preparation.doubts.extend(text_doubts(preparation, encoder.tokenizer, tokenizer.unk_token))
+
+
+def saved_tokenizer(folder: Path) -> Tokenizer:
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
+
+
+def start_token(tokenizer: Tokenizer, metadata: TextMetadata) -> int | None:
+    """What a checkpoint's tokenizer puts before any text. The model has never seen a sequence without it."""
+    if metadata.derived_config:
+        return None
+    text, placeholder = tokenizer.encode("", add_special_tokens=False), 2**31
+    text.pad(1, pad_id=placeholder)
+    first = tokenizer.post_process(text).ids[0]
+    return None if first == placeholder else first
 
 
 def _config(preparation: Preparation, family: Family) -> Any:
@@ -137,13 +173,26 @@ def _learn_bpe(preparation: Preparation, family: Family) -> Any:
     trainer = trainers.BpeTrainer(
         vocab_size=size, special_tokens=specials, initial_alphabet=alphabet, show_progress=False
     )
-    backend.train_from_iterator(preparation.texts(), trainer)
+    backend.train_from_iterator(map(_without_long_words, preparation.texts()), trainer)
     backend.post_processor = processors.TemplateProcessing(
         single=family.template, special_tokens=[(name, backend.token_to_id(name)) for name in names]
     )
     if backend.get_vocab_size() < size:
         log.warning("The training text gives %d tokens of the %d asked for.", backend.get_vocab_size(), size)
     return PreTrainedTokenizerFast(tokenizer_object=backend, **family.special_tokens)
+
+
+def _without_long_words(texts: list[str]) -> list[str]:
+    """Learning merges takes time quadratic in a word's length, and a genome is one word."""
+    pieces = []
+    for text in texts:
+        if len(text) <= _LONGEST_WORD or max(map(len, text.split()), default=0) <= _LONGEST_WORD:
+            pieces.append(text)
+            continue
+        words = _BYTE_LEVEL_WORD.finditer(text)
+        cuts = [cut for word in words if len(word[0]) > _LONGEST_WORD for cut in range(*word.span(), _PIECE_OF_WORD)]
+        pieces += [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
+    return pieces
 
 
 def _check_ids(preparation: Preparation, vocabulary_size: int) -> None:
@@ -179,30 +228,33 @@ def _lengths(preparation: Preparation, config: Any) -> tuple[int, int | None]:
 
 class TextEncoder:
     def __init__(self, folder: Path) -> None:
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.no_truncation()
-        self.tokenizer.no_padding()
-        self.prefix: list[int] = []
-        self.suffix: list[int] = []
+        self.tokenizer = saved_tokenizer(folder)
+        self.metadata = TextMetadata.read(folder)
 
     def encode(self, rows: pa.Table, training: bool) -> Encoded:
         nothing = pa.nulls(len(rows), _IDS)
         if rows["text"].null_count:
             given = {name: rows[name].combine_chunks().cast(_IDS) for name in ("input_ids", "labels")}
             return Encoded(given | {"token_bytes": nothing}, {})
-        texts = rows["text"].to_pylist()
+        texts = self.texts(rows)
         tokenize = self.tokenizer.encode_batch_fast if training else self.tokenizer.encode_batch
         encodings = tokenize(texts, add_special_tokens=False)
-        ids = pa.array([self.prefix + encoding.ids + self.suffix for encoding in encodings], _IDS)
-        sizes = nothing if training else pa.array(map(self._token_bytes, texts, encodings), _IDS)
+        ids = pa.array([self.frame(encoding.ids) for encoding in encodings], _IDS)
+        sizes = nothing if training else pa.array(map(self.token_bytes, texts, encodings), _IDS)
         return Encoded({"input_ids": ids, "labels": nothing, "token_bytes": sizes}, {})
 
-    def _token_bytes(self, text: str, encoding: Any) -> list[int]:
+    def texts(self, rows: pa.Table) -> list[str]:
+        return rows["text"].to_pylist()
+
+    def frame(self, ids: list[int]) -> list[int]:
+        """The row with its special tokens."""
+        return ids
+
+    def token_bytes(self, text: str, encoding: Any) -> list[int]:
         """Each byte belongs to the first token that ends at or after it, so that the sizes add up to the text's."""
         code_points = np.frombuffer(text.encode("utf-32-le"), dtype=np.uint32)
         widths = 1 + np.searchsorted([0x80, 0x800, 0x10000], code_points, side="right")
         bytes_before = np.concatenate([[0], np.cumsum(widths)])
         ends = np.maximum.accumulate(np.array([end for _, end in encoding.offsets], dtype=np.int64))
         ends[-1:] = len(text)
-        sizes = np.diff(bytes_before[ends], prepend=0).tolist()
-        return [0] * len(self.prefix) + sizes + [0] * len(self.suffix)
+        return np.diff(bytes_before[ends], prepend=0).tolist()

@@ -13,8 +13,9 @@ from snaketune.store import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import HeadlessError, ModelSpec, block_activations
 from snaketune.tasks.examples import Batch
 from snaketune.tasks.inputs import Inputs, padded, tensors
+from snaketune.tasks.speech.ctc.checkpoint import checkpoint_tokenizer, has_adapter
 from snaketune.tasks.speech.ctc.group_norm import convolve_and_normalize
-from snaketune.tasks.speech.ctc.prepare import CtcMetadata, checkpoint_tokenizer
+from snaketune.tasks.speech.ctc.prepare import CtcMetadata
 from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
 
 _SHORTEST_INPUT = SAMPLE_RATE // 20  # A held-out clip may be shorter than the convolutions' window.
@@ -25,13 +26,15 @@ class CtcRecognizer(SpeechTask):
         super().__init__(spec)
         assert spec.weights, "the settings allow no new weights for speech"
         self.metadata = CtcMetadata.read(spec.tokenizer)
-        tokenizer = checkpoint_tokenizer(spec.weights)
+        tokenizer = checkpoint_tokenizer(spec.weights, self.metadata.adapter, self.metadata.blank)
         if tokenizer is None and not spec.train:
             raise HeadlessError("the checkpoint has no CTC vocabulary")
         config = self.stored_config()
         config.vocab_size = config.vocab_size or 1  # Some checkpoints without a head leave it out.
         self.choose_spec_augment(config)
         self.build(AutoModelForCTC, config)
+        if has_adapter(spec.weights, self.metadata.adapter):  # Trained weights hold it already.
+            self.model.load_adapter(self.metadata.adapter)
         body = self.model.base_model
         if any(name.endswith("masked_spec_embed") for name in self.missing_weights):
             torch.nn.init.uniform_(body.masked_spec_embed)  # Loading leaves it as uninitialised memory.

@@ -1,32 +1,52 @@
-"""A CTC model's characters, and transcripts as labels."""
+"""A CTC model's symbols, and transcripts as labels."""
 
-from collections.abc import Sequence
-from itertools import pairwise
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
+import regex
 
 from snaketune.config.model import TokenizerSettings
+from snaketune.config.tasks import base_language
+from snaketune.doubts import Doubt
 from snaketune.errors import UserError
 from snaketune.files import write_json
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Metadata, Preparation
+from snaketune.tasks.speech.checks import checked_feature_extractor
+from snaketune.tasks.speech.ctc.checkpoint import (
+    checkpoint_tokenizer,
+    choose_adapter,
+    find_blank,
+    is_marker,
+    missing_space,
+)
 from snaketune.tasks.speech.ctc.labels import SPACE, clean
 
 # Others, such as the conformer, run further convolutions over the padding.
 _MODEL_TYPES = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat")
 _BLANK, _UNKNOWN = "<pad>", "<unk>"
+_TURKIC_LANGUAGES = {"tr", "tur", "turkish", "az", "aze", "azj", "azerbaijani", "crh", "gag"}
+_MISSING_SHARE = 0.05
 
 
 class CtcMetadata(Metadata):
     cleaning: TokenizerSettings
     ids: dict[str, int]
-    """By character, the space included."""
+    """By symbol, the space included."""
     unknown_id: int | None
     convolutions: list[tuple[int, int]]
     """Kernel and stride of each layer between samples and frames."""
     fewest_frames: int
+    turkic: bool = False
+    """Whether I is the capital of ı even in a row that has no other sign of Turkish."""
+    adapter: str | None = None
+    """The language of the checkpoint's adapter, where its weights hold another."""
+    blank: str | None = None
+    """The checkpoint's blank, where that is not its tokenizer's padding token."""
 
     def frames(self, samples: Any) -> Any:
         for kernel, stride in self.convolutions:
@@ -38,15 +58,8 @@ class CtcMetadata(Metadata):
         return self.frames(samples) >= len(labels) + sum(left == right for left, right in pairwise(labels))
 
 
-def checkpoint_tokenizer(checkpoint: Path) -> Any:
-    """None for a checkpoint that was only pretrained."""
-    from transformers import Wav2Vec2CTCTokenizer
-
-    return Wav2Vec2CTCTokenizer.from_pretrained(checkpoint) if (checkpoint / "vocab.json").exists() else None
-
-
-def write_tokenizer(preparation: Preparation, folder: Path) -> None:
-    from transformers import Wav2Vec2CTCTokenizer
+def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
+    from transformers import Wav2Vec2CTCTokenizer, Wav2Vec2FeatureExtractor
 
     job, checkpoint = preparation.job, preparation.checkpoint
     assert checkpoint, "the settings allow no new weights for speech"
@@ -56,57 +69,114 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> None:
             f"{job.model.pretrained} is a {config.model_type} model. speech_ctc takes "
             f"{', '.join(_MODEL_TYPES)}, without a convolutional adapter."
         )
+    extractor = checked_feature_extractor(preparation, Wav2Vec2FeatureExtractor)
+    adapter, blank = choose_adapter(preparation, checkpoint), find_blank(preparation, checkpoint, config, extractor)
     cleaning = job.tokenizer
     if cleaning.vocabulary == "checkpoint":
-        tokenizer = checkpoint_tokenizer(checkpoint)
+        tokenizer = checkpoint_tokenizer(checkpoint, adapter, blank)
         if tokenizer is None:
             raise UserError(f"{job.model.pretrained} has no vocabulary to keep: set tokenizer.vocabulary: data.")
-        letters = "".join(symbol for symbol in tokenizer.get_vocab() if len(symbol) == 1)
+        letters = "".join(symbol for symbol in tokenizer.get_vocab() if not is_marker(symbol))
         if letters.isupper() or letters.islower():
             cleaning = cleaning.model_copy(update={"case": "upper" if letters.isupper() else "lower"})
-    else:
-        seen = {char for texts in preparation.texts() for text in texts for char in clean(text, cleaning)}
+    turkic = base_language(job.language or "") in _TURKIC_LANGUAGES and any(
+        clean(text, cleaning, turkic=True) != clean(text, cleaning) for text in chain.from_iterable(preparation.texts())
+    )
+    if cleaning.vocabulary == "data":
+        seen = {char for texts in preparation.texts() for text in texts for char in clean(text, cleaning, turkic)}
         symbols = [_BLANK, _UNKNOWN, SPACE, *sorted(seen - {" "})]
         write_json(folder / "vocab.json", {symbol: id_ for id_, symbol in enumerate(symbols)})
         tokenizer = Wav2Vec2CTCTokenizer(folder / "vocab.json", bos_token=None, eos_token=None)
     tokenizer.save_pretrained(folder)
-    vocabulary = tokenizer.get_vocab()
-    ids = {symbol: id_ for symbol, id_ in sorted(vocabulary.items()) if len(symbol) == 1}
-    if tokenizer.word_delimiter_token in vocabulary:
-        ids[" "] = vocabulary[tokenizer.word_delimiter_token]
     CtcMetadata(
         cleaning=cleaning,
-        ids={symbol: id_ for symbol, id_ in ids.items() if id_ != tokenizer.pad_token_id},
+        ids=_label_ids(tokenizer),
         unknown_id=tokenizer.unk_token_id,
         convolutions=list(zip(config.conv_kernel, config.conv_stride, strict=True)),
         fewest_frames=config.mask_time_length,
+        turkic=turkic,
+        adapter=adapter,
+        blank=blank,
     ).write(folder)
+    if preparation.corpus["splits"]["train"]["rows"]:
+        encoder = Encoder(folder)
+        if cleaning.vocabulary == "checkpoint" and not adapter:  # An adapter brings its own head.
+            _refuse_symbols_without_rows(preparation, encoder, config.vocab_size)
+        preparation.doubts.extend(_missing_symbols(preparation, encoder))
+    preparation.doubts.extend(missing_space(preparation, checkpoint_tokenizer(checkpoint, adapter)))
+    return config
+
+
+def _label_ids(tokenizer: Any) -> dict[str, int]:
+    vocabulary, special = tokenizer.get_vocab(), set(tokenizer.all_special_tokens)
+    ids = {
+        symbol: id_
+        for symbol, id_ in sorted(vocabulary.items())
+        if len(symbol) == 1 or not (is_marker(symbol) or symbol in special)
+    }
+    if tokenizer.word_delimiter_token in vocabulary:
+        ids[" "] = vocabulary[tokenizer.word_delimiter_token]
+    return {symbol: id_ for symbol, id_ in ids.items() if id_ != tokenizer.pad_token_id}
+
+
+def _refuse_symbols_without_rows(preparation: Preparation, encoder: "Encoder", head_rows: int) -> None:
+    if beyond := {symbol for symbol, id_ in encoder.metadata.ids.items() if id_ >= head_rows}:
+        for row in chain.from_iterable(batch.to_pylist() for batch in preparation.rows(None)):
+            if used := sorted(beyond.intersection(encoder.symbols(row["text"]))):
+                raise UserError(
+                    f'Row {row["id"]} needs the symbol "{used[0]}", for which the head of '
+                    f"{preparation.job.model.pretrained} has no row. Set tokenizer.vocabulary: data."
+                )
+
+
+def _missing_symbols(preparation: Preparation, encoder: "Encoder") -> Iterator[Doubt]:
+    rows = [(row, encoder.symbols(row["text"])) for row in preparation.sample()]
+    missing = Counter(symbol for _, symbols in rows for symbol in symbols if symbol not in encoder.metadata.ids)
+    share = missing.total() / max(sum(len(symbols) for _, symbols in rows), 1)
+    if share > _MISSING_SHARE:
+        keeps = encoder.metadata.cleaning.vocabulary == "checkpoint"
+        origin = "the checkpoint's vocabulary" if keeps else "the training text"
+        commonest = ", ".join(f'"{symbol}"' for symbol, _ in missing.most_common(8))
+        yield Doubt(
+            f"The model cannot write {share:.0%} of the transcripts' characters, because they are not in "
+            f"{origin}: {commonest}. However well it hears, "
+            "each of them in a held-out clip is an error.",
+            [f"{row['id']}: {row['text']}" for row, symbols in rows if not missing.keys().isdisjoint(symbols)],
+            "tokenizer.vocabulary: data" if keeps else None,
+        )
 
 
 class Encoder:
     def __init__(self, folder: Path) -> None:
-        self.facts = CtcMetadata.read(folder)
+        self.metadata = CtcMetadata.read(folder)
+        longer = sorted((symbol for symbol in self.metadata.ids if len(symbol) > 1), key=len, reverse=True)
+        self._symbol = regex.compile("|".join([*map(regex.escape, longer), "."]))
+
+    def symbols(self, text: str) -> list[str]:
+        """Longest first, so that a phoneme such as tʃ is one label."""
+        return self._symbol.findall(clean(text, self.metadata.cleaning, self.metadata.turkic))
 
     def encode(self, rows: pa.Table, training: bool) -> Encoded:
+        known, unknown_id = self.metadata.ids, self.metadata.unknown_id
         labels: list[list[int] | None] = []
         rejections = {}
         for index, row in enumerate(rows.select(["text", "length"]).to_pylist()):
-            text = clean(row["text"], self.facts.cleaning)
-            ids = [id_ for char in text if (id_ := self.facts.ids.get(char, self.facts.unknown_id)) is not None]
-            has_labels = bool(ids) or not row["text"]  # Silence is learnt from no labels at all.
-            labels.append(ids if has_labels and self.facts.can_align(row["length"], ids) else None)
-            if training and (fault := self._fault(text, ids, has_labels, row["length"])):
+            symbols = self.symbols(row["text"])
+            ids = [id_ for symbol in symbols if (id_ := known.get(symbol, unknown_id)) is not None]
+            has_labels = bool(ids) or not row["text"].strip()  # The labels of silence are all blanks.
+            labels.append(ids if has_labels and self.metadata.can_align(row["length"], ids) else None)
+            if training and (fault := self._fault(symbols, ids if has_labels else None, row["length"])):
                 rejections[index] = fault
         return Encoded({"labels": pa.array(labels, pa.list_(pa.int32()))}, rejections)
 
-    def _fault(self, text: str, ids: list[int], has_labels: bool, samples: int) -> tuple[str, str] | None:
-        frames = max(0, self.facts.frames(samples))
-        if unknown := sorted(set(text) - self.facts.ids.keys()):
+    def _fault(self, symbols: list[str], ids: list[int] | None, samples: int) -> tuple[str, str] | None:
+        frames = max(0, self.metadata.frames(samples))
+        if unknown := sorted(set(symbols) - self.metadata.ids.keys()):
             return "character outside the vocabulary (see tokenizer.replacements)", " ".join(unknown)
-        if not has_labels:
+        if ids is None:
             return "no text left after clean-up", ""
-        if not self.facts.can_align(samples, ids):
+        if not self.metadata.can_align(samples, ids):
             return "clip too short for its transcript", f"{frames} frames for {len(ids)} labels"
-        if frames < self.facts.fewest_frames:
+        if frames < self.metadata.fewest_frames:
             return "clip too short for time masking", f"{frames} frames"
         return None

@@ -2,6 +2,7 @@
 
 import unicodedata
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 from tokenizers import Tokenizer
@@ -13,6 +14,7 @@ from snaketune.files import read_json
 from snaketune.store import SAMPLE_RATE
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Metadata, Preparation
+from snaketune.tasks.speech.checks import checked_feature_extractor
 
 _SAMPLES_A_POSITION = 320
 _OTHER_CODES = {"nb": "no", "jv": "jw", "cmn": "zh", "fil": "tl", "iw": "he"}
@@ -30,14 +32,20 @@ class WhisperMetadata(Metadata):
     end_id: int
 
 
-def write_tokenizer(preparation: Preparation, folder: Path) -> None:
-    from transformers import AutoTokenizer
+def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
+    from transformers import AutoTokenizer, WhisperFeatureExtractor
 
     job, checkpoint = preparation.job, preparation.checkpoint
     assert checkpoint, "the settings allow no new weights for speech"
     config = preparation.checkpoint_config()
     if config.model_type != "whisper":
         raise UserError(f"{job.model.pretrained} is a {config.model_type} model; speech_seq2seq takes Whisper.")
+    extractor = checked_feature_extractor(preparation, WhisperFeatureExtractor)
+    if extractor.feature_size != config.num_mel_bins:
+        raise UserError(
+            f"{job.model.pretrained} takes {config.num_mel_bins} mel bins, but its preprocessor_config.json makes "
+            f"{extractor.feature_size}. Copy that file from the Whisper model that this one was trained from."
+        )
     generation_file = checkpoint / "generation_config.json"
     generation = read_json(generation_file) if generation_file.exists() else {}
     if "no_timestamps_token_id" not in generation:
@@ -63,6 +71,7 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> None:
         label_room=config.max_target_positions - (4 if multilingual else 2),
         end_id=tokenizer.eos_token_id,
     ).write(folder)
+    return config
 
 
 def _code(language: str, known: list[str], stand_in: str | None) -> str:
@@ -84,15 +93,18 @@ def _code(language: str, known: list[str], stand_in: str | None) -> str:
 
 class Encoder:
     def __init__(self, folder: Path) -> None:
-        self.facts = WhisperMetadata.read(folder)
+        self.metadata = WhisperMetadata.read(folder)
         self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
         self.tokenizer.encode_special_tokens = True  # A "<|en|>" in a transcript is text.
 
     def encode(self, rows: pa.Table, training: bool) -> Encoded:
         # Whisper learnt every transcript with a space before it.
-        texts = [" " + " ".join(unicodedata.normalize("NFC", text).split()) for text in rows["text"].to_pylist()]
-        encodings = self.tokenizer.encode_batch_fast([text.rstrip() for text in texts], add_special_tokens=False)
-        labels = [[*encoding.ids, self.facts.end_id] for encoding in encodings]
+        texts = [
+            "".join(f" {word}" for word in unicodedata.normalize("NFC", text).split())
+            for text in rows["text"].to_pylist()
+        ]
+        encodings = self.tokenizer.encode_batch_fast(texts, add_special_tokens=False)
+        labels = [[*encoding.ids, self.metadata.end_id] for encoding in encodings]
         faults = {
             index: fault
             for index, samples in enumerate(rows["length"].to_pylist())
@@ -102,12 +114,12 @@ class Encoder:
         return Encoded({"labels": column}, faults if training else {})
 
     def _fault(self, samples: int, labels: int) -> tuple[str, str] | None:
-        if samples > self.facts.window_samples:
-            limit = self.facts.window_samples / SAMPLE_RATE
+        if samples > self.metadata.window_samples:
+            limit = self.metadata.window_samples / SAMPLE_RATE
             return f"clip longer than Whisper's {limit:g} s", f"{samples / SAMPLE_RATE:.1f} s"
-        if labels > self.facts.label_room:
+        if labels > self.metadata.label_room:
             return (
                 "transcript longer than Whisper's decoder",
-                f"{labels} tokens, room for {self.facts.label_room}",
+                f"{labels} tokens, room for {self.metadata.label_room}",
             )
         return None

@@ -7,18 +7,28 @@ from numpy.typing import NDArray
 from transformers import AutoModelForCausalLM
 
 from snaketune.config.train import Decoding
-from snaketune.errors import UserError
 from snaketune.store import IGNORED_LABEL, Rows
-from snaketune.tasks.base import token_losses
+from snaketune.tasks.base import ModelSpec, token_losses
+from snaketune.tasks.checks import check_is_causal
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
+from snaketune.tasks.text.causal_lm.prepare import checked_stride, prompt_ids
 from snaketune.tasks.text.model import TextTask, window_cells, windows
+from snaketune.tasks.text.prepare import saved_tokenizer, start_token
 
 _CONTINUATION_TOKENS = 40
 
 
 class CausalLanguageModel(TextTask):
     auto_class = AutoModelForCausalLM
+
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        self.start_id = start_token(saved_tokenizer(spec.tokenizer), self.metadata)
+
+    def check_fast_path(self, examples: Examples) -> None:
+        check_is_causal(self.model, self.metadata.max_length)
+        super().check_fast_path(examples)
 
     def examples(self, store: Rows, rows: NDArray, decoding: Decoding | None = None) -> Examples:
         # A window of one token has no target.
@@ -29,10 +39,10 @@ class CausalLanguageModel(TextTask):
         targets = [(own if given is None else given)[1:] for own, given in zip(ids, labels, strict=True)]
         length = self.padded_length(batch.length.max() - 1, self.metadata.max_length)
         # Padding follows the text, which therefore cannot see it: any id will do, and no mask is needed.
-        return tensors(
-            input_ids=padded([row[:length] for row in ids], 0, length=length),
-            targets=padded(targets, IGNORED_LABEL, length=length),
-        )
+        input_ids = padded([row[:length] for row in ids], 0, length=length)
+        if self.start_id is not None:
+            input_ids[batch.start > 0, 0] = self.start_id
+        return tensors(input_ids=input_ids, targets=padded(targets, IGNORED_LABEL, length=length))
 
     def reference_logits(self, inputs: Inputs) -> torch.Tensor:
         return self.model(input_ids=inputs["input_ids"], use_cache=False).logits
@@ -68,22 +78,15 @@ class CausalLanguageModel(TextTask):
         ]
 
     def try_prompts(self, prompts: list[str]) -> list[dict[str, Any]]:
-        return [{"prompt": prompt, "outputs": [self._continue(prompt)]} for prompt in prompts]
+        encoded = zip(prompts, prompt_ids(self.spec.tokenizer, prompts), strict=True)
+        return [{"prompt": prompt, "outputs": [self._continue(ids)]} for prompt, ids in encoded]
 
     def _stride(self, decoding: Decoding | None) -> int:
-        size = self.metadata.max_length
-        stride = (decoding and decoding.stride) or size
-        if stride > size:
-            raise UserError(f"evaluate.stride is {stride}, which would skip text between windows of {size}.")
-        return stride
+        stride = checked_stride(self.metadata, decoding)
+        # The start token takes the place of a window's first token, which the window before must then hold.
+        return stride if self.start_id is None else min(stride, self.metadata.max_length - 1)
 
-    def _continue(self, prompt: str) -> str:
-        try:
-            ids = self.metadata.prefix + self.processor(prompt, add_special_tokens=False)["input_ids"]
-        except Exception as error:  # `tokenizers` raises nothing more specific
-            raise UserError(f'evaluate.prompts: "{prompt}" must be ids of the vocabulary, such as "1 2".') from error
-        if not 0 < len(ids) < self.metadata.max_length:
-            raise UserError(f'evaluate.prompts: "{prompt}" must have 1 to {self.metadata.max_length - 1} tokens.')
+    def _continue(self, ids: list[int]) -> str:
         inputs = torch.tensor([ids], device=self.device)
         output = self.model.generate(
             inputs,

@@ -1,9 +1,28 @@
 """A causal model's tokenizer, and its rows as ids."""
 
+from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
+import numpy as np
+import pyarrow as pa
+from tokenizers import Tokenizer
+
+from snaketune.config.train import Decoding
+from snaketune.errors import UserError
+from snaketune.store import IGNORED_LABEL
+from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Preparation
-from snaketune.tasks.text.prepare import Family, TextEncoder, TextMetadata, make_tokenizer
+from snaketune.tasks.text.checks import is_shifted
+from snaketune.tasks.text.prepare import (
+    Family,
+    TextEncoder,
+    TextMetadata,
+    check_encoding,
+    make_tokenizer,
+    saved_tokenizer,
+    start_token,
+)
 
 _END = "<|endoftext|>"
 _FAMILY = Family(
@@ -14,17 +33,104 @@ _FAMILY = Family(
 )
 
 
-def write_tokenizer(preparation: Preparation, folder: Path) -> None:
-    tokenizer, facts = make_tokenizer(preparation, _FAMILY, folder)
-    if not preparation.corpus["has_ids"] and preparation.job.rows != "file":
+def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
+    tokenizer, config, metadata = make_tokenizer(preparation, _FAMILY, folder)
+    start = start_token(saved_tokenizer(folder), metadata)
+    if not preparation.corpus["has_ids"]:
         # With a token before it, a row's first word is scored too; with one after it, a model learns to stop.
-        begin, end = ([] if id_ is None else [id_] for id_ in (tokenizer.bos_token_id, tokenizer.eos_token_id))
-        facts = facts.model_copy(update={"prefix": begin or end, "suffix": end})
-    facts.write(folder)
+        first = tokenizer.bos_token_id if start is None else start
+        begin, end = ([] if id_ is None else [id_] for id_ in (first, tokenizer.eos_token_id))
+        if preparation.job.rows != "file":
+            metadata = metadata.model_copy(update={"prefix": begin or end, "suffix": end})
+        elif start is not None:
+            metadata = metadata.model_copy(update={"prefix": begin})
+    metadata.write(folder)
+    check_encoding(preparation, Encoder(folder), tokenizer, config, metadata.prefix + metadata.suffix)
+    return config
+
+
+def check_decoding(folder: Path, decoding: Decoding) -> None:
+    checked_stride(TextMetadata.read(folder), decoding)
+    prompt_ids(folder, decoding.prompts)
+
+
+def checked_stride(metadata: TextMetadata, decoding: Decoding | None) -> int:
+    stride = (decoding and decoding.stride) or metadata.max_length
+    if stride > metadata.max_length:
+        raise UserError(f"evaluate.stride is {stride}, which would skip text between windows of {metadata.max_length}.")
+    return stride
+
+
+def prompt_ids(folder: Path, prompts: list[str]) -> list[list[int]]:
+    if not prompts:
+        return []
+    encoder, encoded = Encoder(folder), []
+    for prompt in prompts:
+        try:
+            ids = encoder.tokenizer.encode(prompt, add_special_tokens=False).ids
+        except Exception as error:  # `tokenizers` raises nothing more specific
+            raise UserError(f'evaluate.prompts: "{prompt}" must be ids of the vocabulary, such as "1 2".') from error
+        encoded.append(encoder.missing_prefix(ids) + ids)
+        if not 0 < len(encoded[-1]) < encoder.metadata.max_length:
+            raise UserError(f'evaluate.prompts: "{prompt}" must have 1 to {encoder.metadata.max_length - 1} tokens.')
+    return encoded
 
 
 class Encoder(TextEncoder):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        facts = TextMetadata.read(folder)
-        self.prefix, self.suffix = facts.prefix, facts.suffix
+        self.start = start_token(self.tokenizer, self.metadata)
+        self.special = _special_ids(self.tokenizer) | {*self.metadata.prefix, *self.metadata.suffix}
+
+    def encode(self, rows: pa.Table, training: bool) -> Encoded:
+        encoded = super().encode(rows, training)
+        ids = encoded.columns["input_ids"]
+        encoded.columns["labels"] = _unshifted(ids, encoded.columns["labels"])
+        if self.start is None:
+            return encoded
+        return replace(encoded, restarted=np.asarray(ids.value_lengths()) > self.metadata.max_length)
+
+    def missing_prefix(self, ids: list[int]) -> list[int]:
+        """A row that went through a chat template, say, has a start of its own."""
+        starts = self.special if self.start is None else {self.start}
+        return [] if ids and ids[0] in starts else self.metadata.prefix
+
+    def frame(self, ids: list[int]) -> list[int]:
+        return self.missing_prefix(ids) + ids + (self.metadata.suffix if self._own_end(ids) is None else [])
+
+    def token_bytes(self, text: str, encoding: Any) -> list[int]:
+        """A row's own start and end count no bytes, like those that are added."""
+        ids, sizes = encoding.ids, super().token_bytes(text, encoding)
+        prefix, end = self.missing_prefix(ids), self._own_end(ids)
+        if len(prefix) < len(self.metadata.prefix):
+            sizes[0] = 0
+        if end is not None and self.metadata.suffix:
+            sizes[end] = 0
+        return [0] * len(prefix) + sizes + [0] * (len(self.metadata.suffix) if end is None else 0)
+
+    def _own_end(self, ids: list[int]) -> int | None:
+        """Where the row's own end token stands. Chat templates put a line break after it."""
+        if ids and ids[-1] in self.special:
+            return -1
+        return -2 if len(ids) > 1 and ids[-2] in self.special and not self.tokenizer.decode(ids[-1:]).strip() else None
+
+
+def _special_ids(tokenizer: Tokenizer) -> set[int]:
+    """Without the unknown token, which stands for text."""
+    added = tokenizer.get_added_tokens_decoder()
+    return {id_ for id_, token in added.items() if token.special and token.content.strip("<[|]>").lower() != "unk"}
+
+
+def _unshifted(ids: pa.Array, labels: pa.Array) -> pa.Array:
+    """Labels that are already the next id, as some training loops want them, go back to their own positions."""
+    given = labels.flatten().to_numpy()
+    if (
+        not len(given)
+        or ((given == ids.filter(labels.is_valid()).flatten().to_numpy()) | (given == IGNORED_LABEL)).all()
+    ):
+        return labels
+    rows = zip(ids.to_numpy(zero_copy_only=False), labels.to_numpy(zero_copy_only=False), strict=True)
+    moved = [
+        np.insert(row[:-1], 0, IGNORED_LABEL) if row is not None and is_shifted(own, row) else row for own, row in rows
+    ]
+    return pa.array(moved, labels.type)

@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from transformers import AutoModelForMaskedLM
 
 from snaketune.config.train import Decoding
-from snaketune.errors import UserError
 from snaketune.rng import keyed_bits, keyed_uniform
 from snaketune.store import IGNORED_LABEL, Rows
 from snaketune.tasks.base import ModelSpec, token_losses
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
+from snaketune.tasks.text.masked_lm.prepare import prompt_ids
 from snaketune.tasks.text.masked_lm.unpadded import can_skip_padding, logits_at, run_block
 from snaketune.tasks.text.model import TextTask, window_cells, windows
 
@@ -31,7 +31,8 @@ class MaskedLanguageModel(TextTask):
         self.share_predicted = spec.train.mask_share if spec.train else SCORING_MASK_SHARE
         self.room = self.metadata.max_length - len(self.metadata.prefix) - len(self.metadata.suffix)
         self.special_ids = np.array(self.processor.all_special_ids)
-        self.ordinary_ids = np.setdiff1d(np.arange(len(self.processor)), self.special_ids)
+        embedded = min(len(self.processor), self.model.config.get_text_config().vocab_size)
+        self.ordinary_ids = np.setdiff1d(np.arange(embedded), self.special_ids)
         self.skips_padding = can_skip_padding(self.model)
         self._run_block = run_block
 
@@ -90,7 +91,8 @@ class MaskedLanguageModel(TextTask):
         ]
 
     def try_prompts(self, prompts: list[str]) -> list[dict[str, Any]]:
-        return [{"prompt": prompt, "outputs": self._fill(prompt)} for prompt in prompts]
+        encoded = zip(prompts, prompt_ids(self.spec.tokenizer, prompts), strict=True)
+        return [{"prompt": prompt, "outputs": self._fill(ids)} for prompt, ids in encoded]
 
     def masked(self, batch: Batch, share: float) -> tuple[NDArray, NDArray, NDArray]:
         """Inputs, attention mask and targets. Of the targets 80% are hidden, 10% swapped and 10% left, as in BERT."""
@@ -119,12 +121,8 @@ class MaskedLanguageModel(TextTask):
             np.where(chosen | comes_masked, labels, IGNORED_LABEL),
         )
 
-    def _fill(self, prompt: str) -> list[str]:
+    def _fill(self, ids: list[int]) -> list[str]:
         tokenizer = self.processor
-        ids = tokenizer(prompt.replace("<mask>", tokenizer.mask_token))["input_ids"]
-        if ids.count(tokenizer.mask_token_id) != 1 or len(ids) > self.metadata.max_length:
-            limit = self.metadata.max_length
-            raise UserError(f'evaluate.prompts: "{prompt}" must have one <mask> and at most {limit} tokens.')
         logits = self.model(torch.tensor([ids], device=self.device)).logits[0, ids.index(tokenizer.mask_token_id)]
         best = logits.topk(min(_GUESSES_SHOWN, len(logits))).indices.tolist()
         return [tokenizer.decode([id_]).strip() for id_ in best]

@@ -1,0 +1,169 @@
+"""Does the encoding hold the text? Do given ids mean what the model will take them to mean?"""
+
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+from tokenizers import Tokenizer
+
+from snaketune.doubts import Doubt
+from snaketune.errors import UserError
+from snaketune.store import IGNORED_LABEL
+from snaketune.tasks.preparation import Preparation
+
+_CHARACTERS_PER_ROW = 2_000
+_UNKNOWN_SHARE = 0.02
+_LOST_SHARE = 0.05  # An uncased vocabulary strips 2% of German's characters and 4% of French's, and is in common use.
+_PADDED_ROWS = 0.1
+_MOSTLY = 0.8
+
+
+def refuse_tokens_without_embeddings(
+    preparation: Preparation, tokenizer: Tokenizer, embeddings: int, always_used: list[int]
+) -> None:
+    """Some checkpoints have such tokens and never need them, so only their use is refused."""
+    beyond = {token: id_ for token, id_ in tokenizer.get_vocab().items() if id_ >= embeddings}
+    if not beyond:
+        return
+
+    def refuse(user: str, ids: list[int]) -> None:
+        if (largest := max(ids, default=0)) >= embeddings:
+            raise UserError(
+                f"{user} the token {tokenizer.id_to_token(largest)} (id {largest}), but "
+                f"{preparation.job.model.pretrained} has embeddings only for the ids 0 to {embeddings - 1}. Call "
+                "model.resize_token_embeddings(len(tokenizer)) and save the checkpoint again, or use the tokenizer "
+                "that it was trained with."
+            )
+
+    refuse("The task needs", always_used)
+    if preparation.corpus["has_ids"]:
+        return
+    are_added = set(beyond.values()) <= tokenizer.get_added_tokens_decoder().keys()
+    pattern = "|".join(map(re.escape, beyond))
+    for rows in preparation.rows(None):
+        if are_added:  # These stand in the text as they are, so few rows need tokenizing.
+            rows = rows.filter(pc.match_substring_regex(rows["text"], pattern, ignore_case=True))
+        encodings = tokenizer.encode_batch_fast(rows["text"].to_pylist(), add_special_tokens=False)
+        for id_, encoding in zip(rows["id"].to_pylist(), encodings, strict=True):
+            refuse(f"Row {id_} holds", encoding.ids)
+
+
+def text_doubts(preparation: Preparation, tokenizer: Tokenizer, unknown_token: str | None) -> Iterator[Doubt]:
+    rows = preparation.sample()
+    # Corpora such as WikiText spell the unknown token out, which loses nothing more.
+    texts = [row["text"][:_CHARACTERS_PER_ROW].replace(unknown_token or " ", " ") for row in rows]
+    encoded = [encoding.ids for encoding in tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
+    decoded = tokenizer.decode_batch(encoded, skip_special_tokens=False)
+    unknown_id = tokenizer.token_to_id(unknown_token) if unknown_token else None
+    if unknown_id is not None and tokenizer.id_to_token(unknown_id) != unknown_token:
+        unknown_id = None
+    unknown = sum(ids.count(unknown_id) for ids in encoded) / max(sum(map(len, encoded)), 1)
+    given = list(map(_characters, texts))
+    lost = np.array([(own - _characters(text)).total() for own, text in zip(given, decoded, strict=True)])
+    lost_share = lost.sum() / max(sum(map(Counter.total, given)), 1)
+    if lost_share > _LOST_SHARE or (unknown > _UNKNOWN_SHARE and lost.any()):
+        cause = f"{unknown:.0%} of the tokens are {unknown_token}, the unknown token, and " * (unknown >= 0.005)
+        yield Doubt(
+            f"The tokenizer does not hold this text: {cause}{lost_share:.0%} of the characters do not come back "
+            "from decoding. The perplexity is only that of what is left. Choose a checkpoint that knows this "
+            "language, or new weights, which learn their own tokenizer.",
+            [f"{rows[row]['id']}: {texts[row][:50]} -> {decoded[row]}" for row in np.flatnonzero(lost)[:3]],
+        )
+
+
+def _characters(text: str) -> Counter[str]:
+    return Counter("".join(unicodedata.normalize("NFKC", text.casefold()).split()))
+
+
+def id_doubts(preparation: Preparation, tokenizer: Any, start: int | None) -> Iterator[Doubt]:
+    """`start` is the id that the checkpoint expects first, if any."""
+    rows = preparation.sample()
+    ids = [np.array(row["input_ids"]) for row in rows]
+    labels = [own if row["labels"] is None else np.array(row["labels"]) for row, own in zip(rows, ids, strict=True)]
+    is_causal = preparation.job.task == "causal_lm"
+
+    def examples(chosen: Any, at_end: bool = False) -> list[str]:
+        return [
+            f"{rows[row]['id']}: " + (f"… {_shown(ids[row][-12:])}" if at_end else f"{_shown(ids[row][:12])} …")
+            for row in np.flatnonzero(chosen)[:3]
+        ]
+
+    special = set(tokenizer.all_special_ids)
+    # No earlier token of a causal model sees padding at the end, so that is harmless once it is no target.
+    ends = [own[given != IGNORED_LABEL] if is_causal else own for own, given in zip(ids, labels, strict=True)]
+    for edges, at_end in ((ids, False), ([own[::-1] for own in ends], True)):
+        if found := _leading_run(edges, special):
+            id_, lengths = found
+            yield Doubt(
+                f"{np.mean(lengths > 1):.0%} of the rows {'end in' if at_end else 'begin with'} a run of the id {id_}, "
+                f"which makes {lengths.sum() / sum(map(len, ids)):.0%} of all ids. That looks like padding or a "
+                "doubled special token, but it is read and scored as text. Remove it, or add an attention_mask "
+                "column that is 0 there.",
+                examples(lengths > 1, at_end),
+            )
+
+    differing = np.array(
+        [((given != own) & (given != IGNORED_LABEL)).sum() for own, given in zip(ids, labels, strict=True)]
+    )
+    if is_causal and differing.any():
+        if all(map(is_shifted, *zip(*[(ids[row], labels[row]) for row in np.flatnonzero(differing)], strict=True))):
+            message = (
+                "The labels are already shifted: each is the next id. They were moved back, since the loss shifts "
+                "them itself. The last label of a row, which has no id of its own, is not scored."
+            )
+        else:
+            message = (
+                f"In {np.mean(differing > 0):.0%} of the rows, labels differ from the ids at the same position. A "
+                "label is predicted from the ids before its position, so it should be that position's id, or -100."
+            )
+        yield Doubt(message, examples(differing))
+    elif (share := differing.sum() / sum(map(len, ids))) > _MOSTLY:
+        yield Doubt(
+            f"{share:.0%} of all labels differ from the ids at the same position, so they are shifted or meant for "
+            "another task. A masked model takes each of them for a masked token.",
+            examples(differing),
+            "data.columns: {labels: null}",
+        )
+
+    if start is not None and np.mean(lacking := [own[0] != start for own in ids]) > 0.5:
+        yield Doubt(
+            f"{np.mean(lacking):.0%} of the rows do not begin with {tokenizer.convert_ids_to_tokens(start)} (id "
+            f"{start}), which this checkpoint expects first. Given ids are used as they are, so add it to them.",
+            examples(lacking),
+        )
+
+    if tokenizer.unk_token_id not in (None, tokenizer.eos_token_id, tokenizer.bos_token_id, tokenizer.pad_token_id):
+        unknown = np.array([(own == tokenizer.unk_token_id).sum() for own in ids])
+        if (share := unknown.sum() / sum(map(len, ids))) > 5 * _UNKNOWN_SHARE:
+            yield Doubt(
+                f"{share:.0%} of the ids are {tokenizer.unk_token}, the unknown token. The perplexity says little "
+                "about the text behind them.",
+                examples(unknown),
+            )
+
+
+def is_shifted(ids: NDArray, labels: NDArray) -> bool:
+    """Whether each label is the next id, and not its own."""
+    is_target = labels[:-1] != IGNORED_LABEL
+    targets = labels[:-1][is_target]
+    return bool((targets == ids[1:][is_target]).all() and (targets != ids[:-1][is_target]).any())
+
+
+def _leading_run(rows: list[NDArray], special: set[int]) -> tuple[int, NDArray] | None:
+    """An id that many rows begin with a run of, if it is special or stands hardly anywhere else; and the runs."""
+    repeated = Counter(int(row[0]) for row in rows if len(row) > 1 and row[0] == row[1])
+    for id_, count in repeated.most_common(1):
+        lengths = np.array([np.argmax(np.append(row, -1) != id_) for row in rows])
+        occurrences = sum(int((row == id_).sum()) for row in rows)
+        if count >= _PADDED_ROWS * len(rows) and (id_ in special or lengths.sum() >= _MOSTLY * occurrences):
+            return id_, lengths
+    return None
+
+
+def _shown(ids: NDArray) -> str:
+    return " ".join(map(str, ids.tolist()))
