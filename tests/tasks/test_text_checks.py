@@ -6,6 +6,8 @@ import random
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 import torch
 import transformers
@@ -174,6 +176,24 @@ def test_clean_text_and_clean_ids_get_no_warning(project):
 def test_given_ids_that_would_be_misread_get_a_warning(project, change, warning):
     checkpoint()
     assert warning in warnings(baseline(project, map(change, ROWS)))
+
+
+@pytest.mark.parametrize(
+    ("name", "marks"),
+    [
+        ("position_ids", lambda rows: [position for row in rows for position in range(len(row))]),
+        ("attention_mask", lambda rows: [number for number, row in enumerate(rows, 1) for _ in row]),
+        ("seq_lengths", lambda rows: list(map(len, rows))),
+    ],
+)
+def test_boundaries_in_packed_rows_that_go_unused_get_a_warning(project, name, marks):
+    checkpoint()
+    long = [START, *[6, 7, 8] * 200, END]
+    packed = [{"input_ids": long + row, name: marks([long, row])} for row in ROWS]
+    assert f"marks in {name} are not used" in warnings(baseline(project, packed))
+    pq.write_table(pa.Table.from_pylist(packed), "packed.parquet")
+    assert name in warnings(baseline(project, [], name="parquet", data={"source": {"test": "packed.parquet"}}))
+    assert not warnings(baseline(project, [{"input_ids": row, name: marks([row])} for row in ROWS], name="apart"))
 
 
 def test_shifted_labels_score_as_aligned_ones(project):

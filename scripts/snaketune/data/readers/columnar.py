@@ -11,7 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from snaketune.config.data import TEXT_ROLES
-from snaketune.data.readers.records import BATCH_ROWS, SAMPLE_ROWS, Reading, id_lists
+from snaketune.data.readers.records import BATCH_ROWS, SAMPLE_ROWS, WHOLE_LISTS, Reading, id_lists
 from snaketune.errors import UserError
 
 _BATCH_BYTES = 16 << 20
@@ -44,7 +44,7 @@ def _parquet(path: Path, reading: Reading) -> Iterator[dict[str, pa.Array]]:
     rows = int(np.clip(_BATCH_BYTES * metadata.num_rows // max(size, 1), 1, BATCH_ROWS))
 
     def sample() -> Iterator[list[Any]]:
-        batches = file.iter_batches(min(rows, SAMPLE_ROWS), columns=_scalar_columns(file.schema_arrow))
+        batches = file.iter_batches(min(rows, SAMPLE_ROWS), columns=_sampled_columns(file.schema_arrow, reading))
         return _rows(islice(batches, 1), names)
 
     wanted = {role: names[position] for role, position in reading.roles(names, path, sample).items()}
@@ -56,20 +56,28 @@ def _arrow(path: Path, reading: Reading) -> Iterator[dict[str, pa.Array]]:
     mapped = pa.memory_map(str(path))
     table = (pa.ipc.open_file if mapped.read_at(6, 0) == b"ARROW1" else pa.ipc.open_stream)(mapped).read_all()
     rows = int(np.clip(_BATCH_BYTES * len(table) // max(table.nbytes, 1), 1, BATCH_ROWS))
-    first = table[: min(rows, SAMPLE_ROWS)].select(_scalar_columns(table.schema))
+    first = table[: min(rows, SAMPLE_ROWS)].select(_sampled_columns(table.schema, reading))
     roles = reading.roles(table.column_names, path, lambda: _rows(first.to_batches(), table.column_names))
     for batch in table.to_batches(rows):
         yield {role: batch.column(position) for role, position in roles.items()}
 
 
-def _scalar_columns(schema: pa.Schema) -> list[str]:
-    """Those of text and numbers. Audio and lists of ids are too large to be looked at as a sample."""
-    scalars = [each.name for each in schema if any(is_kind(each.type) for is_kind in _SCALARS)]
-    return [name for name in scalars if schema.names.count(name) == 1]
+def _sampled_columns(schema: pa.Schema, reading: Reading) -> list[str]:
+    """Those of text and numbers, and beside text those of lists of whole numbers. Audio is too large."""
+
+    def is_sampled(kind: pa.DataType) -> bool:
+        if any(is_kind(kind) for is_kind in _SCALARS):
+            return True
+        return reading.finder.modality == "text" and pa.types.is_integer(getattr(kind, "value_type", pa.null()))
+
+    return [each.name for each in schema if is_sampled(each.type) and schema.names.count(each.name) == 1]
 
 
 def _rows(batches: Iterable[pa.RecordBatch], names: list[str]) -> Iterator[list[Any]]:
-    return ([row.get(name) for name in names] for batch in batches for row in batch.to_pylist())
+    for batch in batches:
+        scalars = [each.name for each in batch.schema if not pa.types.is_nested(each.type)]
+        rows = batch[:WHOLE_LISTS].to_pylist() + batch[WHOLE_LISTS:].select(scalars).to_pylist()
+        yield from ([row.get(name) for name in names] for row in rows)
 
 
 def _converted(columns: dict[str, pa.Array], reading: Reading, path: Path) -> dict[str, pa.Array]:

@@ -21,6 +21,8 @@ Record = dict[str, Any]
 BATCH_ROWS = 32_768
 BATCH_CHARACTERS = 8 << 20
 SAMPLE_ROWS = 1000
+WHOLE_LISTS = 30
+"""In so many rows, lists beside the ids are sampled whole: a packed row may have its first boundary anywhere."""
 _SAMPLED_CHARACTERS = 500
 _SAMPLED_LAYOUTS = 50
 _TIME_ROLES = ("start", "end", "duration")
@@ -63,7 +65,7 @@ class Reading:
         key = (*names, *(guessed or {}).items())
         if key not in self.layouts:
             roles = guessed or self.finder.roles(names, path)
-            samples = _samples(rows() if len(self.layouts) < _SAMPLED_LAYOUTS else (), len(names))
+            samples = _samples(rows() if len(self.layouts) < _SAMPLED_LAYOUTS else (), len(names), "input_ids" in roles)
             if self.finder.modality == "speech":
                 roles = self._with_times(Layout(path, names, roles, samples))
             self.layouts[key] = Layout(path, names, roles, samples, has_header=not guessed)
@@ -86,12 +88,13 @@ class Reading:
         }
 
 
-def _samples(rows: Iterable[Sequence[Any]], width: int) -> list[list[str]]:
+def _samples(rows: Iterable[Sequence[Any]], width: int, has_ids: bool) -> list[list[str]]:
     columns: list[list[str]] = [[] for _ in range(width)]
-    for row in islice(rows, SAMPLE_ROWS):
+    for number, row in enumerate(islice(rows, SAMPLE_ROWS)):
+        most = None if has_ids and number < WHOLE_LISTS else _SAMPLED_CHARACTERS
         for column, cell in zip(columns, row, strict=False):
-            start = cell[:_SAMPLED_CHARACTERS] if isinstance(cell, str | list) else cell
-            if cell is not None and (text := str(start)[:_SAMPLED_CHARACTERS].strip()):
+            start = cell[:most] if isinstance(cell, str | list) else cell
+            if cell is not None and (text := str(start)[:most].strip()):
                 column.append(text)
     return columns
 

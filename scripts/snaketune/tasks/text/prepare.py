@@ -13,6 +13,7 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, 
 from snaketune.config.messages import did_you_mean
 from snaketune.console import log
 from snaketune.errors import UserError
+from snaketune.files import read_json
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Metadata, Preparation, refuse_unknown_entries
 from snaketune.tasks.text.checks import id_doubts, refuse_tokens_without_embeddings, text_doubts
@@ -88,7 +89,7 @@ def check_encoding(
     """`used` are the ids that the task adds to the rows."""
     refuse_tokens_without_embeddings(preparation, encoder.tokenizer, config.get_text_config().vocab_size, used)
     if preparation.corpus["has_ids"]:
-        preparation.doubts.extend(id_doubts(preparation, tokenizer, start_token(encoder.tokenizer, encoder.metadata)))
+        preparation.doubts.extend(id_doubts(preparation, tokenizer, encoder.start))
     elif preparation.checkpoint:  # A new byte-level BPE holds any text.
         preparation.doubts.extend(text_doubts(preparation, encoder.tokenizer, tokenizer.unk_token))
 
@@ -100,14 +101,17 @@ def saved_tokenizer(folder: Path) -> Tokenizer:
     return tokenizer
 
 
-def start_token(tokenizer: Tokenizer, metadata: TextMetadata) -> int | None:
-    """What a checkpoint's tokenizer puts before any text. The model has never seen a sequence without it."""
+def start_token(folder: Path, tokenizer: Tokenizer, metadata: TextMetadata) -> int | None:
+    """What a checkpoint's tokenizer puts before any text, so that the model has seen no sequence without it.
+
+    One that is also the end token only separates documents, and windows began anywhere between two of them.
+    """
     if metadata.derived_config:
         return None
     text, placeholder = tokenizer.encode("", add_special_tokens=False), 2**31
     text.pad(1, pad_id=placeholder)
-    first = tokenizer.post_process(text).ids[0]
-    return None if first == placeholder else first
+    framed, end = tokenizer.post_process(text), read_json(folder / "tokenizer_config.json").get("eos_token")
+    return None if framed.ids[0] == placeholder or framed.tokens[0] == end else framed.ids[0]
 
 
 def _config(preparation: Preparation, family: Family) -> Any:
@@ -230,6 +234,7 @@ class TextEncoder:
     def __init__(self, folder: Path) -> None:
         self.tokenizer = saved_tokenizer(folder)
         self.metadata = TextMetadata.read(folder)
+        self.start = start_token(folder, self.tokenizer, self.metadata)
 
     def encode(self, rows: pa.Table, training: bool) -> Encoded:
         nothing = pa.nulls(len(rows), _IDS)

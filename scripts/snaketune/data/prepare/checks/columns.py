@@ -1,4 +1,4 @@
-"""Columns that play no role, but look like a split, a time, a speaker or more of the text."""
+"""Columns that play no role, but look like a split, a time, a speaker, more of the text or marks on its ids."""
 
 import json
 import re
@@ -7,13 +7,14 @@ from collections.abc import Iterator
 from snaketune.config.data import DataSettings
 from snaketune.data.readers.columns import unusual_split_in_name
 from snaketune.data.readers.headerless import prose_amount
-from snaketune.data.readers.records import SAMPLE_ROWS, Layout, Reading
+from snaketune.data.readers.records import SAMPLE_ROWS, WHOLE_LISTS, Layout, Reading, id_lists
 from snaketune.data.readers.times import time_role, words_in
 from snaketune.doubts import Doubt
 
 _SPEAKER = re.compile(r"(speaker|spkr?|talker|reader|narrator|voice|actor|participant|user|client|author)(id|name)?")
 _OF_A_SPEAKER = {"gender", "sex", "age", "accent", "count", "num", "n", "overlap", "activity"}
 _SPLIT = {"split", "partition", "fold", "holdout", "heldout", "train", "test", "val", "dev", "eval"}
+_HARMLESS_MARKS = {"special_tokens_mask", "word_ids"}
 _DIALOGUE = re.compile(
     r"prompt|question|instruction|input|context|response|answer|completion|output|reply|target", re.I
 )
@@ -28,6 +29,7 @@ def ignored_columns(reading: Reading, has_test: bool) -> Iterator[Doubt]:
             _times(layout, data) if is_speech else None,
             _speaker(layout, data) if is_speech else None,
             _other_transcript(layout, data) if is_speech else _more_text(layout, data),
+            _token_marks(layout) if "input_ids" in layout.roles else None,
         ):
             if doubt:
                 found.setdefault(doubt.setting, doubt)
@@ -133,6 +135,37 @@ def _more_text(layout: Layout, data: DataSettings) -> Doubt | None:
     joined = " + ".join(name for name in layout.names if name in (used, *names))
     what = f". Only {used} is trained on and scored."
     return _doubt(layout, names, what, columns_line(data, text=joined))
+
+
+def _token_marks(layout: Layout) -> Doubt | None:
+    """Lists beside the ids that say more than the ids do: where packed sequences meet, or which ids are targets."""
+    marked = [
+        name
+        for name, cells in layout.unused().items()
+        if name not in _HARMLESS_MARKS and not all(map(_says_nothing, _lists(cells)))
+    ]
+    if (mask := layout.roles.get("attention_mask")) is not None:
+        marked += [layout.names[mask]] * any(max(values, default=0) > 1 for values in _lists(layout.samples[mask]))
+    if not marked:
+        return None
+    return Doubt(
+        f"In {layout.path.name}, the boundaries or marks in {' and '.join(marked)} are not used. If rows are packed, "
+        "each sequence sees those before it, which changes the perplexity: give each a row of its own. Only a "
+        "label of -100 keeps an id from being scored.",
+        [f"{name}: {layout.samples[layout.names.index(name)][0]}" for name in marked],
+        "data.skip_checks: [unused_columns]",
+    )
+
+
+def _lists(cells: list[str]) -> list[list[int]]:
+    lists = id_lists(list(cells[:WHOLE_LISTS])).to_pylist()
+    return [values for values in lists if values and len(values) > 1]
+
+
+def _says_nothing(values: list[int]) -> bool:
+    """All 0 or all 1, or positions that count up once, with any padding around them."""
+    later = [value for value in values if value > 1]
+    return later == list(range(2, len(later) + 2)) and (bool(later) or len(set(values)) == 1 or values == [0, 1])
 
 
 def _repeats(cells: list[str], text: list[str]) -> bool:

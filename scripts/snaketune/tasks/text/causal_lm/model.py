@@ -12,9 +12,8 @@ from snaketune.tasks.base import ModelSpec, token_losses
 from snaketune.tasks.checks import check_is_causal
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
-from snaketune.tasks.text.causal_lm.prepare import checked_stride, prompt_ids
+from snaketune.tasks.text.causal_lm.prepare import Encoder, checked_stride, prompt_ids
 from snaketune.tasks.text.model import TextTask, window_cells, windows
-from snaketune.tasks.text.prepare import saved_tokenizer, start_token
 
 _CONTINUATION_TOKENS = 40
 
@@ -24,7 +23,7 @@ class CausalLanguageModel(TextTask):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
-        self.start_id = start_token(saved_tokenizer(spec.tokenizer), self.metadata)
+        self.start_id = Encoder(spec.tokenizer).start
 
     def check_fast_path(self, examples: Examples) -> None:
         check_is_causal(self.model, self.metadata.max_length)

@@ -35,7 +35,7 @@ _FAMILY = Family(
 
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
     tokenizer, config, metadata = make_tokenizer(preparation, _FAMILY, folder)
-    start = start_token(saved_tokenizer(folder), metadata)
+    start = start_token(folder, saved_tokenizer(folder), metadata)
     if not preparation.corpus["has_ids"]:
         # With a token before it, a row's first word is scored too; with one after it, a model learns to stop.
         first = tokenizer.bos_token_id if start is None else start
@@ -79,7 +79,6 @@ def prompt_ids(folder: Path, prompts: list[str]) -> list[list[int]]:
 class Encoder(TextEncoder):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        self.start = start_token(self.tokenizer, self.metadata)
         self.special = _special_ids(self.tokenizer) | {*self.metadata.prefix, *self.metadata.suffix}
 
     def encode(self, rows: pa.Table, training: bool) -> Encoded:
