@@ -22,7 +22,7 @@ experiments:
       dropout: 0
     evaluate:
       prompts: ["19 18 17"] # continued at each validation and in the report
-    # The sweep: each combination is one training. A forecast needs five sizes or more.
+    # The sweep: each combination is one training. A forecast needs three sizes, and is best from five.
     dataset_size: 1600 # training rows drawn from the corpus: counts, or all
     percent_sample: [0.0625, 0.125, 0.25, 0.5, 1] # shares of those; "25%" works too
     seed: 0
