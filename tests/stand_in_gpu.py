@@ -60,8 +60,8 @@ class StandInGpu(ExitStack):
         """The shapes of the tensors whose type was changed."""
 
     def note_read_back(self):
-        frames = [frame for frame in traceback.extract_stack() if frame.filename != __file__]
-        frame = next(frame for frame in reversed(frames) if not frame.filename.endswith(("_tensor.py", "overrides.py")))
+        inner = (__file__, torch.__path__[0])
+        frame = next(frame for frame in reversed(traceback.extract_stack()) if not frame.filename.startswith(inner))
         self.read_backs.append(f"{frame.filename}:{frame.lineno}")
 
     def __enter__(self):
