@@ -31,7 +31,7 @@ def init(arguments: argparse.Namespace) -> None:
 def check(arguments: argparse.Namespace) -> None:
     experiments = checked_study(_config_files(arguments), {}).selected
     gpus = visible_gpus()
-    print(f"Devices: {', '.join(gpu.name for gpu in gpus) or 'no CUDA device'}; {real_cores()} CPU cores")
+    print(f"Devices: {', '.join(gpu.uuid for gpu in gpus) or 'no CUDA device'}; {real_cores()} CPU cores")
     for name, experiment in experiments.items():
         points, model = experiment.points, experiment.model
         origin = model.pretrained or f"a new {model.architecture}"

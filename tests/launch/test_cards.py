@@ -3,6 +3,7 @@
 import os
 import shutil
 import subprocess
+import sys
 from uuid import UUID
 
 import pytest
@@ -74,3 +75,10 @@ def test_a_job_over_two_slices_is_refused_at_planning(visible, project):
     output = project.snakemake("-n", gpus=2, succeeds=False)
     assert "cannot start:\nA job of 2 GPUs cannot use MIG slices" in output
     assert "Set gpus: 1" in output
+
+
+def test_check_lists_the_cards(visible, project):
+    visible(["Tesla T4, [N/A]"] * 2, "1")
+    project.configure(tiny=experiment("causal_lm"))
+    command = [sys.executable, "-c", "from snaketune.cli import main; main()", "check"]
+    assert f"Devices: {SECOND};" in subprocess.run(command, capture_output=True, text=True, check=True).stdout
