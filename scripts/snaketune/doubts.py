@@ -1,6 +1,7 @@
 """Warnings about data or a model that may be wrong, but cannot be proved so.
 
-Any stage may leave its doubts in its output folder. `audit` gathers them for the report and the terminal.
+Any stage may leave its doubts in its output folder. `audit` gathers them for the report and the terminal,
+which add those of the baseline, since that is scored later.
 """
 
 import json
@@ -49,3 +50,7 @@ def read_doubts(path: Path) -> list[Doubt]:
     if not path.exists():
         return []
     return [Doubt(**record) for record in json.loads(path.read_text(encoding="utf-8")).get("warnings", [])]
+
+
+def gathered_doubts(audit: Path, baseline: Path) -> list[Doubt]:
+    return read_doubts(audit) + read_doubts(baseline / FILE)

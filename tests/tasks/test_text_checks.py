@@ -101,7 +101,7 @@ def test_a_model_that_cannot_be_built_is_refused_with_the_tokenizer(project):
 def test_special_tokens_occur_once(project, form):
     checkpoint()
     prepared = baseline(project, map(form.format, SENTENCES))
-    assert encoded(prepared) == ROWS
+    assert (encoded(prepared), warnings(prepared)) == (ROWS, "")
     if " " not in form:
         assert totals(prepared) == totals(baseline(project, SENTENCES, name="plain"))
 

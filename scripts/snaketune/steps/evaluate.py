@@ -27,6 +27,7 @@ from snaketune.report.render.model_card import write_model_card
 from snaketune.steps._entry import run_step
 from snaketune.store import Rows
 from snaketune.tasks.preparation import tokenizer_digest
+from snaketune.tasks.score_checks import write_score_doubts
 from snaketune.training.requests import Request
 
 
@@ -67,6 +68,8 @@ def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
         if point:
             write_model_card(point.published.model, run, metrics)
             tidy_trainings(point, run["fingerprint"])
+        else:
+            write_score_doubts(job, metrics)
         for earlier in set(scored.work.glob("scores_*")) - {request.folder}:
             remove(earlier)
         write_json(scored.scored, record | {"prompts": [], "seconds": 0} | outcome)

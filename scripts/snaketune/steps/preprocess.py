@@ -59,6 +59,7 @@ def preprocess(job: PreprocessJob) -> None:
         if job.modality == "speech":
             references = splits.parts["test"][:: 1 + len(splits.parts["test"]) // _ROWS_FOR_SCRIPT]
             facts["metric"] = main_error_rate(corpus.take(references, ["text"])["text"].to_pylist())
+            facts["language"] = job.data.language
         # These only explain, so they are no part of the digest.
         notes = notes + pooling_notes(uses, splits)
         write_json(folder / job.paths.corpus_facts.name, facts | {"notes": notes, "unused": unused(reading, uses)})

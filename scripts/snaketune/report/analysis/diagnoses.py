@@ -9,10 +9,12 @@ from snaketune.evaluation.comparison import compare
 from snaketune.evaluation.scores import read_rows
 from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve, Model
+from snaketune.report.analysis.spelling import conventions
 from snaketune.report.analysis.transcripts import Errors
 
 _MOSTLY_WRONG = 0.6
 _DIGIT_SHARE = 0.1
+_MUCH_SPELLING = 0.3
 _FINE_ENOUGH = 0.02
 """A paired interval within this share of the score shows a flat curve, not a small test set."""
 
@@ -31,7 +33,7 @@ Found = Iterator[Diagnosis]
 def diagnose(curve: Curve) -> list[Diagnosis]:
     checks: list[Callable[[Curve], Found]] = [_worse_than_baseline, _small_test_set]
     if curve.is_speech:
-        checks = [_blank_output, _mostly_wrong, _few_voices, *checks, _digits, _repetition_loops]
+        checks = [_blank_output, _mostly_wrong, _few_voices, *checks, _digits, _spelling, _repetition_loops]
     checks += [
         _forgetting,
         _overfitting,
@@ -131,6 +133,20 @@ def _digits(curve: Curve) -> Found:
             "hears. For English, evaluate.normalizer: whisper_english counts most of them as equal.",
             f"about {share:.0%} of the baseline's errors are digits against spelled numbers",
         )
+
+
+def _spelling(curve: Curve) -> Found:
+    models = {"the baseline's": curve.baseline, "the best model's": curve.best if curve.models else None}
+    shares, caveats = [], []
+    for whose, model in models.items():
+        errors = Errors(read_rows(model.result.paths.root), curve.metric).wrong_stretches() if model else ()  # type: ignore[arg-type]
+        for found in conventions(errors, by_word=curve.metric == "wer"):
+            examples = ", ".join(f'"{said}" against "{heard}"' for said, heard in found.examples)
+            shares.append(f"About {found.share:.0%} of {whose} errors are {found.name}: {examples}.")
+            caveats += [f"about {found.share:.0%} of {whose} errors are {found.name}"] * (found.share >= _MUCH_SPELLING)
+    if shares:
+        advice = "If such spellings are equally right, evaluate.replacements can map one to the other before counting."
+        yield Diagnosis("Spelling conventions", " ".join([*shares, advice]), "".join(caveats[:1]))
 
 
 def _repetition_loops(curve: Curve) -> Found:

@@ -71,7 +71,7 @@ class Errors:
     def confusions(self) -> list[tuple[tuple[str, str], int]]:
         """Those that recur."""
         counts: Counter[tuple[str, str]] = Counter()
-        for stretch in self._wrong_stretches():
+        for stretch in self.wrong_stretches():
             said, heard = (text.split() if self.metric == "wer" else text for text in (stretch.said, stretch.heard))
             one_for_one = len(said) == len(heard)
             counts.update(zip(said, heard, strict=True) if one_for_one else [(stretch.said, stretch.heard)])
@@ -81,7 +81,7 @@ class Errors:
         """Of the errors, those where one side has digits and the other has words."""
         in_digits = sum(
             stretch.errors
-            for stretch in self._wrong_stretches()
+            for stretch in self.wrong_stretches()
             if stretch.said
             and stretch.heard
             and bool(_DIGIT.search(stretch.said)) != bool(_DIGIT.search(stretch.heard))
@@ -109,7 +109,7 @@ class Errors:
         totals = (sum_by_unit(column[members], units) for column in (self.errors, self.lengths))
         return Group(name, len(units), rate(*totals))
 
-    def _wrong_stretches(self) -> Iterator[Stretch]:
+    def wrong_stretches(self) -> Iterator[Stretch]:
         wrong = self.rows.filter(self.errors > 0)
         texts = (wrong[name].to_pylist() for name in ("reference_normalized", "hypothesis_normalized"))
         for reference, hypothesis in zip(*texts, strict=True):

@@ -9,7 +9,7 @@ import jinja2
 
 from snaketune import __version__
 from snaketune.config.tasks import DESCRIPTIONS
-from snaketune.doubts import read_doubts
+from snaketune.doubts import gathered_doubts
 from snaketune.evaluation.error_rates import ErrorMetric
 from snaketune.evaluation.scores import read_rows
 from snaketune.files import atomically, remove, write_json
@@ -56,7 +56,7 @@ def write_page(experiments: list[ExperimentResults]) -> None:
         .render(
             sections=sections,
             empty=empty,
-            warnings={results.name: read_doubts(results.paths.audit) for results in experiments},
+            warnings={each.name: gathered_doubts(each.paths.audit, each.paths.baseline.root) for each in experiments},
             date=provenance.last_scored(curves),
             contests=[(contest, _comparison(contest, sections)) for contest in ranking.contests(curves)],
             incomparable=ranking.incomparable(curves),

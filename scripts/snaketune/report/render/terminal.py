@@ -9,7 +9,7 @@ from decimal import Decimal
 from itertools import groupby
 from pathlib import Path
 
-from snaketune.doubts import read_doubts
+from snaketune.doubts import gathered_doubts
 from snaketune.files import read_json
 from snaketune.pipeline.paths import ExperimentPaths
 from snaketune.report import wording
@@ -58,7 +58,8 @@ def summary_table(summary: Path = _SUMMARY) -> str:
 
 def print_warnings(experiments: Iterable[str]) -> None:
     for name in experiments:
-        for doubt in read_doubts(ExperimentPaths(name).audit):
+        paths = ExperimentPaths(name)
+        for doubt in gathered_doubts(paths.audit, paths.baseline.root):
             print(f"\n{doubt.for_terminal(name)}", flush=True)
 
 

@@ -153,7 +153,6 @@ def _token_marks(layout: Layout) -> Doubt | None:
         "each sequence sees those before it, which changes the perplexity: give each a row of its own. Only a "
         "label of -100 keeps an id from being scored.",
         [f"{name}: {layout.samples[layout.names.index(name)][0]}" for name in marked],
-        "data.skip_checks: [unused_columns]",
     )
 
 

@@ -32,10 +32,10 @@ _NOT_SPEECH = [
     _GARBLED,
 ]
 _NOT_PROSE = [
-    ("columns, set off by tabs or bars", r"\S\t\S|^[^\s|]+\|[^\s|]", 0.5),
+    ("columns, set off by tabs or bars", r"\S\t\S|^[^\s|]+(?<!<)\|[^\s|]", 0.5),  # <|end|> is a special token.
     ("one token and its annotations", r"^\S+(?: \S+){0,8} (?:O|[BIES]-\p{Lu}[\w-]+)$", 0.5),
     ("words with tags attached, such as boat/NN", r"(?:[^\s/_|][/_|]\p{Lu}{1,6}\$?(?:\s|$)\D*?){3}", 0.3),
-    ("HTML or XML markup", r"</\w+>|<\w+ [\w:-]+=[\"']|<br ?/?>", 0.2),
+    ("HTML or XML markup", r"</(?!s>)\w+>|<\w+ [\w:-]+=[\"']|<br ?/?>", 0.2),
     ("RTF, LaTeX or wiki markup", r"\{\\rtf|\\par\b|\\(?:begin|end|section|cite)\{|\[\[\w[^\]]*\]\]|\{\{\w", 0.2),
     ("JSON", r"^\s*\[?\{\s*\"|^\s*\"\w+\": ", 0.5),
     ("the times of subtitles", r"\d:\d\d[.,]\d+ --> ", 0.1),

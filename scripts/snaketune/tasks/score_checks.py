@@ -1,0 +1,123 @@
+"""Is the score fair, and is the baseline's plausible? Asked whenever the untouched checkpoint is scored."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import regex
+
+from snaketune import doubts
+from snaketune.config.tasks import base_language
+from snaketune.doubts import Doubt
+from snaketune.evaluation.error_rates import error_rate
+from snaketune.evaluation.normalizers import basic
+from snaketune.evaluation.scores import read_rows
+from snaketune.files import read_json, remove
+from snaketune.pipeline.jobs import EvaluateJob
+from snaketune.store import Rows
+from snaketune.tasks.speech.ctc.labels import clean
+from snaketune.tasks.speech.ctc.prepare import CtcMetadata
+from snaketune.tasks.text.prepare import saved_tokenizer
+
+# A checkpoint for another language of the same script stays below these.
+_ABSURD_PERPLEXITY = 2_000
+_ABSURD_WER = 2.0
+_TOO_GOOD_PERPLEXITY = 1.1
+_UNFAIR_ERROR_RATE = 0.005
+_REFERENCES = 2_000
+_MARKER = regex.compile(r"<[^<>\s]+>|\[[A-Z]+\]")
+_FOREIGN_LETTER = regex.compile(r"(?![a-z])[\p{L}\p{M}]")
+_ENGLISH_WORDS = {"the", "and", "of", "to", "that", "it", "you", "with", "for", "this", "have", "be", "not", "they"}
+
+
+def write_score_doubts(job: EvaluateJob, metrics: dict[str, Any]) -> None:
+    found: list[Doubt] = []
+    if job.metric != "perplexity":
+        clips = Rows(job.paths.rows("test"))
+        rows = clips.take(range(min(len(clips), _REFERENCES)), ["id", "text"]).to_pylist()
+        found += [*_foreign_normalizer(job, rows), *_unfair_labels(job, rows)]
+    if "unavailable" not in metrics:
+        found += _absurd_perplexity(job, metrics) if job.metric == "perplexity" else _absurd_transcripts(job, metrics)
+    remove(job.paths.baseline.root / doubts.FILE)
+    doubts.write_doubts(job.paths.baseline.root, found)
+
+
+def _foreign_normalizer(job: EvaluateJob, rows: list[dict[str, str]]) -> Iterator[Doubt]:
+    if job.evaluate.normalizer != "whisper_english":
+        return
+    facts = read_json(job.paths.corpus_facts)
+    languages = {base_language(name) for name in [facts.get("language"), *facts["languages"]] if name}
+    text = basic(" ".join(row["text"] for row in rows))
+    if others := languages - {"en", "eng", "english"}:
+        sign = f"the language is {', '.join(sorted(others))}"
+    elif len(_FOREIGN_LETTER.findall(text)) > 0.02 * len(text):
+        sign = "the references have many letters that English lacks"
+    elif not languages and sum(word in _ENGLISH_WORDS for word in text.split()) < 0.04 * len(text.split()):
+        sign = "the references do not read like English (if they are, set data.language: en)"
+    else:
+        return
+    yield Doubt(
+        f"The normalizer whisper_english is for English, but {sign}. It deletes diacritics and words such as "
+        '"um", so real errors are not counted.',
+        [f"{row['id']}: {row['text']}" for row in rows],
+        "evaluate.normalizer: basic",
+    )
+
+
+def _unfair_labels(job: EvaluateJob, rows: list[dict[str, str]]) -> Iterator[Doubt]:
+    if job.task != "speech_ctc" or not (metadata := CtcMetadata.read(job.paths.tokenizer)).cleaning.replacements:
+        return
+    references = [row["text"] for row in rows]
+    labels = [clean(text, metadata.cleaning, metadata.turkic) for text in references]
+    rate = error_rate(references, labels, job.metric, job.evaluate.normalizer, job.evaluate.replacements)  # type: ignore[arg-type]
+    if rate > _UNFAIR_ERROR_RATE:
+        pairs = zip(rows, labels, strict=True)
+        yield Doubt(
+            f"A model that wrote its labels exactly would have a {job.metric.upper()} of {rate:.1%}, because "
+            "tokenizer.replacements changes the labels but not the references. If these spellings are to count as "
+            "equal, give evaluate.replacements the same entries.",
+            [f"{row['id']}: {row['text']} -> {label}" for row, label in pairs if basic(label) != basic(row["text"])],
+        )
+
+
+def _absurd_perplexity(job: EvaluateJob, metrics: dict[str, Any]) -> Iterator[Doubt]:
+    perplexity, vocabulary = metrics["perplexity"], saved_tokenizer(job.paths.tokenizer).get_vocab_size()
+    if perplexity > min(_ABSURD_PERPLEXITY, vocabulary):
+        causes = (
+            "the ids come from another tokenizer; padding is scored; labels are shifted"
+            if read_json(job.paths.corpus_facts)["has_ids"]
+            else "the wrong column is read, or the text is garbled or no prose; the tokenizer is not the model's own"
+        )
+        yield Doubt(
+            f"The baseline's perplexity of {perplexity:,.0f} is absurd for a pretrained model, so gains over it mean "
+            f"little. Likely causes: {causes}; the checkpoint is untrained, or for another language or task."
+        )
+    elif perplexity < _TOO_GOOD_PERPLEXITY:
+        yield Doubt(
+            f"The baseline's perplexity of {perplexity:.2f} is too good to be true. Likely causes: the rows are "
+            "mostly padding or repetition; the checkpoint was trained on these rows."
+        )
+
+
+def _absurd_transcripts(job: EvaluateJob, metrics: dict[str, Any]) -> Iterator[Doubt]:
+    """By the typical clip, since one repetition loop can take the total anywhere."""
+    clips = [clip for clip in read_rows(job.paths.baseline.root).to_pylist() if clip["words"]]
+    absurd = [
+        clip
+        for clip in clips
+        if clip["character_errors"] >= len(clip["reference_normalized"].replace(" ", ""))  # Spaces match by chance.
+        or (job.metric == "wer" and clip["word_errors"] >= _ABSURD_WER * clip["words"] > _ABSURD_WER)
+    ]
+    if 2 * len(absurd) <= len(clips):
+        return
+    causes = (
+        "the checkpoint, its adapter or data.language is for another language or script; the transcripts do not "
+        "belong to the audio; the audio is silent or at the wrong speed; the checkpoint is untrained"
+    )
+    if 2 * sum(len(_MARKER.findall(clip["hypothesis"])) > 1 for clip in absurd) > len(absurd):
+        causes = f"the marker in its output is the CTC blank, whose id model.config.pad_token_id can give; {causes}"
+    yield Doubt(
+        f"The baseline's {job.metric.upper()} of {metrics[job.metric]:.0%} is absurd for a pretrained model: it gets "
+        f"next to nothing right in {len(absurd):,} of {len(clips):,} clips, so gains over it mean little. "
+        f"Likely causes: {causes}.",
+        [f"{clip['id']}: {clip['reference'][:60]} -> {clip['hypothesis'] or '(nothing)'}" for clip in absurd],
+    )

@@ -1,0 +1,102 @@
+"""Is the score fair, and is the baseline plausible?"""
+
+from pathlib import Path
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from snaketune.evaluation.runner import run_tests
+from snaketune.files import read_json
+from snaketune.pipeline.jobs import EvaluateJob, Runtime
+from snaketune.report.render.terminal import print_warnings
+from snaketune.steps.evaluate import evaluate
+from snaketune.tasks.score_checks import write_score_doubts
+from snaketune.training.ranks import Ranks
+from tests.tiny import experiment, write_speech
+
+ENGLISH = ["The boat waits for you", "They have left the harbour"]
+
+
+@pytest.fixture
+def warnings(project, monkeypatch, capsys):
+    """Scores a baseline that hears `heard` of each reference, and returns what the terminal shows last."""
+
+    def score(references, heard=str, language=None, **sections):
+        def launch(request):
+            request.folder.mkdir(parents=True, exist_ok=True)
+            run_tests(request.job, request, Ranks(request.runtime))
+            records = pq.read_table(request.records("test"))
+            hypotheses = [[heard(text) for text in records["reference"].to_pylist()]]
+            pq.write_table(
+                records.drop(["hypothesis"]).append_column("hypothesis", hypotheses), request.records("test")
+            )
+
+        monkeypatch.setattr("snaketune.steps.evaluate.launch", launch)
+        if not Path("clips").exists():
+            write_speech(
+                Path("clips"), zip(references, np.random.default_rng(0).normal(0, 0.1, (2, 16_000)), strict=True)
+            )
+        settings = experiment("speech_ctc", percent_sample=0, **sections)
+        prepared = project.prepare(
+            settings | {"data": {"source": {"test": "clips/manifest.csv"}, "language": language}}
+        )
+        evaluate(EvaluateJob.of(prepared.name, prepared.experiment, None), Runtime(device="cpu"))
+        capsys.readouterr()
+        print_warnings([prepared.name])
+        return capsys.readouterr().out
+
+    return score
+
+
+@pytest.mark.parametrize(
+    ("references", "language", "metric"), [(["ฝนตกหนัก", "ไปตลาด"], None, "cer"), (ENGLISH, "zh", "wer")]
+)
+def test_the_main_metric_follows_the_script_whatever_the_language(warnings, references, language, metric):
+    assert not warnings(references, language=language)
+    assert read_json(Path("results/tiny/baseline/scored.json"))["metric"] == metric
+
+
+@pytest.mark.parametrize(
+    ("references", "language", "sign"),
+    [
+        (["Vi ses i morgen", "Det er godt"], "da", "the language is da"),
+        (["Příliš žluťoučký kůň", "Děkuji"], "en", "letters that English lacks"),
+        (["Eu tenho um livro", "Ele comprou um carro"], None, "do not read like English"),
+    ],
+)
+def test_the_english_normalizer_on_another_language_gets_a_warning_until_it_goes(warnings, references, language, sign):
+    assert sign in warnings(references, language=language, evaluate={"normalizer": "whisper_english"})
+    assert not warnings(references, language=language)
+
+
+def test_the_english_normalizer_on_english_gets_none(warnings):
+    assert not warnings(ENGLISH, evaluate={"normalizer": "whisper_english"})
+
+
+def test_labels_that_cannot_score_zero_get_a_warning(warnings):
+    references, replacements = ["Salt & pepper", "Fish & chips"], {"replacements": {"&": " and "}}
+    assert "would have a WER of 50.0%" in warnings(references, tokenizer=replacements)
+    assert not warnings(references, tokenizer=replacements, evaluate=replacements)
+
+
+@pytest.mark.parametrize(
+    ("heard", "cause"), [("<b>".join, "is the CTC blank"), (lambda _: "это совсем не то", "another language or script")]
+)
+def test_an_absurd_baseline_is_flagged_with_its_likely_causes(warnings, heard, cause):
+    assert cause in warnings(ENGLISH, heard)
+
+
+def test_one_repetition_loop_is_not_absurd(warnings):
+    assert not warnings(ENGLISH, lambda text: text * 50 if "boat" in text else text)
+
+
+@pytest.mark.parametrize(("perplexity", "said"), [(70, "another tokenizer"), (1.01, "too good"), (20, "")])
+def test_a_perplexity_worse_than_guessing_or_too_good_is_flagged(project, capsys, perplexity, said):
+    prepared = project.prepare(experiment("causal_lm"))
+    prepared.paths.baseline.root.mkdir()
+    write_score_doubts(EvaluateJob.of(prepared.name, prepared.experiment, None), {"perplexity": perplexity})
+    capsys.readouterr()
+    print_warnings([prepared.name])
+    shown = capsys.readouterr().out
+    assert said in shown if said else not shown
