@@ -80,6 +80,12 @@ def test_a_curve_still_near_the_untouched_model_is_expected_to_get_steeper():
     assert near.value < min(unknown.value, last_pace)
 
 
+@pytest.mark.parametrize("sizes", [[1, 1e12, 2e12], [1, 1e12, 1e24], [1, 9000, 10_000]])
+def test_sizes_far_apart_give_a_finite_band(sizes):
+    value, low, high = measured([0.5] * 3, sizes, baseline=0.5).at(4 * sizes[-1])
+    assert 0 < low < value < high < 1e3
+
+
 def test_three_sizes_give_a_wider_band():
     assert width(measured(law(SIZES[2:]), SIZES[2:]).at(6400)) > 1.1 * width(measured(law(SIZES)).at(6400))
 

@@ -53,6 +53,7 @@ def test_a_falling_curve_is_a_yes():
 
 def test_a_flat_curve_is_a_no():
     assert outcome(text(FLAT)) == ("no", {})
+    assert outcome(text(FLAT, how={"best_step": 800}, train={"steps": 800, "batch_size": 8})) == ("no", {})
 
 
 def test_the_gain_worth_having_can_be_set():
@@ -65,7 +66,7 @@ def test_the_gain_worth_having_can_be_set():
     [
         ({"losses": IMPROVING}, {}, {"epochs": 9}),
         ({"losses": IMPROVING}, {"train": {"steps": 150}}, {"steps": 450}),
-        ({}, {"train": {"steps": 20, "batch_size": 8}}, {"steps": 600}),
+        ({"best_step": 150}, {"train": {"steps": 150, "batch_size": 8}}, {"steps": 800}),
         ({"losses": [2.0]}, {}, {"eval_steps": 1}),
     ],
 )

@@ -24,6 +24,8 @@ _ROUNDING = 1.05
 """Published sizes are rounded, so four times 44 may be 178."""
 _RECENT_SIZES, _RECENT_SPAN = 5, 16
 """A curve's bend changes, so only the last five sizes count, or all within this factor if those are more."""
+_WIDEST_SPAN = 10_000
+"""A size further back says nothing of the slope, and the filter's variances would lose their precision on the way."""
 _CLEAR_RISE = 0.02
 _QUANTILES = (0.5, 0.025, 0.975)
 
@@ -102,12 +104,12 @@ def forecast_models(curve: dict[int, list[Totals]], baseline: Totals | None = No
         return Withheld.SMALL_TEST_SET
     mean = average(largest)
     _, low, high = mean.estimate()
-    recent = [model for size in _recent(sorted(curve)) for model in curve[size]]
+    last = [model for size in sorted(curve)[-_RECENT_SIZES:] for model in curve[size]]
     measured = Measurements(
         {size: [_error(model) for model in group] for size, group in curve.items()},
         _error(baseline) if baseline else None,
         test_error=relative_error(Estimate(_error(mean), low, high)),
-        paired_error=float(np.median([_paired_error(*pair) for pair in pairwise(recent)])),
+        paired_error=float(np.median([_paired_error(*pair) for pair in pairwise(last)])),
     )
     return forecast(measured)
 
@@ -117,8 +119,8 @@ def relative_error(interval: Estimate) -> float:
     return min((interval.high - interval.low) / (2 * Z_95 * interval.value), 1.0)
 
 
-def _recent(sizes: list) -> list:
-    start = min(sizes[-_RECENT_SIZES:][0], sizes[-1] / _RECENT_SPAN)
+def _recent(sizes: list[float]) -> list[float]:
+    start = max(min(sizes[-_RECENT_SIZES:][0], sizes[-1] / _RECENT_SPAN), sizes[-1] / _WIDEST_SPAN)
     return [size for size in sizes if size >= start]
 
 

@@ -22,6 +22,8 @@ from snaketune.report.analysis.training import Training
 
 _BLANK_SHARE = 0.5
 _MORE_STEPS = 1.25
+ENOUGH_PASSES = 4
+"""Up to about here, a repeated row teaches as much as a new one, so at equal steps the curve is flat by design."""
 _FEW_SPEAKERS = 3
 _DOMINANCE = 2
 """How many times an average other speaker's speech a dominant one gives."""
@@ -31,7 +33,7 @@ class Undertrained(Enum):
     """Why a curve may understate what its data can give. Each value is a clause."""
 
     BLANK = "the model still writes nothing for most clips"
-    UNSEEN_ROWS = "training ended before it had seen every row once"
+    FEW_PASSES = "train.steps ended training before the data was used up"
     STILL_IMPROVING = "validation was still improving when training ended"
     ONE_VALIDATION = "one validation cannot show that training had levelled off"
 
@@ -229,10 +231,11 @@ class Curve:
         train = self.settings.train
         if model.is_blank:
             return Undertrained.BLANK
-        if train.steps and train.steps * train.batch_size < model.examples and not model.training.stopped_early:
-            return Undertrained.UNSEEN_ROWS
         if model.training.still_improving:
             return Undertrained.STILL_IMPROVING
+        best_at_the_end = model.result.run["best_step"] == train.steps
+        if train.steps and best_at_the_end and train.steps * train.batch_size < ENOUGH_PASSES * model.examples:
+            return Undertrained.FEW_PASSES
         return Undertrained.ONE_VALIDATION if model.training.validations < 2 else None
 
     def _read(self, result: Result) -> Model:

@@ -10,7 +10,7 @@ import yaml
 from snaketune.evaluation.forecast import HORIZON, Withheld
 from snaketune.evaluation.intervals import Z_95
 from snaketune.report import wording
-from snaketune.report.analysis.curve import Curve, Undertrained
+from snaketune.report.analysis.curve import ENOUGH_PASSES, Curve, Undertrained
 from snaketune.report.analysis.forecast_section import ForecastSection
 from snaketune.report.analysis.verdict import Ground, Verdict
 
@@ -19,7 +19,7 @@ _WORTH_MEASURING = 1.4
 _ENOUGH_SIZES, _ENOUGH_SEEDS = 5, 3
 _VALIDATIONS = 4
 _LONGER = 3
-_LARGER_TEST_SET = 4
+_LARGER_TEST_SET, _SMALLEST_TEST_SET = 4, 100
 
 
 @dataclass(frozen=True)
@@ -141,10 +141,10 @@ def _longer_training(curve: Curve) -> NextStep:
         every = max(min(model.result.run["steps"] for model in curve.models) // _VALIDATIONS, 1)
         return NextStep("Validate more often, to see whether training levels off.", {"train": {"eval_steps": every}})
     if train.steps:
-        length = {"steps": _LONGER * max(train.steps, math.ceil(largest.examples / train.batch_size))}
+        length = {"steps": max(_LONGER * train.steps, math.ceil(ENOUGH_PASSES * largest.examples / train.batch_size))}
     else:
         length = {"epochs": math.ceil(_LONGER * (train.epochs or 1))}
-    return NextStep("Train longer, which may bring what looks like a gain from more data.", {"train": length})
+    return NextStep("Train longer, so that the curve shows what the data can give.", {"train": length})
 
 
 def _lower_learning_rate(curve: Curve) -> NextStep:
@@ -155,8 +155,8 @@ def _lower_learning_rate(curve: Curve) -> NextStep:
 
 
 def _larger_test_set(curve: Curve) -> NextStep:
-    wanted = _LARGER_TEST_SET * curve.test_facts["test_examples"]
-    action = f"Score on about {wording.counted(wanted, f'test {curve.noun}')}, which halves the intervals"
+    wanted = max(_LARGER_TEST_SET * curve.test_facts["test_examples"], _SMALLEST_TEST_SET)
+    action = f"Score on about {wanted:,} test {curve.noun}s, to narrow the intervals"
     if not curve.settings.data.source.test and curve.rows_at_hand < 2 * wanted:
         return NextStep(f"{action}. The corpus has too few to spare, so they must be collected.")
     return NextStep(f"{action}. If a given test split has fewer, collect the rest.", {"data": {"test_size": wanted}})

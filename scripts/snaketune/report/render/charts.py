@@ -12,6 +12,7 @@ from typing import Any
 import matplotlib
 import numpy as np
 from matplotlib import ticker
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -84,7 +85,8 @@ def comparison(sections: Sequence[ForecastSection]) -> Chart:
 
     def draw(figure: Figure, is_narrow: bool) -> None:
         axes = figure.subplots()
-        handles, names = [], []
+        handles: list[Artist] = []
+        names = []
         for section, colour, marker in zip(sections, cycle([_MEASURED, _FORECAST, *_EXTRA_TESTS]), cycle("os^Dv")):
             _draw_points(axes, section.curve, colour, None, marker)
             _draw_forecast(axes, section, colour, None, None)
