@@ -36,6 +36,7 @@ class Splits:
     parts: dict[str, Positions] = field(default_factory=dict)
     filtered: list[tuple[str, Positions]] = field(default_factory=list)
     carved: list[str] = field(default_factory=list)
+    """The held-out parts that were split off from train, and not given."""
     split_by: str | None = None
     notes: list[str] = field(default_factory=list)
 
@@ -60,7 +61,7 @@ def split(index: Index, data: DataSettings, modality: Modality) -> Splits:
             if size is None and len(rows) > caps[kind]:
                 splits.notes.append(f"{name} was cut from {len(rows):,} to {caps[kind]:,} rows by data.{kind}_size.")
     if splits.carved:
-        _carve_all(index, data, sizes, caps, splits)
+        _split_off_held_out(index, data, sizes, caps, splits)
     train = parts["train"]
     parts["train"] = train[np.argsort(keyed_bits(data.seed, _ORDERING, index.key[train]), kind="stable")]
     return splits
@@ -104,7 +105,7 @@ def _capped(rows: Positions, size: int | float, index: Index, seed: int, kind: s
     return splits.leave_out(rows, is_out, f"beyond {kind}_size")
 
 
-def _carve_all(
+def _split_off_held_out(
     index: Index,
     data: DataSettings,
     sizes: dict[str, int | float | None],
