@@ -160,20 +160,15 @@ def decoded_clips(corpus: PreparedCorpus, positions: Positions) -> Iterator[tupl
     from snaketune.data.readers.damage import is_silent
 
     check = "damaged_audio" not in corpus.skipped_checks
-    silent = damaged(("audio is silent", "but has a transcript"))
+
+    def unless_silent(clip: Clip, audio: Any) -> Any:
+        is_lost = check and clip["text"] and isinstance(audio, np.ndarray) and is_silent(audio)
+        return damaged(("audio is silent", "but has a transcript")) if is_lost else audio
 
     def decode(clips: list[Clip]) -> list[tuple[Clip, Any]]:
         segments = [Segment(clip["start"], clip["end"], clip["channel"]) for clip in clips]
         audio = decode_segments(clips[0]["audio"] or clips[0]["audio_bytes"], segments, check)
-        return [
-            (
-                clip,
-                silent
-                if check and clip["text"] and isinstance(samples, np.ndarray) and is_silent(samples)
-                else samples,
-            )
-            for clip, samples in zip(clips, audio, strict=True)
-        ]
+        return [(clip, unless_silent(clip, samples)) for clip, samples in zip(clips, audio, strict=True)]
 
     threads = min(os.cpu_count() or 1, 8)
     with ThreadPoolExecutor(threads) as pool:
