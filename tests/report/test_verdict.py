@@ -156,6 +156,9 @@ def test_no_point_better_than_the_untouched_model():
     study = speech(60).finish(level=0.8)
     assert outcome(study) == ("unknown", {"train": {"learning_rate": 7e-6}})
     assert "no point is measurably better than the untouched model" in sentence(study)
+    assert study.findings().as_json()["beats_baseline"] is False
+    assert study.finish().findings().as_json()["beats_baseline"] is True
+    assert text(FLAT).findings().as_json()["beats_baseline"] is None
 
 
 def test_unfinished_points_are_finished_first():

@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+from snaketune.console import log
+from snaketune.files import write_json
 from tests.tracking.made_up import NAME, PATHS, experiment, finish, log_all, log_point, point, score
 from tests.tracking.reading import all_runs, artifact, champion, client, curve, everything, point_runs
 
@@ -26,6 +28,17 @@ def test_the_parent_carries_the_curve_and_missing_points_are_caught_up(project):
     assert log_all(settings) == parent
     assert everything() == before
     assert len(client().search_model_versions(f"name = '{NAME}'")) == 1
+
+
+@pytest.mark.parametrize("beats_baseline", [True, False, None])
+def test_the_champions_line_says_when_no_point_beats_the_untouched_model(project, monkeypatch, beats_baseline):
+    lines, settings = [], experiment()
+    monkeypatch.setattr(log, "info", lambda text, *values: lines.append(text % values))
+    finish(settings, point("10"))
+    write_json(PATHS.forecast, {"beats_baseline": beats_baseline})
+    log_all(settings)
+    [line] = [line for line in lines if "@champion" in line]
+    assert line.endswith("no point is measurably better than the untouched model") == (beats_baseline is False)
 
 
 def test_validation_chooses_the_champion_and_an_earlier_one_survives(project):

@@ -20,7 +20,7 @@ _ARTIFACT = "model"
 _MODEL_CODE = Path(__file__).with_name("served_model.py")
 
 
-def register_champion(runs: ExperimentRuns, run: "Run", result: Result) -> None:
+def register_champion(runs: ExperimentRuns, run: "Run", result: Result, remark: str = "") -> None:
     client, name, run_id = runs.client, runs.name, run.info.run_id
     if not runs.has_artifact(run, f"{_ARTIFACT}/MLmodel"):
         _upload(runs, run_id, result)
@@ -31,7 +31,7 @@ def register_champion(runs: ExperimentRuns, run: "Run", result: Result) -> None:
     else:
         source = f"{run.info.artifact_uri}/{_ARTIFACT}"
         number = client.create_model_version(name, source, run_id, description=point_name(result.point)).version
-        log.info("registered %s in MLflow as models:/%s@%s", point_name(result.point), name, ALIAS)
+        log.info("registered %s in MLflow as models:/%s@%s%s", point_name(result.point), name, ALIAS, remark)
     client.set_registered_model_alias(name, ALIAS, number)
 
 

@@ -5,6 +5,7 @@ from statistics import fmean, geometric_mean
 from typing import TYPE_CHECKING
 
 from snaketune.digests import digest_files, digest_json
+from snaketune.files import read_json
 from snaketune.pipeline.paths import REPORT
 from snaketune.pipeline.results import ExperimentResults, Result
 from snaketune.tracking.champion import register_champion
@@ -39,11 +40,18 @@ def log_results(runs: ExperimentRuns, results: ExperimentResults) -> Outcome:
         runs.client.log_artifact(parent.info.run_id, str(path))
     runs.client.log_text(parent.info.run_id, _curve_table(results.settings.metric, current), "curve.csv")
     if best := min(results.points, key=lambda result: result.rank, default=None):
-        register_champion(runs, runs.client.get_run(outcomes[best.point].run_id), best)
+        register_champion(runs, runs.client.get_run(outcomes[best.point].run_id), best, _remark(results))
 
     digest = digest_json([digest_files(files), [outcome.content for outcome in outcomes.values()]])
     runs.set_tags(parent, {"mlflow.note.content": _description(results), CONTENT_TAG: digest})
     return Outcome("logged", parent.info.run_id, digest)
+
+
+def _remark(results: ExperimentResults) -> str:
+    """The best of the points is the champion even where training did not help, so its line passes on the report's."""
+    path = results.paths.forecast
+    in_vain = path.exists() and read_json(path).get("beats_baseline") is False
+    return ", though no point is measurably better than the untouched model" * in_vain
 
 
 def _parent_with_curve(runs: ExperimentRuns, metric: str, current: list[Result]) -> "Run":

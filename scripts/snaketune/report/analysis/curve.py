@@ -153,9 +153,10 @@ class Curve:
         return bool(self.sizes) and self.sizes[-1].steps > _MORE_STEPS * self.sizes[0].steps
 
     @property
-    def never_beats_baseline(self) -> bool:
+    def beats_baseline(self) -> bool | None:
+        """Measurably, at any size. None where there is nothing to compare."""
         changes = [size.against_baseline.verdict for size in self.sizes if size.against_baseline]
-        return bool(changes) and "better" not in changes
+        return "better" in changes if changes else None
 
     @cached_property
     def undertrained(self) -> Undertrained | None:

@@ -40,6 +40,7 @@ class Findings:
             "next_step": str(self.next_step),
             "next_settings": self.next_step.settings,
             "remarks": self.remarks,
+            "beats_baseline": self.curve.beats_baseline,
             "min_gain": self.curve.settings.min_gain,
             "target_cost": self.target_cost,
             "extra_data": self.extra_data,

@@ -62,7 +62,7 @@ def _ground(section: ForecastSection) -> tuple[Ground, str]:
         if curve.latest.high <= target:
             return Ground.TARGET_MET, meets
         return Ground.TARGET_UNCONFIRMED, f"{meets}, but its interval goes up to {curve.say(curve.latest.high)}"
-    if curve.never_beats_baseline:
+    if curve.beats_baseline is False:
         return Ground.NO_BETTER_THAN_BASELINE, "no point is measurably better than the untouched model"
     if section.withheld:
         return Ground.NO_FORECAST, f"there is no forecast, because {section.withheld.value}"
