@@ -64,10 +64,11 @@ def test_the_gain_worth_having_can_be_set():
 @pytest.mark.parametrize(
     ("how", "config", "advice"),
     [
-        ({"losses": IMPROVING}, {}, {"epochs": 9}),
-        ({"losses": IMPROVING}, {"train": {"steps": 150}}, {"steps": 450}),
-        ({"best_step": 150}, {"train": {"steps": 150, "batch_size": 8}}, {"steps": 800}),
-        ({"losses": [2.0]}, {}, {"eval_steps": 1}),
+        ({"losses": IMPROVING}, {}, {"epochs": "auto"}),
+        ({"losses": IMPROVING}, {"train": {"steps": 150}}, {"epochs": "auto", "steps": None}),
+        ({"best_step": 150}, {"train": {"steps": 150, "batch_size": 8}}, {"epochs": "auto", "steps": None}),
+        ({"losses": [2.0]}, {}, {"epochs": "auto"}),
+        ({"hit_cap": True}, {"train": {"epochs": "auto"}}, {"max_epochs": 600}),
     ],
 )
 @pytest.mark.parametrize("target", [None, 3])
@@ -77,7 +78,7 @@ def test_an_undertrained_curve_is_never_a_no(how, config, advice, target):
 
 def test_blank_output_is_undertrained():
     study = speech(60).with_levels([0.5] * 5, edit=lambda row, clip: {"hypothesis": ""})
-    assert outcome(study) == ("unknown", {"train": {"epochs": 9}})
+    assert outcome(study) == ("unknown", {"train": {"epochs": "auto"}})
 
 
 def test_a_run_is_not_told_that_it_overfits_and_should_train_longer():
@@ -89,7 +90,7 @@ def test_a_run_is_not_told_that_it_overfits_and_should_train_longer():
         ]
         study.write_history(point, rising_loss_and_falling_errors)
     assert [diagnosis.title for diagnosis in study.findings().diagnoses] == ["Still improving when stopped"]
-    assert outcome(study)[1] == {"train": {"epochs": 9}}
+    assert outcome(study)[1] == {"train": {"epochs": "auto"}}
 
 
 def test_a_gain_too_close_to_call_asks_for_seeds():
@@ -216,4 +217,4 @@ def test_the_terminal_gives_the_verdict_and_the_lines_to_paste(capsys):
     assert verdict == f"text: {sentence(study)}"
     assert amount.startswith("  100 rows more should give a perplexity of about 7.")
     assert step.startswith("  Next: Train longer")
-    assert config.strip() == "train: {epochs: 9}"
+    assert config.strip() == "train: {epochs: auto}"

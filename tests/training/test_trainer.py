@@ -15,7 +15,7 @@ from snaketune.files import read_json_lines
 from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.batching import cut
 from snaketune.training.muon import Muon
-from snaketune.training.optimizers import learning_rate
+from snaketune.training.schedule import learning_rate
 from tests.tiny import TASKS, experiment
 
 AUGMENTED = {"speed_perturbation": True, "spec_augment": True}

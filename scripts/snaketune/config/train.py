@@ -1,12 +1,20 @@
 """The `train` and `evaluate` sections."""
 
+from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import BeforeValidator, Field, ValidationError, WrapValidator, model_validator
 
 from snaketune.config.base import SPEECH, TEXT, Count, Positive, Settings, Share, Whole, only_for
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+
+
+def _auto_or_number(value: Any, validate: Callable[[Any], Any]) -> Any:
+    try:
+        return validate(value)
+    except ValidationError:
+        raise ValueError("must be auto, or a number above 0") from None
 
 
 def _auto_or_switch(value: Any) -> Any:
@@ -27,8 +35,10 @@ class LoraSettings(Settings):
 class TrainConfig(Settings):
     """The part of `train` that shapes the weights: a change here retrains."""
 
-    epochs: Positive | None = None
-    """Passes over the sample, so that larger samples get more steps."""
+    epochs: Annotated[Positive | Literal["auto"] | None, WrapValidator(_auto_or_number)] = None
+    """Passes over the sample, or `auto`: until validation stops improving, then a short decay of the rate."""
+    max_epochs: Positive = 200
+    """With `epochs: auto`: the decay starts here at the latest, and the point then counts as undertrained."""
     steps: Count | None = None
     """Instead of `epochs`: the same number of steps at every point."""
     batch_size: Count
@@ -40,7 +50,7 @@ class TrainConfig(Settings):
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     """How the rate falls after the warm-up."""
     warmup_share: Share = 0.1
-    """Share of the steps over which the rate rises."""
+    """Share of the steps over which the rate rises. With `epochs: auto`: of the first epoch, and at least 10 steps."""
     warmup_steps: Whole | None = None
     """Instead of `warmup_share`: a number of steps."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
@@ -52,9 +62,9 @@ class TrainConfig(Settings):
     precision: Precision = "auto"
     """`auto` is bf16 where the hardware has it, else fp16 on CUDA, else fp32. Weights stay in fp32."""
     eval_steps: Count | None = None
-    """Steps between validations. Default: a quarter of the run, or a tenth from 1,000 steps on."""
+    """Steps between validations. Default: a quarter of the run, or a tenth from 1,000 steps on; see `epochs: auto`."""
     patience: Count | None = None
-    """Stop after this many validations without a new best."""
+    """Stop after this many validations without a new best. With `epochs: auto` the default is 4."""
     lora: LoraSettings | None = None
     """Train low-rank adapters (`{}` for the defaults), merged into `model/` at the end."""
     mask_share: Annotated[Share, Field(gt=0), only_for("masked_lm")] = 0.15

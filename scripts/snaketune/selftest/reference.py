@@ -15,8 +15,9 @@ from snaketune.store import Rows
 from snaketune.tasks.base import ModelSpec, Task, load_task
 from snaketune.tasks.examples import Batch
 from snaketune.training.batch_sampler import BatchSampler
-from snaketune.training.optimizers import Optimizers, learning_rate
+from snaketune.training.optimizers import Optimizers
 from snaketune.training.requests import Request
+from snaketune.training.schedule import learning_rate
 
 
 @dataclass(frozen=True)

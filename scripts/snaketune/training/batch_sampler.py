@@ -1,6 +1,7 @@
 """Which examples make up each step. It depends on the seed and the sample's size, and on nothing else."""
 
 import math
+import sys
 from fractions import Fraction
 
 import numpy as np
@@ -16,15 +17,16 @@ class BatchSampler:
     def __init__(self, examples: int, config: TrainConfig, seed: int) -> None:
         self._examples, self._seed = examples, seed
         self._step_size = min(config.batch_size, examples)
-        if config.steps:
-            self.total = config.steps * self._step_size
-        else:
-            self.total = math.ceil(Fraction(str(config.epochs)) * examples)
-        self.steps = -(-self.total // self._step_size)
+        self.steps_per_epoch = examples / self._step_size
+        epochs = config.max_epochs if config.epochs == "auto" else config.epochs
+        total = config.steps * self._step_size if config.steps else math.ceil(Fraction(str(epochs)) * examples)
+        self.steps = -(-total // self._step_size)
+        """With `epochs: auto` this is the cap, and whole steps go on after it for the decay."""
+        self._total = sys.maxsize if config.epochs == "auto" else total
         self._shuffled: tuple[int, NDArray] | None = None
 
     def seen_after(self, step: int) -> int:
-        return min(step * self._step_size, self.total)
+        return min(step * self._step_size, self._total)
 
     def step(self, step: int) -> tuple[NDArray, NDArray]:
         """The examples of a step, counted from 1, and the epoch of each."""

@@ -32,15 +32,15 @@ class History:
         self._start = self._last_line = (step, time.monotonic())
         self._first_step = step + 1
 
-    def add(self, step: int, loss: torch.Tensor, rate: float, memory_bytes: int) -> None:
+    def add(self, step: int, loss: torch.Tensor, rate: float, memory_bytes: int, last_step: int | None) -> None:
         self._pending.append((step, loss, rate))
         is_due = time.monotonic() - self._last_line[1] >= _SECONDS_BETWEEN_LINES
-        is_due |= step in (self._first_step, self._sampler.steps)
+        is_due |= step in (self._first_step, last_step)
         # Reading a loss from a GPU makes the host wait for it, so there they are read a few seconds' worth at a time.
         if is_due or loss.device.type == "cpu":
             self.flush()
         if is_due:
-            self._show(step, self._last_loss, memory_bytes)
+            self._show(step, self._last_loss, memory_bytes, last_step)
 
     def flush(self) -> None:
         if not self._pending:
@@ -68,14 +68,16 @@ class History:
             draft.write_bytes(b"".join(earlier))
             _append(draft, [json.loads(last) | values])
 
-    def _show(self, step: int, loss: float, memory_bytes: int) -> None:
+    def _show(self, step: int, loss: float, memory_bytes: int, last_step: int | None) -> None:
         now, seen_after = time.monotonic(), self._sampler.seen_after
         speed = (seen_after(step) - seen_after(self._last_line[0])) / (now - self._last_line[1])
-        seconds_left = (self._sampler.steps - step) * (now - self._start[1]) / (step - self._start[0])
         self._last_line = (step, now)
         _append(self._paths.speed, [{"step": step, "examples_per_second": speed, "memory_bytes": memory_bytes}])
-        left = timedelta(seconds=round(seconds_left))
-        log.info("step %d/%d, loss %.4f, %.1f examples/s, %s left", step, self._sampler.steps, loss, speed, left)
+        if last_step is None:
+            log.info("step %d, loss %.4f, %.1f examples/s", step, loss, speed)
+            return
+        left = timedelta(seconds=round((last_step - step) * (now - self._start[1]) / (step - self._start[0])))
+        log.info("step %d/%d, loss %.4f, %.1f examples/s, %s left", step, last_step, loss, speed, left)
 
 
 def require_finite(loss: float, name: str, step: int) -> None:

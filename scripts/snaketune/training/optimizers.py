@@ -1,6 +1,5 @@
-"""The optimizers of a run behind one face, and their schedule."""
+"""The optimizers of a run behind one face."""
 
-import math
 from typing import Any
 
 import torch
@@ -57,17 +56,3 @@ def _parameter_groups(model: torch.nn.Module, config: TrainConfig) -> tuple[list
         else:
             decayed.append(parameter)
     return for_muon, decayed, undecayed
-
-
-def warmup_steps(config: TrainConfig, steps: int) -> int:
-    return round(config.warmup_share * steps) if config.warmup_steps is None else config.warmup_steps
-
-
-def learning_rate(config: TrainConfig, step: int, steps: int) -> float:
-    """For a step counted from 1. No step has a rate of zero, so a run of one step learns too."""
-    warmup = warmup_steps(config, steps)
-    if step <= warmup:
-        return config.learning_rate * step / warmup
-    done = (step - 1 - warmup) / (steps - warmup)
-    shapes = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1.0}
-    return config.learning_rate * shapes[config.schedule]

@@ -3,7 +3,7 @@
 import math
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -23,23 +23,12 @@ from snaketune.training.compilation import compile_task, repays_compiling
 from snaketune.training.history import History, require_finite
 from snaketune.training.inference import score_examples
 from snaketune.training.memory import peak_memory_bytes, require_room
-from snaketune.training.optimizers import learning_rate, warmup_steps
 from snaketune.training.ranks import Ranks
 from snaketune.training.requests import Request
+from snaketune.training.schedule import PlateauSchedule, Progress, Schedule
 from snaketune.training.stepper import CollatedStep, Stepper
 
-
-@dataclass
-class Progress:
-    """With the weights and the optimizers' state, all that a run needs to go on: randomness is keyed by step."""
-
-    step: int = 0
-    validated_step: int = 0
-    best_step: int = 0
-    best: dict[str, float] = field(default_factory=dict)
-    validations_since_best: int = 0
-    seconds: float = 0.0
-    peak_memory_bytes: int = 0
+_EPOCHS_EXPECTED = 3  # of `epochs: auto`, to decide on compiling
 
 
 class Trainer:
@@ -67,11 +56,11 @@ class Trainer:
         self.stepper = Stepper(self.task, ranks, self.config, self.performance)
 
         self.sampler = BatchSampler(len(self.examples), self.config, job.point.seed)
-        self.eval_steps = self.config.eval_steps or math.ceil(
-            self.sampler.steps / (4 if self.sampler.steps < 1000 else 10)
-        )
         self.checkpoints = Checkpoints(self.paths.checkpoints, self.performance.keep_checkpoints)
         self.progress = self._resume()
+        course = (self.config, self.sampler.steps, self.progress)
+        is_auto = self.config.epochs == "auto"
+        self.schedule = PlateauSchedule(*course, self.sampler.steps_per_epoch) if is_auto else Schedule(*course)
         self.history = History(self.paths, self.sampler, self.progress.step) if ranks.is_main else None
         self.saved_at = self.clocked_at = time.monotonic()
         self.is_compiled = self._compile()
@@ -86,10 +75,9 @@ class Trainer:
             self.ranks.stop_gently_on_signals()
         progress, save_steps = self.progress, self.performance.save_steps
         while True:
-            is_last = progress.step == self.sampler.steps
-            if progress.validated_step < progress.step and (is_last or progress.step % self.eval_steps == 0):
+            if self.schedule.is_validation_due:
                 self._validate()
-            if is_last or progress.validations_since_best == self.config.patience:
+            if self.schedule.is_over:
                 break
             self.train_step()
             overdue = time.monotonic() - self.saved_at > 60 * self.performance.save_minutes
@@ -104,14 +92,14 @@ class Trainer:
     def train_step(self) -> None:
         step = self.progress.step + 1
         collated = self._next_step.result() if self._next_step else self.collate(step)
-        self._next_step = self._collator.submit(self.collate, step + 1) if step < self.sampler.steps else None
-        rate = learning_rate(self.config, step, self.sampler.steps)
+        self._next_step = self._collator.submit(self.collate, step + 1) if step != self.schedule.last_step else None
+        rate = self.schedule.learning_rate(step)
         loss = self.stepper.step(collated, rate)
         self.progress.step = step
         if self.history:
             peak = max(self.progress.peak_memory_bytes, peak_memory_bytes(self.ranks.device))
             self.progress.peak_memory_bytes = peak
-            self.history.add(step, loss, rate, peak)
+            self.history.add(step, loss, rate, peak, self.schedule.last_step)
 
     def collate(self, step: int) -> CollatedStep:
         indices, epochs = self.sampler.step(step)
@@ -122,7 +110,10 @@ class Trainer:
         task, wanted = self.task, self.performance.compile
         if wanted == "auto":
             sample = self.examples.batch(self.sampler.step(1)[0])
-            wanted = repays_compiling(task, sample, self.sampler.steps, self.sampler.total / self.ranks.world_size)
+            steps = self.sampler.steps
+            if self.config.epochs == "auto":
+                steps = min(steps, round(_EPOCHS_EXPECTED * self.sampler.steps_per_epoch))
+            wanted = repays_compiling(task, sample, steps, self.sampler.seen_after(steps) / self.ranks.world_size)
         if not wanted:
             return False
         if self.ranks.is_main:
@@ -154,9 +145,14 @@ class Trainer:
             if is_best:
                 self.checkpoints.save_best(self.task.trained_weights())
         progress.validated_step = progress.step
-        progress.validations_since_best = 0 if is_best else progress.validations_since_best + 1
         if is_best:
             progress.best_step, progress.best = progress.step, scores
+        says_nothing = all(record.get("hypothesis") == "" for record in records)
+        if self.schedule.note_validation(scores, is_best, says_nothing):
+            self.ranks.barrier()  # The best weights may only now be written.
+            self.task.load_trained_weights(self.checkpoints.load_best())
+            if self.ranks.is_main:
+                log.info("lowering the learning rate from the weights of step %d", progress.best_step)
 
     def _try_prompts(self) -> list[dict[str, Any]]:
         self.task.eval()
@@ -194,9 +190,10 @@ class Trainer:
     def _announce(self) -> None:
         if not self.ranks.is_main:
             return
-        steps, warmup = self.sampler.steps, warmup_steps(self.config, self.sampler.steps)
+        steps, warmup, is_auto = self.sampler.steps, self.schedule.warmup_steps, self.config.epochs == "auto"
         sizes = f"{len(self.sample):,} of {len(self.pool):,}"
-        log.info("training on %s rows: %d steps in %s", sizes, steps, self.stepper.precision)
+        length = f"until validation stops improving, or for {steps} steps," if is_auto else f"{steps} steps"
+        log.info("training on %s rows: %s in %s", sizes, length, self.stepper.precision)
         if warmup > steps:
             log.warning(
                 "The warm-up (%d steps) is longer than the run, which never reaches its learning rate.",
@@ -214,8 +211,12 @@ class Trainer:
     def _finish(self) -> None:
         progress = self.progress
         self._clock()
-        if progress.step < self.sampler.steps:
-            log.info("stopping early: no better validation since step %d", progress.best_step)
+        stopped_early = self.schedule.stopped_early
+        hit_cap = self.config.epochs == "auto" and not stopped_early
+        if hit_cap:
+            log.warning("Validation had not levelled off after train.max_epochs, so this point is undertrained.")
+        elif stopped_early:
+            log.info("validation has stopped improving; the best is that of step %d", progress.best_step)
         self.task.load_trained_weights(self.checkpoints.load_best())
         with atomically(self.paths.model) as draft:
             self.task.save(draft)
@@ -227,7 +228,8 @@ class Trainer:
             "steps": progress.step,
             "planned_steps": self.sampler.steps,
             "best_step": progress.best_step,
-            "stopped_early": progress.step < self.sampler.steps,
+            "stopped_early": stopped_early,
+            "hit_cap": hit_cap,
             "validation": progress.best,
             "train_seconds": progress.seconds,
             "peak_memory_bytes": progress.peak_memory_bytes,

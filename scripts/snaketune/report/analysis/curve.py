@@ -150,6 +150,8 @@ class Curve:
 
     @property
     def steps_grow(self) -> bool:
+        if self.settings.train.epochs == "auto":  # Then no size would gain from more steps alone.
+            return False
         return bool(self.sizes) and self.sizes[-1].steps > _MORE_STEPS * self.sizes[0].steps
 
     @property
@@ -232,7 +234,7 @@ class Curve:
         train = self.settings.train
         if model.is_blank:
             return Undertrained.BLANK
-        if model.training.still_improving:
+        if model.result.run.get("hit_cap") or model.training.still_improving:
             return Undertrained.STILL_IMPROVING
         best_at_the_end = model.result.run["best_step"] == train.steps
         if train.steps and best_at_the_end and train.steps * train.batch_size < ENOUGH_PASSES * model.examples:

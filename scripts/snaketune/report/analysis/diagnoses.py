@@ -181,6 +181,8 @@ def _forgetting(curve: Curve) -> Found:
 
 
 def _overfitting(curve: Curve) -> Found:
+    if curve.settings.train.epochs == "auto":  # It finds the end by going past it.
+        return
     if models := [model for model in curve.models if model.training.overfitted]:
         yield Diagnosis(
             "Overfitting",

@@ -10,14 +10,13 @@ import yaml
 from snaketune.evaluation.forecast import HORIZON, Withheld
 from snaketune.evaluation.intervals import Z_95
 from snaketune.report import wording
-from snaketune.report.analysis.curve import ENOUGH_PASSES, Curve, Undertrained
+from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.forecast_section import ForecastSection
 from snaketune.report.analysis.verdict import Ground, Verdict
 
 _WORTH_MEASURING = 1.4
 """The corpus over the largest size."""
 _ENOUGH_SIZES, _ENOUGH_SEEDS = 5, 3
-_VALIDATIONS = 4
 _LONGER = 3
 _LARGER_TEST_SET, _SMALLEST_TEST_SET = 4, 100
 
@@ -135,15 +134,12 @@ def _numbers(shares: list[Decimal]) -> list[float]:
 
 
 def _longer_training(curve: Curve) -> NextStep:
-    train, largest = curve.settings.train, curve.sizes[-1]
-    steps = min(model.result.run["steps"] for model in largest.models)
-    if curve.undertrained is Undertrained.ONE_VALIDATION and steps >= _VALIDATIONS:
-        every = max(min(model.result.run["steps"] for model in curve.models) // _VALIDATIONS, 1)
-        return NextStep("Validate more often, to see whether training levels off.", {"train": {"eval_steps": every}})
+    train = curve.settings.train
+    length: dict[str, Any] = (
+        {"max_epochs": math.ceil(_LONGER * train.max_epochs)} if train.epochs == "auto" else {"epochs": "auto"}
+    )
     if train.steps:
-        length = {"steps": max(_LONGER * train.steps, math.ceil(ENOUGH_PASSES * largest.examples / train.batch_size))}
-    else:
-        length = {"epochs": math.ceil(_LONGER * (train.epochs or 1))}
+        length["steps"] = None
     return NextStep("Train longer, so that the curve shows what the data can give.", {"train": length})
 
 

@@ -31,9 +31,14 @@ def corpus(curve: Curve) -> str:
 
 def training(curve: Curve) -> str:
     train = curve.settings.train
-    length = (
-        wording.counted(train.steps, "step") if train.steps else f"{train.epochs:g} epoch" + "s" * (train.epochs != 1)
-    )
+    if train.epochs == "auto":
+        length = "until validation stops improving"
+    else:
+        length = (
+            wording.counted(train.steps, "step")
+            if train.steps
+            else f"{train.epochs:g} epoch" + "s" * (train.epochs != 1)
+        )
     adapters = f", LoRA of rank {train.lora.rank}" if train.lora else ""
     return (
         f"{length}, batches of {train.batch_size:,}, {train.optimizer} at a rate of {train.learning_rate:g}{adapters}"

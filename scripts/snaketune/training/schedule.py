@@ -1,0 +1,146 @@
+"""The course of a run: its learning rates, when it validates, and when it ends."""
+
+import math
+from dataclasses import dataclass, field
+
+from snaketune.config.train import TrainConfig
+
+_DECAY_SHARE, _FEWEST_STEPS = 0.2, 10
+_PATIENCE = 4
+_LEAST_GAIN = 1e-3  # Ever smaller gains would otherwise keep a run going to its cap.
+
+
+@dataclass
+class Progress:
+    """With the weights and the optimizers' state, all that a run needs to go on: randomness is keyed by step."""
+
+    step: int = 0
+    validated_step: int = 0
+    best_step: int = 0
+    best: dict[str, float] = field(default_factory=dict)
+    validations_since_best: int = 0
+    seconds: float = 0.0
+    peak_memory_bytes: int = 0
+    # Only for `epochs: auto`:
+    lowest: dict[str, float] = field(default_factory=dict)
+    decay_start: int | None = None
+    decay_steps: int = 0
+
+
+class Schedule:
+    """For a run whose length is given. All that changes is in `progress`, so a checkpoint holds it."""
+
+    def __init__(self, config: TrainConfig, steps: int, progress: Progress) -> None:
+        self._config, self._steps, self._progress = config, steps, progress
+
+    @property
+    def last_step(self) -> int | None:
+        """None while it is not known."""
+        return self._steps
+
+    @property
+    def warmup_steps(self) -> int:
+        return warmup_steps(self._config, self._steps)
+
+    @property
+    def is_validation_due(self) -> bool:
+        step = self._progress.step
+        every = self._config.eval_steps or math.ceil(self._steps / (4 if self._steps < 1000 else 10))
+        return self._progress.validated_step < step and (step == self._steps or step % every == 0)
+
+    @property
+    def is_over(self) -> bool:
+        return self._progress.step == self._steps or self._progress.validations_since_best == self._config.patience
+
+    @property
+    def stopped_early(self) -> bool:
+        """Because validation no longer improved."""
+        return self._progress.step < self._steps
+
+    def learning_rate(self, step: int) -> float:
+        return learning_rate(self._config, step, self._steps)
+
+    def note_validation(self, scores: dict[str, float], is_best: bool, says_nothing: bool) -> bool:
+        """Returns whether the run goes on from the best weights, and not from its present ones."""
+        self._progress.validations_since_best = 0 if is_best else self._progress.validations_since_best + 1
+        return False
+
+
+class PlateauSchedule(Schedule):
+    """`epochs: auto`: a constant rate until validation stops improving, then a short decay from the best weights.
+
+    Nothing but the latest start of the decay depends on the cap, `steps`.
+    """
+
+    def __init__(self, config: TrainConfig, steps: int, progress: Progress, steps_per_epoch: float) -> None:
+        super().__init__(config, steps, progress)
+        self._epoch = steps_per_epoch
+
+    @property
+    def last_step(self) -> int | None:
+        start = self._progress.decay_start
+        return None if start is None else start + self._progress.decay_steps
+
+    @property
+    def warmup_steps(self) -> int:
+        share, given = self._config.warmup_share, self._config.warmup_steps
+        return given if given is not None else max(_FEWEST_STEPS, round(share * self._epoch)) if share else 0
+
+    @property
+    def is_validation_due(self) -> bool:
+        step, previous = self._progress.step, self._progress.validated_step
+        if self.last_step is not None:
+            return previous < step == self.last_step
+        # Growing gaps make the patience a share of the run so far, however long that is.
+        gap = self._config.eval_steps or max(_FEWEST_STEPS, math.ceil(self._epoch / 4), previous // 8)
+        return step == min(previous + gap, self._steps)
+
+    @property
+    def is_over(self) -> bool:
+        return self._progress.step == self.last_step
+
+    @property
+    def stopped_early(self) -> bool:
+        return self._progress.validations_since_best >= (self._config.patience or _PATIENCE)
+
+    def learning_rate(self, step: int) -> float:
+        start = self._progress.decay_start
+        rate = self._config.learning_rate * min(1, min(step, start or step) / max(1, self.warmup_steps))
+        return rate if start is None else rate * _decay(self._config, (step - 1 - start) / self._progress.decay_steps)
+
+    def note_validation(self, scores: dict[str, float], is_best: bool, says_nothing: bool) -> bool:
+        progress = self._progress
+        if progress.decay_start is not None:
+            return False
+        # Either score counts: CTC's loss falls while every word is wrong, and later rises while WER still falls.
+        gains = {
+            name: score
+            for name, score in scores.items()
+            if score < progress.lowest.get(name, math.inf) * (1 - _LEAST_GAIN)
+        }
+        progress.lowest |= gains
+        is_too_soon = says_nothing or progress.step <= max(self._epoch, self.warmup_steps)
+        progress.validations_since_best = 0 if gains or is_too_soon else progress.validations_since_best + 1
+        if not self.stopped_early and progress.step < self._steps:
+            return False
+        progress.decay_start, progress.decay_steps = (
+            progress.step,
+            max(_FEWEST_STEPS, math.ceil(_DECAY_SHARE * progress.best_step)),
+        )
+        return True
+
+
+def warmup_steps(config: TrainConfig, steps: int) -> int:
+    return round(config.warmup_share * steps) if config.warmup_steps is None else config.warmup_steps
+
+
+def learning_rate(config: TrainConfig, step: int, steps: int) -> float:
+    """For a step counted from 1. No step has a rate of zero, so a run of one step learns too."""
+    warmup = warmup_steps(config, steps)
+    if step <= warmup:
+        return config.learning_rate * step / warmup
+    return config.learning_rate * _decay(config, (step - 1 - warmup) / (steps - warmup))
+
+
+def _decay(config: TrainConfig, done: float) -> float:
+    return {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1.0}[config.schedule]

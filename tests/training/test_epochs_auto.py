@@ -1,0 +1,73 @@
+"""`epochs: auto`: a constant rate until validation stops improving, then a short decay from the best weights."""
+
+import pytest
+
+from snaketune.config.train import TrainConfig
+from snaketune.training.schedule import PlateauSchedule, Progress
+from tests.tiny import experiment
+from tests.training.test_trainer import Killed, interrupt, kill
+
+OVERFITS = {"epochs": "auto", "learning_rate": 0.02, "eval_steps": None, "dropout": 0.1}
+
+
+def validations(trained):
+    return {line["step"]: line["validation_loss"] for line in trained.history if "validation_loss" in line}
+
+
+def test_it_stops_after_the_plateau_and_decays_from_the_best_weights_whatever_the_cap(project):
+    prepared = project.prepare(experiment("causal_lm", dataset_size=12, train=OVERFITS))
+    trained = prepared.train()
+    *constant, end = validations(trained)
+    best = min(constant, key=validations(trained).get)
+    assert constant[-5] == best
+    assert end == trained.outcome["steps"] == constant[-1] + 10
+    assert (trained.outcome["stopped_early"], trained.outcome["hit_cap"]) == (True, False)
+    rates = [line["learning_rate"] / 0.02 for line in trained.history]
+    rising = [step / 10 for step in range(1, 11)]
+    assert rates == pytest.approx(rising + [1] * (end - 20) + rising[::-1])
+    # The weights that had overfitted were left behind: the training loss is back up where it was.
+    assert trained.losses[constant[-1]] > 1.2 * max(trained.losses[constant[-1] - 4 : constant[-1]])
+    roomier = prepared.but(max_epochs=5000).train("roomier")
+    assert (roomier.history, roomier.weights) == (trained.history, trained.weights)
+
+
+def test_a_run_killed_in_any_phase_ends_as_an_unbroken_one(project):
+    prepared = project.prepare(experiment("causal_lm", dataset_size=12, train=OVERFITS | {"save_steps": 5}))
+    whole = prepared.train("whole")
+    end = whole.outcome["steps"]
+    for step in (8, end - 22, end - 9, end - 3):  # warm-up, counting patience, at the turn, in the decay
+        with pytest.raises(Killed):
+            interrupt(prepared.training(), step, kill).run()
+    prepared.train()
+    resumed = prepared.train()  # A run that had ended trains no further.
+    assert (resumed.history, resumed.weights) == (whole.history, whole.weights)
+
+
+def test_a_run_that_is_still_improving_at_its_cap_says_so(project, messages):
+    """Twelve rows make 15 windows: six epochs are 15 steps, and the decay adds 10."""
+    trained = project.prepare(
+        experiment("causal_lm", dataset_size=12, train=OVERFITS | {"learning_rate": 1e-3, "max_epochs": 6})
+    ).train()
+    assert (trained.outcome["hit_cap"], trained.outcome["stopped_early"], trained.outcome["steps"]) == (True, False, 25)
+    assert "undertrained" in messages.text
+
+
+@pytest.mark.parametrize(
+    ("wers", "losses", "silent", "steps_per_epoch", "ends_at"),
+    [
+        ([1] * 9, [5] * 9, 0, 1, 3),  # A tie is no improvement.
+        ([1] * 9, [9, 8, 7, 6, 6, 6, 6, 6, 6], 0, 1, 6),
+        ([0.9, 0.8, 0.7, 0.6, 0.6, 0.6, 0.6, 0.6, 0.6], range(1, 10), 0, 1, 6),
+        ([1] * 9, [5] * 9, 5, 1, 7),
+        ([1] * 9, [5] * 9, 0, 40, 6),  # The sample must have been seen once.
+    ],
+)
+def test_patience_runs_only_while_neither_score_improves_and_the_model_speaks(
+    wers, losses, silent, steps_per_epoch, ends_at
+):
+    config, progress = TrainConfig(epochs="auto", batch_size=1, learning_rate=1, patience=2), Progress()
+    schedule, ended = PlateauSchedule(config, 1000, progress, steps_per_epoch), []
+    for number, (wer, loss) in enumerate(zip(wers, losses, strict=True), start=1):
+        progress.step = 10 * number
+        ended += [number] * schedule.note_validation({"wer": wer, "loss": loss}, False, number <= silent)
+    assert ended == [ends_at]
