@@ -1,7 +1,10 @@
 rule download:
     """Bring the corpus, and the model at a recorded revision. No later rule needs the network."""
+    input:
+        plan.inputs("download_{what}"),
     output:
         EXPERIMENT.download("{what}"),
+        EXPERIMENT.receipt("download_{what}"),
     log:
         EXPERIMENT.log("download_{what}"),
     wildcard_constraints:
@@ -11,6 +14,6 @@ rule download:
         "../envs/environment.yaml"
     params:
         python=plan.python,
-        job=plan.download_job,
+        job=plan.job("download_{what}"),
     shell:
-        "exec {params.python:q} -m snaketune.steps.download {wildcards.what} {params.job:q} 2> {log}"
+        "exec {params.python:q} -m snaketune.steps.download {params.job:q} 2> {log}"

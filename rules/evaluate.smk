@@ -1,12 +1,11 @@
 rule evaluate:
     """Score a trained model on the test sets."""
     input:
-        POINT.published.model,
-        POINT.published.run,
-        plan.test_sets,
+        plan.inputs("evaluate"),
     output:
         POINT.metrics,
         POINT.scored,
+        POINT.receipt("evaluate"),
     log:
         POINT.log("evaluate"),
     # Before the next training, so that results come in as the sweep goes.
@@ -21,19 +20,34 @@ rule evaluate:
         nodes=1,
     params:
         python=plan.python,
-        job=plan.evaluate_job,
+        job=plan.job("evaluate"),
         runtime=plan.scoring_runtime,
     shell:
         "exec {params.python:q} -m snaketune.steps.evaluate {params.job:q} {params.runtime:q} 2> {log}"
 
 
 use rule evaluate as evaluate_baseline with:
-    input:
-        EXPERIMENT.download("model"),
-        EXPERIMENT.tokenizer,
-        plan.test_sets,
     output:
         EXPERIMENT.baseline.metrics,
         EXPERIMENT.baseline.scored,
+        EXPERIMENT.baseline.receipt("evaluate"),
     log:
         EXPERIMENT.baseline.log("evaluate"),
+
+
+rule recheck:
+    """Confirm from the cache the points that are on disk but not in this run. It trains and decodes nothing."""
+    input:
+        plan.inputs("recheck"),
+    output:
+        EXPERIMENT.receipt("recheck"),
+    log:
+        EXPERIMENT.log("recheck"),
+    localrule: True
+    conda:
+        "../envs/environment.yaml"
+    params:
+        python=plan.python,
+        job=plan.job("recheck"),
+    shell:
+        "exec {params.python:q} -m snaketune.steps.recheck {params.job:q} 2> {log}"

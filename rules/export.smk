@@ -7,11 +7,10 @@ rule export:
 rule export_model:
     """Convert Whisper for faster-whisper, and check the result against the original's error rate."""
     input:
-        POINT.published.model,
-        POINT.scored,
-        EXPERIMENT.encoded("test"),
+        plan.inputs("export"),
     output:
         directory(POINT.export),
+        POINT.receipt("export"),
     log:
         POINT.log("export"),
     conda:
@@ -19,6 +18,6 @@ rule export_model:
     threads: plan.preparing_threads
     params:
         python=plan.python,
-        job=plan.evaluate_job,
+        job=plan.job("export"),
     shell:
         "exec {params.python:q} -m snaketune.steps.export {params.job:q} 2> {log}"

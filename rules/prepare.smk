@@ -1,16 +1,17 @@
 rule preprocess:
     """Read the corpus into one table, and fix its splits and the order of its training rows."""
     input:
-        EXPERIMENT.download("corpus"),
+        plan.inputs("preprocess"),
     output:
         directory(EXPERIMENT.corpus),
+        EXPERIMENT.receipt("preprocess"),
     log:
         EXPERIMENT.log("preprocess"),
     conda:
         "../envs/environment.yaml"
     params:
         python=plan.python,
-        job=plan.preprocess_job,
+        job=plan.job("preprocess"),
     shell:
         "exec {params.python:q} -m snaketune.steps.preprocess {params.job:q} 2> {log}"
 
@@ -18,10 +19,10 @@ rule preprocess:
 rule train_tokenizer:
     """Learn the tokenizer from the training text, or take the checkpoint's."""
     input:
-        EXPERIMENT.corpus,
-        EXPERIMENT.download("model"),
+        plan.inputs("train_tokenizer"),
     output:
         directory(EXPERIMENT.tokenizer),
+        EXPERIMENT.receipt("train_tokenizer"),
     log:
         EXPERIMENT.log("train_tokenizer"),
     conda:
@@ -29,7 +30,7 @@ rule train_tokenizer:
     threads: plan.preparing_threads
     params:
         python=plan.python,
-        job=plan.tokenizer_job,
+        job=plan.job("train_tokenizer"),
     shell:
         "exec {params.python:q} -m snaketune.steps.train_tokenizer {params.job:q} 2> {log}"
 
@@ -37,11 +38,10 @@ rule train_tokenizer:
 rule encode:
     """Make a held-out split, or the first dataset_size usable training rows, ready for the model."""
     input:
-        EXPERIMENT.corpus,
-        EXPERIMENT.tokenizer,
-        plan.held_out_for_pool,
+        plan.inputs("encode"),
     output:
         directory(EXPERIMENT.encoded("{part}")),
+        EXPERIMENT.receipt("encode_{part}"),
     log:
         EXPERIMENT.log("encode_{part}"),
     wildcard_constraints:
@@ -51,7 +51,7 @@ rule encode:
     threads: plan.preparing_threads
     params:
         python=plan.python,
-        job=plan.encode_job,
+        job=plan.job("encode"),
     shell:
         "exec {params.python:q} -m snaketune.steps.encode {params.job:q} 2> {log}"
 
@@ -59,10 +59,11 @@ rule encode:
 rule sample:
     """Pick percent_sample of those rows. For one seed, smaller samples lie inside larger ones."""
     input:
-        EXPERIMENT.encoded(paths.pool_part("{dataset_size}")),
+        plan.inputs("sample"),
     output:
         POINT.sample_ids,
         POINT.sample_rows,
+        POINT.receipt("sample"),
     log:
         POINT.log("sample"),
     localrule: True
@@ -70,7 +71,7 @@ rule sample:
         "../envs/environment.yaml"
     params:
         python=plan.python,
-        job=plan.sample_job,
+        job=plan.job("sample"),
     shell:
         "exec {params.python:q} -m snaketune.steps.sample {params.job:q} 2> {log}"
 
@@ -78,11 +79,11 @@ rule sample:
 rule audit:
     """Account for every row that was read."""
     input:
-        EXPERIMENT.corpus,
-        plan.encoded_parts,
+        plan.inputs("audit"),
     output:
         EXPERIMENT.audit,
         EXPERIMENT.rejected,
+        EXPERIMENT.receipt("audit"),
     log:
         EXPERIMENT.log("audit"),
     localrule: True
@@ -90,6 +91,6 @@ rule audit:
         "../envs/environment.yaml"
     params:
         python=plan.python,
-        job=plan.audit_job,
+        job=plan.job("audit"),
     shell:
         "exec {params.python:q} -m snaketune.steps.audit {params.job:q} 2> {log}"

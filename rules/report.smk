@@ -1,9 +1,10 @@
 rule summary:
     """One row for each finished point whose settings and data are the present ones."""
     input:
-        [folder.scored for folder in plan.scored_folders()],
+        plan.inputs("summary"),
     output:
         paths.SUMMARY,
+        paths.receipt_in(paths.RESULTS, "summary"),
     log:
         paths.LOGS / "summary.log",
     localrule: True
@@ -11,7 +12,7 @@ rule summary:
         "../envs/environment.yaml"
     params:
         python=plan.python,
-        job=plan.study_job,
+        job=plan.job("summary"),
     shell:
         "exec {params.python:q} -m snaketune.steps.summary {params.job:q} 2> {log}"
 
@@ -19,10 +20,10 @@ rule summary:
 rule report:
     """The learning curves and forecasts, on one page."""
     input:
-        [folder.scored for folder in plan.scored_folders()],
-        plan.each_experiment(lambda experiment: experiment.audit),
+        plan.inputs("report"),
     output:
         paths.REPORT,
+        paths.receipt_in(paths.RESULTS, "report"),
     log:
         paths.LOGS / "report.log",
     localrule: True
@@ -30,7 +31,7 @@ rule report:
         "../envs/environment.yaml"
     params:
         python=plan.python,
-        job=plan.study_job,
+        job=plan.job("report"),
     shell:
         "exec {params.python:q} -m snaketune.steps.report {params.job:q} 2> {log}"
 
@@ -38,13 +39,11 @@ rule report:
 rule lock_config:
     """Record all that is needed to remake the results."""
     input:
-        plan.each_experiment(lambda experiment: experiment.download("corpus")),
-        plan.each_experiment(lambda experiment: experiment.download("model")),
-        # So that the versions are written anew with each new result.
-        [folder.scored for folder in plan.scored_folders()],
+        plan.inputs("lock_config"),
     output:
         paths.CONFIG_LOCK,
         paths.PACKAGES_LOCK,
+        paths.receipt_in(paths.RESULTS, "lock_config"),
     log:
         paths.LOGS / "lock_config.log",
     localrule: True
@@ -52,6 +51,6 @@ rule lock_config:
         "../envs/environment.yaml"
     params:
         python=plan.python,
-        job=plan.lock_job,
+        job=plan.job("lock_config"),
     shell:
         "exec {params.python:q} -m snaketune.steps.lock_config {params.job:q} 2> {log}"

@@ -1,9 +1,10 @@
 rule log_mlflow:
     """Complete the point's run in MLflow."""
     input:
-        POINT.scored,
+        plan.inputs("log_mlflow"),
     output:
         POINT.mlflow,
+        POINT.receipt("log_mlflow"),
     log:
         POINT.log("log_mlflow"),
     localrule: True
@@ -11,16 +12,15 @@ rule log_mlflow:
         "../envs/environment.yaml"
     params:
         python=plan.python,
-        job=plan.log_job,
+        job=plan.job("log_mlflow"),
     shell:
         "exec {params.python:q} -m snaketune.steps.log_mlflow {params.job:q} 2> {log}"
 
 
 use rule log_mlflow as log_mlflow_baseline with:
-    input:
-        EXPERIMENT.baseline.scored,
     output:
         EXPERIMENT.baseline.mlflow,
+        EXPERIMENT.baseline.receipt("log_mlflow"),
     log:
         EXPERIMENT.baseline.log("log_mlflow"),
 
@@ -28,10 +28,10 @@ use rule log_mlflow as log_mlflow_baseline with:
 rule log_experiment:
     """Put the curve and the report on the experiment's own run, and register its champion."""
     input:
-        paths.REPORT,
-        lambda wildcards: [folder.mlflow for folder in plan.scored_folders(wildcards.experiment)],
+        plan.inputs("log_experiment"),
     output:
         EXPERIMENT.mlflow,
+        EXPERIMENT.receipt("log_experiment"),
     log:
         EXPERIMENT.log("log_experiment"),
     localrule: True
@@ -39,6 +39,6 @@ rule log_experiment:
         "../envs/environment.yaml"
     params:
         python=plan.python,
-        job=plan.log_experiment_job,
+        job=plan.job("log_experiment"),
     shell:
         "exec {params.python:q} -m snaketune.steps.log_experiment {params.job:q} 2> {log}"

@@ -1,15 +1,12 @@
 rule train:
-    """Train one point. Checkpoints live in its work/ folder, which is no output, so that they outlive a failure."""
+    """Train one point. Checkpoints live in the cache, which is no output, so that they outlive a failure."""
     input:
-        POINT.sample_rows,
-        EXPERIMENT.encoded(paths.pool_part("{dataset_size}")),
-        EXPERIMENT.encoded("validation"),
-        EXPERIMENT.tokenizer,
-        EXPERIMENT.download("model"),
+        plan.inputs("train"),
     output:
         directory(POINT.published.model),
         POINT.published.run,
         POINT.published.history,
+        POINT.receipt("train"),
     log:
         POINT.log("train"),
     conda:
@@ -24,7 +21,7 @@ rule train:
         slurm_extra=plan.training_slurm_options,
     params:
         python=plan.python,
-        job=plan.train_job,
+        job=plan.job("train"),
         runtime=plan.training_runtime,
     shell:
         "exec {params.python:q} -m snaketune.steps.train {params.job:q} {params.runtime:q} 2> {log}"

@@ -7,8 +7,5 @@ rerun-incomplete: true
 # One point that fails does not cost the night of all the others.
 keep-going: true
 
-# A stage's version number says when its code gives other results, so an upgrade alone reruns nothing.
-rerun-triggers: [mtime, params, input]
-
 # The default scheduler starts a solver each time that a job ends.
 scheduler: greedy

@@ -13,7 +13,8 @@ from snaketune.config.schema import config_schema
 from snaketune.errors import UserError
 from snaketune.launch.budget import real_cores, settle_budget
 from snaketune.launch.devices import visible_gpus
-from snaketune.pipeline.jobs import StudyJob
+from snaketune.pipeline.execution import perform
+from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.paths import REPORT
 from snaketune.planning.project import create_project, recipe_names
 from snaketune.planning.study import checked_study
@@ -53,12 +54,12 @@ def report(arguments: argparse.Namespace) -> None:
     from snaketune.steps.report import write_report
     from snaketune.steps.summary import write_summary
 
-    job = StudyJob(version=1, experiments=load_study(_config_files(arguments), {}).experiments)
-    write_summary(job)
-    write_report(job)
-    print_verdicts(job.experiments)
+    graph = Graph(checked_study(_config_files(arguments), {}, check_files=False).experiments)
+    perform(graph.action("summary"), write_summary)
+    perform(graph.action("report"), write_report)
+    print_verdicts(graph.experiments)
     print(f"\n{summary_table()}\n\nThe report: {REPORT}")
-    print_warnings(job.experiments)
+    print_warnings(graph.experiments)
 
 
 def forecast(arguments: argparse.Namespace) -> None:

@@ -8,6 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+_LARGE_FILES = (".arrow", ".npy", ".safetensors", ".bin")
+
 
 @contextmanager
 def atomically(target: Path) -> Iterator[Path]:
@@ -24,6 +26,13 @@ def atomically(target: Path) -> Iterator[Path]:
         remove(draft)
 
 
+def remove_drafts(target: Path) -> None:
+    """What killed writers left. For whoever is the only one to write `target` now."""
+    for draft in target.parent.glob(f".{target.name}.*.draft"):
+        if draft.stem.removeprefix(f".{target.name}.").isdecimal():
+            remove(draft)
+
+
 def remove(path: Path) -> None:
     if path.is_dir() and not path.is_symlink():
         shutil.rmtree(path)
@@ -37,6 +46,19 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
         os.link(Path(source).resolve(), target)
     except OSError:
         shutil.copy2(source, target)
+
+
+def share(source: Path, target: Path) -> None:
+    """Put a file or folder in a second place: rows and weights as links, and what people may edit as copies."""
+
+    def link_if_large(file: str | Path, copy: str | Path) -> None:
+        (link_or_copy if Path(file).suffix in _LARGE_FILES else shutil.copy2)(file, copy)
+
+    with atomically(target) as draft:
+        if source.is_dir():
+            shutil.copytree(source, draft, copy_function=link_if_large, ignore=shutil.ignore_patterns(".*"))
+        else:
+            shutil.copyfile(source, draft)
 
 
 def read_json(path: Path) -> Any:

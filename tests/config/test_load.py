@@ -5,8 +5,8 @@ import pytest
 
 from snaketune.config.load import load_study
 from snaketune.errors import UserError
-from snaketune.pipeline import jobs
 from snaketune.pipeline.paths import ExperimentPaths
+from snaketune.pipeline.records import RunPlan
 from snaketune.planning.study import checked_study
 
 MINIMAL = "experiments:\n  a:\n    task: speech_seq2seq\n    data: {source: x.csv}\n    model: {pretrained: m}\n"
@@ -115,8 +115,8 @@ def test_the_command_line_narrows_and_overrides(load):
 
 def test_a_setting_that_differs_only_from_its_tasks_default_survives_the_trip_to_a_step(load):
     experiments = load(MINIMAL.replace("seq2seq", "ctc") + "    train: {freeze: nothing}\n").experiments
-    job = jobs.StudyJob(version=1, experiments=experiments)
-    assert jobs.StudyJob.model_validate_json(job.argument()).experiments == experiments
+    plan = RunPlan(experiments=experiments, selected={})
+    assert RunPlan.model_validate_json(plan.model_dump_json()).experiments == experiments
 
 
 def test_languages_without_spaces_are_scored_by_character(load):
@@ -138,15 +138,6 @@ def test_the_lock_keeps_the_sweep_that_a_run_narrowed(tmp_path):
     (tmp_path / "config.yaml").write_text(MINIMAL + "    percent_sample: [0.5, 1]\n")
     widened = load_study([tmp_path / "config.yaml"], {"percent_sample": 0.5, "seed": 1}).widened()["a"]
     assert (widened.percent_sample, widened.seed) == ([0.5, 1], [0, 1])
-
-
-def test_a_raised_stage_version_outdates_the_scores_that_depend_on_it(tmp_path, monkeypatch):
-    (tmp_path / "config.yaml").write_text(MINIMAL)
-    settings = load_study([tmp_path / "config.yaml"], {}).experiments["a"]
-    point, baseline = jobs.settings_key(settings, True), jobs.settings_key(settings, False)
-    monkeypatch.setitem(jobs.VERSIONS, "train", jobs.VERSIONS["train"] + 1)
-    assert jobs.settings_key(settings, True) != point
-    assert jobs.settings_key(settings, False) == baseline
 
 
 def test_a_copy_of_a_points_folder_is_no_point(tmp_path, monkeypatch):

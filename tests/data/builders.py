@@ -14,7 +14,6 @@ from snaketune.config.data import DataSettings, Filters
 from snaketune.data.download.fetch import fetch_corpus
 from snaketune.data.prepare.corpus import PreparedCorpus
 from snaketune.data.prepare.parts import encode_part
-from snaketune.data.source_state import corpus_stamp
 from snaketune.files import read_json
 from snaketune.pipeline.jobs import AuditJob, DownloadCorpusJob, EncodeJob, PreprocessJob, part_of
 from snaketune.pipeline.paths import ExperimentPaths
@@ -49,8 +48,7 @@ class Study:
         self.job = {"experiment": PATHS.name, "version": 1}
         wanted = {"source": data.source, "extra_tests": data.extra_tests, "max_rows": data.max_rows}
         fetch_corpus(DownloadCorpusJob(**self.job, **wanted))
-        self.stamp = corpus_stamp(PATHS.name, data)
-        preprocess(PreprocessJob(**self.job, modality=modality, data=data, stamp=self.stamp))
+        preprocess(PreprocessJob(**self.job, modality=modality, data=data))
         self.corpus = PreparedCorpus(PATHS)
         self.facts = self.corpus.facts
         self.parts = {name: self.corpus.part(name) for name in self.facts["splits"]}

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
 from snaketune.data.readers import audio
 from snaketune.errors import UserError
@@ -25,6 +26,7 @@ from tests.data.builders import (
     write_speech,
     write_table,
 )
+from tests.receipts import step_arguments
 
 
 def ids(rows):
@@ -150,18 +152,19 @@ def test_ids_are_no_formulas_in_a_spreadsheet():
 
 def test_the_sample_command_loads_no_pandas():
     Study("text", write_lines("a.txt", sentences(30))).encode("size_all")
-    command = [sys.executable, "-v", "-m", "snaketune.steps.sample", sample_job("1").argument()]
+    settings = Experiment.model_validate({"task": "causal_lm", "data": {"source": "a.txt"}, "model": "a/b"})
+    arguments = step_arguments("sample", PATHS.name, settings, settings.points[0])
+    command = [sys.executable, "-v", "-m", "snaketune.steps.sample", *arguments]
     assert "import 'pandas" not in subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
 
-def test_a_rerun_gives_the_same_bytes_and_clears_a_killed_job():
+def test_a_rerun_gives_the_same_bytes():
     def run():
         Study("speech", "set").encode("size_10")
         return {path: path.read_bytes() for path in PATHS.data.rglob("*") if path.is_file()}
 
     write_speech("set", 30)
     first = run()
-    write(f"{PATHS.data}/.corpus.99.draft/rows.arrow", "half")
     assert run() == first
 
 

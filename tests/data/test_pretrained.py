@@ -5,12 +5,10 @@ from pathlib import Path
 import pytest
 from huggingface_hub import constants
 
-from snaketune.config.sweep import Point
 from snaketune.data.download.pretrained import fetch_model
 from snaketune.digests import digest_files
-from snaketune.files import read_json, remove, write_json
+from snaketune.files import read_json
 from snaketune.pipeline.jobs import DownloadModelJob
-from snaketune.pipeline.paths import CACHE, ExperimentPaths
 
 COMMIT, LATER_COMMIT = "1" * 40, "2" * 40
 RELEASED = ["config.json", "model.safetensors", "vocab.txt"]
@@ -40,14 +38,6 @@ def fetched(name="a", revision=COMMIT, **more):
     return read_json(job.paths.download("model"))
 
 
-def trained(fingerprint, model_hash, is_current=True):
-    point = ExperimentPaths("a").point(Point(dataset_size="all", percent_sample=1, seed=0))
-    run = {"fingerprint": fingerprint, "model_hash": model_hash, "model_revision": COMMIT}
-    write_json(point.training(fingerprint).run, run)
-    if is_current:
-        point.current.write_text(fingerprint)
-
-
 def test_the_digest_covers_what_is_fetched_and_nothing_else_in_the_caches(hub_cache):
     digest = digest_files(hub_cache(NEEDED))
     assert fetched()["digest"] == digest
@@ -63,19 +53,3 @@ def test_a_stray_safetensors_file_does_not_hide_pickled_weights(hub_cache):
     needed = hub_cache(["config.json", "pytorch_model.bin"])
     hub_cache(["consolidated.safetensors"])
     assert fetched()["digest"] == digest_files(needed)
-
-
-@pytest.mark.parametrize("covered", [RELEASED, RELEASED + STRAYS])
-def test_trained_points_keep_the_digest_that_they_know_a_commit_by(hub_cache, covered):
-    released = digest_files(hub_cache(covered))
-    trained("f1", released)
-    trained("f2", "of an earlier training", is_current=False)
-    today = digest_files(hub_cache(NEEDED))
-    record = fetched()
-    assert record["digest"] == released != today
-    assert (Path(record["folder"]) / "chat_template.jinja").exists()
-    remove(CACHE)
-    assert fetched()["digest"] == released
-    assert fetched("b")["digest"] == today
-    later = digest_files(hub_cache(NEEDED, LATER_COMMIT))
-    assert fetched(revision=LATER_COMMIT)["digest"] == later

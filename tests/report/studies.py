@@ -13,7 +13,7 @@ from snaketune.evaluation.likelihood import score_likelihood
 from snaketune.evaluation.scores import Scores
 from snaketune.evaluation.transcripts import score_transcripts
 from snaketune.files import read_json, write_json
-from snaketune.pipeline.jobs import StudyJob, settings_key
+from snaketune.pipeline.jobs import StudyJob
 from snaketune.pipeline.paths import REPORT, ExperimentPaths
 from snaketune.pipeline.results import current_inputs, read_experiment
 from snaketune.report.analysis.curve import Curve
@@ -21,6 +21,7 @@ from snaketune.report.analysis.findings import Findings
 from snaketune.steps.report import write_report
 from snaketune.steps.summary import write_summary
 from snaketune.store import SAMPLE_RATE, SPEECH_SCHEMA, row_writer
+from tests.receipts import vouch_for
 
 WORDS = ["climb", "descend", "runway", "left", "right", "tower", "cleared", "hold", "short", "wind", "taxi"]
 SETTLED = [3.0, 2.2, 2.0, 2.0]
@@ -81,7 +82,6 @@ class Study:
         write_json(folder.metrics, metrics)
         scored = {
             "format": 1,
-            "settings_key": settings_key(self.settings, trained=point is not None),
             "inputs": current_inputs(self.paths),
             "model_fingerprint": "fingerprint",
             "metric": self.settings.metric,
@@ -91,6 +91,7 @@ class Study:
             "versions": {"torch": torch},
         }
         write_json(folder.scored, scored)
+        vouch_for(self.name, self.settings, point)
 
     def write_history(self, point, lines):
         self.paths.point(point).published.history.write_text("".join(json.dumps(line) + "\n" for line in lines))

@@ -7,13 +7,13 @@ from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
 from snaketune.digests import digest_json
 from snaketune.files import read_json, write_json
-from snaketune.pipeline.jobs import settings_key
+from snaketune.pipeline.jobs import LogExperimentJob, LogPointJob
+from snaketune.pipeline.model_cache import current_training
 from snaketune.pipeline.paths import REPORT, ExperimentPaths
 from snaketune.pipeline.results import current_inputs
-from snaketune.pipeline.tracking_jobs import LogExperimentJob, LogPointJob
 from snaketune.steps.log_experiment import log_experiment
 from snaketune.steps.log_mlflow import log_mlflow
-from snaketune.tracking.state import tracking_stamp
+from tests.receipts import vouch_for
 
 NAME = "calls"
 PATHS = ExperimentPaths(NAME)
@@ -39,7 +39,9 @@ def write_lines(path, lines):
 
 def start_training(settings, at):
     fingerprint = digest_json([str(at), settings.train.model_dump()])
-    paths = PATHS.point(at).training(fingerprint)
+    PATHS.point(at).work.mkdir(parents=True, exist_ok=True)
+    PATHS.point(at).current.write_text(fingerprint)
+    paths = current_training(PATHS.point(at))
     record = {
         "format": 1,
         "fingerprint": fingerprint,
@@ -54,7 +56,6 @@ def start_training(settings, at):
         "train_examples": at.sample_size(1000),
     }
     write_json(paths.run, record)
-    PATHS.point(at).current.write_text(fingerprint)
     return paths
 
 
@@ -86,7 +87,6 @@ def score(settings, at, value=0.25, extra_tests=(), prompts=()):
         (paths.test_set(name) / "predictions.csv").write_text(f"id,reference,hypothesis\n1,niner,{value}\n")
     scored = {
         "format": 1,
-        "settings_key": settings_key(settings, trained=at is not None),
         "inputs": current_inputs(PATHS),
         "model_fingerprint": read_json(paths.root / "run.json")["fingerprint"] if at else "stock",
         "metric": metric,
@@ -96,6 +96,7 @@ def score(settings, at, value=0.25, extra_tests=(), prompts=()):
         "seconds": 2.0,
     }
     write_json(paths.scored, scored)
+    vouch_for(NAME, settings, at)
     REPORT.write_text(f"<p>{value}</p>")
 
 
@@ -105,11 +106,11 @@ def finish(settings, at, value=0.25, **training):
 
 
 def point_job(at):
-    return LogPointJob.of(NAME, experiment(), at, tracking_stamp(PATHS.scored_at(at).mlflow))
+    return LogPointJob(experiment=NAME, point=at)
 
 
 def experiment_job(settings):
-    return LogExperimentJob.of(NAME, settings, tracking_stamp(PATHS.mlflow))
+    return LogExperimentJob(experiment=NAME, experiments={NAME: settings})
 
 
 def log_point(at, expected="logged"):
@@ -118,7 +119,7 @@ def log_point(at, expected="logged"):
 
 
 def log_all(settings, expected="logged"):
-    log_experiment(LogExperimentJob.model_validate_json(experiment_job(settings).argument()))
+    log_experiment(experiment_job(settings))
     return _marked_run(PATHS.mlflow, expected)
 
 

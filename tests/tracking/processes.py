@@ -9,9 +9,16 @@ import time
 import urllib.request
 from contextlib import contextmanager, suppress
 
+from tests.receipts import step_arguments
+from tests.tracking.made_up import NAME, experiment
 
-def command(step, job):
-    return [sys.executable, "-m", f"snaketune.steps.{step}", job.argument()]
+
+def arguments(step, at=None):
+    return step_arguments(step, NAME, experiment(), at)
+
+
+def command(step, at=None):
+    return [sys.executable, "-m", f"snaketune.steps.{step}", *arguments(step, at)]
 
 
 def wait_until(condition, seconds=120):

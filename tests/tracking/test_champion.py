@@ -14,7 +14,8 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from snaketune.files import write_json
-from tests.tracking.made_up import NAME, PATHS, experiment, experiment_job, finish, log_all, point
+from tests.tracking.made_up import NAME, PATHS, experiment, finish, log_all, point
+from tests.tracking.processes import arguments
 from tests.tracking.reading import mlflow
 
 SMALL = {"hidden_size": 16, "num_hidden_layers": 1, "num_attention_heads": 2}
@@ -119,9 +120,9 @@ def test_registering_imports_no_torch():
     finish(experiment(), point("50"))
     code = "import runpy, sys; runpy.run_module('snaketune.steps.log_experiment', run_name='__main__'); "
     code += "print(*sys.modules)"
-    job = experiment_job(experiment()).argument()
+    job = arguments("log_experiment")
 
-    words = subprocess.run([sys.executable, "-c", code, job], capture_output=True, text=True).stdout.split()
+    words = subprocess.run([sys.executable, "-c", code, *job], capture_output=True, text=True).stdout.split()
 
     assert f"models:/{NAME}@champion" in words
     assert not {"torch", "transformers"} & set(words)

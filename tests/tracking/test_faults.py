@@ -11,14 +11,12 @@ from tests.tracking.made_up import (
     NAME,
     PATHS,
     experiment,
-    experiment_job,
     finish,
     log_all,
     log_point,
     point,
-    point_job,
 )
-from tests.tracking.processes import command
+from tests.tracking.processes import arguments, command
 from tests.tracking.reading import all_runs, champion, client, everything, forget_stores, point_runs
 
 # Runs a step, and kills it just before its database commits for the given time.
@@ -31,9 +29,9 @@ runpy.run_module(step, run_name="__main__")
 """
 
 
-def killed_at(commit, job):
-    arguments = [str(commit), "snaketune.steps.log_experiment", job.argument()]
-    return subprocess.run([sys.executable, "-c", KILLED_AT_COMMIT, *arguments]).returncode == -9
+def killed_at(commit):
+    given = [str(commit), "snaketune.steps.log_experiment", *arguments("log_experiment")]
+    return subprocess.run([sys.executable, "-c", KILLED_AT_COMMIT, *given]).returncode == -9
 
 
 @pytest.mark.parametrize("jobs", [2, pytest.param(8, marks=pytest.mark.slow)])
@@ -42,7 +40,7 @@ def test_jobs_that_start_together_share_one_new_database(new_project, jobs):
     for at in points:
         finish(experiment(), at)
 
-    processes = [subprocess.Popen(command("log_mlflow", point_job(at))) for at in points]
+    processes = [subprocess.Popen(command("log_mlflow", at)) for at in points]
 
     assert [process.wait() for process in processes] == [0] * jobs
     assert {read_json(PATHS.point(at).mlflow)["status"] for at in points} == {"logged"}
@@ -53,7 +51,7 @@ def test_jobs_that_start_together_share_one_new_database(new_project, jobs):
 def test_a_kill_while_the_schema_is_made_leaves_no_database(new_project):
     finish(experiment(), point("50"))
 
-    assert killed_at(2, experiment_job(experiment()))
+    assert killed_at(2)
 
     assert not Path("mlflow.db").exists()
 
@@ -82,7 +80,7 @@ def test_a_kill_at_any_commit_is_mended_by_the_next_job(project, empty_database)
         shutil.copy(empty_database, "mlflow.db")
         shutil.rmtree("mlruns")
         forget_stores()
-        if not killed_at(commit, experiment_job(experiment())):
+        if not killed_at(commit):
             break
         kills += 1
         log_all(experiment())

@@ -7,53 +7,49 @@ from pathlib import Path
 
 import pytest
 
-from snaketune.tracking.state import tracking_stamp
+from snaketune.tracking.state import is_logged
 from tests.tracking.made_up import NAME, PATHS, experiment, finish, log_all, log_point, point
 from tests.tracking.reading import all_runs, artifact, champion, client, everything, forget_stores
 
 MARKERS = [PATHS.point(point("50")).mlflow, PATHS.mlflow]
 
 
-def stamps():
-    return [tracking_stamp(marker) for marker in MARKERS]
+def all_are_due():
+    return not any(map(is_logged, MARKERS))
 
 
 def run_workflow():
-    """Returns the stamps that the jobs were given, which must also be those of the next plan."""
+    """Tells whether planning would have started both jobs. Afterwards it must start neither."""
     forget_stores()
-    planned = stamps()
+    were_due = all_are_due()
     log_point(point("50"))
     log_all(experiment())
-    assert stamps() == planned
-    return planned
-
-
-def all_differ(first, second):
-    return all(a != b for a, b in zip(first, second, strict=True))
+    assert all(map(is_logged, MARKERS))
+    return were_due
 
 
 @pytest.fixture
 def logged(project):
     finish(experiment(), point("50"))
-    return run_workflow()
+    run_workflow()
 
 
 def test_a_deleted_database_is_rebuilt_each_time(logged, empty_database):
     before = everything()
     Path("mlflow.db").unlink()
-    assert all_differ(stamps(), logged) and not Path("mlflow.db").exists()
-    rebuilt = run_workflow()
+    assert all_are_due() and not Path("mlflow.db").exists()
+    run_workflow()
     assert everything() == before
 
     shutil.copy(empty_database, "mlflow.db")
-    assert all_differ(run_workflow(), rebuilt)
+    assert run_workflow()
     assert everything() == before
 
 
 def test_deleted_artifacts_are_put_back(logged):
     shutil.rmtree("mlruns")
 
-    assert all_differ(run_workflow(), logged)
+    assert run_workflow()
     assert "niner" in artifact(champion().run_id, "predictions.csv")
     assert Path(champion().source, "MLmodel").exists() and int(champion().version) == 1
 
@@ -64,7 +60,7 @@ def test_artifacts_follow_the_project(logged, project, monkeypatch, move):
     move(project, elsewhere)
     monkeypatch.chdir(elsewhere)
 
-    assert all_differ(run_workflow(), logged)
+    assert run_workflow()
     assert champion().run_id == run_id
     assert Path(champion().source, "MLmodel").exists() and Path(champion().source).is_relative_to(elsewhere)
     paths = [
@@ -80,7 +76,7 @@ def test_another_address_gets_everything(logged, empty_database, tmp_path, monke
     shutil.copy(empty_database, tmp_path / "other.db")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{tmp_path}/other.db")
 
-    assert all_differ(run_workflow(), logged)
+    assert run_workflow()
     assert everything() == before
 
 

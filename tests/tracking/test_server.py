@@ -7,8 +7,8 @@ import pytest
 
 from snaketune.files import read_json
 from snaketune.tracking.destination import public_uri, without_secrets
-from snaketune.tracking.state import tracking_stamp
-from tests.tracking.made_up import NAME, PATHS, experiment, finish, log_all, log_point, point, point_job
+from snaketune.tracking.state import is_logged
+from tests.tracking.made_up import NAME, PATHS, experiment, finish, log_all, log_point, point
 from tests.tracking.processes import command, free_port, tracking_server
 from tests.tracking.reading import artifact, champion, client, curve, everything
 
@@ -27,20 +27,18 @@ def port(new_project, monkeypatch):
 
 
 def test_a_server_that_is_down_gives_one_warning_without_secrets(port):
-    job = point_job(point("50"))
-    down = subprocess.run(command("log_mlflow", job), capture_output=True, text=True, check=True)
+    down = subprocess.run(command("log_mlflow", point("50")), capture_output=True, text=True, check=True)
 
     assert f"could not log to MLflow at http://127.0.0.1:{port}" in down.stdout
     assert "Connection refused" in down.stdout and len(down.stdout.splitlines()) == 1
     assert "hunter" not in down.stdout + down.stderr and "pilot" not in down.stdout + down.stderr
     assert read_json(MARKER)["status"] == "pending"
-    assert tracking_stamp(MARKER) != job.stamp and "hunter" not in MARKER.read_text()
+    assert not is_logged(MARKER) and "hunter" not in MARKER.read_text()
 
 
 @pytest.mark.slow
 def test_a_server_that_is_back_is_caught_up(empty_database, port, tmp_path):
     log_point(point("50"), expected="pending")
-    retry = tracking_stamp(MARKER)
     folder = tmp_path / "server"
     folder.mkdir()
     shutil.copy(empty_database, folder)
@@ -56,7 +54,7 @@ def test_a_server_that_is_back_is_caught_up(empty_database, port, tmp_path):
         assert "python_function" in artifact(champion().run_id, "model/MLmodel")
         assert len(client().search_model_versions(f"name = '{NAME}'")) == 1
 
-    assert tracking_stamp(MARKER) == retry
+    assert is_logged(MARKER)
     assert not Path("mlflow.db").exists() and not Path("mlruns").exists()
     assert not [path for path in tmp_path.rglob("*") if path.is_file() and b"hunter" in path.read_bytes()]
 

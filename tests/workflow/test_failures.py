@@ -9,8 +9,7 @@ import psutil
 import pytest
 
 from snaketune.files import read_json_lines
-from snaketune.pipeline.paths import PointPaths, TrainingPaths
-from snaketune.steps.evaluate import tidy_trainings
+from snaketune.pipeline.paths import TrainingPaths
 from tests.project import Project, Trained
 from tests.tiny import experiment
 from tests.workflow.observing import all_gone, descendants, point_runs, steps_done, wait_for
@@ -125,11 +124,9 @@ def test_a_full_disk_is_named_and_the_run_then_resumes_under_nohup(on_a_small_di
     assert Trained(TrainingPaths(point)).weights == project.prepare(settings).train().weights
 
 
-def test_a_budget_of_no_gpu_and_a_config_too_large_for_a_command_are_refused(project):
+def test_a_budget_of_no_gpu_is_refused(project):
     project.configure(tiny=experiment("causal_lm"))
     assert "To use no GPU, set device: cpu" in project.snakemake(gpus=0, succeeds=False)
-    project.configure(tiny=experiment("causal_lm", evaluate={"prompts": ["1 2 " * 40_000]}))
-    assert "Split the config" in project.snakemake(succeeds=False)
 
 
 def test_a_bad_setting_is_refused_before_any_job_without_a_traceback(project):
@@ -148,14 +145,3 @@ def test_a_failed_job_shows_its_cause_last(project):
     assert len(causes) == 2
     assert "empty.txt" in causes[-1]
     assert "Traceback" not in output
-
-
-def test_a_failed_training_does_not_push_out_a_finished_or_an_interrupted_one(tmp_path):
-    point = PointPaths(tmp_path)
-    contents = {"old": "model", "finished": "model", "interrupted": "checkpoints/step_5", "failed": "", "new": "model"}
-    for time, (name, content) in enumerate(contents.items()):
-        (point.work / name / content).mkdir(parents=True)
-        (point.work / name / "run.json").touch()
-        os.utime(point.work / name, (time, time))
-    tidy_trainings(point, "new")
-    assert {folder.name for folder in point.work.iterdir()} == {"finished", "interrupted", "new"}

@@ -1,8 +1,7 @@
-"""Whether a corpus has changed since `preprocess` read it, told at planning time without reading it again.
+"""Whether a corpus or a local checkpoint has changed since it was read, told without reading it again.
 
-Only `preprocess` learns which audio a manifest refers to. It records the files that it saw beside the stamp
-that it was given, and planning repeats that stamp for as long as those files hold. The record lies outside
-the rule's output, which Snakemake deletes before a rerun, so the stamp holds still while the job runs.
+Only `preprocess` learns which audio a manifest refers to, so it records the files that it saw, as a compiler
+writes a depfile.
 """
 
 import json
@@ -11,10 +10,11 @@ from pathlib import Path
 from stat import S_ISREG
 
 from snaketune.config.data import DataSettings, all_sources
+from snaketune.config.model import ModelSettings
 from snaketune.data.readers.listing import is_audio, is_recording, matches, may_hold_rows, walk
-from snaketune.digests import digest_file, digest_json
+from snaketune.digests import digest_file, digest_json, files_in
 from snaketune.files import atomically, read_json
-from snaketune.pipeline.paths import ExperimentPaths
+from snaketune.pipeline.jobs import DownloadModelJob
 
 _FORMAT = 1
 _ABSENT = (-1, 0)
@@ -23,21 +23,25 @@ _HASHED_BYTES = 512 << 20
 _HASHED_FILES = 20_000
 
 
-def corpus_stamp(name: str, data: DataSettings) -> str:
-    files, listing = _sources(data)
-    path = _record_path(name)
-    record = read_json(path) if path.exists() else {}
-    if record.get("format") != _FORMAT:
-        return digest_json([listing, [_state(file) for file in files]])
-    changes: list[object] = []
-    for file, size, changed_ns, digest in record["files"]:
-        now = _state(file)
-        if now != (size, changed_ns) and not (digest and now[0] == size and _digest(file) == digest):
-            changes.append([file, now])
-    searched = {folder: _audio_names(folder) for folder in record["searched"]}
-    if not changes and listing == record["listing"] and searched == record["searched"]:
-        return record["stamp"]
-    return digest_json([record["stamp"], listing, searched, changes])
+def changed_corpus(record_file: Path, data: DataSettings) -> str | None:
+    """What is no longer as recorded."""
+    return _first_change(record_file, _sources(data)[1], "the list of the corpus's files")
+
+
+def local_checkpoint(model: ModelSettings | DownloadModelJob) -> Path | None:
+    name = model.pretrained
+    if name and (name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(name).is_dir()):
+        return Path(name).expanduser()
+    return None
+
+
+def changed_checkpoint(record_file: Path, folder: Path) -> str | None:
+    return _first_change(record_file, digest_json(_checkpoint_files(folder)), str(folder))
+
+
+def record_checkpoint(record_file: Path, folder: Path) -> None:
+    states = {file: _state(file) for file in _checkpoint_files(folder)}
+    _write_record(record_file, digest_json(list(states)), {}, states, _digests_if_small(states))
 
 
 def missing_sources(data: DataSettings) -> list[str]:
@@ -77,17 +81,36 @@ class Watched:
         self._digests |= _digests_if_small(present)
         return digest_json([self._digests.get(file, state) for file, state in present.items()])
 
-    def save(self, name: str, stamp: str) -> None:
+    def save(self, record_file: Path) -> None:
         self._digests |= _digests_if_small({file: self._tables[file] for file in self._found_later})
-        states = (*self._tables.items(), *self._audio.items())
-        files = [(file, *state, self._digests.get(file, "")) for file, state in states]
-        record = {"format": _FORMAT, "stamp": stamp, "listing": self._listing, "searched": self._searched}
-        with atomically(_record_path(name)) as draft:
-            draft.write_text(json.dumps(record | {"files": files}), encoding="utf-8")
+        _write_record(record_file, self._listing, self._searched, self._tables | self._audio, self._digests)
 
 
-def _record_path(name: str) -> Path:
-    return ExperimentPaths(name).data / ".sources.json"
+def _write_record(
+    path: Path, listing: str, searched: dict[str, str], states: dict[str, tuple[int, int]], digests: dict[str, str]
+) -> None:
+    files = [(file, *state, digests.get(file, "")) for file, state in states.items()]
+    record = {"format": _FORMAT, "listing": listing, "searched": searched, "files": files}
+    with atomically(path) as draft:
+        draft.write_text(json.dumps(record), encoding="utf-8")
+
+
+def _first_change(record_file: Path, listing: str, what_is_listed: str) -> str | None:
+    record = read_json(record_file) if record_file.exists() else {}
+    if record.get("format") != _FORMAT:
+        return what_is_listed
+    for file, size, changed_ns, digest in record["files"]:
+        now = _state(file)
+        if now != (size, changed_ns) and not (digest and now[0] == size and _digest(file) == digest):
+            return file
+    if listing != record["listing"]:
+        return what_is_listed
+    return next((folder for folder, names in record["searched"].items() if _audio_names(folder) != names), None)
+
+
+def _checkpoint_files(folder: Path) -> list[str]:
+    """A README may be rewritten without the model changing."""
+    return [str(file) for file in files_in(folder) if file.suffix != ".md"] if folder.is_dir() else []
 
 
 def _local_paths(data: DataSettings) -> list[str]:

@@ -1,1 +1,1 @@
-"""The stages' jobs, their paths, the cache, and reading what they have finished."""
+"""The table of stages, their receipts, the cache, and reading what they have finished."""

@@ -1,38 +1,33 @@
-"""Large folders that are whole or absent, and leave nothing behind when a job is killed."""
+"""The one cache, `results/.cache/<kind>/<key>/`. Experiments share its entries, and no rule declares one."""
 
-from collections.abc import Callable
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 from snaketune.digests import digest_json
-from snaketune.files import atomically, remove
+from snaketune.files import atomically, remove_drafts
 from snaketune.locks import locked
 from snaketune.pipeline.paths import CACHE
 
+used: set[Path] = set()
+"""The entries that this process's action has asked for. Its receipt lists them, so that `clean` keeps them."""
 
-def rebuilt(target: Path) -> AbstractContextManager[Path]:
-    """`atomically` for a rule's output, which has one writer: any draft of it is a killed job's."""
-    for draft in target.parent.glob(f".{target.name}.*.draft"):
-        if draft.stem.removeprefix(f".{target.name}.").isdecimal():
-            remove(draft)
-    return atomically(target)
+
+@contextmanager
+def entry(kind: str, key: str) -> Iterator[Path]:
+    """The entry's folder, which may not exist yet, for this process alone."""
+    folder = CACHE / kind / key
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    used.add(folder)
+    with locked(folder.with_name(f"{key}.lock")):
+        remove_drafts(folder)
+        yield folder
 
 
 def cached_folder(kind: str, key: object, build: Callable[[Path], None]) -> Path:
-    """Built once, and shared between experiments."""
-    folder = CACHE / kind / digest_json(key)
-    if folder.exists():
-        return folder
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with locked(folder.with_suffix(".lock")):
+    with entry(kind, digest_json(key)) as folder:
         if not folder.exists():
-            # Under the lock one name will do, so what a killed job left is cleared by the next.
-            draft = folder.with_suffix(".draft")
-            remove(draft)
-            draft.mkdir()
-            try:
+            with atomically(folder) as draft:
+                draft.mkdir()
                 build(draft)
-                draft.rename(folder)
-            finally:
-                remove(draft)
     return folder

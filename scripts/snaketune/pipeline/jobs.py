@@ -1,9 +1,5 @@
-"""What each rule's command is told: the settings that it reads and its stage's version, and no more.
+"""What each step is told: the settings that it reads, and no more. A result is stale when its job changes."""
 
-Snakemake reruns a job when this changes.
-"""
-
-import json
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel
@@ -15,13 +11,10 @@ from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import Point
 from snaketune.config.tasks import Metric, Modality, modality
 from snaketune.config.train import EvaluateSettings, PerformanceSettings, TrainConfig
-from snaketune.digests import digest_json
+from snaketune.files import read_json
 from snaketune.pipeline.paths import ExperimentPaths
 
 Part = TypeVar("Part", bound=BaseModel)
-
-VERSIONS = {"preprocess": 2, "train_tokenizer": 2, "encode": 2, "sample": 1, "train": 2, "evaluate": 1}
-"""Raise one when a change alters that stage's results. Its jobs then rerun, and old scores leave the curve."""
 
 
 def part_of(settings: BaseModel, kind: type[Part]) -> Part:
@@ -29,10 +22,13 @@ def part_of(settings: BaseModel, kind: type[Part]) -> Part:
 
 
 class Job(Settings):
-    def argument(self) -> str:
-        """Sorted, and without defaults, so that neither key order nor a newly added setting reruns a job."""
-        content = self.model_dump(mode="json", exclude_defaults=True)
-        return json.dumps(content, sort_keys=True, separators=(",", ":"))
+    version: int = 1
+    """Of its stage. The table of stages fills it in."""
+
+    def settings(self) -> dict[str, Any]:
+        """Without defaults, so that a newly added setting changes nothing. A checkpoint counts by its files."""
+        unread: Any = {"experiment": True, "model": {"pretrained", "revision"}}
+        return self.model_dump(mode="json", exclude_defaults=True, exclude=unread)
 
     @property
     def label(self) -> str:
@@ -41,7 +37,6 @@ class Job(Settings):
 
 class ExperimentJob(Job):
     experiment: str
-    version: int
 
     @property
     def paths(self) -> ExperimentPaths:
@@ -66,7 +61,6 @@ class DownloadCorpusJob(ExperimentJob):
         data = experiment.data
         return cls(
             experiment=name,
-            version=1,
             source=data.source,
             extra_tests=data.extra_tests,
             max_rows=data.max_rows,
@@ -78,32 +72,33 @@ class DownloadModelJob(ExperimentJob):
     pretrained: str | None = None
     revision: str | None = None
     trust_remote_code: bool = False
-    stamp: str = ""
-    """Changes when the files of a local checkpoint do."""
 
     @classmethod
-    def of(cls, name: str, experiment: Experiment, stamp: str = "") -> Self:
+    def of(cls, name: str, experiment: Experiment) -> Self:
         model = experiment.model
         return cls(
             experiment=name,
-            version=1,
             pretrained=model.pretrained,
             revision=model.revision,
             trust_remote_code=model.trust_remote_code,
-            stamp=stamp,
         )
+
+    def settings(self) -> dict[str, Any]:
+        """To name the commit that was fetched, as the lock file does, is no change."""
+        file = self.paths.download("model")
+        record = read_json(file) if self.revision and file.exists() else {}
+        is_fetched = record and (record["pretrained"], record["revision"]) == (self.pretrained, self.revision)
+        return Job.settings(self.model_copy(update={"revision": record["asked_revision"]}) if is_fetched else self)
 
 
 class PreprocessJob(ExperimentJob):
     modality: Modality
     data: DataSettings
-    stamp: str = ""
-    """Changes when a local file of the corpus does, its audio included."""
 
     @classmethod
-    def of(cls, name: str, experiment: Experiment, stamp: str = "") -> Self:
-        kind = modality(experiment.task)
-        return cls(experiment=name, version=VERSIONS["preprocess"], modality=kind, data=experiment.data, stamp=stamp)
+    def of(cls, name: str, experiment: Experiment) -> Self:
+        data = experiment.data.model_copy(update=dict(Filters()))  # `encode` applies them.
+        return cls(experiment=name, modality=modality(experiment.task), data=data)
 
 
 class TokenizerJob(ExperimentJob):
@@ -117,7 +112,6 @@ class TokenizerJob(ExperimentJob):
     def of(cls, name: str, experiment: Experiment) -> Self:
         return cls(
             experiment=name,
-            version=VERSIONS["train_tokenizer"],
             task=experiment.task,
             model=experiment.model,
             tokenizer=experiment.tokenizer,
@@ -137,7 +131,6 @@ class EncodeJob(ExperimentJob):
     def of(cls, name: str, experiment: Experiment, part: str) -> Self:
         return cls(
             experiment=name,
-            version=VERSIONS["encode"],
             task=experiment.task,
             part=part,
             filters=part_of(experiment.data, Filters) if part.startswith("size_") else Filters(),
@@ -155,7 +148,7 @@ class SampleJob(ExperimentJob):
 
     @classmethod
     def of(cls, name: str, point: Point) -> Self:
-        return cls(experiment=name, version=VERSIONS["sample"], point=point)
+        return cls(experiment=name, point=point)
 
 
 class TrainJob(ExperimentJob):
@@ -169,7 +162,6 @@ class TrainJob(ExperimentJob):
     def of(cls, name: str, experiment: Experiment, point: Point) -> Self:
         return cls(
             experiment=name,
-            version=VERSIONS["train"],
             point=point,
             task=experiment.task,
             model=experiment.model,
@@ -186,37 +178,46 @@ class EvaluateJob(ExperimentJob):
     evaluate: EvaluateSettings = EvaluateSettings()
     metric: Metric
     test_sets: list[str]
-    settings_key: str
 
     @classmethod
     def of(cls, name: str, experiment: Experiment, point: Point | None) -> Self:
         return cls(
             experiment=name,
-            version=VERSIONS["evaluate"],
             point=point,
             task=experiment.task,
             model=experiment.model,
             evaluate=experiment.evaluate,
             metric=experiment.metric,
             test_sets=["test", *sorted(experiment.data.extra_tests)],
-            settings_key=settings_key(experiment, trained=point is not None),
         )
+
+
+class LogPointJob(ExperimentJob):
+    point: Point | None = None
+    """None for the baseline."""
 
 
 class StudyJob(Job):
     """For the rules that look across points."""
 
-    version: int
     experiments: dict[str, Experiment]
     """All experiments of the config, however `--config` narrowed the run."""
-
-    def argument(self) -> str:
-        # An experiment's defaults depend on its task, so a value may equal the field's default and still matter.
-        return json.dumps(self.model_dump(mode="json", exclude_unset=True), sort_keys=True)
+    state: dict[str, str] = {}
+    """Of the results on disk, so that the job changes with them."""
 
 
-class Runtime(Job):
-    """How a training or scoring job runs. Snakemake does not track it: no result depends on it."""
+class LogExperimentJob(ExperimentJob):
+    experiments: dict[str, Experiment]
+
+
+class RecheckJob(ExperimentJob):
+    experiments: dict[str, Experiment]
+    places: list[str]
+    """The folders of the points outside the run."""
+
+
+class Runtime(Settings):
+    """How a training or scoring job runs. No result depends on it."""
 
     ranks: int = 1
     threads: int = 1
@@ -227,16 +228,7 @@ class Runtime(Job):
     prompts: list[str] = []
     forced: bool = False
     """Asked for by `-R` or `-F`: work that is already done is done again."""
+    cached_only: bool = False
+    """Work that is not in the cache is an error."""
     settings: dict[str, Any] = {}
     """The experiment as resolved, for `run.json`."""
-
-
-def settings_key(experiment: Experiment, trained: bool) -> str:
-    """Names the settings behind a score, so that a result on disk can be matched with today's config."""
-    sections: list[BaseModel] = [experiment.data, experiment.model, experiment.tokenizer, experiment.evaluate]
-    if trained:
-        sections.append(part_of(experiment.train, TrainConfig))
-    content = [section.model_dump(mode="json", exclude_defaults=True) for section in sections]
-    stages = [stage for stage in VERSIONS if trained or stage not in ("sample", "train")]
-    raised = [(stage, VERSIONS[stage]) for stage in stages if VERSIONS[stage] > 1]
-    return digest_json([experiment.task, *content, *raised])

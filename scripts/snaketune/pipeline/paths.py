@@ -12,7 +12,8 @@ from snaketune.config.sweep import PERCENT_PATTERN, SEED_PATTERN, SIZE_PATTERN, 
 
 RESULTS = Path("results")
 CACHE = RESULTS / ".cache"
-"""Downloads, unpacked archives and generated corpora, shared between experiments."""
+"""Downloads, prepared rows, trainings and scores, shared between experiments."""
+PLANS = CACHE / "plans"
 LENT_TO_CONDA = CACHE / "python"
 """Holds a link to this package, for jobs that run in the conda environment."""
 SUMMARY = RESULTS / "summary.csv"
@@ -20,6 +21,18 @@ REPORT = RESULTS / "report.html"
 CONFIG_LOCK = RESULTS / "config.lock.yaml"
 PACKAGES_LOCK = RESULTS / "packages.lock.txt"
 LOGS = RESULTS / ".logs"
+RUN_LOCK = RESULTS / ".lock"
+RUN_STARTED = LOGS / "started"
+"""Touched when a run starts."""
+MODEL_CARD = "README.md"
+DROPPED_WEIGHTS = "weights-dropped.txt"
+"""Stands in a `model/` whose weights `snaketune clean` was told to remove."""
+POINT_PATTERN = rf"size_({SIZE_PATTERN})/percent_({PERCENT_PATTERN})/seed_({SEED_PATTERN})"
+
+
+def receipt_in(folder: Path, label: str) -> Path:
+    # Directly under results/, any name without a dot could be an experiment's.
+    return folder / (".work" if folder == RESULTS else "work") / f"{label}.json"
 
 
 @dataclass(frozen=True)
@@ -43,8 +56,15 @@ class ScoredPaths:
 
     @property
     def work(self) -> Path:
-        """Undeclared, so Snakemake never deletes it."""
         return self.root / "work"
+
+    def receipt(self, label: str) -> Path:
+        return receipt_in(self.root, label)
+
+    @property
+    def score_tables(self) -> list[Path]:
+        """The rows behind the metrics."""
+        return [self.root / name for name in ("scores.parquet", "predictions.csv", "extra_tests")]
 
     def test_set(self, name: str) -> Path:
         """Holds `scores.parquet` and, for speech, `predictions.csv`."""
@@ -56,7 +76,7 @@ class ScoredPaths:
 
 @dataclass(frozen=True)
 class TrainingPaths:
-    """One training, named by the fingerprint of its point, data and settings."""
+    """One training: in the cache, or as published in a point's folder."""
 
     root: Path
 
@@ -81,6 +101,11 @@ class TrainingPaths:
     def checkpoints(self) -> Path:
         return self.root / "checkpoints"
 
+    @property
+    def outcome(self) -> Path:
+        """Written last by the ranks."""
+        return self.root / "outcome.json"
+
 
 @dataclass(frozen=True)
 class PointPaths(ScoredPaths):
@@ -100,11 +125,13 @@ class PointPaths(ScoredPaths):
 
     @property
     def current(self) -> Path:
-        """Holds the fingerprint of the training that was started last."""
+        """Holds the name in the cache of the training that was started last."""
         return self.work / "current"
 
-    def training(self, fingerprint: str) -> TrainingPaths:
-        return TrainingPaths(self.work / fingerprint)
+    @property
+    def under_way(self) -> Path:
+        """A link to that training until it is published, for whoever wants to watch its history grow."""
+        return self.work / "training"
 
     @property
     def export(self) -> Path:
@@ -118,6 +145,13 @@ class ExperimentPaths:
     @property
     def root(self) -> Path:
         return RESULTS / self.name
+
+    def receipt(self, label: str) -> Path:
+        return receipt_in(self.root, label)
+
+    def sources(self, stage: str) -> Path:
+        """The states of the user's files that a stage read."""
+        return self.receipt(f"{stage}.sources")
 
     def download(self, what: str) -> Path:
         """The record of where the `corpus` or the `model` is, and at which revision."""
@@ -182,17 +216,30 @@ class ExperimentPaths:
 
     def points_on_disk(self) -> list[Point]:
         """A folder such as `seed_0.bak` is none."""
-        folders = ("/".join(work.parts[-4:-1]) for work in sorted(self.root.glob("size_*/percent_*/seed_*/work")))
-        pattern = rf"size_({SIZE_PATTERN})/percent_({PERCENT_PATTERN})/seed_({SEED_PATTERN})"
-        return [point_of(*match.groups()) for folder in folders if (match := re.fullmatch(pattern, folder))]
+        folders = ("/".join(folder.parts[-3:]) for folder in sorted(self.root.glob("size_*/percent_*/seed_*")))
+        return [point_of(*match.groups()) for folder in folders if (match := re.fullmatch(POINT_PATTERN, folder))]
 
     def log(self, job: str) -> Path:
         return self.root / "logs" / f"{job}.log"
 
 
+def experiments_on_disk() -> list[ExperimentPaths]:
+    """Be they in the config or not. A folder of the user's own is none."""
+    signs = (
+        sign
+        for name in ("download/corpus.json", "work/preprocess.json", "size_*/percent_*/seed_*")
+        for sign in RESULTS.glob(f"[!.]*/{name}")
+    )
+    return [ExperimentPaths(name) for name in sorted({sign.relative_to(RESULTS).parts[0] for sign in signs})]
+
+
 def point_of(size: str, percent: str, seed: str) -> Point:
     """The point whose folder has these in its name."""
     return Point(dataset_size=size, percent_sample=Decimal(percent) / 100, seed=int(seed))
+
+
+def place_of(point: Point) -> str:
+    return f"size_{point.dataset_size}/percent_{point.percent}/seed_{point.seed}"
 
 
 def pool_part(size: str) -> str:

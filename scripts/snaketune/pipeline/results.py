@@ -2,18 +2,19 @@
 
 import math
 import platform
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from snaketune import __version__
-from snaketune.config.experiment import Experiment
+from snaketune.config.experiment import SWEEP_KEYS, Experiment
 from snaketune.config.sweep import Point
 from snaketune.config.tasks import Metric
 from snaketune.errors import UserError
 from snaketune.files import read_json, read_json_lines
-from snaketune.pipeline.jobs import settings_key
+from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.paths import ExperimentPaths, ScoredPaths
 
 FORMAT_VERSION = 1
@@ -49,6 +50,13 @@ class ExperimentResults:
     baseline: Result | None
     points: list[Result]
     """Finished with today's settings and data, by rising number of training examples."""
+    left_out: dict[str, str] = field(default_factory=dict)
+    """Why each other result on disk, by the name of its point or as `baseline`, is not among them."""
+
+    def is_in_config(self, result: Result) -> bool:
+        """False for a point that the sweep no longer has, or that an earlier `--config` asked for."""
+        point, sweep = result.point, self.settings
+        return not point or all(getattr(point, key) in getattr(sweep, key) for key in SWEEP_KEYS)
 
     @property
     def paths(self) -> ExperimentPaths:
@@ -65,25 +73,29 @@ def read_result(paths: ExperimentPaths, point: Point | None) -> Result | None:
     if scored["format"] > FORMAT_VERSION:
         raise UserError(f"{folder.root} was written by a newer snaketune. Upgrade to read it.")
     run = read_json(run_file) if run_file else {}
-    if "unavailable" in metrics or (run and run["fingerprint"] != scored["model_fingerprint"]):
-        return None
-    return Result(point, folder, metrics, scored, run)
+    return None if "unavailable" in metrics else Result(point, folder, metrics, scored, run)
 
 
-def read_experiment(name: str, settings: Experiment) -> ExperimentResults:
-    paths = ExperimentPaths(name)
-    inputs = current_inputs(paths)
+def read_study(experiments: Mapping[str, Experiment]) -> list[ExperimentResults]:
+    graph = Graph(experiments)
+    return [read_experiment(name, settings, graph) for name, settings in experiments.items()]
 
-    def if_current(point: Point | None) -> Result | None:
-        result = read_result(paths, point)
-        expected = {"settings_key": settings_key(settings, trained=point is not None), "inputs": inputs}
-        return result if result and expected.items() <= result.scored.items() else None
 
-    points = [result for point in paths.points_on_disk() if (result := if_current(point))]
+def read_experiment(name: str, settings: Experiment, graph: Graph | None = None) -> ExperimentResults:
+    """`graph` is the whole config's, in which this experiment may start from another's model."""
+    graph, paths = graph or Graph({name: settings}), ExperimentPaths(name)
+    results, left_out = [], {}
+    for scoring in graph.on_disk("evaluate", name):
+        if reason := graph.why_left_out(scoring):
+            if scoring.folder.metrics.exists() or graph.receipt(scoring):
+                left_out[str(scoring.point or scoring.place)] = reason
+        elif result := read_result(paths, scoring.point):
+            results.append(result)
+    metric = results[0].scored["metric"] if results else corpus_metric(paths, settings.metric)
+    baseline = next((result for result in results if not result.point), None)
+    points = [result for result in results if result.point]
     points.sort(key=lambda result: (result.metrics["train_examples"], result.paths.root))
-    return ExperimentResults(
-        name, settings.with_metric(corpus_metric(paths, settings.metric)), if_current(None), points
-    )
+    return ExperimentResults(name, settings.with_metric(metric), baseline, points, left_out)
 
 
 def current_inputs(paths: ExperimentPaths) -> dict[str, str | None]:
@@ -101,7 +113,7 @@ def pretrained_folder(paths: ExperimentPaths) -> Path | None:
     record = paths.download("model")
     folder = read_json(record)["folder"]
     if folder and not Path(folder).is_dir():
-        raise UserError(f"The pretrained model is no longer at {folder}. Delete {record} and run again.")
+        raise UserError(f"The pretrained model is no longer at {folder}. Run again to fetch it.")
     return Path(folder) if folder else None
 
 

@@ -10,23 +10,28 @@ from pathlib import Path
 from typing import Any
 
 from snaketune.config.experiment import Experiment
-from snaketune.config.sweep import Point
-from snaketune.config.train import PerformanceSettings
-from snaketune.data.source_state import corpus_stamp
+from snaketune.digests import digest_json
 from snaketune.errors import UserError
 from snaketune.launch.budget import Budget, settle_budget
 from snaketune.launch.devices import usable_together, visible_gpus
 from snaketune.launch.slurm import early_signal
-from snaketune.pipeline import jobs
-from snaketune.pipeline.paths import LENT_TO_CONDA, ExperimentPaths, ScoredPaths, held_out_part, point_of, pool_part
-from snaketune.pipeline.tracking_jobs import LogExperimentJob, LogPointJob
-from snaketune.planning.study import checked_study, model_stamp
-from snaketune.tracking.state import tracking_stamp
+from snaketune.pipeline.actions import BASELINE, Action
+from snaketune.pipeline.graph import Graph
+from snaketune.pipeline.jobs import Runtime
+from snaketune.pipeline.model_cache import has_dropped_weights
+from snaketune.pipeline.paths import LENT_TO_CONDA, PLANS, ExperimentPaths
+from snaketune.pipeline.records import RunPlan
+from snaketune.pipeline.stages import STAGES, is_forced
+from snaketune.planning.adapter import Snakemake
+from snaketune.planning.study import checked_study
+from snaketune.tracking.state import is_logged
 from snaketune.versions import require_supported_versions
 from snaketune.watchdog import own_descendants
 
-FORCED_VARIABLE = "SNAKETUNE_FORCED"
-"""Tells the Snakemake of a cluster job, which always runs with `--force`, what the user forced."""
+PLAN_VARIABLE = "SNAKETUNE_PLAN"
+"""Tells the Snakemake of a cluster job the run's plan, since the config may have been edited while the job queued."""
+
+_RULES = {stage.rule or name for name, stage in STAGES.items()} | {f"evaluate_{BASELINE}", f"log_mlflow_{BASELINE}"}
 
 
 @contextmanager
@@ -40,132 +45,142 @@ def refusing_plainly() -> Iterator[None]:
 
 
 class Plan:
-    """Methods that take `wildcards` are the rules' input, params and resource functions."""
+    """Methods that take `wildcards` are the rules' params and resource functions."""
 
     def __init__(self, workflow: Any, config_beside_snakefile: Path) -> None:
-        self._workflow = workflow
-        given = workflow.config_settings
-        defaults = [path for path in (Path("config.yaml"), config_beside_snakefile) if path.exists()]
-        files = given.configfiles or defaults[:1] or [Path("config.yaml")]
-        self.uses_conda = any(method.name == "CONDA" for method in workflow.deployment_settings.deployment_method)
+        self._snakemake = Snakemake(workflow)
+        self.uses_conda = self._snakemake.uses_conda
         with refusing_plainly():
             if not self.uses_conda:  # Its jobs have packages of their own, which the ranks check.
                 require_supported_versions()
-            self.study = checked_study(files, given.config or {})
-        self.experiments = self.study.experiments | self.study.selected
-        self._corpus_stamp = cache(lambda name: corpus_stamp(name, self.experiments[name].data))
+            self.experiments, self.selected = self._read_config(config_beside_snakefile)
+        self.graph = Graph(self.experiments, self.selected)
+        self.must_run = cache(self._must_run)
+        self.names_in_run: set[str] = set()
+        """The experiments that have a job to run."""
         own_descendants()
-        if not workflow.resource_settings.nodes:
+        if not self._snakemake.has_job_limit:
             _ = self.budget  # Refuse early. With `--jobs` it has to wait until Snakemake has chosen its executor.
+
+    def _read_config(self, beside_snakefile: Path) -> tuple[dict[str, Experiment], dict[str, Experiment]]:
+        if self._inherited and (plan := RunPlan.read(self._inherited)):
+            return plan.experiments, plan.selected
+        defaults = [path for path in (Path("config.yaml"), beside_snakefile) if path.exists()]
+        files = self._snakemake.config_files or defaults[:1] or [Path("config.yaml")]
+        study = checked_study(files, self._snakemake.overrides)
+        return study.widened(), study.selected
+
+    @property
+    def _inherited(self) -> Path | None:
+        is_given = self._snakemake.is_cluster_job and PLAN_VARIABLE in os.environ
+        return Path(os.environ[PLAN_VARIABLE]) if is_given else None
 
     @cached_property
     def budget(self) -> Budget:
-        workflow = self._workflow
-        # A dry run does not say which executor it stands for, and the answer changes only the resources shown.
-        is_scheduled = workflow.resource_settings.nodes and (workflow.dryrun or not workflow.local_exec)
-        is_local = not (workflow.remote_exec or is_scheduled)
-        asked = workflow.global_resources.get("gpu").value
+        snakemake, experiments = self._snakemake, self._with_parents
+        asked, is_local = snakemake.gpus, snakemake.is_local
         with refusing_plainly():
             if is_local and asked is not None and not (isinstance(asked, int) and asked > 0):
                 raise UserError(f"--resources gpu={asked}: give a number from 1 up. To use no GPU, set device: cpu.")
-            cores = workflow.resource_settings.cores
-            budget = settle_budget(self.study.selected, asked, cores, len(visible_gpus()), is_local)
-            for experiment in self.study.selected.values():
+            budget = settle_budget(experiments, asked, snakemake.cores, len(visible_gpus()), is_local)
+            for experiment in experiments.values():
                 if budget.has_cuda and experiment.device != "cpu":
                     usable_together(visible_gpus(), budget.scoring_gpus(experiment))
         if is_local:
-            workflow.register_resource("gpu", budget.gpus)
+            snakemake.limit_gpus(budget.gpus)
         return budget
+
+    @cached_property
+    def _with_parents(self) -> dict[str, Experiment]:
+        """The selected experiments, and those that they start from."""
+        downloads = [self.graph.action("download_model", name) for name in self.selected]
+        return {action.name: self.experiments[action.name] for action in self.graph.upstream(*downloads)}
 
     # What the run is asked for
 
     def each_experiment(self, path: Callable[[ExperimentPaths], Path]) -> list[Path]:
-        return [path(ExperimentPaths(name)) for name in self.study.selected]
-
-    def scored_folders(self, name: str | None = None) -> list[ScoredPaths]:
-        folders: list[ScoredPaths] = []
-        for selected in [name] if name else self.study.selected:
-            experiment, paths = self.experiments[selected], ExperimentPaths(selected)
-            folders += [paths.baseline] if experiment.model.pretrained else []
-            folders += map(paths.point, experiment.points)
-        return folders
+        return [path(ExperimentPaths(name)) for name in self.selected]
 
     def exports(self) -> list[Path]:
         return [
             ExperimentPaths(name).point(point).export
-            for name, experiment in self.study.selected.items()
+            for name, experiment in self.selected.items()
             for point in experiment.points
             if experiment.task == "speech_seq2seq"
         ]
 
-    # Inputs
+    @cached_property
+    def forced(self) -> list[str]:
+        """What `-R` names, and the models that are asked for after `clean` has dropped their weights."""
+        targets = set(self._snakemake.targets)
+        targets |= set(map(str, self.exports())) if "export" in targets else set()
+        models = [Path(target).with_name("model") for target in targets if Path(target).name in ("model", "export")]
+        models += [parent.folder.published.model for name in self._with_parents if (parent := self.graph.parent(name))]
+        return [*self._snakemake.forced, *sorted(str(model) for model in models if has_dropped_weights(model))]
 
-    def test_sets(self, wildcards: Any) -> list[Path]:
-        names = ["test", *sorted(self._experiment(wildcards).data.extra_tests)]
-        return [ExperimentPaths(wildcards.experiment).encoded(held_out_part(name)) for name in names]
+    # Which jobs run
 
-    def held_out_for_pool(self, wildcards: Any) -> list[Path]:
-        """A pool leaves out the audio that stands in these."""
-        if not wildcards.part.startswith(pool_part("")):
-            return []
-        return [ExperimentPaths(wildcards.experiment).encoded("validation"), *self.test_sets(wildcards)]
+    def inputs(self, stage: str) -> Callable[[Any], list[str]]:
+        """A rule's input function, which also tells Snakemake whether the job has to run."""
 
-    def encoded_parts(self, wildcards: Any) -> list[Path]:
-        paths, experiment = ExperimentPaths(wildcards.experiment), self._experiment(wildcards)
-        parts = ["validation", *map(pool_part, sorted(experiment.dataset_size))] if experiment.points else []
-        return [*map(paths.encoded, parts), *self.test_sets(wildcards)]
+        def inputs(wildcards: Any) -> list[str]:
+            action, snakemake = self._action(stage, wildcards), self._snakemake
+            # The receipt is written last, so on a shared file system waiting for it covers the undeclared files too.
+            files = [
+                file
+                for earlier in self.graph.inputs(action)
+                for file in (*(STAGES[earlier.stage].outputs(earlier) if action.name else ()), earlier.receipt)
+            ]
+            if snakemake.is_cluster_job:
+                return list(map(str, files))
+            snakemake.ignore_metadata(_RULES)
+            with refusing_plainly():
+                if not self.must_run(action):
+                    return snakemake.keep_job(files)
+            self.names_in_run |= {action.name} - {""}
+            return snakemake.run_job(action.receipt, files)
 
-    # Jobs: all that Snakemake compares to decide on a rerun
+        return inputs
 
-    def download_job(self, wildcards: Any) -> str:
-        name, experiment = wildcards.experiment, self._experiment(wildcards)
-        if wildcards.what == "model":
-            return jobs.DownloadModelJob.of(name, experiment, model_stamp(experiment)).argument()
-        return jobs.DownloadCorpusJob.of(name, experiment).argument()
+    def _must_run(self, action: Action) -> bool:
+        if any(map(self.must_run, self.graph.inputs(action))) or is_forced(action, self.forced):
+            return True
+        is_logging = action.stage in ("log_mlflow", "log_experiment")
+        return not self.graph.is_current(action) or (is_logging and not is_logged(action.folder.mlflow))
 
-    def preprocess_job(self, wildcards: Any) -> str:
-        name = wildcards.experiment
-        return jobs.PreprocessJob.of(name, self.experiments[name], self._corpus_stamp(name)).argument()
+    def job(self, stage: str) -> Callable[[Any], list[str]]:
+        """A rule's params function: the arguments from which its step works out its job."""
 
-    def tokenizer_job(self, wildcards: Any) -> str:
-        return jobs.TokenizerJob.of(wildcards.experiment, self._experiment(wildcards)).argument()
+        def job(wildcards: Any) -> list[str]:
+            action = self._action(stage, wildcards)
+            address = {"stage": action.stage, "name": action.name, "place": action.place, "part": action.part}
+            return [
+                str(self.file),
+                json.dumps({key: value for key, value in address.items() if value}, separators=(",", ":")),
+            ]
 
-    def encode_job(self, wildcards: Any) -> str:
-        return jobs.EncodeJob.of(wildcards.experiment, self._experiment(wildcards), wildcards.part).argument()
+        return job
 
-    def audit_job(self, wildcards: Any) -> str:
-        parts = [folder.name for folder in self.encoded_parts(wildcards)]
-        return jobs.AuditJob(experiment=wildcards.experiment, version=1, parts=parts).argument()
+    @cached_property
+    def file(self) -> Path:
+        if self._inherited:
+            return self._inherited
+        plan = RunPlan(experiments=self.experiments, selected=self.selected, forced=self.forced)
+        file = PLANS / f"{digest_json(plan.model_dump_json())}.json"
+        if self._snakemake.needs_commands:
+            plan.write(file)
+        return file
 
-    def sample_job(self, wildcards: Any) -> str:
-        return jobs.SampleJob.of(wildcards.experiment, _point(wildcards)).argument()
+    def _action(self, stage: str, wildcards: Any) -> Action:
+        at = dict(wildcards.items())
+        place = "size_{dataset_size}/percent_{percent_sample}/seed_{seed}".format(**at) if "seed" in at else ""
+        if not place and stage in ("evaluate", "log_mlflow"):
+            place = BASELINE
+        return self.graph.action(stage.format(**at), at.get("experiment", ""), place, at.get("part", ""))
 
-    def train_job(self, wildcards: Any) -> str:
-        return jobs.TrainJob.of(wildcards.experiment, self._experiment(wildcards), _point(wildcards)).argument()
+    # How jobs run. No result depends on these.
 
-    def evaluate_job(self, wildcards: Any) -> str:
-        return jobs.EvaluateJob.of(wildcards.experiment, self._experiment(wildcards), _scored(wildcards)).argument()
-
-    def log_job(self, wildcards: Any) -> str:
-        name, point = wildcards.experiment, _scored(wildcards)
-        stamp = tracking_stamp(ExperimentPaths(name).scored_at(point).mlflow)
-        return LogPointJob.of(name, self.experiments[name], point, stamp).argument()
-
-    def log_experiment_job(self, wildcards: Any) -> str:
-        name = wildcards.experiment
-        return LogExperimentJob.of(
-            name, self.experiments[name], tracking_stamp(ExperimentPaths(name).mlflow)
-        ).argument()
-
-    def study_job(self, wildcards: Any = None) -> str:
-        return jobs.StudyJob(version=1, experiments=self.experiments).argument()
-
-    def lock_job(self, wildcards: Any) -> str:
-        return jobs.StudyJob(version=1, experiments=self.study.widened()).argument()
-
-    # How jobs run. Snakemake does not track a params function that takes `threads`, and no result depends on these.
-
-    def python(self, wildcards: Any, threads: int) -> list[str]:
+    def python(self, wildcards: Any) -> list[str]:
         # Snakemake clears PYTHONPATH in a conda environment, so the command has to set it.
         return ["env", f"PYTHONPATH={LENT_TO_CONDA.resolve()}", "python"] if self.uses_conda else [sys.executable]
 
@@ -200,8 +215,8 @@ class Plan:
         if self.budget.is_local:
             return None
         context = {"input": input, "attempt": attempt, "threads": threads, "rulename": rulename, "async_run": async_run}
-        default = self._workflow.resource_settings._parsed_default_resources.get("slurm_extra")
-        return f"{early_signal(self.minutes(wildcards))} {default.evaluate(wildcards, **context).value or ''}".strip()
+        default = self._snakemake.default_resource("slurm_extra", wildcards, **context)
+        return f"{early_signal(self.minutes(wildcards))} {default or ''}".strip()
 
     def training_runtime(self, wildcards: Any, threads: int) -> str:
         experiment = self._experiment(wildcards)
@@ -211,55 +226,22 @@ class Plan:
             threads=threads,
             launcher=experiment.launcher,
             ray_address=experiment.ray_address,
-            prompts=experiment.evaluate.prompts,
-            forced=self._is_forced(
-                "train", ExperimentPaths(wildcards.experiment).point(_point(wildcards)).published.model
-            ),
-            settings=experiment.model_dump(mode="json"),
         )
 
     def scoring_runtime(self, wildcards: Any, threads: int) -> str:
-        experiment, point = self._experiment(wildcards), _scored(wildcards)
-        metrics = ExperimentPaths(wildcards.experiment).scored_at(point).metrics
+        experiment = self._experiment(wildcards)
         if experiment.ray_address and experiment.device == "cuda":
             # The GPUs that it insists on are the Ray cluster's, and scoring does not run there.
             experiment = experiment.model_copy(update={"device": "auto"})
-        return self._runtime(
-            experiment,
-            ranks=self.budget.scoring_gpus(experiment),
-            threads=threads,
-            forced=self._is_forced("evaluate" if point else "evaluate_baseline", metrics),
-        )
-
-    def forced(self) -> list[str]:
-        """The rules and files that the user asked to have made again; `*` is all."""
-        if self._workflow.remote_exec:
-            return json.loads(os.environ.get(FORCED_VARIABLE, "[]"))
-        asked = self._workflow.dag_settings
-        names = ["*"] if asked.forceall else [*asked.forcerun, *(asked.targets if asked.forcetargets else [])]
-        return [os.path.relpath(name) for name in names]
-
-    def _is_forced(self, rule: str, output: Path) -> bool:
-        return not {"*", rule, str(output)}.isdisjoint(self.forced())
+        return self._runtime(experiment, ranks=self.budget.scoring_gpus(experiment), threads=threads)
 
     def _runtime(self, experiment: Experiment, **settings: Any) -> str:
         # A node that was given a GPU and has none is broken; hours on its CPU would hide that.
         device = "cuda" if experiment.device == "auto" and not self.budget.is_local else experiment.device
-        return jobs.Runtime(
-            device=device, pacing=jobs.part_of(experiment.train, PerformanceSettings), **settings
-        ).argument()
+        return Runtime(device=device, **settings).model_dump_json(exclude_defaults=True)
 
     def _requested(self, wildcards: Any, gpus: int) -> int:
         return gpus if self.budget.is_local or self._experiment(wildcards).device != "cpu" else 0
 
     def _experiment(self, wildcards: Any) -> Experiment:
         return self.experiments[wildcards.experiment]
-
-
-def _point(wildcards: Any) -> Point:
-    return point_of(wildcards.dataset_size, wildcards.percent_sample, wildcards.seed)
-
-
-def _scored(wildcards: Any) -> Point | None:
-    """None for the baseline."""
-    return _point(wildcards) if wildcards.get("seed") else None

@@ -1,7 +1,6 @@
 """What happens around the jobs of one run: the folder's lock, the live mirror, and the closing words."""
 
 import atexit
-import json
 import logging
 import os
 import signal
@@ -18,8 +17,10 @@ import snaketune
 from snaketune.errors import UserError
 from snaketune.files import remove
 from snaketune.locks import locked
-from snaketune.pipeline.paths import LENT_TO_CONDA, LOGS, REPORT, RESULTS, SUMMARY
-from snaketune.planning.plan import FORCED_VARIABLE, Plan, refusing_plainly
+from snaketune.pipeline.graph import Graph
+from snaketune.pipeline.paths import LENT_TO_CONDA, LOGS, REPORT, RESULTS, RUN_LOCK, RUN_STARTED, SUMMARY
+from snaketune.planning.plan import PLAN_VARIABLE, Plan, refusing_plainly
+from snaketune.planning.upkeep import secure_trainings, withdraw_stale
 from snaketune.report.render.terminal import print_verdicts, print_warnings, summary_table
 from snaketune.tracking.live import start_mirror, stop_mirror
 from snaketune.watchdog import minds_hangups
@@ -39,20 +40,25 @@ class Run:
         for notice in self._plan.budget.notices:
             rule = "=" * min(len(notice), 100)
             print(f"{rule}\n{notice}\n{rule}", file=sys.stderr, flush=True)
-        os.environ[FORCED_VARIABLE] = json.dumps(self._plan.forced())
+        os.environ[PLAN_VARIABLE] = str(self._plan.file)
+        with refusing_plainly():
+            secure_trainings()
         if self._plan.uses_conda:
             _lend_package_to_conda()
         self._mirror = start_mirror(list(self._plan.experiments))
 
     def succeed(self) -> None:
         self._stop_mirror()
+        plan = self._plan
+        if count := withdraw_stale(Graph(plan.experiments, plan.selected), plan.names_in_run):
+            print(f"Outdated results taken out of {RESULTS}/: {count}. `snaketune status` says why.", flush=True)
         if SUMMARY.exists() and REPORT.exists():
-            print_verdicts(self._plan.study.selected)
+            print_verdicts(plan.selected)
             print(
                 f"\n{summary_table()}\n\nThe report: {REPORT}\nThe table:  {SUMMARY}\nThe runs:   mlflow ui",
                 flush=True,
             )
-        print_warnings(self._plan.study.selected)
+        print_warnings(self._plan.selected)
 
     def fail(self) -> None:
         self._stop_mirror()
@@ -70,12 +76,11 @@ class Run:
         LOGS.mkdir(parents=True, exist_ok=True)
         held = ExitStack()
         try:
-            held.enter_context(locked(RESULTS / ".lock", wait=False))
+            held.enter_context(locked(RUN_LOCK, wait=False))
         except TimeoutError:
             raise UserError(f"Another Snakemake is running in {Path.cwd()}. Wait for it, or end it.") from None
         atexit.register(held.close)
-        self._started = LOGS / "started"
-        self._started.touch()
+        RUN_STARTED.touch()
 
     def _stop_gently_on_signals(self) -> None:
         if minds_hangups():
@@ -95,7 +100,7 @@ class Run:
 
     def _causes(self) -> list[str]:
         """Said again at the end, since other jobs may have scrolled them away."""
-        since = self._started.stat().st_mtime
+        since = RUN_STARTED.stat().st_mtime
         patterns = (".logs/*.log", "*/logs/*.log", "*/baseline/logs/*.log", "*/size_*/*/*/logs/*.log")
         logs = [log for pattern in patterns for log in sorted(RESULTS.glob(pattern)) if log.stat().st_mtime >= since]
         lines = [line for log in logs for line in log.read_text(errors="replace").splitlines()]

@@ -8,52 +8,43 @@ from snaketune.config.data import all_sources
 from snaketune.config.experiment import Experiment
 from snaketune.config.load import Study, load_study
 from snaketune.config.messages import did_you_mean
-from snaketune.data.source_state import missing_sources
+from snaketune.data.source_state import local_checkpoint, missing_sources
 from snaketune.demo import NAMES as DEMO_NAMES
-from snaketune.digests import digest_json, files_in
 from snaketune.errors import UserError
-from snaketune.pipeline.jobs import StudyJob
-
-_MOST_STUDY_BYTES = 120_000  # The report gets all experiments on its command line, and Linux allows 128 KiB.
+from snaketune.pipeline.graph import Graph
 
 
-def checked_study(files: Sequence[Path], overrides: Mapping[str, Any]) -> Study:
+def checked_study(files: Sequence[Path], overrides: Mapping[str, Any], check_files: bool = True) -> Study:
+    """A reader of results needs neither the corpus nor the checkpoint."""
     study = load_study(files, overrides)
-    problems = [
+    graph = Graph(study.widened(), study.selected)
+    problems = [f"experiments.{name}.{problem}" for name in study.experiments for problem in _circle(graph, name)]
+    problems += [
         f"experiments.{name}.{problem}"
         for name, experiment in study.selected.items()
-        for problem in _problems(experiment)
+        if check_files
+        for problem in _problems(experiment, has_parent=graph.parent(name) is not None)
     ]
-    if (size := len(StudyJob(version=1, experiments=study.widened()).argument())) > _MOST_STUDY_BYTES:
-        problems.append(f"experiments: together they take {size:,} bytes of {_MOST_STUDY_BYTES:,}. Split the config.")
     if problems:
         raise UserError("\n".join(problems))
     return study
 
 
-def model_stamp(experiment: Experiment) -> str:
-    """Changes with the files of a local checkpoint."""
-    folder = _local_checkpoint(experiment)
-    if folder is None or not folder.is_dir():
-        return ""
-    files = [path for path in files_in(folder) if path.suffix != ".md"]
-    return digest_json([(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files])
+def _circle(graph: Graph, name: str) -> list[str]:
+    line = [name]
+    while (parent := graph.parent(line[-1])) and parent.name not in line:
+        line.append(parent.name)
+    is_circle = parent and parent.name == name
+    return [f"model.pretrained: {' starts from '.join([*line, name])} is a circle."] if is_circle else []
 
 
-def _local_checkpoint(experiment: Experiment) -> Path | None:
-    name = experiment.model.pretrained
-    if name and (name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(name).is_dir()):
-        return Path(name).expanduser()
-    return None
-
-
-def _problems(experiment: Experiment) -> list[str]:
+def _problems(experiment: Experiment, has_parent: bool) -> list[str]:
     problems = [f"data: nothing is at {path}.{_nearby(path)}" for path in missing_sources(experiment.data)]
     demos = [f"demo:{name}" for name in DEMO_NAMES]
     for _, source in all_sources(experiment.data.source, experiment.data.extra_tests):
         if source.path.startswith("demo:") and source.path not in demos:
             problems.append(f"data.source: {source.path} is not one of {', '.join(demos)}.")
-    if (folder := _local_checkpoint(experiment)) and not folder.is_dir():
+    if (folder := local_checkpoint(experiment.model)) and not has_parent and not folder.is_dir():
         problems.append(f"model.pretrained: {folder} is no folder.{_nearby(str(folder))}")
     for point in experiment.points:
         if point.dataset_size.isdigit() and not point.sample_size(int(point.dataset_size)):

@@ -1,24 +1,40 @@
-"""The command line that all steps share: `python -m snaketune.steps.<rule> JOB [MORE...]`, each in JSON."""
+"""The command line that all steps share: `python -m snaketune.steps.<rule> PLAN ACTION [RUNTIME]`.
 
+PLAN is the file in which the run wrote down its config. ACTION says in JSON where this job stands in it.
+"""
+
+import json
 import sys
 import traceback
 from collections.abc import Callable
+from functools import partial
+from pathlib import Path
 
+from snaketune.config.train import PerformanceSettings
 from snaketune.console import log, start_logging
 from snaketune.errors import UserError, describe
-from snaketune.pipeline.jobs import Job
+from snaketune.pipeline.actions import Action
+from snaketune.pipeline.execution import perform
+from snaketune.pipeline.graph import Graph
+from snaketune.pipeline.jobs import Runtime, part_of
+from snaketune.pipeline.records import RunPlan
+from snaketune.pipeline.stages import is_forced, job_of
 from snaketune.watchdog import end_with_owner
 
 
-def run_step(step: Callable[..., None], *kinds: type[Job]) -> None:
-    """Call `step` with the arguments parsed as `kinds`, and put the cause of a failure on the terminal."""
-    if len(sys.argv) != len(kinds) + 1:
-        sys.exit("This command takes its job as JSON. `snakemake -n -p FILE` prints the one that makes FILE.")
-    jobs = [kind.model_validate_json(text) for kind, text in zip(kinds, sys.argv[1:], strict=True)]
-    start_logging(jobs[0].label)
+def run_step(step: Callable[..., None]) -> None:
+    """Call `step` with its job, and its runtime if it has one. The cause of a failure goes to the terminal."""
+    plan = RunPlan.read(Path(sys.argv[1])) if len(sys.argv) in (3, 4) else None
+    if not plan:
+        sys.exit("This command needs the plan of a run. `snakemake -n -p FILE` prints the one that makes FILE.")
+    action = Graph(plan.experiments, plan.selected).action(**json.loads(sys.argv[2]))
+    start_logging(job_of(action).label if action.name else "snaketune")
     end_with_owner()
+    forced = is_forced(action, plan.forced)
+    if len(sys.argv) == 4:
+        step = partial(step, runtime=complete_runtime(Runtime.model_validate_json(sys.argv[3]), action, forced))
     try:
-        step(*jobs)
+        perform(action, step, forced)
     except KeyboardInterrupt:
         log.error("Interrupted.")
         sys.exit(130)
@@ -27,3 +43,16 @@ def run_step(step: Callable[..., None], *kinds: type[Job]) -> None:
             traceback.print_exc()
         log.error("Error: %s", describe(error))
         sys.exit(1)
+
+
+def complete_runtime(runtime: Runtime, action: Action, forced: bool = False) -> Runtime:
+    """The command gives the share of the machine, and the config the rest."""
+    experiment = action.graph.as_selected(action.name)
+    return runtime.model_copy(
+        update={
+            "pacing": part_of(experiment.train, PerformanceSettings),
+            "prompts": experiment.evaluate.prompts,
+            "forced": forced,
+            "settings": experiment.model_dump(mode="json"),
+        }
+    )

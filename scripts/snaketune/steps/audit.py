@@ -99,4 +99,4 @@ def _with_stages(stages: list[tuple[str, pa.Table]]) -> Iterator[pa.Table]:
 
 if __name__ == "__main__":
     without_pandas()
-    run_step(audit, AuditJob)
+    run_step(audit)

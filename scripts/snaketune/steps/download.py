@@ -1,18 +1,22 @@
 """Bring the corpus or the pretrained model. No later rule needs the network."""
 
-import sys
-
+from snaketune.data.source_state import local_checkpoint, record_checkpoint
 from snaketune.pipeline.jobs import DownloadCorpusJob, DownloadModelJob
 from snaketune.steps._entry import run_step
 
-if __name__ == "__main__":
-    if sys.argv[1:2] == ["model"]:
-        from snaketune.data.download.pretrained import fetch_model
 
-        del sys.argv[1]
-        run_step(fetch_model, DownloadModelJob)
-    else:
+def download(job: DownloadCorpusJob | DownloadModelJob) -> None:
+    if isinstance(job, DownloadCorpusJob):
         from snaketune.data.download.fetch import fetch_corpus
 
-        del sys.argv[1:2]
-        run_step(fetch_corpus, DownloadCorpusJob)
+        fetch_corpus(job)
+    else:
+        from snaketune.data.download.pretrained import fetch_model
+
+        if folder := local_checkpoint(job):
+            record_checkpoint(job.paths.sources("download_model"), folder)
+        fetch_model(job)
+
+
+if __name__ == "__main__":
+    run_step(download)

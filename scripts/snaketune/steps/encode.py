@@ -11,4 +11,4 @@ def encode(job: EncodeJob) -> None:
 
 
 if __name__ == "__main__":
-    run_step(encode, EncodeJob)
+    run_step(encode)

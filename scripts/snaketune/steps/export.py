@@ -62,4 +62,4 @@ def export(job: EvaluateJob) -> None:
 
 
 if __name__ == "__main__":
-    run_step(export, EvaluateJob)
+    run_step(export)

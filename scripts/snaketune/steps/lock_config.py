@@ -8,16 +8,17 @@ import yaml
 
 from snaketune import __version__
 from snaketune.config.data import Source
-from snaketune.config.experiment import Experiment
+from snaketune.config.experiment import SWEEP_KEYS, Experiment
 from snaketune.data.download.fetch import resolved_revision
 from snaketune.files import atomically, read_json
 from snaketune.pipeline.jobs import StudyJob
 from snaketune.pipeline.paths import CONFIG_LOCK, PACKAGES_LOCK, ExperimentPaths
+from snaketune.pipeline.results import ExperimentResults, read_study
 from snaketune.steps._entry import run_step
 
 
 def lock_config(job: StudyJob) -> None:
-    experiments = {name: _resolved(name, experiment) for name, experiment in job.experiments.items()}
+    experiments = {each.name: _resolved(each.name, _with_all_points(each)) for each in read_study(job.experiments)}
     with atomically(CONFIG_LOCK) as draft:
         heading = f"# Written by snaketune {__version__}. To remake the results, give this file to --configfile.\n"
         content = yaml.safe_dump({"experiments": experiments}, sort_keys=False, allow_unicode=True)
@@ -28,6 +29,13 @@ def lock_config(job: StudyJob) -> None:
     with atomically(PACKAGES_LOCK) as draft:
         heading = f"# snaketune {__version__}, with Python {platform.python_version()} on {platform.system()}\n"
         draft.write_text(heading + "".join(pins))
+
+
+def _with_all_points(results: ExperimentResults) -> Experiment:
+    """The sweep, widened to hold the points that the summary shows although the config has them no longer."""
+    own, points = results.settings, [result.point for result in results.points]
+    sweep = {key: [*getattr(own, key), *(getattr(point, key) for point in points)] for key in SWEEP_KEYS}
+    return own.model_copy(update={key: list(dict.fromkeys(values)) for key, values in sweep.items()})
 
 
 def _resolved(name: str, experiment: Experiment) -> dict[str, Any]:
@@ -47,10 +55,10 @@ def _resolved(name: str, experiment: Experiment) -> dict[str, Any]:
     # An experiment that `--config` left out may have no record, or one of an earlier model.
     model = read_json(record) if record.exists() else {}
     asked = (experiment.model.pretrained, experiment.model.revision)
-    if (model.get("pretrained"), model.get("asked_revision")) == asked:
+    if model and (model["pretrained"], model["asked_revision"]) == asked:
         settings["model"]["revision"] = model["revision"] or experiment.model.revision
     return settings
 
 
 if __name__ == "__main__":
-    run_step(lock_config, StudyJob)
+    run_step(lock_config)

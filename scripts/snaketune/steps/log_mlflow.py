@@ -1,7 +1,7 @@
 """Complete the MLflow run of one point or baseline."""
 
+from snaketune.pipeline.jobs import LogPointJob
 from snaketune.pipeline.results import read_result
-from snaketune.pipeline.tracking_jobs import LogPointJob
 from snaketune.steps._entry import run_step
 from snaketune.tracking.connection import log_or_postpone
 from snaketune.tracking.points import log_result
@@ -14,8 +14,8 @@ def log_mlflow(job: LogPointJob) -> None:
         outcome = log_or_postpone(lambda client: log_result(ExperimentRuns(client, job.experiment), result))
     else:
         outcome = Outcome("nothing to log")
-    write_marker(job.paths.scored_at(job.point).mlflow, job.stamp, outcome)
+    write_marker(job.paths.scored_at(job.point).mlflow, outcome)
 
 
 if __name__ == "__main__":
-    run_step(log_mlflow, LogPointJob)
+    run_step(log_mlflow)

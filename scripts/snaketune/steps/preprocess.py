@@ -27,8 +27,7 @@ from snaketune.digests import digest_files, digest_json
 from snaketune.doubts import Doubt, write_doubts
 from snaketune.errors import UserError
 from snaketune.evaluation.normalizers import main_error_rate
-from snaketune.files import write_json
-from snaketune.pipeline.cache import rebuilt
+from snaketune.files import atomically, write_json
 from snaketune.pipeline.jobs import PreprocessJob
 from snaketune.steps._entry import run_step
 
@@ -39,7 +38,7 @@ def preprocess(job: PreprocessJob) -> None:
     watched, dropped_rows = Watched(job.data), DroppedRows()
     reading = Reading(ColumnFinder(job.modality, job.data))
     converter = TextRows(dropped_rows) if job.modality == "text" else SpeechRows(dropped_rows, watched, job.data)
-    with rebuilt(job.paths.corpus) as folder:
+    with atomically(job.paths.corpus) as folder:
         uses: list[SourceUse] = []
         pieces = read_sources(job, reading, watched, uses)
         gathered = gather(pieces, converter, folder / "rows.arrow", job.data.split_by or "")
@@ -64,7 +63,7 @@ def preprocess(job: PreprocessJob) -> None:
         notes = notes + pooling_notes(uses, splits)
         write_json(folder / job.paths.corpus_facts.name, facts | {"notes": notes, "unused": unused(reading, uses)})
         write_doubts(folder, doubts)
-    watched.save(job.experiment, job.stamp)
+    watched.save(job.paths.sources("preprocess"))
     sizes = ", ".join(f"{len(rows):,} {name}" for name, rows in splits.parts.items())
     left_out = f"; {len(dropped):,} left out" if len(dropped := dropped_rows.table()) else ""
     log.info("read %s rows: %s%s", f"{gathered.read:,}", sizes, left_out)
@@ -155,4 +154,4 @@ def _figures(corpus: CorpusRows, index: Index, splits: Splits, rows: TextRows | 
 
 if __name__ == "__main__":
     without_pandas()
-    run_step(preprocess, PreprocessJob)
+    run_step(preprocess)

@@ -32,4 +32,4 @@ def sample(job: SampleJob) -> None:
 
 if __name__ == "__main__":
     without_pandas()
-    run_step(sample, SampleJob)
+    run_step(sample)

@@ -1,91 +1,122 @@
-"""Train one point, in a folder that Snakemake does not know and so never deletes; then publish the result."""
+"""Train one point in the cache, which Snakemake does not know and so never deletes; then publish the result."""
 
-import shutil
+import os
+from contextlib import suppress
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from snaketune.config.experiment import Experiment
 from snaketune.console import log
-from snaketune.digests import digest_json
-from snaketune.files import atomically, link_or_copy, read_json, remove, write_json
+from snaketune.errors import UserError
+from snaketune.files import atomically, read_json, remove, share, write_json
 from snaketune.launch.ranks import launch
-from snaketune.locks import locked
+from snaketune.pipeline import cache
 from snaketune.pipeline.jobs import Runtime, TrainJob
-from snaketune.pipeline.paths import TrainingPaths, pool_part
+from snaketune.pipeline.model_cache import TRAININGS, find_training, has_dropped_weights, training_key, weights_digest
+from snaketune.pipeline.paths import PointPaths, TrainingPaths, pool_part
 from snaketune.pipeline.results import FORMAT_VERSION, corpus_metric, package_versions, pretrained_folder
 from snaketune.steps._entry import run_step
 from snaketune.store import Rows
 from snaketune.tasks.preparation import tokenizer_digest
 from snaketune.training.requests import Request
 
+_SECTIONS = ("data", "model", "tokenizer", "train", "evaluate")
+
 
 def train(job: TrainJob, runtime: Runtime) -> None:
     job = job.model_copy(update={"metric": corpus_metric(job.paths, job.metric)})
-    point = job.paths.point(job.point)
-    point.work.mkdir(parents=True, exist_ok=True)
-    with locked(point.work / "lock"):  # A job of a killed Snakemake may still be on its way out, or on a node.
-        record = _describe(job, runtime)
-        training = point.training(record["fingerprint"])
-        request = Request(job=job, runtime=runtime, weights=pretrained_folder(job.paths), folder=training.root)
-        if runtime.forced and request.outcome.exists():
-            remove(request.outcome)
-            remove(training.root)
-        is_done = request.outcome.exists() and training.model.exists()
-        if not is_done:
-            remove(request.outcome)
-            write_json(training.run, record)
-        if not is_done or not point.current.exists() or point.current.read_text() != record["fingerprint"]:
-            remove(point.export)  # It would pass for the new model's.
+    point, record = job.paths.point(job.point), _describe(job, runtime)
+    name = find_training(point, training_key(job, record))
+    # The lock also holds off a job of a killed Snakemake, which may be on its way out or on a node.
+    with cache.entry(TRAININGS, name) as folder:
+        training = TrainingPaths(folder)
+        is_done = training.outcome.exists() and not runtime.forced and _is_whole(training)
+        if not is_done and runtime.cached_only:
+            raise UserError("it would have to be trained again")
+        if not is_done and training.outcome.exists():
+            remove(training.outcome)
+            remove(folder)
+        if not is_done or not point.current.exists() or point.current.read_text() != name:
+            _withdraw_scores(point)
         with atomically(point.current) as draft:
-            draft.write_text(record["fingerprint"])
-        training.root.touch()  # Of the earlier trainings, the one used last is kept.
+            draft.write_text(name)
         if is_done:
             log.info("not retrained: its rows, tokenizer and settings are those of a finished training")
         else:
-            launch(request)
-        write_json(training.run, read_json(training.run) | read_json(request.outcome))
-        _publish(training, point.published)
+            write_json(training.run, record | {"fingerprint": name.rpartition("-")[2]})
+            _link(point.under_way, folder)
+            launch(Request(job=job, runtime=runtime, weights=pretrained_folder(job.paths), folder=folder))
+        run = read_json(training.run)
+        if "weights_hash" not in run:
+            run |= read_json(training.outcome) | {"weights_hash": weights_digest(training.model)}
+            write_json(training.run, run)
+        remove(training.checkpoints)
+        _publish(training, point.published, run | _as_published(run, record) | {"cache_entry": name})
+        remove(point.under_way)
 
 
 def _describe(job: TrainJob, runtime: Runtime) -> dict[str, Any]:
     paths = job.paths
     sample = np.load(paths.point(job.point).sample_rows)
     model = read_json(paths.download("model"))
-    hashes = {
-        "data_hash": Rows(paths.rows(pool_part(job.point.dataset_size))).digest(sample),
-        "validation_hash": Rows(paths.rows("validation")).digest(),
-        "tokenizer_hash": tokenizer_digest(paths.tokenizer),
-        "model_hash": model["digest"],
-    }
-    # The checkpoint counts by its content, not by the name or revision that led to it.
-    settings = job.model_dump(mode="json", exclude_defaults=True, exclude={"model": {"pretrained", "revision"}})
     return {
         "format": FORMAT_VERSION,
-        "fingerprint": digest_json([settings, hashes]),
         "experiment": job.experiment,
         "task": job.task,
         "metric": job.metric,
         "point": job.point.model_dump(mode="json"),
         "settings": runtime.settings,
-        **hashes,
+        "data_hash": Rows(paths.rows(pool_part(job.point.dataset_size))).digest(sample),
+        "validation_hash": Rows(paths.rows("validation")).digest(),
+        "tokenizer_hash": tokenizer_digest(paths.tokenizer),
+        "model_hash": model["digest"],
         "model_revision": model["revision"],
         "versions": package_versions(),
         "train_examples": len(sample),
     }
 
 
-def _publish(training: TrainingPaths, published: TrainingPaths) -> None:
-    with atomically(published.model) as draft:
-        shutil.copytree(training.model, draft, copy_function=_link_weights)
-    for name in ("history", "speed", "run"):
-        with atomically(getattr(published, name)) as draft:
-            shutil.copyfile(getattr(training, name), draft)
+def _is_whole(training: TrainingPaths) -> bool:
+    """Published weights are links to these, so writing into one changes both."""
+    if not all(path.exists() for path in (training.run, training.history, training.model)):
+        return False
+    expected = read_json(training.run).get("weights_hash")
+    if not expected or has_dropped_weights(training.model) or expected == weights_digest(training.model):
+        return True
+    log.warning("The weights of this training were changed or lost.")
+    return False
 
 
-def _link_weights(source: str, target: str) -> None:
-    """Weights are too large to keep twice. The small files, which people edit, are copies."""
-    (link_or_copy if source.endswith(".safetensors") else shutil.copy2)(source, target)
+def _link(link: Path, folder: Path) -> None:
+    remove(link)
+    with suppress(OSError):  # Not every file system has links, and nothing depends on this one.
+        link.symlink_to(os.path.relpath(folder, link.parent))
+
+
+def _withdraw_scores(point: PointPaths) -> None:
+    """They would pass for the new model's."""
+    for path in (point.receipt("evaluate"), point.scored, point.metrics, *point.score_tables, point.export):
+        remove(path)
+
+
+def _as_published(run: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+    """The training may have been made for another experiment or point, or under settings that led to the same."""
+    then, now = (Experiment.model_validate(record["settings"]) for record in (run, asked))
+    is_same = all(getattr(then, section) == getattr(now, section) for section in _SECTIONS)
+    is_same &= (run["experiment"], run["point"]) == (asked["experiment"], asked["point"])
+    return {} if is_same else {name: asked[name] for name in ("experiment", "point", "settings")}
+
+
+def _publish(training: TrainingPaths, published: TrainingPaths, run: dict[str, Any]) -> None:
+    remove(published.run)
+    remove(published.speed)
+    for name in ("model", "history", "speed"):
+        if getattr(training, name).exists():
+            share(getattr(training, name), getattr(published, name))
+    write_json(published.run, run)
 
 
 if __name__ == "__main__":
-    run_step(train, TrainJob, Runtime)
+    run_step(train)

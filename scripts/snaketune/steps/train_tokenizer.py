@@ -30,4 +30,4 @@ def train_tokenizer(job: TokenizerJob) -> None:
 
 
 if __name__ == "__main__":
-    run_step(train_tokenizer, TokenizerJob)
+    run_step(train_tokenizer)

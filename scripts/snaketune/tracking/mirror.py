@@ -8,6 +8,7 @@ from typing import Any
 
 from snaketune.config.sweep import Point
 from snaketune.files import read_json
+from snaketune.pipeline.model_cache import current_training
 from snaketune.pipeline.paths import ExperimentPaths, TrainingPaths
 from snaketune.tracking.connection import connected
 from snaketune.tracking.content import history_curves, params_of, speed_curves
@@ -16,6 +17,8 @@ from snaketune.tracking.runs import FINGERPRINT_TAG, ExperimentRuns
 
 Version = tuple[int, int]
 """A file's size and time of change."""
+Training = tuple[str, Point, TrainingPaths]
+"""Several experiments and points can share one folder of the cache."""
 
 
 class GrowingFile:
@@ -42,15 +45,15 @@ class GrowingFile:
 
 
 class FollowedTraining:
-    def __init__(self, experiment: str, paths: TrainingPaths) -> None:
-        self.experiment, self.paths = experiment, paths
+    def __init__(self, experiment: str, point: Point, paths: TrainingPaths) -> None:
+        self.experiment, self.point, self.paths = experiment, point, paths
         self.history, self.speed = GrowingFile(paths.history), GrowingFile(paths.speed)
         self.run_id: str | None = None
         self.logged: dict[str, set[int]] = {}
 
     def send(self, runs: ExperimentRuns) -> None:
         record = read_json(self.paths.run)
-        point, finished = Point(**record["point"]), "steps" in record
+        point, finished = self.point, "steps" in record
         same = [run for run in runs.at(point) if run.data.tags[FINGERPRINT_TAG] == record["fingerprint"]]
         if any(HISTORY_TAG in run.data.tags for run in same):
             return  # the logging job has taken over, or this is a forced repeat of a finished training
@@ -70,19 +73,19 @@ class Mirror:
     def __init__(self, experiments: list[str]) -> None:
         self.experiments = experiments
         self.seen = self._versions()
-        self.followed: dict[TrainingPaths, FollowedTraining] = {}
+        self.followed: dict[Training, FollowedTraining] = {}
 
     def update(self) -> None:
         versions = self._versions()
         changed = [key for key, version in versions.items() if self.seen.get(key) != version]
         # A training that was over before it was noticed is left to its logging job.
-        due = [(name, paths) for name, paths in changed if paths in self.followed or not _is_finished(paths)]
+        due = [key for key in changed if key in self.followed or not _is_finished(key[2])]
         if due:
             with connected() as client:
-                for name, paths in due:
-                    training = self.followed.setdefault(paths, FollowedTraining(name, paths))
+                for key in due:
+                    training = self.followed.setdefault(key, FollowedTraining(*key))
                     try:
-                        training.send(ExperimentRuns(client, name))
+                        training.send(ExperimentRuns(client, training.experiment))
                     except BaseException:
                         training.run_id = None  # next time, ask MLflow what it has
                         raise
@@ -96,15 +99,15 @@ class Mirror:
             for name in sorted({training.experiment for training in self.followed.values()}):
                 ExperimentRuns(client, name).end_abandoned()
 
-    def _versions(self) -> dict[tuple[str, TrainingPaths], list[Version]]:
+    def _versions(self) -> dict[Training, list[Version]]:
         versions = {}
-        for name in self.experiments:
-            for current in Path().glob(str(ExperimentPaths(name).point_at("*", "*", "*").current)):
+        for experiment in map(ExperimentPaths, self.experiments):
+            for point in experiment.points_on_disk():
                 with suppress(FileNotFoundError):
-                    paths = TrainingPaths(current.with_name(current.read_text().strip()))
-                    files = [paths.history.stat(), paths.run.stat()]
-                    if files[0].st_size:
-                        versions[name, paths] = [(file.st_size, file.st_mtime_ns) for file in files]
+                    if paths := current_training(experiment.point(point)):
+                        files = [paths.history.stat(), paths.run.stat()]
+                        if files[0].st_size:
+                            versions[experiment.name, point, paths] = [(f.st_size, f.st_mtime_ns) for f in files]
         return versions
 
 

@@ -10,7 +10,6 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
-from snaketune.digests import digest_json
 from snaketune.files import read_json, write_json
 from snaketune.tracking.destination import public_uri, sqlite_file
 
@@ -26,16 +25,13 @@ class Outcome:
     content: str | None = None
 
 
-def write_marker(marker: Path, stamp: str, outcome: Outcome) -> None:
-    write_json(marker, {"format": FORMAT_VERSION, "stamp": stamp, **_place(), **asdict(outcome)})
+def write_marker(marker: Path, outcome: Outcome) -> None:
+    write_json(marker, {"format": FORMAT_VERSION, **_place(), **asdict(outcome)})
 
 
-def tracking_stamp(marker: Path) -> str:
-    """The stamp that the last job was given while its work still stands, and otherwise another one."""
-    if not marker.exists():
-        return ""
-    record = read_json(marker)
-    return record["stamp"] if _still_stands(record) else digest_json(record["stamp"])
+def is_logged(marker: Path) -> bool:
+    """Whether the work of the job that left this marker still stands."""
+    return marker.exists() and _still_stands(read_json(marker))
 
 
 def _place() -> dict[str, str | None]:

@@ -6,10 +6,9 @@ from typing import Any
 from snaketune.console import log
 from snaketune.digests import digest_files, files_in
 from snaketune.errors import UserError
-from snaketune.files import atomically, link_or_copy, read_json, write_json
-from snaketune.locks import locked
+from snaketune.files import atomically, link_or_copy, write_json
+from snaketune.pipeline import cache
 from snaketune.pipeline.jobs import DownloadModelJob
-from snaketune.pipeline.paths import CACHE, ExperimentPaths
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.tiktoken", "*.jinja"]
 _SAFETENSORS, _PICKLES = "model*.safetensors", "pytorch_model*.bin"
@@ -35,25 +34,8 @@ def fetch_model(job: DownloadModelJob) -> None:
             files = _model_files(folder, job.trust_remote_code)
         if not (folder / "config.json").exists():
             raise UserError(f"model.pretrained: {job.pretrained} has no config.json, so it is no transformers model.")
-        digest = _digest_in_use(job.paths, record["revision"]) or digest_files(files)
-        record |= {"folder": str(folder), "digest": digest}
+        record |= {"folder": str(folder), "digest": digest_files(files)}
     write_json(job.paths.download("model"), record)
-
-
-def _digest_in_use(paths: ExperimentPaths, commit: str | None) -> str | None:
-    """The digest by which this experiment's trainings already know a Hub commit, whose content cannot change.
-
-    It may cover other files than are fetched today: 0.1.0 counted all that lay in the user's Hub cache.
-    """
-    if commit is None:
-        return None
-    found = []
-    for point in map(paths.point, paths.points_on_disk()):
-        current = point.current.read_text() if point.current.exists() else None
-        for file in point.work.glob("*/run.json"):
-            if (run := read_json(file))["model_revision"] == commit:
-                found.append((run["fingerprint"] == current, file.stat().st_mtime, run["model_hash"]))
-    return max(found)[-1] if found else None
 
 
 def _patterns(weights: str, with_code: bool) -> list[str]:
@@ -94,9 +76,7 @@ def _from_hub(name: str, revision: str | None, with_code: bool) -> tuple[Path, s
         reason = str(error).strip().splitlines()[0]
         raise UserError(f"model.pretrained: {name} is no folder, and the Hub did not give it: {reason}") from error
     # Inside the project, so that compute nodes need neither the network nor this user's cache.
-    folder = CACHE / "models" / name.replace("/", "--") / source.name
-    folder.parent.mkdir(parents=True, exist_ok=True)
-    with locked(folder.parent / ".lock"):
+    with cache.entry(f"models/{name.replace('/', '--')}", source.name) as folder:
         folder.mkdir(exist_ok=True)
         # Only added to, since another experiment may be loading from it.
         for path in _model_files(source, with_code):

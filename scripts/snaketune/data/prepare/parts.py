@@ -20,8 +20,7 @@ from snaketune.data.prepare.encoding import RowEncoder
 from snaketune.data.prepare.hashing import Hashes
 from snaketune.data.prepare.splits import is_among
 from snaketune.errors import UserError
-from snaketune.files import write_json
-from snaketune.pipeline.cache import rebuilt
+from snaketune.files import atomically, write_json
 from snaketune.pipeline.jobs import EncodeJob
 from snaketune.store import SAMPLE_RATE, Rows, row_writer
 from snaketune.tasks.encoding import Encoder
@@ -136,7 +135,7 @@ class _Part:
 
 def encode_part(job: EncodeJob, encoder: Encoder) -> None:
     part = _Part(job, encoder)
-    with rebuilt(job.paths.encoded(job.part)) as folder:
+    with atomically(job.paths.encoded(job.part)) as folder:
         path = folder / job.paths.rows(job.part).name
         examined = part.fill(path)
         positions = np.concatenate(part.written.positions)

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from snaketune.config.data import DataSettings
-from snaketune.data.source_state import corpus_stamp, missing_sources
+from snaketune.data.source_state import changed_corpus, missing_sources
 from tests.data.builders import PATHS, Study, sentences, tone, write, write_audio, write_table
 
 
@@ -22,20 +22,20 @@ def study(request):
     return Study("speech", request.param)
 
 
-def planned(study):
-    return corpus_stamp(PATHS.name, study.data)
+def changed(study):
+    return changed_corpus(PATHS.sources("preprocess"), study.data)
 
 
 def test_it_holds_while_the_data_does(study, tmp_path, monkeypatch):
     study.encode("size_all")
     study.audit()
-    assert planned(study) == study.stamp
+    assert not changed(study)
     manifest()
     os.utime("sounds/0.wav", (1, 1))
     shutil.rmtree(PATHS.corpus)
-    assert planned(study) == study.stamp
+    assert not changed(study)
     monkeypatch.chdir(shutil.copytree(Path.cwd(), tmp_path / "moved", copy_function=shutil.copy))
-    assert planned(study) == study.stamp
+    assert not changed(study)
     assert Study("speech", study.data.source).facts["digest"] == study.facts["digest"]
 
 
@@ -51,10 +51,9 @@ def test_it_holds_while_the_data_does(study, tmp_path, monkeypatch):
 )
 def test_it_changes_with_the_data_and_then_holds_again(study, change):
     change()
-    stamp = planned(study)
-    assert stamp != study.stamp
+    assert changed(study)
     rerun = Study("speech", study.data.source, max_broken_share=1)
-    assert rerun.stamp == stamp == planned(study)
+    assert not changed(study)
     assert rerun.facts["digest"] != study.facts["digest"]
 
 
@@ -62,9 +61,9 @@ def test_a_new_file_in_a_folder_changes_it():
     write("set/a.txt", "\n".join(sentences(20)))
     study = Study("text", "set")
     write("set/.DS_Store", "")
-    assert planned(study) == study.stamp
+    assert not changed(study)
     write("set/b.txt", "more")
-    assert planned(study) != study.stamp
+    assert changed(study)
 
 
 def test_missing_sources():

@@ -1,0 +1,71 @@
+"""Trainings and a model's outputs on the test sets, in the cache by what the ranks really load.
+
+So an edit that reaches no row of a sample, or a new name for the experiment, repeats neither.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from snaketune.config.train import Decoding
+from snaketune.digests import digest_file, digest_files, digest_json, files_in
+from snaketune.files import atomically, remove, share, write_json
+from snaketune.pipeline.jobs import EvaluateJob, TrainJob, part_of
+from snaketune.pipeline.paths import CACHE, DROPPED_WEIGHTS, MODEL_CARD, PointPaths, TrainingPaths, held_out_part
+
+TRAININGS, SCORINGS = "train", "evaluate"
+
+
+def training_key(job: TrainJob, run: dict[str, Any]) -> str:
+    """`run` is its `run.json`. Of the point only the seed counts, since the sample's digest says the rest."""
+    hashes = [run[name] for name in ("data_hash", "validation_hash", "tokenizer_hash")]
+    checkpoint = run["model_revision"] or run["model_hash"]
+    return digest_json([job.settings() | {"point": job.point.seed}, hashes, checkpoint])
+
+
+def scoring_key(job: EvaluateJob, weights: str, tokenizer_hash: str) -> str:
+    """Without what is applied to the outputs afterwards, so that a new normalizer decodes nothing again."""
+    decoding = part_of(job.evaluate, Decoding).model_dump(mode="json", exclude_defaults=True)
+    rows = {name: digest_file(job.paths.rows(held_out_part(name))) for name in job.test_sets}
+    settings = job.settings() | {"evaluate": decoding, "point": None, "metric": None}
+    return digest_json([settings, weights, tokenizer_hash, rows])
+
+
+def weights_digest(model: Path) -> str:
+    return digest_files(file for file in files_in(model) if file.name != MODEL_CARD)
+
+
+def has_dropped_weights(model: Path) -> bool:
+    return (model / DROPPED_WEIGHTS).exists()
+
+
+def current_training(point: PointPaths) -> TrainingPaths | None:
+    """The one that was started or published last."""
+    return TrainingPaths(CACHE / TRAININGS / point.current.read_text()) if point.current.exists() else None
+
+
+def find_training(point: PointPaths, key: str) -> str:
+    """The name of the entry for this key. Those of 0.1.0 are `<key>-<fingerprint>`, and one key may have several."""
+    own = point.current.read_text() if point.current.exists() else key
+    found = [folder for folder in sorted((CACHE / TRAININGS).glob(f"{key}*")) if folder.is_dir()]
+    best = max(found, key=lambda each: (each.name.endswith(own), TrainingPaths(each).outcome.exists()), default=None)
+    return best.name if best else key
+
+
+def recover_training(published: TrainingPaths, run: dict[str, Any], name: str) -> None:
+    """Put a published training back into a cache that has lost it, as a copy of the project without dot folders has."""
+    training = TrainingPaths(CACHE / TRAININGS / name)
+    if not (published.model.is_dir() and published.history.exists()):
+        return
+    names = [file.name for file in files_in(published.model) if file.name != MODEL_CARD]
+    is_dropped = has_dropped_weights(published.model)
+    if training.outcome.exists() and (is_dropped or all((training.model / name).exists() for name in names)):
+        return
+    if not is_dropped and run.get("weights_hash") not in (None, weights_digest(published.model)):
+        return
+    with atomically(training.root) as draft:
+        copy = TrainingPaths(draft)
+        for part in ("model", "history", "speed", "run"):
+            if getattr(published, part).exists():
+                share(getattr(published, part), getattr(copy, part))
+        remove(copy.model / MODEL_CARD)
+        write_json(copy.outcome, {})

@@ -1,0 +1,69 @@
+"""What the workflow writes down for itself."""
+
+from pathlib import Path
+from typing import Any, ClassVar, Self
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from snaketune.config.experiment import Experiment
+from snaketune.errors import UserError
+from snaketune.files import atomically
+
+FileSummary = tuple[int, str]
+"""A file's size and digest."""
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    newest_format: ClassVar[int] = 1
+    format: int = 1
+
+    @classmethod
+    def read(cls, path: Path) -> Self | None:
+        """None if the file is absent or damaged: whatever it vouched for is then made again."""
+        try:
+            record = cls.model_validate_json(path.read_bytes())
+        except (FileNotFoundError, NotADirectoryError, ValidationError):
+            return None
+        if record.format > cls.newest_format:
+            raise UserError(f"{path} was written by a newer snaketune. Upgrade to read it.")
+        return record
+
+    def write(self, path: Path) -> None:
+        with atomically(path) as draft:
+            draft.write_text(self.model_dump_json(), encoding="utf-8")
+
+
+class Receipt(Record):
+    """Written last by an action that succeeds."""
+
+    experiment: str
+    settings: dict[str, Any]
+    """With the stage's version."""
+    inputs: list[str]
+    """The digests in the receipts of the actions before it."""
+    sources: str | None = None
+    """The digest of the record of the user's files that it read."""
+    files: dict[str, FileSummary]
+    """What it wrote, from its own folder."""
+    digest: str
+    entries: list[Path] = []
+    """The folders of the cache that it rests on."""
+
+
+class Attempt(Record):
+    """There from the start of an action until it succeeds."""
+
+    settings: dict[str, Any]
+    error: str | None = None
+
+
+class RunPlan(Record):
+    """The config as one run read it. Its jobs read this, so editing the config does not reach them."""
+
+    experiments: dict[str, Experiment]
+    """All of the config, with the sweep values that `--config` adds."""
+    selected: dict[str, Experiment]
+    forced: list[str] = []
+    """The rules and files that the user asked to have made again; `*` is all."""

@@ -1,0 +1,121 @@
+"""All that knows how snaketune 0.1.0 stored results. What it describes cannot change, so neither should this.
+
+That release kept trainings and scores in each point's `work/`, and wrote no receipts.
+"""
+
+import shutil
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from snaketune.config.experiment import Experiment
+from snaketune.config.sweep import Point
+from snaketune.config.train import TrainConfig
+from snaketune.data.source_state import changed_corpus
+from snaketune.digests import digest_file, digest_json
+from snaketune.files import atomically, link_or_copy, read_json, remove, write_json
+from snaketune.pipeline.jobs import EvaluateJob, TrainJob, part_of
+from snaketune.pipeline.model_cache import SCORINGS, TRAININGS, scoring_key, training_key, weights_digest
+from snaketune.pipeline.paths import CACHE, ExperimentPaths, PointPaths, held_out_part
+
+_TRAIN_VERSION, _EVALUATE_VERSION = 2, 1
+_FINGERPRINT = "[0-9a-f]" * 16
+_RELEASED_NAMES = {"subsample_silence": "pack"}
+
+
+def is_released(scored: dict[str, Any]) -> bool:
+    return "settings_key" in scored
+
+
+def staleness(paths: ExperimentPaths, experiment: Experiment, point: Point | None) -> str | None:
+    """For a score that no run has adopted yet: the release's own test, and one of the corpus's files."""
+    scored = read_json(paths.scored_at(point).scored)
+    if scored["settings_key"] != _settings_key(experiment, trained=point is not None):
+        return "its settings changed"
+    records = {"corpus": paths.corpus_facts, "model": paths.download("model")}
+    if any(path.exists() and read_json(path)["digest"] != scored["inputs"][name] for name, path in records.items()):
+        return "its corpus or checkpoint was prepared anew"
+    run = paths.point(point).published.run if point else None
+    if run and not (run.exists() and read_json(run)["fingerprint"] == scored["model_fingerprint"]):
+        return "evaluate has not finished"
+    return None
+
+
+def changed_source(paths: ExperimentPaths, experiment: Experiment) -> str | None:
+    return changed_corpus(paths.data / ".sources.json", experiment.data)
+
+
+def _settings_key(experiment: Experiment, trained: bool) -> str:
+    sections: list[BaseModel] = [experiment.data, experiment.model, experiment.tokenizer, experiment.evaluate]
+    sections += [part_of(experiment.train, TrainConfig)] if trained else []
+    content = [_as_released(section) for section in sections]
+    return digest_json([experiment.task, *content, *([("train", _TRAIN_VERSION)] if trained else [])])
+
+
+def _as_released(section: BaseModel) -> dict[str, Any]:
+    settings = section.model_dump(mode="json", exclude_defaults=True)
+    return {_RELEASED_NAMES.get(name, name): value for name, value in settings.items()}
+
+
+def entry_name(run: dict[str, Any]) -> str:
+    """Today's key, and the fingerprint by which MLflow knows the training."""
+    job = TrainJob.of("", Experiment.model_validate(run["settings"]), Point(**run["point"]))
+    job = job.model_copy(update={"version": _TRAIN_VERSION, "metric": run["metric"]})
+    return f"{training_key(job, run)}-{run['fingerprint']}"
+
+
+def adopt(paths: ExperimentPaths) -> None:
+    """Move an experiment's trainings, checkpoints and decoded test sets into the cache. A kill loses none."""
+    for request in sorted(paths.root.glob(f"size_*/percent_*/seed_*/work/{_FINGERPRINT}/run.json")):
+        _move(request.parent, CACHE / TRAININGS / entry_name(read_json(request)), last=request)
+    for pattern in ("baseline", "size_*/percent_*/seed_*"):
+        for request in sorted(paths.root.glob(f"{pattern}/work/scores_*/request.json")):
+            _adopt_scoring(paths, request)
+
+
+def _adopt_scoring(paths: ExperimentPaths, request: Path) -> None:
+    records, folder = request.parent, PointPaths(request.parents[2])
+    job = read_json(request)["job"]
+    outcome, run = records / "outcome.json", folder.published.run
+    needed = [outcome, folder.scored, *(paths.rows(held_out_part(name)) for name in job["test_sets"])]
+    needed += [run, folder.published.model] if job["point"] else [paths.download("model")]
+    if not all(path.exists() for path in needed):
+        return
+    scored = read_json(folder.scored)
+    job.pop("settings_key")
+    job = EvaluateJob.model_validate(job | {"experiment": paths.name, "version": _EVALUATE_VERSION})
+    if not is_released(scored) or records.name != _records_name(job, scored, read_json(run) if job.point else {}):
+        return
+    if job.point:
+        if read_json(run)["fingerprint"] != scored["model_fingerprint"]:
+            return
+        weights, kept = weights_digest(folder.published.model), ["versions"]
+    else:
+        model = read_json(paths.download("model"))
+        if model["digest"] != scored["inputs"]["model"]:
+            return
+        weights, kept = model["revision"] or model["digest"], ["versions", "model_fingerprint"]
+    write_json(outcome, read_json(outcome) | {name: scored[name] for name in kept})
+    # On a GPU two scorings of one checkpoint need not agree to the bit, and the first stands for both.
+    _move(records, CACHE / SCORINGS / scoring_key(job, weights, scored["tokenizer_hash"]), last=request)
+
+
+def _records_name(job: EvaluateJob, scored: dict[str, Any], run: dict[str, Any]) -> str:
+    """It covers the test sets' bytes, so it tells whether those on disk are the ones that were scored."""
+    decoding = job.evaluate.model_dump(
+        mode="json", exclude_defaults=True, include={"precision", "beams", "stride", "prompts"}
+    )
+    rows = {name: digest_file(job.paths.rows(held_out_part(name))) for name in job.test_sets}
+    model = [scored["model_fingerprint"], run.get("train_seconds"), scored["tokenizer_hash"]]
+    return f"scores_{digest_json([_EVALUATE_VERSION, *model, decoding, rows])}"
+
+
+def _move(folder: Path, entry: Path, last: Path) -> None:
+    """The cache may be on another disk. `last` is the file by which an interrupted move is found again."""
+    if not entry.exists():
+        with atomically(entry) as draft:
+            shutil.copytree(folder, draft, copy_function=link_or_copy)
+    for path in set(folder.iterdir()) - {last}:
+        remove(path)
+    remove(folder)

@@ -1,0 +1,216 @@
+"""The table of stages: what each reads, what it writes, and its version."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from snaketune.data.source_state import changed_checkpoint, changed_corpus, local_checkpoint
+from snaketune.pipeline import jobs, paths
+from snaketune.pipeline.actions import BASELINE, Action
+from snaketune.pipeline.paths import held_out_part, pool_part
+
+
+@dataclass(frozen=True)
+class Stage:
+    job: Callable[[Action], jobs.Job]
+    """The settings that it reads. Its step is told nothing else."""
+    outputs: Callable[[Action], list[Path]]
+    """As its rule declares them, less the receipt."""
+    inputs: Callable[[Action], list[Action]] = lambda _: []
+    version: int | Callable[[Action], int] = 1
+    """Raise it when a change of code alters the results. A function raises it for the cases concerned alone."""
+    extras: Callable[[Action], Iterable[Path]] = lambda _: []
+    """Files that it may write besides."""
+    changed_source: Callable[[Action], str | None] | None = None
+    """For a stage that reads the user's files: which of them is no longer as `Action.sources` records."""
+    cached: bool = False
+    """Actions with equal settings and inputs share the outputs. `train` and `evaluate` have finer keys of their own."""
+    names_experiment: bool = False
+    """Its files hold the experiment's name, and are published again under a new one."""
+    rule: str | None = None
+    """If it is not named after the stage."""
+
+
+def _test_sets(action: Action) -> list[Action]:
+    names = ["test", *sorted(action.experiment.data.extra_tests)]
+    return [action.above("encode", held_out_part(name)) for name in names]
+
+
+def _prepared(action: Action) -> list[Action]:
+    return [action.above("preprocess"), action.above("train_tokenizer")]
+
+
+def _pool(action: Action) -> Action:
+    assert action.point
+    return action.above("encode", pool_part(action.point.dataset_size))
+
+
+def _held_out_for_pool(action: Action) -> list[Action]:
+    """A pool leaves out the audio that stands in these."""
+    is_pool = action.part.startswith(pool_part(""))
+    return [action.above("encode", "validation"), *_test_sets(action)] if is_pool else []
+
+
+def _encoded_parts(action: Action) -> list[Action]:
+    experiment = action.graph.as_selected(action.name)
+    parts = ["validation", *map(pool_part, sorted(experiment.dataset_size))] if experiment.points else []
+    return [*(action.above("encode", part) for part in parts), *_test_sets(action)]
+
+
+def _starting_point(action: Action) -> list[Action]:
+    """The training of another experiment whose model this one starts from."""
+    return [parent] if (parent := action.graph.parent(action.name)) else []
+
+
+def _changed_checkpoint(action: Action) -> str | None:
+    folder = local_checkpoint(action.experiment.model)
+    return changed_checkpoint(action.sources, folder) if folder and not _starting_point(action) else None
+
+
+def _selected(action: Action, *stages: str) -> list[Action]:
+    return [action.graph.action(stage, name) for name in action.graph.selected for stage in stages]
+
+
+def _scorings(action: Action) -> list[Action]:
+    graph = action.graph
+    rechecks = [each for each in _selected(action, "recheck") if _outside_places(each)]
+    return [*(each for name in graph.selected for each in graph.at_points("evaluate", name)), *rechecks]
+
+
+def _outside_places(action: Action) -> list[str]:
+    """Of the points that were trained, but that this run does not ask for."""
+    asked = {*action.graph.at_points("train", action.name), *map(action.graph.parent, action.graph.experiments)}
+    others = (each for each in action.graph.on_disk("train", action.name) if each not in asked)
+    return [each.place for each in others if each.folder.current.exists()]
+
+
+def _figures(action: Action) -> list[Path]:
+    folders = [paths.ExperimentPaths(name) for name in action.graph.experiments]
+    return [file for folder in folders for file in (*folder.root.glob(f"{folder.curve.stem}*.*"), folder.forecast)]
+
+
+def _study_job(action: Action) -> jobs.StudyJob:
+    return jobs.StudyJob(experiments=dict(action.graph.experiments), state=action.graph.state_of_results)
+
+
+STAGES = {
+    "download_corpus": Stage(
+        job=lambda a: jobs.DownloadCorpusJob.of(a.name, a.experiment),
+        outputs=lambda a: [a.paths.download("corpus")],
+        rule="download",
+    ),
+    "download_model": Stage(
+        job=lambda a: jobs.DownloadModelJob.of(a.name, a.experiment),
+        inputs=_starting_point,
+        outputs=lambda a: [a.paths.download("model")],
+        changed_source=_changed_checkpoint,
+        rule="download",
+    ),
+    "preprocess": Stage(
+        version=2,
+        job=lambda a: jobs.PreprocessJob.of(a.name, a.experiment),
+        inputs=lambda a: [a.above("download_corpus")],
+        outputs=lambda a: [a.paths.corpus],
+        changed_source=lambda a: changed_corpus(a.sources, a.experiment.data),
+        cached=True,
+    ),
+    "train_tokenizer": Stage(
+        version=2,
+        job=lambda a: jobs.TokenizerJob.of(a.name, a.experiment),
+        inputs=lambda a: [a.above("preprocess"), a.above("download_model")],
+        outputs=lambda a: [a.paths.tokenizer],
+        cached=True,
+    ),
+    "encode": Stage(
+        version=2,
+        job=lambda a: jobs.EncodeJob.of(a.name, a.experiment, a.part),
+        inputs=lambda a: [*_prepared(a), *_held_out_for_pool(a)],
+        outputs=lambda a: [a.paths.encoded(a.part)],
+        cached=True,
+    ),
+    "audit": Stage(
+        job=lambda a: jobs.AuditJob(experiment=a.name, parts=[each.part for each in _encoded_parts(a)]),
+        inputs=lambda a: [*_prepared(a), *_encoded_parts(a)],
+        outputs=lambda a: [a.paths.audit, a.paths.rejected],
+    ),
+    "sample": Stage(
+        job=lambda a: jobs.SampleJob.of(a.name, a.point),
+        inputs=lambda a: [_pool(a)],
+        outputs=lambda a: [a.folder.sample_ids, a.folder.sample_rows],
+    ),
+    "train": Stage(
+        version=2,
+        job=lambda a: jobs.TrainJob.of(a.name, a.experiment, a.point),
+        inputs=lambda a: [
+            *(a.here("sample"), _pool(a), a.above("encode", "validation")),
+            *(*_prepared(a), a.above("download_model")),
+        ],
+        outputs=lambda a: [a.folder.published.model, a.folder.published.run, a.folder.published.history],
+        extras=lambda a: [a.folder.published.speed],
+        names_experiment=True,
+    ),
+    "evaluate": Stage(
+        job=lambda a: jobs.EvaluateJob.of(a.name, a.experiment, a.point),
+        inputs=lambda a: [
+            a.above("download_model") if a.place == BASELINE else a.here("train"),
+            *(*_prepared(a), *_test_sets(a)),
+        ],
+        outputs=lambda a: [a.folder.metrics, a.folder.scored],
+        extras=lambda a: [*a.folder.score_tables, a.folder.published.model / paths.MODEL_CARD],
+    ),
+    "export": Stage(
+        job=lambda a: jobs.EvaluateJob.of(a.name, a.experiment, a.point),
+        inputs=lambda a: [a.here("train"), a.here("evaluate"), a.above("encode", "test")],
+        outputs=lambda a: [a.folder.export],
+        cached=True,
+        rule="export_model",
+    ),
+    "log_mlflow": Stage(
+        job=lambda a: jobs.LogPointJob(experiment=a.name, point=a.point),
+        inputs=lambda a: [a.here("evaluate")],
+        outputs=lambda a: [a.folder.mlflow],
+        names_experiment=True,
+    ),
+    "recheck": Stage(
+        job=lambda a: jobs.RecheckJob(
+            experiment=a.name, experiments=dict(a.graph.experiments), places=_outside_places(a)
+        ),
+        inputs=lambda a: [a.above("audit"), a.above("download_model"), *_prepared(a)],
+        outputs=lambda _: [],
+        names_experiment=True,
+    ),
+    "summary": Stage(job=_study_job, inputs=_scorings, outputs=lambda _: [paths.SUMMARY]),
+    "report": Stage(
+        job=_study_job,
+        inputs=lambda a: [*_scorings(a), *_selected(a, "audit")],
+        outputs=lambda _: [paths.REPORT],
+        extras=_figures,
+    ),
+    "lock_config": Stage(
+        job=_study_job,
+        inputs=lambda a: [*_scorings(a), *_selected(a, "download_corpus", "download_model")],
+        outputs=lambda _: [paths.CONFIG_LOCK, paths.PACKAGES_LOCK],
+    ),
+    "log_experiment": Stage(
+        job=lambda a: jobs.LogExperimentJob(experiment=a.name, experiments=dict(a.graph.experiments)),
+        inputs=lambda a: [a.graph.action("report"), *a.graph.at_points("log_mlflow", a.name)],
+        outputs=lambda a: [a.paths.mlflow],
+        names_experiment=True,
+    ),
+}
+
+
+def job_of(action: Action) -> jobs.Job:
+    stage = STAGES[action.stage]
+    version = stage.version(action) if callable(stage.version) else stage.version
+    return stage.job(action).model_copy(update={"version": version})
+
+
+def rule_of(action: Action) -> str:
+    return f"{action.stage}_{BASELINE}" if action.place == BASELINE else STAGES[action.stage].rule or action.stage
+
+
+def is_forced(action: Action, forced: Iterable[str]) -> bool:
+    """`forced` holds what `-R`, `-f` and `-F` name."""
+    named = set(forced)
+    return bool(named) and not named.isdisjoint(["*", rule_of(action), *map(str, STAGES[action.stage].outputs(action))])

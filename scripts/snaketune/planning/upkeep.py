@@ -1,0 +1,46 @@
+"""Care of `results/` before the first job of a run, and after its last."""
+
+from collections.abc import Iterable
+
+from snaketune.files import read_json
+from snaketune.pipeline import released
+from snaketune.pipeline.execution import withdraw
+from snaketune.pipeline.graph import LEFT_OUT, Graph
+from snaketune.pipeline.model_cache import recover_training
+from snaketune.pipeline.paths import experiments_on_disk
+
+_PUBLIC_AT_POINTS = ("sample", "train", "evaluate", "export")
+
+
+def secure_trainings() -> None:
+    """See that the cache holds every training on disk, since Snakemake deletes a job's outputs before it starts."""
+    for paths in experiments_on_disk():
+        released.adopt(paths)
+        for point in map(paths.point, paths.points_on_disk()):
+            try:
+                run = read_json(point.published.run)
+                name = run.get("cache_entry") or released.entry_name(run)
+            except (OSError, ValueError, KeyError):  # Unfinished, or not as it was written.
+                continue
+            recover_training(point.published, run, name)
+
+
+def withdraw_stale(graph: Graph, names: Iterable[str]) -> int:
+    """After a run that stopped short of `all`, remove the files that it has outdated. Returns how many results went."""
+    actions = [graph.action(stage, name) for name in names for stage in ("train_tokenizer", "audit")]
+    actions += [action for name in names for stage in _PUBLIC_AT_POINTS for action in graph.on_disk(stage, name)]
+    stale = [action for action in actions if graph.receipt(action) and graph.staleness(action)]
+    gone = {action.folder for action in stale if action.stage == "evaluate" and action.folder.metrics.exists()}
+    for action in stale:
+        withdraw(action)
+    for action in map(graph.action, ("summary", "report", "lock_config")):
+        if receipt := graph.receipt(action):
+            shown = receipt.settings.get("state", {})
+            scores = {place: state for place, state in shown.items() if _is_score(place, state)}
+            if not scores.items() <= graph.state_of_results.items():
+                withdraw(action)
+    return len(gone)
+
+
+def _is_score(place: str, state: str) -> bool:
+    return ("/size_" in place or place.endswith("/baseline")) and not state.startswith(LEFT_OUT)
