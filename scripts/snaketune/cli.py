@@ -8,6 +8,7 @@ import sys
 from pathlib import Path
 
 from snaketune import __version__
+from snaketune.config.experiment import Experiment
 from snaketune.config.load import load_study
 from snaketune.config.schema import config_schema
 from snaketune.errors import UserError
@@ -54,7 +55,7 @@ def report(arguments: argparse.Namespace) -> None:
     from snaketune.steps.report import write_report
     from snaketune.steps.summary import write_summary
 
-    graph = Graph(checked_study(_config_files(arguments), {}, check_files=False).experiments)
+    graph = Graph(_experiments(_config_files(arguments)))
     perform(graph.action("summary"), write_summary)
     perform(graph.action("report"), write_report)
     print_verdicts(graph.experiments)
@@ -71,6 +72,33 @@ def forecast(arguments: argparse.Namespace) -> None:
     curves = read_curves(arguments.file)
     found = (each for name, rows in curves.items() for each in predictions(name, rows, arguments.at))
     (write_csv if arguments.csv else write_sentences)(found, sys.stdout)
+
+
+def status(arguments: argparse.Namespace) -> None:
+    from snaketune.planning.status import running_plan, status_table, statuses
+
+    files = _config_files(arguments)
+    running = running_plan()
+    experiments = running.experiments if running else _experiments(files)
+    print(status_table(statuses(Graph(experiments), is_running=running is not None)))
+
+
+def clean(arguments: argparse.Namespace) -> None:
+    from snaketune.planning.clean import plan_cleaning, space_table
+    from snaketune.planning.upkeep import secure_trainings, sole_use_of_results
+
+    graph = Graph(_experiments(_config_files(arguments)))
+    with sole_use_of_results():
+        secure_trainings()
+        cleaning = plan_cleaning(graph, arguments.removed_experiments, arguments.champions_only)
+        print(space_table(cleaning))
+        if not any(cleaning.removals.values()):
+            print("Nothing.")
+        elif arguments.yes or (sys.stdin.isatty() and input("Remove it? [y/N] ").lower() in ("y", "yes")):
+            cleaning.carry_out()
+            print("Removed.")
+        else:
+            print("Nothing was removed. To remove it, add --yes.")
 
 
 def predict(arguments: argparse.Namespace) -> None:
@@ -91,6 +119,10 @@ def schema(arguments: argparse.Namespace) -> None:
     print(json.dumps(config_schema(), indent=2))
 
 
+def _experiments(files: list[Path]) -> dict[str, Experiment]:
+    return checked_study(files, {}, check_files=False).widened()
+
+
 def _config_files(arguments: argparse.Namespace) -> list[Path]:
     """As in Snakemake, the files are found from here, and the paths in them from `--directory`."""
     files = [path.absolute() for path in arguments.configfile]
@@ -109,6 +141,8 @@ def _parser() -> argparse.ArgumentParser:
         check: "validate a config, and print the devices and the planned points",
         report: "write the summary and the report of the points that are finished",
         forecast: "forecast a learning curve that was measured elsewhere",
+        status: "list each point as done, running, interrupted, failed, stale or waiting",
+        clean: "show what takes space, and remove what no current result needs",
         predict: "transcribe audio files, fill masks or continue texts with a trained model",
         selftest: "check on tiny models that this machine trains and scores correctly",
         schema: "print the config's JSON Schema",
@@ -118,7 +152,7 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=command)
     parsers[init].add_argument("folder", type=Path, metavar="DIR")
     parsers[init].add_argument("--recipe", metavar="NAME", help=f"one of {', '.join(recipe_names())}")
-    for command in (check, report):
+    for command in (check, report, status, clean):
         parsers[command].add_argument("--configfile", type=Path, nargs="+", default=[], metavar="FILE")
         parsers[command].add_argument("--directory", type=Path, default=Path(), metavar="DIR")
     parsers[check].add_argument("configfile", type=Path, nargs="*", action="extend", metavar="FILE")
@@ -133,6 +167,12 @@ def _parser() -> argparse.ArgumentParser:
         help="default: 2 and 4 times the largest",
     )
     parsers[forecast].add_argument("--csv", action="store_true", help="print curve,size,value,low,high,reason")
+    for flag, text in {
+        "--yes": "remove without asking",
+        "--removed-experiments": "also the folders of experiments that are not in the config",
+        "--champions-only": "also the weights of all points but each experiment's best",
+    }.items():
+        parsers[clean].add_argument(flag, action="store_true", help=text)
     parsers[predict].add_argument("model", type=Path, metavar="MODEL", help="a point's model/ folder")
     parsers[predict].add_argument("inputs", nargs="+", metavar="INPUT", help="audio files, or texts")
     parsers[predict].add_argument("--trust-remote-code", action="store_true", help="run the model's own code")

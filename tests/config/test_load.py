@@ -116,7 +116,7 @@ def test_the_command_line_narrows_and_overrides(load):
 def test_a_setting_that_differs_only_from_its_tasks_default_survives_the_trip_to_a_step(load):
     experiments = load(MINIMAL.replace("seq2seq", "ctc") + "    train: {freeze: nothing}\n").experiments
     plan = RunPlan(experiments=experiments, selected={})
-    assert RunPlan.model_validate_json(plan.model_dump_json()).experiments == experiments
+    assert RunPlan.model_validate_json(plan.as_json()).experiments == experiments
 
 
 def test_languages_without_spaces_are_scored_by_character(load):

@@ -1,7 +1,7 @@
 """What the workflow writes down for itself."""
 
 from pathlib import Path
-from typing import Any, ClassVar, Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, ValidationError
 
@@ -9,6 +9,7 @@ from snaketune.config.experiment import Experiment
 from snaketune.errors import UserError
 from snaketune.files import atomically
 
+FORMAT_VERSION = 1
 FileSummary = tuple[int, str]
 """A file's size and digest."""
 
@@ -16,8 +17,7 @@ FileSummary = tuple[int, str]
 class Record(BaseModel):
     model_config = ConfigDict(frozen=True, defer_build=True)
 
-    newest_format: ClassVar[int] = 1
-    format: int = 1
+    format: int = FORMAT_VERSION
 
     @classmethod
     def read(cls, path: Path) -> Self | None:
@@ -26,13 +26,17 @@ class Record(BaseModel):
             record = cls.model_validate_json(path.read_bytes())
         except (FileNotFoundError, NotADirectoryError, ValidationError):
             return None
-        if record.format > cls.newest_format:
+        if record.format > FORMAT_VERSION:
             raise UserError(f"{path} was written by a newer snaketune. Upgrade to read it.")
         return record
 
+    def as_json(self) -> str:
+        """Less what was never set, so that the report can tell the user's own settings from the defaults."""
+        return self.model_copy(update={"format": self.format}).model_dump_json(exclude_unset=True)
+
     def write(self, path: Path) -> None:
         with atomically(path) as draft:
-            draft.write_text(self.model_dump_json(), encoding="utf-8")
+            draft.write_text(self.as_json(), encoding="utf-8")
 
 
 class Receipt(Record):
@@ -67,3 +71,13 @@ class RunPlan(Record):
     selected: dict[str, Experiment]
     forced: list[str] = []
     """The rules and files that the user asked to have made again; `*` is all."""
+
+
+class RunStart(Record):
+    """Tells `snaketune status` whether the run is still alive."""
+
+    host: str
+    pid: int
+    process_created: float
+    folder: Path
+    plan: Path

@@ -14,7 +14,7 @@ from snaketune.config.sweep import Point
 from snaketune.config.train import TrainConfig
 from snaketune.data.source_state import changed_corpus
 from snaketune.digests import digest_file, digest_json
-from snaketune.files import atomically, link_or_copy, read_json, remove, write_json
+from snaketune.files import atomically, link_or_copy, read_json, remove, remove_drafts, write_json
 from snaketune.pipeline.jobs import EvaluateJob, TrainJob, part_of
 from snaketune.pipeline.model_cache import SCORINGS, TRAININGS, scoring_key, training_key, weights_digest
 from snaketune.pipeline.paths import CACHE, ExperimentPaths, PointPaths, held_out_part
@@ -78,7 +78,10 @@ def _adopt_scoring(paths: ExperimentPaths, request: Path) -> None:
     records, folder = request.parent, PointPaths(request.parents[2])
     job = read_json(request)["job"]
     outcome, run = records / "outcome.json", folder.published.run
-    needed = [outcome, folder.scored, *(paths.rows(held_out_part(name)) for name in job["test_sets"])]
+    if not outcome.exists():  # Unfinished, or the rest of a move.
+        remove(records)
+        return
+    needed = [folder.scored, *(paths.rows(held_out_part(name)) for name in job["test_sets"])]
     needed += [run, folder.published.model] if job["point"] else [paths.download("model")]
     if not all(path.exists() for path in needed):
         return
@@ -114,6 +117,7 @@ def _records_name(job: EvaluateJob, scored: dict[str, Any], run: dict[str, Any])
 def _move(folder: Path, entry: Path, last: Path) -> None:
     """The cache may be on another disk. `last` is the file by which an interrupted move is found again."""
     if not entry.exists():
+        remove_drafts(entry)
         with atomically(entry) as draft:
             shutil.copytree(folder, draft, copy_function=link_or_copy)
     for path in set(folder.iterdir()) - {last}:

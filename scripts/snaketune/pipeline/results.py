@@ -4,12 +4,13 @@ import math
 import platform
 from collections.abc import Mapping
 from dataclasses import dataclass, field
+from functools import cached_property
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 from snaketune import __version__
-from snaketune.config.experiment import SWEEP_KEYS, Experiment
+from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
 from snaketune.config.tasks import Metric
 from snaketune.errors import UserError
@@ -53,10 +54,11 @@ class ExperimentResults:
     left_out: dict[str, str] = field(default_factory=dict)
     """Why each other result on disk, by the name of its point or as `baseline`, is not among them."""
 
-    def is_in_config(self, result: Result) -> bool:
-        """False for a point that the sweep no longer has, or that an earlier `--config` asked for."""
-        point, sweep = result.point, self.settings
-        return not point or all(getattr(point, key) in getattr(sweep, key) for key in SWEEP_KEYS)
+    @cached_property
+    def outside_config(self) -> list[Point]:
+        """The points that the sweep no longer has, or that an earlier `--config` asked for."""
+        asked = set(self.settings.points)
+        return [result.point for result in self.points if result.point and result.point not in asked]
 
     @property
     def paths(self) -> ExperimentPaths:

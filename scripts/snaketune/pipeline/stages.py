@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
+from snaketune import doubts
 from snaketune.data.source_state import changed_checkpoint, changed_corpus, local_checkpoint
 from snaketune.pipeline import jobs, paths
 from snaketune.pipeline.actions import BASELINE, Action
@@ -86,7 +87,7 @@ def _outside_places(action: Action) -> list[str]:
 
 def _figures(action: Action) -> list[Path]:
     folders = [paths.ExperimentPaths(name) for name in action.graph.experiments]
-    return [file for folder in folders for file in (*folder.root.glob(f"{folder.curve.stem}*.*"), folder.forecast)]
+    return [file for folder in folders for file in (folder.curve, folder.forecast)]
 
 
 def _study_job(action: Action) -> jobs.StudyJob:
@@ -156,7 +157,11 @@ STAGES = {
             *(*_prepared(a), *_test_sets(a)),
         ],
         outputs=lambda a: [a.folder.metrics, a.folder.scored],
-        extras=lambda a: [*a.folder.score_tables, a.folder.published.model / paths.MODEL_CARD],
+        extras=lambda a: [
+            *a.folder.score_tables,
+            a.folder.root / doubts.FILE,
+            a.folder.published.model / paths.MODEL_CARD,
+        ],
     ),
     "export": Stage(
         job=lambda a: jobs.EvaluateJob.of(a.name, a.experiment, a.point),

@@ -166,7 +166,7 @@ class Plan:
         if self._inherited:
             return self._inherited
         plan = RunPlan(experiments=self.experiments, selected=self.selected, forced=self.forced)
-        file = PLANS / f"{digest_json(plan.model_dump_json())}.json"
+        file = PLANS / f"{digest_json(plan.as_json())}.json"
         if self._snakemake.needs_commands:
             plan.write(file)
         return file

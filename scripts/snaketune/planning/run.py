@@ -4,6 +4,7 @@ import atexit
 import logging
 import os
 import signal
+import socket
 import subprocess
 import sys
 import threading
@@ -14,13 +15,12 @@ from types import FrameType
 import psutil
 
 import snaketune
-from snaketune.errors import UserError
 from snaketune.files import remove
-from snaketune.locks import locked
 from snaketune.pipeline.graph import Graph
-from snaketune.pipeline.paths import LENT_TO_CONDA, LOGS, REPORT, RESULTS, RUN_LOCK, RUN_STARTED, SUMMARY
+from snaketune.pipeline.paths import LENT_TO_CONDA, REPORT, RESULTS, RUN_STARTED, SUMMARY
+from snaketune.pipeline.records import RunStart
 from snaketune.planning.plan import PLAN_VARIABLE, Plan, refusing_plainly
-from snaketune.planning.upkeep import secure_trainings, withdraw_stale
+from snaketune.planning.upkeep import secure_trainings, sole_use_of_results, withdraw_stale
 from snaketune.report.render.terminal import print_verdicts, print_warnings, summary_table
 from snaketune.tracking.live import start_mirror, stop_mirror
 from snaketune.watchdog import minds_hangups
@@ -72,15 +72,11 @@ class Run:
         )
 
     def _lock_folder(self) -> None:
-        """Unlike Snakemake's own, this lock ends with its process, so a kill needs no `--unlock`."""
-        LOGS.mkdir(parents=True, exist_ok=True)
         held = ExitStack()
-        try:
-            held.enter_context(locked(RUN_LOCK, wait=False))
-        except TimeoutError:
-            raise UserError(f"Another Snakemake is running in {Path.cwd()}. Wait for it, or end it.") from None
+        held.enter_context(sole_use_of_results())
         atexit.register(held.close)
-        RUN_STARTED.touch()
+        process = {"host": socket.gethostname(), "pid": os.getpid(), "process_created": psutil.Process().create_time()}
+        RunStart(folder=Path.cwd(), plan=self._plan.file, **process).write(RUN_STARTED)
 
     def _stop_gently_on_signals(self) -> None:
         if minds_hangups():

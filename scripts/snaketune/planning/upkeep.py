@@ -1,15 +1,31 @@
 """Care of `results/` before the first job of a run, and after its last."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
+from snaketune.errors import UserError
 from snaketune.files import read_json
+from snaketune.locks import locked
 from snaketune.pipeline import released
 from snaketune.pipeline.execution import withdraw
 from snaketune.pipeline.graph import LEFT_OUT, Graph
 from snaketune.pipeline.model_cache import recover_training
-from snaketune.pipeline.paths import experiments_on_disk
+from snaketune.pipeline.paths import RESULTS, RUN_LOCK, experiments_on_disk
 
 _PUBLIC_AT_POINTS = ("sample", "train", "evaluate", "export")
+
+
+@contextmanager
+def sole_use_of_results() -> Iterator[None]:
+    """Unlike Snakemake's own, this lock ends with its process, so a kill needs no `--unlock`."""
+    RESULTS.mkdir(exist_ok=True)
+    with ExitStack() as held:
+        try:
+            held.enter_context(locked(RUN_LOCK, wait=False))
+        except TimeoutError:
+            raise UserError(f"Another Snakemake is running in {Path.cwd()}. Wait for it, or end it.") from None
+        yield
 
 
 def secure_trainings() -> None:

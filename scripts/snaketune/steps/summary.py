@@ -1,13 +1,21 @@
 """Rule `summary`: the table of every finished point."""
 
+from collections import Counter
+
+from snaketune.console import log
 from snaketune.pipeline.jobs import StudyJob
 from snaketune.pipeline.results import read_study
+from snaketune.report import wording
 from snaketune.report.render.summary import write_table
 from snaketune.steps._entry import run_step
 
 
 def write_summary(job: StudyJob) -> None:
-    write_table(read_study(job.experiments))
+    experiments = read_study(job.experiments)
+    write_table(experiments)
+    for results in experiments:
+        for reason, count in Counter(results.left_out.values()).items():
+            log.warning("%s: %s left out, since %s.", results.name, wording.counted(count, "result"), reason)
 
 
 if __name__ == "__main__":

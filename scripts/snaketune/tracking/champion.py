@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from snaketune.config.tasks import DESCRIPTIONS
 from snaketune.console import log
 from snaketune.digests import files_in
+from snaketune.pipeline.model_cache import has_dropped_weights
 from snaketune.pipeline.results import Result
 from snaketune.tracking.runs import ExperimentRuns, point_name
 
@@ -23,6 +24,9 @@ _MODEL_CODE = Path(__file__).with_name("served_model.py")
 def register_champion(runs: ExperimentRuns, run: "Run", result: Result, remark: str = "") -> None:
     client, name, run_id = runs.client, runs.name, run.info.run_id
     if not runs.has_artifact(run, f"{_ARTIFACT}/MLmodel"):
+        if not (model := result.paths.root / "model").is_dir() or has_dropped_weights(model):
+            log.warning("The best point is not registered in MLflow, since %s has no weights.", model)
+            return
         _upload(runs, run_id, result)
     if not client.search_registered_models(f"name = '{name}'"):
         client.create_registered_model(name, description="The points with the best validation score.")

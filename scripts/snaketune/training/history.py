@@ -72,11 +72,13 @@ class History:
         now, seen_after = time.monotonic(), self._sampler.seen_after
         speed = (seen_after(step) - seen_after(self._last_line[0])) / (now - self._last_line[1])
         self._last_line = (step, now)
-        _append(self._paths.speed, [{"step": step, "examples_per_second": speed, "memory_bytes": memory_bytes}])
+        line = {"step": step, "examples_per_second": speed, "memory_bytes": memory_bytes}
         if last_step is None:
+            _append(self._paths.speed, [line])
             log.info("step %d, loss %.4f, %.1f examples/s", step, loss, speed)
             return
         left = timedelta(seconds=round((last_step - step) * (now - self._start[1]) / (step - self._start[0])))
+        _append(self._paths.speed, [line | {"steps": last_step, "seconds_left": left.total_seconds()}])
         log.info("step %d/%d, loss %.4f, %.1f examples/s, %s left", step, last_step, loss, speed, left)
 
 

@@ -15,6 +15,7 @@ from xxhash import xxh3_64_intdigest
 
 from snaketune.config.data import Filters
 from snaketune.data.prepare.corpus import Positions, PreparedCorpus
+from snaketune.data.prepare.decoded_audio import DecodedAudio
 from snaketune.data.prepare.dropped_rows import DroppedRows
 from snaketune.data.prepare.hashing import Hashes, hash_cells, one_array
 from snaketune.rng import keyed_bits
@@ -43,6 +44,7 @@ class RowEncoder:
     training: bool
     filters: Filters
     dropped: DroppedRows
+    earlier: DecodedAudio | None = None
 
     @property
     def is_speech(self) -> bool:
@@ -116,7 +118,7 @@ class RowEncoder:
 
     def _clip_batches(self, positions: Positions) -> Iterator[list[Clip]]:
         batch, samples = [], 0
-        for clip, audio in decoded_clips(self.corpus, positions):
+        for clip, audio in decoded_clips(self.corpus, positions, self.earlier):
             if isinstance(audio, Exception):
                 detail = "".join(audio.args[1:])
                 self.dropped.add("rejected", audio.args[0], clip["id"], detail, clip["position"])
@@ -154,7 +156,9 @@ def _recordings(corpus: PreparedCorpus, positions: Positions) -> Iterator[list[C
         yield group
 
 
-def decoded_clips(corpus: PreparedCorpus, positions: Positions) -> Iterator[tuple[Clip, Any]]:
+def decoded_clips(
+    corpus: PreparedCorpus, positions: Positions, earlier: DecodedAudio | None = None
+) -> Iterator[tuple[Clip, Any]]:
     """Each clip with its samples or its error. The decoders release the GIL, so threads use all cores."""
     from snaketune.data.readers.audio import Segment, damaged, decode_segments
     from snaketune.data.readers.damage import is_silent
@@ -170,11 +174,17 @@ def decoded_clips(corpus: PreparedCorpus, positions: Positions) -> Iterator[tupl
         audio = decode_segments(clips[0]["audio"] or clips[0]["audio_bytes"], segments, check)
         return [(clip, unless_silent(clip, samples)) for clip, samples in zip(clips, audio, strict=True)]
 
+    def reuse_or_decode(clips: list[Clip]) -> list[tuple[Clip, Any]]:
+        known = [(clip, earlier.get(clip["id"]) if earlier else None) for clip in clips]
+        missing = [clip for clip, samples in known if samples is None]
+        decoded = iter(decode(missing) if missing else ())
+        return [next(decoded) if samples is None else (clip, samples) for clip, samples in known]
+
     threads = min(os.cpu_count() or 1, 8)
     with ThreadPoolExecutor(threads) as pool:
         running: deque[tuple[Future, int]] = deque()
         for clips in _recordings(corpus, positions):
-            running.append((pool.submit(decode, clips), len(clips)))
+            running.append((pool.submit(reuse_or_decode, clips), len(clips)))
             # Look far ahead among short clips, but hold few long recordings in memory.
             while len(running) > threads and sum(count for _, count in running) > 16 * threads:
                 yield from running.popleft()[0].result()

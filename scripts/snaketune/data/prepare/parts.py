@@ -12,8 +12,10 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from tqdm import tqdm
 
+from snaketune.config.base import SPEECH
 from snaketune.console import log
 from snaketune.data.prepare.corpus import Positions, PreparedCorpus
+from snaketune.data.prepare.decoded_audio import DecodedAudio, decoded_audio
 from snaketune.data.prepare.dropped_rows import DroppedRows, check_broken_share, commonest, count_reasons, write_dropped
 from snaketune.data.prepare.duplicates import suspect_sounds
 from snaketune.data.prepare.encoding import RowEncoder
@@ -22,6 +24,7 @@ from snaketune.data.prepare.splits import is_among
 from snaketune.errors import UserError
 from snaketune.files import atomically, write_json
 from snaketune.pipeline.jobs import EncodeJob
+from snaketune.pipeline.records import Receipt
 from snaketune.store import SAMPLE_RATE, Rows, row_writer
 from snaketune.tasks.encoding import Encoder
 
@@ -41,14 +44,14 @@ class _Written:
 
 
 class _Part:
-    def __init__(self, job: EncodeJob, encoder: Encoder) -> None:
-        self.job, self.corpus, self.ledger = job, PreparedCorpus(job.paths), DroppedRows()
+    def __init__(self, job: EncodeJob, encoder: Encoder, earlier: DecodedAudio | None) -> None:
+        self.job, self.corpus, self.dropped = job, PreparedCorpus(job.paths), DroppedRows()
         self.is_pool = job.part.startswith("size_")
         self.size = job.part.removeprefix("size_") if self.is_pool else "all"
         self.order = self.corpus.part("train" if self.is_pool else job.part)
         self.rank = np.zeros(len(self.corpus.rows), np.int64)
         self.rank[self.order] = np.arange(len(self.order))
-        self.encoder = RowEncoder(self.corpus, encoder, self.is_pool, job.filters, self.ledger)
+        self.encoder = RowEncoder(self.corpus, encoder, self.is_pool, job.filters, self.dropped, earlier)
         self.written = _Written()
         self.in_hours = self.size.endswith("h")
         self.goal = np.inf if self.size == "all" else self._goal()
@@ -89,7 +92,7 @@ class _Part:
                     self.written.sounds += [] if usable.sounds is None else [usable.sounds]
                     bar.update(len(usable.table))
                 judged_as = min(_FAIR_DRAW, self.corpus.facts["read"])
-                check_broken_share(self.ledger.table(), examined, self.job.max_broken_share, judged_as)
+                check_broken_share(self.dropped.table(), examined, self.job.max_broken_share, judged_as)
                 distinct = self.distinct()[0]
                 reached = int(self.amounts(distinct).sum())
         if self.size == "all":
@@ -134,7 +137,16 @@ class _Part:
 
 
 def encode_part(job: EncodeJob, encoder: Encoder) -> None:
-    part = _Part(job, encoder)
+    corpus = Receipt.read(job.paths.receipt("preprocess"))
+    if corpus and job.task in SPEECH and job.part.startswith("size_"):
+        with decoded_audio(corpus.digest, job.version) as earlier:
+            _write_part(job, _Part(job, encoder, earlier))
+            earlier.add(job.paths.rows(job.part))
+    else:
+        _write_part(job, _Part(job, encoder, None))
+
+
+def _write_part(job: EncodeJob, part: _Part) -> None:
     with atomically(job.paths.encoded(job.part)) as folder:
         path = folder / job.paths.rows(job.part).name
         examined = part.fill(path)
@@ -143,8 +155,8 @@ def encode_part(job: EncodeJob, encoder: Encoder) -> None:
         kept = kept[part.rank[positions[kept]] < examined]
         for reason, written in duplicates.items():
             ids = part.corpus.take(positions[written], ["id"])["id"]
-            part.ledger.add_all("filtered", reason, ids, positions[written])
-        dropped = part.ledger.table()
+            part.dropped.add_all("filtered", reason, ids, positions[written])
+        dropped = part.dropped.table()
         dropped = dropped.filter(part.rank[dropped["position"].to_numpy()] < examined)
         if not len(kept):
             raise _empty(job, dropped)

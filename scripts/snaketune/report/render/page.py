@@ -56,6 +56,7 @@ def write_page(experiments: list[ExperimentResults]) -> None:
         .render(
             sections=sections,
             empty=empty,
+            experiments=experiments,
             warnings={each.name: gathered_doubts(each.paths.audit, each.paths.baseline.root) for each in experiments},
             date=provenance.last_scored(curves),
             contests=[(contest, _comparison(contest, sections)) for contest in ranking.contests(curves)],

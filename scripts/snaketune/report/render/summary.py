@@ -13,7 +13,7 @@ COLUMNS = [
     *("experiment", "task", "dataset_size", "percent_sample", "seed", "train_examples"),
     *("metric", "value", "low", "high"),
     *("train_hours", "train_tokens", "train_speakers", "train_seconds", "steps", "best_step"),
-    *("validation", "test_examples", "interval_over"),
+    *("validation", "test_examples", "interval_over", "in_config"),
 ]
 
 
@@ -51,6 +51,7 @@ def _row(experiment: ExperimentResults, result: Result) -> dict[str, Any]:
         "validation": run.get("validation", {}).get(metric),
         "test_examples": metrics["test_examples"],
         "interval_over": metrics["interval_over"],
+        "in_config": str(point not in experiment.outside_config).lower(),
     }
     for prefix in ("", *(f"{name}_" for name in sorted(experiment.settings.data.extra_tests))):
         for column, suffix in (("value", ""), ("low", "_low"), ("high", "_high")):

@@ -1,0 +1,186 @@
+"""`snaketune clean`: what takes space under `results/`, and which of it no current result needs."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from snaketune.files import read_json, remove
+from snaketune.pipeline.actions import Action
+from snaketune.pipeline.graph import Graph
+from snaketune.pipeline.model_cache import SCORINGS, TRAININGS, current_training, has_dropped_weights, training_key
+from snaketune.pipeline.paths import (
+    CACHE,
+    DECODED_AUDIO,
+    DROPPED_WEIGHTS,
+    PLANS,
+    RESULTS,
+    ExperimentPaths,
+    experiments_on_disk,
+)
+from snaketune.pipeline.records import Receipt
+from snaketune.pipeline.results import read_experiment
+from snaketune.pipeline.stages import STAGES, job_of
+
+_DOWNLOADS = ("downloads", "hub", "demo", "archives", "models/*")
+_NOTE = "`snaketune clean` removed this model's weights. To train them again, give Snakemake this folder as a target.\n"
+Inode = tuple[int, int]
+
+
+@dataclass
+class Cleaning:
+    removals: dict[str, list[Path]] = field(default_factory=dict)
+    """By what they are."""
+    models: list[Path] = field(default_factory=list)
+    """Folders that lose their weights."""
+
+    def carry_out(self) -> None:
+        for model in self.models:
+            (model / DROPPED_WEIGHTS).write_text(_NOTE, encoding="utf-8")
+        for paths in self.removals.values():
+            for path in paths:
+                remove(path)
+
+
+def plan_cleaning(graph: Graph, removed_experiments: bool, champions_only: bool) -> Cleaning:
+    removed = [paths for paths in experiments_on_disk() if paths.name not in graph.experiments]
+    scorings = [
+        scoring
+        for name in graph.experiments
+        for scoring in dict.fromkeys([*graph.at_points("evaluate", name), *graph.on_disk("evaluate", name)])
+    ]
+    exports = [scoring.here("export") for scoring in scorings if scoring.point]
+    actions = graph.upstream(*scorings, *exports, *(graph.action("audit", name) for name in graph.experiments))
+    needed = _needed_entries(graph, actions, scorings)
+    for paths in [] if removed_experiments else removed:
+        needed |= _last_used(paths)
+
+    def unneeded(*kinds: str) -> list[Path]:
+        entries = (entry for kind in kinds for entry in sorted(CACHE.glob(f"{kind}/*")) if entry.is_dir())
+        return [entry for entry in entries if entry not in needed]
+
+    cleaning = Cleaning()
+    cleaning.removals = {
+        "earlier trainings and scores": unneeded(TRAININGS, SCORINGS, "export"),
+        "earlier prepared data": [*unneeded("preprocess", "train_tokenizer", "encode"), *_unused_parts(graph, actions)],
+        "unused downloads": unneeded(*_DOWNLOADS),
+        "plans of earlier runs": sorted(PLANS.glob("*")),
+    }
+    if removed_experiments:
+        cleaning.removals["removed experiments"] = [paths.root for paths in removed]
+    cleaning.removals["earlier prepared data"] += _decoded_audio_of(cleaning)
+    if champions_only:
+        cleaning.models = _models_but_the_champions(graph)
+        weights = [file for model in cleaning.models for file in model.glob("*.safetensors")]
+        cleaning.removals["weights of all but the champions"] = weights
+    return cleaning
+
+
+def _needed_entries(graph: Graph, actions: list[Action], scorings: list[Action]) -> set[Path]:
+    """What the current results rest on, and what a result that is not current may yet be made from."""
+    current = [action for action in actions if not graph.staleness(action)]
+    needed = {entry for action in current for entry in graph.receipt(action).entries}
+    if any(graph.staleness(action) for action in actions if action.stage.startswith("download")):
+        needed |= {entry for kind in _DOWNLOADS for entry in CACHE.glob(f"{kind}/*")}
+    due = [scoring for scoring in scorings if graph.staleness(scoring)]
+    asked = {scoring for name in graph.experiments for scoring in graph.at_points("evaluate", name)}
+    # Which rows a training of theirs will get is not known yet, so the settings alone decide.
+    jobs = {(each.name, each.point.seed): job_of(each.here("train")) for each in due if each.point}
+    for file in CACHE.glob(f"{TRAININGS}/*/run.json"):
+        run = read_json(file)
+        keys = (training_key(job.model_copy(update={"metric": run["metric"]}), run) for job in jobs.values())
+        if file.parent.name.partition("-")[0] in keys:
+            needed.add(file.parent)
+    if any(scoring in asked or scoring.folder.metrics.exists() for scoring in due):
+        needed |= set(CACHE.glob(f"{SCORINGS}/*"))
+    return needed
+
+
+def _last_used(paths: ExperimentPaths) -> set[Path]:
+    """Of an experiment that this config lacks, and another may have."""
+    points = list(map(paths.point, paths.points_on_disk()))
+    folders = [paths.receipt("any").parent, paths.baseline.work, *(point.work for point in points)]
+    receipts = [Receipt.read(file) for folder in folders for file in folder.glob("*.json")]
+    entries = {entry for receipt in receipts if receipt for entry in receipt.entries}
+    if not paths.receipt("download_corpus").exists():  # It was last run by 0.1.0, which wrote no receipts.
+        entries |= {entry for kind in (*_DOWNLOADS, SCORINGS) for entry in CACHE.glob(f"{kind}/*")}
+    return entries | {training.root for point in points if (training := current_training(point))}
+
+
+def _unused_parts(graph: Graph, actions: list[Action]) -> Iterator[Path]:
+    """Encoded rows of a size or a test set that no point has."""
+    used = set(actions)
+    for name in graph.experiments:
+        for folder in sorted(ExperimentPaths(name).encoded("*").parent.glob("*")):
+            action = graph.action("encode", name, part=folder.name)
+            if action not in used:
+                yield from (action.receipt, *STAGES["encode"].outputs(action))
+
+
+def _decoded_audio_of(cleaning: Cleaning) -> list[Path]:
+    """These are further links to encoded rows, and go with the last other one."""
+    going = _links(path for paths in cleaning.removals.values() for path in paths)
+    return [file for file in DECODED_AUDIO.glob("*/*") if file.stat().st_nlink - going[_inode(file.stat())] == 1]
+
+
+def _models_but_the_champions(graph: Graph) -> list[Path]:
+    """The published folders and the cache's. A model that an experiment starts from keeps its weights."""
+    kept = {parent.folder for name in graph.experiments if (parent := graph.parent(name))}
+    others = []
+    for name, settings in graph.experiments.items():
+        ranked = sorted(read_experiment(name, settings, graph).points, key=lambda result: result.rank)
+        points = [ExperimentPaths(name).point(result.point) for result in ranked if result.point]
+        kept |= set(points[:1])
+        others += points[1:]
+    trainings = set(map(current_training, kept))
+    models = []
+    for point in others:
+        # A point that no run has adopted yet is not in the cache under its key, and would be trained again.
+        training = current_training(point)
+        if training and training not in trainings and training.outcome.exists():
+            models += [point.published.model, training.model]
+    return [model for model in dict.fromkeys(models) if model.is_dir() and not has_dropped_weights(model)]
+
+
+def space_table(cleaning: Cleaning) -> str:
+    """What there is and what would go. A file with several links counts once."""
+    seen: set[Inode] = set()
+    lines = ["In use now:"]
+    places = [paths.root for paths in experiments_on_disk()]
+    places += [*(kind for kind in sorted(CACHE.glob("*")) if kind != PLANS), Path("mlruns")]
+    for place in places:
+        sizes = {_inode(file): file.st_size for file in _stats([place])}
+        if size := sum(size for inode, size in sizes.items() if inode not in seen):
+            lines.append(f"{_in_units(size):>10}  {place}")
+        seen |= sizes.keys()
+    lines.append("\nNeeded by no current result:")
+    going = _links(path for paths in cleaning.removals.values() for path in paths)
+    for what, paths in cleaning.removals.items():
+        freed = {_inode(file): file.st_size for file in _stats(paths) if going[_inode(file)] == file.st_nlink}
+        going -= Counter({inode: going[inode] for inode in freed})
+        names = f": {', '.join(str(path.relative_to(RESULTS)) for path in paths)}" if "experiments" in what else ""
+        lines += [f"{_in_units(sum(freed.values())):>10}  {what}{names}"] if paths else []
+    return "\n".join(lines)
+
+
+def _stats(paths: Iterable[Path]) -> Iterator[os.stat_result]:
+    for path in paths:
+        if path.is_file():
+            yield path.lstat()
+        for folder, _, names in os.walk(path):
+            yield from (Path(folder, name).lstat() for name in names)
+
+
+def _inode(file: os.stat_result) -> Inode:
+    return file.st_dev, file.st_ino
+
+
+def _links(paths: Iterable[Path]) -> Counter[Inode]:
+    return Counter(map(_inode, _stats(paths)))
+
+
+def _in_units(size: int) -> str:
+    from tqdm import tqdm
+
+    return tqdm.format_sizeof(size, "B")

@@ -1,0 +1,131 @@
+"""`snaketune status`: where each point stands, read from receipts and never from Snakemake."""
+
+import json
+import os
+import socket
+from dataclasses import dataclass
+from datetime import timedelta
+from pathlib import Path
+from typing import Any, Literal
+
+import psutil
+
+from snaketune.locks import locked
+from snaketune.pipeline.actions import Action
+from snaketune.pipeline.graph import NOT_MADE, Graph
+from snaketune.pipeline.model_cache import current_training, has_dropped_weights
+from snaketune.pipeline.paths import RUN_LOCK, RUN_STARTED
+from snaketune.pipeline.records import Attempt, RunPlan, RunStart
+from snaketune.pipeline.stages import job_of
+
+State = Literal["done", "running", "interrupted", "failed", "stale", "waiting"]
+STATES: tuple[State, ...] = ("done", "running", "interrupted", "failed", "stale", "waiting")
+_TAIL_BYTES = 1 << 16
+
+
+@dataclass(frozen=True)
+class Status:
+    experiment: str
+    point: str
+    state: State
+    detail: str
+    in_config: bool
+
+
+def running_plan() -> RunPlan | None:
+    """Of the Snakemake that is at work in this folder, with what `--config` told it."""
+    if not (start := RunStart.read(RUN_STARTED)):
+        return None
+    is_alive = _is_alive(start) if start.host == socket.gethostname() else _is_locked()
+    return RunPlan.read(start.plan) if is_alive else None
+
+
+def _is_alive(start: RunStart) -> bool:
+    """Trying the lock instead could turn away a run that starts at that moment."""
+    try:
+        process = psutil.Process(start.pid)
+        is_same = abs(process.create_time() - start.process_created) < 2 and Path.cwd() == start.folder
+        return is_same and process.status() != psutil.STATUS_ZOMBIE
+    except psutil.Error:
+        return False
+
+
+def _is_locked() -> bool:
+    try:
+        with locked(RUN_LOCK, wait=False):
+            return False
+    except TimeoutError:
+        return True
+
+
+def statuses(graph: Graph, is_running: bool) -> list[Status]:
+    since = RUN_STARTED.stat().st_mtime if is_running else None
+    whole = Graph(graph.experiments)
+    found = []
+    for name in graph.experiments:
+        asked = whole.at_points("evaluate", name)
+        for scoring in dict.fromkeys([*asked, *whole.on_disk("evaluate", name)]):
+            state, detail = _state(scoring, since)
+            if scoring in asked or state != "waiting":
+                found.append(Status(name, str(scoring.point or scoring.place), state, detail, scoring in asked))
+    return found
+
+
+def _state(scoring: Action, since: float | None) -> tuple[State, str]:
+    graph = scoring.graph
+    if not (reason := graph.why_left_out(scoring)):
+        return "done", "weights dropped" if has_dropped_weights(scoring.folder.published.model) else ""
+    for action in graph.upstream(scoring):
+        attempt = None if graph.receipt(action) else Attempt.read(action.attempt)
+        if attempt and attempt.settings == job_of(action).settings():
+            if since is None or _changed(action.attempt) >= since:
+                return _state_of_attempt(action, attempt, is_running=since is not None)
+            return "waiting", ""
+    was_made = graph.receipt(scoring) or scoring.folder.metrics.exists() or graph.receipt(scoring.here("train"))
+    return ("stale", reason) if was_made and not reason.endswith(NOT_MADE) else ("waiting", "")
+
+
+def _state_of_attempt(action: Action, attempt: Attempt, is_running: bool) -> tuple[State, str]:
+    if attempt.error and not attempt.error.startswith("Stopped by a signal"):
+        return "failed", f"{action.label}: {attempt.error.splitlines()[0]}"
+    state: State = "running" if is_running and not attempt.error else "interrupted"
+    training = current_training(action.folder) if action.stage == "train" else None
+    step, speed = (_last_line(file) for file in (training.history, training.speed)) if training else ({}, {})
+    if not step:
+        return state, action.label
+    detail = f"step {step['step']}" + (f"/{speed['steps']}" if "steps" in speed else "")
+    if state == "running" and "seconds_left" in speed:
+        detail += f", {timedelta(seconds=round(speed['seconds_left']))} left"
+    return state, detail
+
+
+def _changed(file: Path) -> float:
+    try:
+        return file.stat().st_mtime
+    except FileNotFoundError:  # Its job has just ended.
+        return 0
+
+
+def _last_line(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            return json.loads(file.read().split(b"\n")[-2])
+    except (OSError, IndexError, ValueError):
+        return {}
+
+
+def status_table(rows: list[Status]) -> str:
+    cells = [
+        (
+            row.experiment,
+            row.point,
+            row.state,
+            "; ".join(filter(None, [row.detail, "outside the config" * (not row.in_config)])),
+        )
+        for row in rows
+    ]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    lines = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in cells]
+    counts = {state: sum(row.state == state for row in rows) for state in STATES}
+    return "\n".join([*lines, "", ", ".join(f"{count} {state}" for state, count in counts.items() if count)])

@@ -1,0 +1,153 @@
+"""A project on the stand-ins, and the rule: its public files are those of a fresh run, and no training is repeated."""
+
+import copy
+import csv
+import json
+import re
+import shutil
+import tempfile
+from functools import partial
+from pathlib import Path
+
+import yaml
+
+from snaketune.config.load import load_study, merged
+from snaketune.pipeline.execution import perform
+from snaketune.pipeline.graph import Graph
+from snaketune.pipeline.jobs import Runtime
+from snaketune.pipeline.paths import place_of
+from snaketune.steps._entry import complete_runtime
+from tests.workflow.stand_ins import forked, run_snakemake, run_snaketune, step_of
+
+POINT = "size_all/percent_100/seed_0"
+SETTINGS = {
+    "task": "causal_lm",
+    "data": {"source": "corpus.txt", "validation_size": 3, "test_size": 3},
+    "model": {"pretrained": "checkpoint"},
+    "device": "cpu",
+}
+_OF_EXPERIMENTS = ["tokenizer/[!.]*", "data/audit.json", "data/rejected.csv", "baseline/metrics.json"]
+_OF_POINTS = ["sample.csv", "model/[!.]*", "run.json", "history.jsonl", "metrics.json"]
+_WORDS = ["ash", "birch", "cedar", "elm", "fir", "hazel", "larch", "oak", "pine", "yew"]
+
+
+def sentence(number):
+    return " ".join(_WORDS[int(digit)] for digit in f"{number * 7919 % 100_000:05}"[: 3 + number % 3]) + "\n"
+
+
+class CheapProject:
+    def __init__(self, root, **experiments):
+        self.root = Path(root)
+        (self.root / "checkpoint").mkdir(parents=True)
+        (self.root / "checkpoint/config.json").write_text("{}")
+        (self.root / "checkpoint/model.safetensors").write_text("pretrained")
+        self.corpus.write_text("".join(map(sentence, range(1, 25))))
+        self.experiments = {name: merged(copy.deepcopy(SETTINGS), own) for name, own in experiments.items()}
+        self.save()
+
+    @property
+    def corpus(self):
+        return self.root / "corpus.txt"
+
+    def save(self):
+        (self.root / "config.yaml").write_text(yaml.safe_dump({"experiments": self.experiments}))
+
+    def edit(self, name, **sections):
+        self.experiments[name] = merged(self.experiments[name], sections)
+        self.save()
+
+    def grow_corpus(self):
+        lines = self.corpus.read_text()
+        self.corpus.write_text(lines + "".join(sentence(lines.count("\n") + more) for more in range(1, 7)))
+
+    def rename(self, old, new, with_folder=True):
+        text = yaml.safe_dump(self.experiments).replace(f"results/{old}/", f"results/{new}/")
+        self.experiments = {new if name == old else name: own for name, own in yaml.safe_load(text).items()}
+        self.save()
+        if with_folder and (self.root / "results" / old).exists():
+            (self.root / "results" / old).rename(self.root / "results" / new)
+
+    def move_to_a_copy(self, with_dot_files=True):
+        """As `cp -r` makes it: new times, and no file shared."""
+        target = Path(tempfile.mkdtemp(dir=self.root.parent))
+        ignore = None if with_dot_files else shutil.ignore_patterns(".*")
+        shutil.copytree(self.root, target, True, ignore, shutil.copy, dirs_exist_ok=True)
+        shutil.rmtree(self.root)
+        self.root = target
+
+    def snakemake(self, *arguments, status=0, **how):
+        self.status, self.output = forked(self.root, partial(run_snakemake, *arguments), **how)
+        assert status in (None, self.status), self.output
+        self.trained = re.findall(r"^TRAINED (\w+)", self.output, re.MULTILINE)
+        self.scored = re.findall(r"^SCORED (.*)", self.output, re.MULTILINE)
+        self.ran = re.findall(r"^RAN (\w+)", self.output, re.MULTILINE)
+        return self
+
+    def snaketune(self, *arguments, status=0):
+        code, output = forked(self.root, partial(run_snaketune, *arguments))
+        assert code == status, output
+        return output
+
+    def summary(self):
+        file = self.root / "results/summary.csv"
+        return list(csv.DictReader(file.read_text().splitlines())) if file.exists() else []
+
+    def check(self, whole=True, only_summary=False, **overrides):
+        """The selected experiments' files, and every row of the summary, against a run that reuses nothing."""
+        with tempfile.TemporaryDirectory(dir=self.root.parent) as scratch:
+            fresh = Path(scratch)
+            shutil.copytree(self.root / "checkpoint", fresh / "checkpoint")
+            for name in ("corpus.txt", "config.yaml"):
+                shutil.copy(self.root / name, fresh)
+            study = load_study([fresh / "config.yaml"], overrides)
+            places = {name: set(self._places(name)) for name in study.experiments}
+            status, output = forked(fresh, partial(_make_afresh, study, places))
+            assert status == 0, output
+            for name, experiment in {} if only_summary else study.selected.items():
+                asked = [place_of(point) for point in experiment.points]
+                ours, expected = _public_files(self.root, name, places[name]), _public_files(fresh, name, places[name])
+                assert {file: expected.get(file) for file in ours} == ours
+                if whole:
+                    assert _public_files(fresh, name, asked).keys() <= ours.keys()
+                    assert {(name, place) for place in (*asked, "baseline")} <= set(map(_place_of_row, self.summary()))
+                    assert (self.root / "results" / name / "curve.svg").exists()
+            for row in self.summary():
+                metrics = json.loads(fresh.joinpath("results", *_place_of_row(row), "metrics.json").read_text())
+                assert float(row["value"]) == metrics["perplexity"], row
+
+    def _places(self, name):
+        folder = self.root / "results" / name
+        return [point.relative_to(folder).as_posix() for point in folder.glob("size_*/*/*")]
+
+
+def _place_of_row(row):
+    percent = round(100 * float(row["percent_sample"]))
+    return row[
+        "experiment"
+    ], f"size_{row['dataset_size']}/percent_{percent}/seed_{row['seed']}" if percent else "baseline"
+
+
+def _make_afresh(study, places):
+    graph = Graph(study.widened(), study.selected)
+    wanted = [graph.action("audit", name) for name in study.selected]
+    for name in study.experiments:
+        wanted += [*graph.at_points("evaluate", name), *(graph.action("evaluate", name, at) for at in places[name])]
+    for action in graph.upstream(*wanted):
+        step = step_of("download" if action.stage.startswith("download") else action.stage)
+        if action.stage in ("train", "evaluate"):
+            step = partial(step, runtime=complete_runtime(Runtime(), action, forced=True))
+        perform(action, step, forced=True)
+        graph.forget()
+
+
+def _public_files(root, name, places):
+    folder = root / "results" / name
+    patterns = [*_OF_EXPERIMENTS, *(f"{place}/{pattern}" for place in places for pattern in _OF_POINTS)]
+    files = {
+        file.relative_to(folder).as_posix(): file.read_text() for pattern in patterns for file in folder.glob(pattern)
+    }
+    for file in [file for file in files if file.endswith("run.json")]:
+        run = json.loads(files[file])
+        # The sweep is the one of the run that published the point.
+        files[file] = run | {"settings": {key: run["settings"][key] for key in ("data", "model", "tokenizer", "train")}}
+    return files

@@ -1,0 +1,220 @@
+"""Real Snakemake over the real rules, in about a second a run.
+
+Snakemake is forked from the test and calls the steps in its own process. The ranks, the tokenizer, the page and MLflow
+are stand-ins. A stand-in model's weights are a digest of all that a real training would have loaded.
+"""
+
+import itertools
+import json
+import os
+import shlex
+import sys
+import tempfile
+import traceback
+from functools import cache
+from importlib import import_module
+from pathlib import Path
+from types import SimpleNamespace
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import snakemake.cli
+import snakemake.utils
+from snakemake.exceptions import WorkflowError
+from snakemake.shell import shell
+
+from snaketune import SNAKEFILE, cli
+from snaketune.digests import digest_json
+from snaketune.errors import UserError
+from snaketune.files import atomically, write_json
+from snaketune.pipeline.jobs import TrainJob
+from snaketune.pipeline.paths import REPORT, TrainingPaths, held_out_part, pool_part
+from snaketune.pipeline.stages import STAGES
+from snaketune.planning import run
+from snaketune.store import Rows
+from snaketune.tasks.encoding import Encoded
+from snaketune.tracking.state import Outcome, write_marker
+
+KILLED = 137
+DIVERGING_RATE = 9.0
+MODULES = {
+    name: import_module(f"snaketune.steps.{name}")
+    for name in {*STAGES, "download"} - {"download_corpus", "download_model"}
+}
+_IDS = pa.list_(pa.int32())
+
+
+class Encoder:
+    def __init__(self, task, folder):
+        self.vocabulary = json.loads((folder / "vocab.json").read_text())
+
+    def encode(self, rows, training):
+        ids = [[self.vocabulary.get(word, 0) for word in text.split()] for text in rows["text"].to_pylist()]
+        nothing = pa.nulls(len(rows), _IDS)
+        return Encoded({"input_ids": pa.array(ids, _IDS), "labels": nothing, "token_bytes": nothing}, {})
+
+
+def write_tokenizer(preparation, folder):
+    words = sorted({word for texts in preparation.texts() for text in texts for word in text.split()})
+    write_json(folder / "vocab.json", {word: id_ for id_, word in enumerate(words, 1)})
+
+
+def launch(request):
+    job = request.job
+    weights = request.weights and (request.weights / "model.safetensors").read_text()
+    loaded = [weights, (job.paths.tokenizer / "vocab.json").read_text(), job.model.config, job.model.max_length]
+    (_train if isinstance(job, TrainJob) else _score)(request, loaded)
+
+
+def _train(request, loaded):
+    job, paths = request.job, TrainingPaths(request.folder)
+    if job.train.learning_rate == DIVERGING_RATE:
+        raise UserError("The loss is nan at step 1.")
+    sample = Rows(job.paths.rows(pool_part(job.point.dataset_size))).take(
+        np.load(job.paths.point(job.point).sample_rows)
+    )
+    validation = Rows(job.paths.rows("validation"))
+    held_out = sorted(validation.take(range(len(validation)))["input_ids"].to_pylist())
+    weights = digest_json([loaded, sample["input_ids"].to_pylist(), held_out, job.train.model_dump(), job.point.seed])
+    paths.history.write_text(json.dumps({"step": 1, "loss": _number(weights)}) + "\n")
+    paths.speed.write_text(json.dumps({"step": 1, "steps": 2, "seconds_left": 75}) + "\n")
+    DURING_TRAINING()
+    with atomically(paths.model) as draft:
+        write_json(draft / "config.json", {})
+        (draft / "model.safetensors").write_text(weights + os.environ.get("NOISE", ""))
+    outcome = {"precision": "fp32", "steps": 1, "best_step": 1, "train_seconds": 1.0, "sample": {}}
+    write_json(request.outcome, outcome | {"validation": {"loss": _number(weights), "perplexity": _number(weights)}})
+    print(f"TRAINED {weights}", flush=True)
+
+
+def _score(request, loaded):
+    job = request.job
+    request.folder.mkdir(exist_ok=True)
+    for name in job.test_sets:
+        rows = Rows(job.paths.rows(held_out_part(name)))
+        records = [
+            {"id": row["id"], "window": 0, "targets": 1, "correct": None, "bytes": 4}
+            | {"loss": _number(digest_json([loaded, row["input_ids"], job.evaluate.stride]))}
+            for row in rows.take(range(len(rows))).to_pylist()
+        ]
+        pq.write_table(pa.Table.from_pylist(records), request.records(name))
+    write_json(request.outcome, {"prompts": [], "seconds": 1.0})
+    print(f"SCORED {job.point or 'baseline'}", flush=True)
+
+
+def DURING_TRAINING():
+    """For a test to replace."""
+
+
+def _number(digest):
+    return 1 + int(digest[:6], 16) / 16**6
+
+
+def write_page(experiments):
+    for results in experiments:
+        scores = {str(result.point): result.metrics["perplexity"] for result in results.points}
+        for file in (results.paths.curve, results.paths.forecast):
+            write_json(file, scores) if scores else file.unlink(missing_ok=True)
+    write_json(REPORT, {results.name: results.left_out for results in experiments})
+
+
+def log_nothing(job):
+    folder = job.paths.scored_at(job.point) if hasattr(job, "point") else job.paths
+    write_marker(folder.mlflow, Outcome("nothing to log"))
+
+
+def install():
+    """Only in a forked process."""
+    for module, replacements in {
+        "train_tokenizer": {"task_module": lambda *_: SimpleNamespace(write_tokenizer=write_tokenizer), "TEXT": ()},
+        "encode": {"load_encoder": Encoder},
+        "train": {"launch": launch, "package_versions": lambda: {"snaketune": "0"}},
+        "evaluate": {
+            "launch": launch,
+            "write_score_doubts": lambda *_: None,
+            "package_versions": lambda: {"snaketune": "0"},
+        },
+        "report": {"write_page": write_page},
+        "lock_config": {"distributions": list},
+        "log_mlflow": {"log_mlflow": log_nothing},
+        "log_experiment": {"log_experiment": log_nothing},
+    }.items():
+        vars(MODULES[module]).update(replacements)
+    run.start_mirror = lambda names: None
+    run.summary_table = lambda *_: ""
+
+
+def step_of(module):
+    return getattr(MODULES[module], {"summary": "write_summary", "report": "write_report"}.get(module, module))
+
+
+def _shell(cls, command, *arguments, **context):
+    """The rule's command, as a call."""
+    words = shlex.split(snakemake.utils.format(command, stepout=2))
+    at = words.index("-m") + 1
+    module, sys.argv = words[at].rpartition(".")[2], words[at:-2]
+    Path(words[-1]).touch()
+    print(f"RAN {module} {sys.argv[2]}", flush=True)
+    try:
+        import_module("snaketune.steps._entry").run_step(step_of(module))
+    except SystemExit as error:
+        raise WorkflowError(f"exit {error.code}") from None
+
+
+def forked(folder, work, kill_at=None, environment=()):
+    """Returns the exit status and the output. `kill_at` counts the files that were put in place."""
+    _warm_up()
+    with tempfile.TemporaryFile("w+") as output:
+        if not (pid := os.fork()):
+            status = 1
+            try:
+                for stream in (1, 2):
+                    os.dup2(output.fileno(), stream)
+                sys.stdout, sys.stderr = (open(stream, "w", buffering=1, closefd=False) for stream in (1, 2))  # noqa: SIM115
+                os.chdir(folder)
+                os.environ.update(environment)
+                install()
+                _die_at(kill_at)
+                work()
+                status = 0
+            except SystemExit as error:
+                status = error.code if isinstance(error.code, int) else print(error.code) or 1
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(status)
+        status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+        output.seek(0)
+        return status, output.read()
+
+
+def _die_at(count):
+    replace, calls = Path.replace, itertools.count(1)
+
+    def replace_or_die(source, target):
+        if next(calls) == count:
+            os._exit(KILLED)
+        return replace(source, target)
+
+    Path.replace = replace_or_die
+
+
+def run_snakemake(*arguments):
+    shell.__new__ = _shell
+    snakemake.cli.main(["-s", str(SNAKEFILE), *arguments, "--cores", "1", "--latency-wait", "0"])
+
+
+def run_snaketune(*arguments):
+    sys.argv = ["snaketune", *arguments]
+    cli.main()
+
+
+@cache
+def _warm_up():
+    """What each fork would otherwise import."""
+    snakemake.cli.get_argument_parser()
+    for module in ("download.fetch", "download.pretrained"):
+        import_module(f"snaketune.data.{module}")
+    for module in ("filelock", "pandas", "snakemake.executors.local", "snakemake.workflow"):
+        import_module(module)

@@ -1,0 +1,160 @@
+"""Seeded sequences of all that a user may do to a project between runs, each run checked against a fresh one."""
+
+import copy
+import random
+
+import pytest
+
+from snaketune.files import remove
+from tests.workflow.cheap_project import POINT, CheapProject
+from tests.workflow.stand_ins import KILLED
+
+QUICK, ALL = 4, 200
+ROUNDS = 3
+EDITS = [
+    *({"train": {"learning_rate": rate}} for rate in (5e-5, 0.01)),
+    *({"data": {"seed": seed}} for seed in (0, 1)),
+    *({"data": {"max_words": words}} for words in (None, 4)),
+    *({"evaluate": {"stride": stride}} for stride in (None, 2)),
+    *({"percent_sample": shares} for shares in ([1], [0.5], [0.5, 1])),
+    *({"dataset_size": size} for size in (8, "all")),
+    {"tokenizer": {"max_rows": 2}},
+    {"seed": 1},
+    {"train": {"micro_batch_size": 2}},
+]
+
+
+class User:
+    def __init__(self, seed, folder):
+        self.chance = random.Random(seed)
+        second = self.chance.choice(
+            [None, {}, {"train": {"epochs": 1}}, {"model": {"pretrained": f"results/a/{POINT}/model"}}]
+        )
+        self.project = CheapProject(folder, **{"a": {}} | ({} if second is None else {"b": second}))
+        self.earlier, self.finished, self.cache_is_partial = [], set(), False
+
+    def some_experiment(self):
+        return self.chance.choice(sorted(self.project.experiments))
+
+    def remember(self):
+        files = {
+            name: (self.project.root / name).read_text() for name in ("corpus.txt", "checkpoint/model.safetensors")
+        }
+        self.earlier.append((copy.deepcopy(self.project.experiments), files))
+
+    # Between runs
+
+    def edit_config(self):
+        self.remember()
+        self.project.edit(self.some_experiment(), **self.chance.choice(EDITS))
+
+    def edit_corpus(self):
+        self.remember()
+        if self.chance.random() < 0.6:
+            self.project.grow_corpus()
+        else:
+            lines = self.project.corpus.read_text().splitlines(keepends=True)
+            self.project.corpus.write_text("".join([*lines, lines[0]]))
+
+    def edit_checkpoint(self):
+        self.remember()
+        (self.project.root / "checkpoint/model.safetensors").write_text(f"version {self.chance.randrange(10, 99)}")
+
+    def undo(self):
+        if self.earlier:
+            self.project.experiments, files = self.earlier.pop()
+            self.project.save()
+            for name, text in files.items():
+                (self.project.root / name).write_text(text)
+
+    def delete(self):
+        root = self.project.root
+        paths = [path for path in root.glob("results/[!.]*/**/*") if "logs" not in path.parts] + list(
+            root.glob("results/[!.]*")
+        )
+        remove(self.chance.choice([*sorted(paths), root / ".snakemake"]))
+
+    def delete_dot_folder(self):
+        folder = self.chance.choice([".snakemake", "results/.cache"])
+        remove(self.project.root / folder)
+        self.cache_is_partial |= folder != ".snakemake"
+
+    def rename(self):
+        self.remember()
+        name = self.some_experiment()
+        is_free = not (self.project.root / "results" / f"{name}x").exists()
+        self.project.rename(name, f"{name}x", with_folder=is_free and self.chance.random() < 0.6)
+
+    def copy(self):
+        with_dot_files = self.chance.random() < 0.5
+        self.project.move_to_a_copy(with_dot_files)
+        self.cache_is_partial |= not with_dot_files
+
+    def report(self):
+        self.project.snaketune("report")
+        self.project.check(whole=False, only_summary=True)
+
+    def clean(self):
+        self.project.snaketune("clean", "--yes")
+        self.cache_is_partial = True
+
+    def act(self):
+        moves = [self.edit_config] * 4 + [self.edit_corpus, self.undo, self.delete] * 2
+        moves += [self.edit_checkpoint, self.delete_dot_folder, self.rename, self.copy, self.report, self.clean]
+        move = self.chance.choice(moves)
+        print(move.__name__)
+        move()
+
+    # Runs
+
+    def run(self, *arguments, **how):
+        """A finished training may be repeated only if both the cache and its published folder have lost it."""
+        if self.cache_is_partial:
+            self.finished &= self.published()
+        print("snakemake", *arguments, how)
+        project = self.project.snakemake(*arguments, status=None, **how)
+        assert project.status in (0, KILLED if how else 0), project.output
+        assert len(set(project.trained)) == len(project.trained)
+        assert not self.finished & set(project.trained), project.output
+        self.finished |= set(project.trained)
+        self.cache_is_partial &= not (project.ran and project.status == 0)
+        return project
+
+    def published(self):
+        needed = ("run.json", "history.jsonl", "model/config.json", "model/model.safetensors")
+        points = self.project.root.glob("results/*/size_*/*/*")
+        return {(point / needed[-1]).read_text() for point in points if all((point / name).exists() for name in needed)}
+
+    def run_somehow(self):
+        name, kind = self.some_experiment(), self.chance.randrange(8)
+        if kind == 0:
+            self.run("--config", f"experiment={name}").check(experiment=name)
+        elif kind == 1:
+            self.run("--config", "percent_sample=0.25").check(percent_sample=0.25)
+        elif kind == 2:
+            trial = {name: {"train": {"learning_rate": 0.5}}}
+            self.run("--config", f"experiments={trial}").check(experiments=trial)
+        elif kind == 3:
+            self.run("--until", self.chance.choice(["preprocess", "sample", "train"]))
+            self.project.check(whole=False, only_summary=not self.project.ran)
+        elif kind == 4:
+            self.run("--touch")
+        elif kind in (5, 6):
+            self.run(kill_at=self.chance.randrange(1, 90))
+        else:
+            self.run().check()
+
+
+@pytest.mark.parametrize(
+    "seed", [*range(QUICK), *(pytest.param(seed, marks=pytest.mark.slow) for seed in range(QUICK, ALL))]
+)
+def test_results_are_never_stale_and_trainings_never_repeated(seed, tmp_path):
+    user = User(seed, tmp_path / "study")
+    user.run(**({"kill_at": user.chance.randrange(1, 90)} if seed % 5 == 4 else {}))
+    for _ in range(ROUNDS - 1):
+        for _ in range(user.chance.randint(1, 3)):
+            user.act()
+        user.run_somehow()
+    user.act()
+    user.run().check()
+    assert user.project.snakemake().ran == []

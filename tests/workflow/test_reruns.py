@@ -1,0 +1,206 @@
+"""Ways in which results once went stale or work was repeated, one by one. `test_random_edits.py` mixes them."""
+
+import dataclasses
+import json
+import shutil
+
+import pytest
+import yaml
+
+from snaketune.files import remove
+from snaketune.pipeline.stages import STAGES
+from tests.workflow.cheap_project import POINT, CheapProject
+
+FASTER = {"learning_rate": 0.01}
+FROM_A = {"model": {"pretrained": f"results/a/{POINT}/model"}}
+
+
+@pytest.fixture(scope="module")
+def finished(tmp_path_factory):
+    return CheapProject(tmp_path_factory.mktemp("finished") / "study", a={}, b={"train": {"epochs": 1}}).snakemake()
+
+
+@pytest.fixture
+def study(finished, tmp_path):
+    project = CheapProject(tmp_path / "study", **finished.experiments)
+    shutil.copytree(finished.root, project.root, dirs_exist_ok=True)
+    return project
+
+
+def shown(study):
+    return [(row["experiment"], row["percent_sample"]) for row in study.summary()]
+
+
+def left_out(study):
+    return json.loads((study.root / "results/report.html").read_text())
+
+
+def test_two_experiments_share_their_rows_and_their_baseline(finished):
+    finished.check()
+    assert (len(finished.trained), finished.scored.count("baseline")) == (2, 1)
+    rows = [finished.root / f"results/{name}/data/encoded/size_all/rows.arrow" for name in "ab"]
+    assert rows[0].samefile(rows[1])
+
+
+def test_a_copy_runs_nothing_and_without_dot_folders_still_notices_edits(study):
+    study.move_to_a_copy()
+    assert study.snakemake().ran == []
+    remove(study.root / ".snakemake")
+    assert study.snakemake().ran == []
+    study.move_to_a_copy(with_dot_files=False)
+    study.edit("a", train=FASTER)
+    assert len(study.snakemake().trained) == 1
+    study.check()
+    remove(study.root / "results/.cache")
+    remove(study.root / "results/b" / POINT / "work")
+    assert study.snakemake().trained == []
+    study.grow_corpus()
+    assert len(study.snakemake().trained) == 2
+    study.check()
+
+
+@pytest.mark.parametrize("with_folder", [True, False])
+def test_a_rename_retrains_nothing_and_a_later_edit_does(study, with_folder):
+    study.rename("a", "c", with_folder)
+    assert study.snakemake().trained == study.scored == []
+    study.check()
+    study.edit("c", train=FASTER)
+    assert len(study.snakemake().trained) == 1
+    study.check()
+
+
+def test_touch_does_not_make_a_result_current(study):
+    study.edit("a", train=FASTER)
+    study.snakemake("--touch")
+    assert len(study.snakemake().trained) == 1
+    study.check()
+
+
+def test_an_edit_of_a_shared_corpus_takes_the_other_experiment_off_the_summary(study):
+    study.grow_corpus()
+    study.snaketune("report")
+    assert shown(study) == []
+    study.snakemake("--config", "experiment=a").check(experiment="a")
+    assert shown(study) == [("a", "0"), ("a", "1")]
+    assert left_out(study)["b"] == dict.fromkeys(["baseline", "size all, 100%, seed 0"], "corpus.txt changed")
+
+
+def test_an_experiment_follows_the_model_that_it_starts_from(tmp_path):
+    study = CheapProject(tmp_path / "study", a={}, b=FROM_A)
+    assert len(study.snakemake("--config", "experiment=b").trained) == 2
+    study.edit("a", train=FASTER)
+    assert len(study.snakemake().trained) == 2
+    study.check()
+    # As on a GPU, the same settings give other weights.
+    study.snakemake("--config", "experiment=a", "-R", "train", environment={"NOISE": "1"})
+    assert shown(study) == [("a", "0"), ("a", "1")]
+    assert len(study.snakemake().trained) == 1
+    assert study.ran.count("evaluate") == 2
+    study.edit("a", model={"pretrained": f"results/b/{POINT}/model"})
+    assert "a starts from b starts from a is a circle" in study.snakemake(status=2).output
+
+
+def test_until_train_leaves_no_old_score_beside_the_new_model(study):
+    study.edit("a", train=FASTER)
+    study.snakemake("--until", "train").check(whole=False)
+    assert not (study.root / "results/a" / POINT / "metrics.json").exists()
+    assert not (study.root / "results/summary.csv").exists()
+
+
+def test_naming_a_file_remakes_it_after_an_edit(study):
+    study.edit("a", evaluate={"stride": 2})
+    assert study.snakemake(f"results/a/{POINT}/metrics.json").ran == ["evaluate"]
+    assert not (study.root / "results/a/baseline/metrics.json").exists()
+
+
+@pytest.mark.parametrize(
+    "lost",
+    [
+        *(f"{POINT}/{name}" for name in ("metrics.json", "model", "model/config.json", "run.json", "scores.parquet")),
+        *(POINT, "tokenizer", "curve.svg", "data/corpus", ""),
+    ],
+)
+def test_a_deleted_file_comes_back_without_training_or_scoring(study, lost):
+    remove(study.root / "results/a" / lost)
+    assert study.snakemake().trained == study.scored == []
+    assert (study.root / "results/a" / lost).exists()
+    study.check()
+
+
+def test_weights_that_were_written_into_are_not_published_again(tmp_path):
+    study = CheapProject(tmp_path / "study", a={}).snakemake()
+    with (study.root / "results/a" / POINT / "model/model.safetensors").open("a") as file:
+        file.write("!")
+    assert len(study.snakemake().trained) == 1
+    study.check()
+
+
+def test_the_summary_comes_back_after_a_report_of_other_settings(study):
+    before = study.summary()
+    study.edit("a", train=FASTER)
+    study.snaketune("report")
+    assert left_out(study)["a"] == {"size all, 100%, seed 0": "train.learning_rate changed from 5e-05 to 0.01"}
+    study.edit("a", train={"learning_rate": 5e-5})
+    assert set(study.snakemake().ran) == {"summary", "report", "log_experiment"}
+    assert study.summary() == before
+    remove(study.root / "results/a/data")
+    study.snaketune("report", "--configfile", "results/config.lock.yaml")
+    assert study.summary() == before
+
+
+def test_trials_by_config_cost_the_configs_own_training_nothing(study):
+    for rate in (0.1, 0.2):
+        study.snakemake("--config", f"experiments={{a: {{train: {{learning_rate: {rate}}}}}}}")
+    study.snaketune("clean", "--yes")
+    assert study.snakemake().trained == study.scored == []
+    study.check()
+
+
+def test_a_point_outside_the_config_stays_is_marked_and_is_locked(study):
+    study.snakemake("--config", "percent_sample=0.5", "dataset_size=10", "experiment=a")
+    study.corpus.write_text(study.corpus.read_text() * 2)  # Duplicates, which go.
+    assert study.snakemake().trained == study.scored == []
+    study.check()
+    assert [row["in_config"] for row in study.summary() if row["experiment"] == "a"] == ["true", "false", "true"]
+    locked = yaml.safe_load((study.root / "results/config.lock.yaml").read_text())["experiments"]["a"]
+    assert (locked["dataset_size"], locked["percent_sample"]) == (["all", "10"], ["1", "0.5"])
+    study.edit("a", train=FASTER)
+    assert len(study.snakemake().trained) == 1
+    assert ("a", "0.5") not in shown(study)
+    study.edit("a", train={"learning_rate": 5e-5})
+    assert study.snakemake().trained == []
+    assert ("a", "0.5") in shown(study)
+
+
+def test_a_filter_does_not_read_the_corpus_again(study):
+    study.edit("a", data={"max_words": 4})
+    assert not {"preprocess", "train_tokenizer"} & set(study.snakemake().ran)
+    study.check()
+
+
+def test_a_raised_version_retrains_only_the_cases_that_it_names(study, monkeypatch):
+    monkeypatch.setitem(STAGES, "preprocess", dataclasses.replace(STAGES["preprocess"], version=99))
+    assert "preprocess" in study.snakemake().ran
+    assert study.trained == study.scored == []
+    earlier = STAGES["train"].version
+    version = lambda action: 99 if action.name == "b" else earlier(action) if callable(earlier) else earlier  # noqa: E731
+    monkeypatch.setitem(STAGES, "train", dataclasses.replace(STAGES["train"], version=version))
+    assert (study.snakemake().ran.count("train"), len(study.trained)) == (1, 1)
+
+
+def test_an_experiment_that_was_never_downloaded_is_locked_too(tmp_path):
+    study = CheapProject(tmp_path / "study", a={}, b={"model": {"architecture": "gpt2"}})
+    study.snakemake("--config", "experiment=a")
+    assert list(yaml.safe_load((study.root / "results/config.lock.yaml").read_text())["experiments"]) == ["a", "b"]
+
+
+def test_a_rule_of_the_users_own_is_still_planned_by_snakemake(study):
+    def snakefile(word):
+        rule = f"rule own:\n    input: 'results/summary.csv'\n    output: 'own.txt'\n    params: '{word}'\n"
+        text = f"from snaketune import SNAKEFILE\ninclude: SNAKEFILE\n{rule}    run: open(output[0], 'w').close()\n"
+        (study.root / "Snakefile").write_text(text)
+        return study.snakemake("own.txt", "-s", "Snakefile").output
+
+    assert "rule own" in snakefile("one")
+    assert "Nothing to be done" in snakefile("one")
+    assert "rule own" in snakefile("two")
