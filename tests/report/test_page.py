@@ -84,7 +84,7 @@ def test_the_page_opens_with_the_verdicts_and_their_warnings(report, study_folde
     assert report.locator(".badge").all_inner_texts() == ["Yes", "Yes"]
     for said in (content["summary"], content["target_cost"]["sentence"], content["next_step"], "clip3: [noise] hold"):
         assert said in first
-    assert "train: {epochs: 30}" in second
+    assert "train: {epochs: auto}" in second
     assert ["synthetic data" in row for row in (first, second)] == [False, True]
     assert report.locator("nav").bounding_box()["y"] < 800
     assert report.locator("nav a").all_inner_texts() == ["Experiments compared", "whisper", "wav2vec2_base", "Methods"]

@@ -83,7 +83,14 @@ def _train(request, loaded):
     with atomically(paths.model) as draft:
         write_json(draft / "config.json", {})
         (draft / "model.safetensors").write_text(weights + os.environ.get("NOISE", ""))
-    outcome = {"precision": "fp32", "steps": 1, "best_step": 1, "train_seconds": 1.0, "sample": {}}
+    outcome = {
+        "precision": "fp32",
+        "steps": 1,
+        "best_step": 1,
+        "stopped_early": False,
+        "train_seconds": 1.0,
+        "sample": {},
+    }
     write_json(request.outcome, outcome | {"validation": {"loss": _number(weights), "perplexity": _number(weights)}})
     print(f"TRAINED {weights}", flush=True)
 
