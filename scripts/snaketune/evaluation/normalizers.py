@@ -20,13 +20,16 @@ INVISIBLE = regex.compile(r"(?![\u180e\u200c\u200d])[\p{Cf}\ufe00-\ufe0f]")
 INNER_APOSTROPHE = regex.compile(r"(?<=[\p{L}\p{M}])[‘´`](?=\p{L})")
 _APOSTROPHES = str.maketrans("’‘ʼ", "'''")
 _SILENT = regex.compile(r"[\u180e\u200d\u0640]")  # The last is the tatweel, which only stretches an Arabic word.
-_MALAYALAM_CHILLUS = {f"{letter}\u0d4d\u200d": chillu for letter, chillu in zip("ണനരലളക", "ൺൻർൽൾൿ", strict=True)}
+# Malayalam's chillus and the Bengali khanda ta were typed with a joiner before they had code points.
+_OLD_SEQUENCES = {f"{letter}\u0d4d\u200d": chillu for letter, chillu in zip("ണനരലളക", "ൺൻർൽൾൿ", strict=True)}
+_OLD_SEQUENCES["ত\u09cd\u200d"] = "ৎ"
 _LONE_ACCENT = regex.compile(r"\p{Sk}")
 NOT_SPOKEN = regex.compile(r"(?!'|(?<=[lL])·[lL])[\p{P}\p{S}\p{Cc}]")
 _LOOSE_APOSTROPHE = regex.compile(r"(?<![\p{L}\p{M}])'|'(?!\p{L})")
 
 # Keyboards and fonts exchange these freely, except that Pashto needs both forms of yeh.
 _LOOK_ALIKES = str.maketrans("ʻşţŞŢيك", "'șțȘȚیک")
+_GREEK_ACCENTS = str.maketrans("άέήίόύώΐΰ", "αεηιουωϊϋ")
 _PASHTO = regex.compile("[ټډړږښګڼۍځڅې]")
 
 
@@ -38,9 +41,8 @@ def basic(text: str) -> str:
 def _words(text: str) -> list[str]:
     """Still with their case, joiners and outer apostrophes, which `_respelled` needs."""
     text = INNER_APOSTROPHE.sub("'", INVISIBLE.sub("", text))
-    if "\u0d4d\u200d" in text:
-        for sequence, chillu in _MALAYALAM_CHILLUS.items():
-            text = text.replace(sequence, chillu)
+    for sequence, letter in _OLD_SEQUENCES.items():
+        text = text.replace(sequence, letter)
     text = _LONE_ACCENT.sub(" ", text)  # NFKC would turn it into a combining mark.
     text = _SILENT.sub("", unicodedata.normalize("NFKC", text).translate(_APOSTROPHES))
     return NOT_SPOKEN.sub(" ", text).split()
@@ -94,10 +96,11 @@ def _respelled(heard: list[str], said: list[str]) -> list[str]:
 
 
 def _in_each_case(word: str) -> list[str]:
-    """Capitals are ambiguous: SS may be ß, and I may be the Turkish ı."""
+    """Capitals are ambiguous: SS may be ß, I may be the Turkish ı, and Greek ones have no accents."""
     lower = _lower(word)
     turkish = lower.replace("i", "İ")
-    return [lower, lower.capitalize(), lower.upper(), turkish.upper(), turkish[:1].upper() + lower[1:]]
+    greek = lower.translate(_GREEK_ACCENTS).upper()
+    return [lower, lower.capitalize(), lower.upper(), greek, turkish.upper(), turkish[:1].upper() + lower[1:]]
 
 
 @cache

@@ -42,7 +42,7 @@ def check_language_model(task: TaskName, config: Any, settings: ModelSettings, l
             if skeleton(task, config, settings).num_parameters() > _MOST_PARAMETERS:
                 return
         torch.manual_seed(0)
-        influence = _influence_of_later_tokens(_build(task, config, settings), length)
+        influence = _influence_of_later_tokens(task, _build(task, config, settings), length)
     except Exception as error:
         if is_small:
             raise UserError(f"This model cannot be run. Check model.config. {describe(error)}") from error
@@ -51,7 +51,7 @@ def check_language_model(task: TaskName, config: Any, settings: ModelSettings, l
 
 
 def check_is_causal(model: Any, length: int) -> None:
-    _check_influence("causal_lm", model.config, _influence_of_later_tokens(model, length))
+    _check_influence("causal_lm", model.config, _influence_of_later_tokens("causal_lm", model, length))
 
 
 def _check_influence(task: TaskName, config: Any, influence: float) -> None:
@@ -71,14 +71,15 @@ def _check_influence(task: TaskName, config: Any, influence: float) -> None:
 
 
 @torch.no_grad()
-def _influence_of_later_tokens(model: Any, length: int) -> float:
+def _influence_of_later_tokens(task: TaskName, model: Any, length: int) -> float:
     """How far the first half's logits move when the second half changes, as a share of the largest."""
     length, vocabulary = min(length, 16), min(model.config.get_text_config().vocab_size, _SMALL_VOCABULARY)
     positions = torch.arange(length, device=model.device)[None]
     half, was_training = length // 2, model.training
+    options = {"use_cache": False} if task == "causal_lm" else {}
     model.eval()
     first, second = (
-        model(input_ids=(positions + 5 + change * (positions >= half)) % vocabulary).logits[0, :half].float()
+        model(input_ids=(positions + 5 + change * (positions >= half)) % vocabulary, **options).logits[0, :half].float()
         for change in (0, vocabulary // 2)
     )
     model.train(was_training)
