@@ -21,9 +21,14 @@ from snaketune.pipeline.records import RunPlan
 from snaketune.pipeline.stages import is_forced, job_of
 from snaketune.watchdog import end_with_owner
 
+Check = Callable[[Action], None]
 
-def run_step(step: Callable[..., None]) -> None:
-    """Call `step` with its job, and its runtime if it has one. The cause of a failure goes to the terminal."""
+
+def run_step(step: Callable[..., None], before: Check | None = None, after: Check | None = None) -> None:
+    """Call `step` with its job, and its runtime if it has one. The cause of a failure goes to the terminal.
+
+    The checks may refuse settings that the step does not read, and run even if the cache has its result.
+    """
     plan = RunPlan.read(Path(sys.argv[1])) if len(sys.argv) in (3, 4) else None
     if not plan:
         sys.exit("This command needs the plan of a run. `snakemake -n -p FILE` prints the one that makes FILE.")
@@ -34,7 +39,11 @@ def run_step(step: Callable[..., None]) -> None:
     if len(sys.argv) == 4:
         step = partial(step, runtime=complete_runtime(Runtime.model_validate_json(sys.argv[3]), action, forced))
     try:
+        if before:
+            before(action)
         perform(action, step, forced)
+        if after:
+            after(action)
     except KeyboardInterrupt:
         log.error("Interrupted.")
         sys.exit(130)

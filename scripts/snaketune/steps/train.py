@@ -13,12 +13,14 @@ from snaketune.errors import UserError
 from snaketune.files import atomically, read_json, remove, share, write_json
 from snaketune.launch.ranks import launch
 from snaketune.pipeline import cache
+from snaketune.pipeline.actions import Action
 from snaketune.pipeline.jobs import Runtime, TrainJob
 from snaketune.pipeline.model_cache import TRAININGS, find_training, has_dropped_weights, training_key, weights_digest
 from snaketune.pipeline.paths import PointPaths, TrainingPaths, pool_part
 from snaketune.pipeline.results import FORMAT_VERSION, corpus_metric, package_versions, pretrained_folder
 from snaketune.steps._entry import run_step
 from snaketune.store import Rows
+from snaketune.tasks import check_decoding
 from snaketune.tasks.preparation import tokenizer_digest
 from snaketune.training.requests import Request
 
@@ -118,5 +120,10 @@ def _publish(training: TrainingPaths, published: TrainingPaths, run: dict[str, A
     write_json(published.run, run)
 
 
+def _check_scoring(action: Action) -> None:
+    """`evaluate` may have been edited since the tokenizer's step checked it."""
+    check_decoding(action.experiment.task, action.paths.tokenizer, action.experiment.evaluate)
+
+
 if __name__ == "__main__":
-    run_step(train)
+    run_step(train, before=_check_scoring)

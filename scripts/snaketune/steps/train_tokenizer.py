@@ -4,11 +4,12 @@ from snaketune.config.base import TEXT
 from snaketune.data.prepare.corpus import rows_of_each_split, training_texts
 from snaketune.doubts import write_doubts
 from snaketune.files import atomically, read_json
+from snaketune.pipeline.actions import Action
 from snaketune.pipeline.jobs import TokenizerJob
 from snaketune.pipeline.results import pretrained_folder
 from snaketune.steps._entry import run_step
-from snaketune.tasks import task_module
-from snaketune.tasks.checks import check_language_model
+from snaketune.tasks import check_decoding, task_module
+from snaketune.tasks.checks import check_language_model, check_lora
 from snaketune.tasks.preparation import Preparation
 from snaketune.tasks.text.prepare import TextMetadata
 
@@ -29,5 +30,13 @@ def train_tokenizer(job: TokenizerJob) -> None:
         write_doubts(folder, preparation.doubts)
 
 
+def check_later_settings(action: Action) -> None:
+    """Refuse now what would otherwise fail in a training, or after it."""
+    experiment, checkpoint = action.experiment, pretrained_folder(action.paths)
+    check_decoding(experiment.task, action.paths.tokenizer, experiment.evaluate)
+    if checkpoint and experiment.train.lora:
+        check_lora(experiment.task, checkpoint, experiment.model, experiment.train.lora)
+
+
 if __name__ == "__main__":
-    run_step(train_tokenizer)
+    run_step(train_tokenizer, after=check_later_settings)

@@ -1,6 +1,7 @@
 """Is the model what the task needs? Asked before any training, of a model without the checkpoint's weights."""
 
 from copy import deepcopy
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -8,7 +9,9 @@ import transformers
 
 from snaketune.config.base import TaskName
 from snaketune.config.model import ModelSettings
+from snaketune.config.train import LoraSettings
 from snaketune.errors import UserError, describe
+from snaketune.tasks.adapters import adapted_layers
 
 _AUTO_CLASSES = {
     "causal_lm": "AutoModelForCausalLM",
@@ -22,7 +25,7 @@ _SMALL_VOCABULARY = 64
 _ROUNDING = 1e-4
 
 
-def skeleton(task: TaskName, config: Any, settings: ModelSettings) -> Any:
+def _skeleton(task: TaskName, config: Any, settings: ModelSettings) -> Any:
     """The model's layers, without memory for their weights."""
     try:
         with torch.device("meta"):
@@ -35,11 +38,11 @@ def check_language_model(task: TaskName, config: Any, settings: ModelSettings, l
     """A model that is too large to try here is tried when its training or scoring starts."""
     if settings.trust_remote_code:
         return
-    is_small = skeleton(task, config, settings).num_parameters() <= _FEW_PARAMETERS
+    is_small = _skeleton(task, config, settings).num_parameters() <= _FEW_PARAMETERS
     try:
         if not is_small:
             config = _shrunk(config)
-            if skeleton(task, config, settings).num_parameters() > _MOST_PARAMETERS:
+            if _skeleton(task, config, settings).num_parameters() > _MOST_PARAMETERS:
                 return
         torch.manual_seed(0)
         influence = _influence_of_later_tokens(task, _build(task, config, settings), length)
@@ -48,6 +51,15 @@ def check_language_model(task: TaskName, config: Any, settings: ModelSettings, l
             raise UserError(f"This model cannot be run. Check model.config. {describe(error)}") from error
         return  # Not every architecture survives shrinking.
     _check_influence(task, config, influence)
+
+
+def check_lora(task: TaskName, checkpoint: Path, settings: ModelSettings, lora: LoraSettings) -> None:
+    if lora.modules is not None and not settings.trust_remote_code:
+        config = transformers.AutoConfig.from_pretrained(checkpoint)
+        config.update(settings.config)
+        if task == "speech_ctc":
+            config.vocab_size = config.vocab_size or 1  # Some checkpoints without a head leave it out.
+        adapted_layers(_skeleton(task, config, settings), lora)
 
 
 def check_is_causal(model: Any, length: int) -> None:
