@@ -91,7 +91,9 @@ def test_the_blank_is_what_the_model_emits_in_silence_whatever_its_name(project,
     assert hypotheses(converted) == expected
     assert torch.equal(converted.task().model.lm_head.weight, head)
     kept = project.prepare(on_checkpoint(tokenizer={"vocabulary": "checkpoint", "replacements": {"ä": "a"}}), "kept")
-    assert kept.task().model.config.pad_token_id == 0
+    kept.task().save(Path("saved"))
+    assert AutoModelForCTC.from_pretrained("saved").config.pad_token_id == 0
+    assert Wav2Vec2CTCTokenizer.from_pretrained("saved").decode([5, 0, 5]) == "EE"
 
 
 def build_mms():

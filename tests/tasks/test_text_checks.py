@@ -208,6 +208,14 @@ def test_shifted_labels_do_not_pass_for_masks(project):
     checkpoint("bert", "<s> $A </s>")
     rows = [{"input_ids": row, "labels": [*row[1:], PAD]} for row in ROWS]
     assert "takes each of them for a masked token" in warnings(baseline(project, rows, "masked_lm"))
+    without_labels = {"source": {"test": "tiny.jsonl"}, "columns": {"labels": ""}}
+    assert not warnings(baseline(project, rows, "masked_lm", data=without_labels))
+
+
+def test_given_ids_that_a_masked_model_cuts_into_windows_get_a_warning(project):
+    checkpoint("bert", "<s> $A </s>")
+    rows = [{"input_ids": [*row[:-1], *row[1:-1] * 3, END]} for row in ROWS]
+    assert "only the first begins with <s>" in warnings(baseline(project, rows, "masked_lm"))
 
 
 def test_text_that_becomes_unknown_gets_a_warning_with_the_share(project):

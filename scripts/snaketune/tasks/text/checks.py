@@ -4,22 +4,24 @@ import re
 import unicodedata
 from collections import Counter
 from collections.abc import Iterator
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import pyarrow.compute as pc
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from tokenizers import Tokenizer
 
-from snaketune.doubts import Doubt
+from snaketune.doubts import MAX_EXAMPLES, Doubt
 from snaketune.errors import UserError
 from snaketune.store import IGNORED_LABEL
 from snaketune.tasks.preparation import Preparation
 
 _CHARACTERS_PER_ROW = 2_000
 _UNKNOWN_SHARE = 0.02
-_LOST_SHARE = 0.05  # An uncased vocabulary strips 2% of German's characters and 4% of French's, and is in common use.
-_PADDED_ROWS = 0.1
+_UNKNOWN_IDS_SHARE = 0.1  # Among ids, one that the corpus spelled out cannot be told from one that was lost.
+_LOST_SHARE = 0.05  # Above the umlauts that an uncased vocabulary strips from German.
+_MANY_ROWS = 0.1
 _MOSTLY = 0.8
 
 
@@ -60,9 +62,7 @@ def text_doubts(preparation: Preparation, tokenizer: Tokenizer, unknown_token: s
     encoded = [encoding.ids for encoding in tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
     decoded = tokenizer.decode_batch(encoded, skip_special_tokens=False)
     unknown_id = tokenizer.token_to_id(unknown_token) if unknown_token else None
-    if unknown_id is not None and tokenizer.id_to_token(unknown_id) != unknown_token:
-        unknown_id = None
-    unknown = sum(ids.count(unknown_id) for ids in encoded) / max(sum(map(len, encoded)), 1)
+    unknown = sum(id_ == unknown_id for ids in encoded for id_ in ids) / max(sum(map(len, encoded)), 1)
     given = list(map(_characters, texts))
     lost = np.array([(own - _characters(text)).total() for own, text in zip(given, decoded, strict=True)])
     lost_share = lost.sum() / max(sum(map(Counter.total, given)), 1)
@@ -72,7 +72,7 @@ def text_doubts(preparation: Preparation, tokenizer: Tokenizer, unknown_token: s
             f"The tokenizer does not hold this text: {cause}{lost_share:.0%} of the characters do not come back "
             "from decoding. The perplexity is only that of what is left. Choose a checkpoint that knows this "
             "language, or new weights, which learn their own tokenizer.",
-            [f"{rows[row]['id']}: {texts[row][:50]} -> {decoded[row]}" for row in np.flatnonzero(lost)[:3]],
+            [f"{rows[row]['id']}: {texts[row][:50]} -> {decoded[row]}" for row in np.flatnonzero(lost)[:MAX_EXAMPLES]],
         )
 
 
@@ -80,38 +80,58 @@ def _characters(text: str) -> Counter[str]:
     return Counter("".join(unicodedata.normalize("NFKC", text.casefold()).split()))
 
 
+@dataclass(frozen=True)
+class _GivenRows:
+    names: list[str]
+    ids: list[NDArray]
+    labels: list[NDArray]
+
+    def share_of_ids(self, counts: NDArray) -> float:
+        return counts.sum() / sum(map(len, self.ids))
+
+    def examples(self, chosen: ArrayLike, at_end: bool = False) -> list[str]:
+        def shown(ids: NDArray) -> str:
+            return f"… {' '.join(map(str, ids[-12:]))}" if at_end else f"{' '.join(map(str, ids[:12]))} …"
+
+        return [f"{self.names[row]}: {shown(self.ids[row])}" for row in np.flatnonzero(chosen)[:MAX_EXAMPLES]]
+
+
 def id_doubts(preparation: Preparation, tokenizer: Any, start: int | None) -> Iterator[Doubt]:
     """`start` is the id that the checkpoint expects first, if any."""
-    rows = preparation.sample()
-    ids = [np.array(row["input_ids"]) for row in rows]
-    labels = [own if row["labels"] is None else np.array(row["labels"]) for row, own in zip(rows, ids, strict=True)]
+    sample = preparation.sample()
+    rows = _GivenRows(
+        names=[row["id"] for row in sample],
+        ids=[np.array(row["input_ids"]) for row in sample],
+        labels=[np.array(row["labels"] or row["input_ids"]) for row in sample],
+    )
     is_causal = preparation.job.task == "causal_lm"
+    yield from _padding(rows, set(tokenizer.all_special_ids), is_causal)
+    yield from _misplaced_labels(rows, is_causal)
+    yield from _unknown_ids(rows, tokenizer)
+    if start is not None:
+        yield from _missing_start(rows, tokenizer, start, is_causal)
 
-    def examples(chosen: Any, at_end: bool = False) -> list[str]:
-        return [
-            f"{rows[row]['id']}: " + (f"… {_shown(ids[row][-12:])}" if at_end else f"{_shown(ids[row][:12])} …")
-            for row in np.flatnonzero(chosen)[:3]
-        ]
 
-    special = set(tokenizer.all_special_ids)
+def _padding(rows: _GivenRows, special: set[int], is_causal: bool) -> Iterator[Doubt]:
     # No earlier token of a causal model sees padding at the end, so that is harmless once it is no target.
-    ends = [own[given != IGNORED_LABEL] if is_causal else own for own, given in zip(ids, labels, strict=True)]
-    for edges, at_end in ((ids, False), ([own[::-1] for own in ends], True)):
+    ends = [own[given != IGNORED_LABEL] if is_causal else own for own, given in zip(rows.ids, rows.labels, strict=True)]
+    for edges, at_end in ((rows.ids, False), ([own[::-1] for own in ends], True)):
         if found := _leading_run(edges, special):
             id_, lengths = found
             yield Doubt(
                 f"{np.mean(lengths > 1):.0%} of the rows {'end in' if at_end else 'begin with'} a run of the id {id_}, "
-                f"which makes {lengths.sum() / sum(map(len, ids)):.0%} of all ids. That looks like padding or a "
-                "doubled special token, but it is read and scored as text. Remove it, or add an attention_mask "
-                "column that is 0 there.",
-                examples(lengths > 1, at_end),
+                f"which makes {rows.share_of_ids(lengths):.0%} of all ids. That looks like padding or a doubled "
+                "special token, but it is read and scored as text. Remove it, or add an attention_mask column that "
+                "is 0 there.",
+                rows.examples(lengths > 1, at_end),
             )
 
-    differing = np.array(
-        [((given != own) & (given != IGNORED_LABEL)).sum() for own, given in zip(ids, labels, strict=True)]
-    )
+
+def _misplaced_labels(rows: _GivenRows, is_causal: bool) -> Iterator[Doubt]:
+    pairs = list(zip(rows.ids, rows.labels, strict=True))
+    differing = np.array([((given != own) & (given != IGNORED_LABEL)).sum() for own, given in pairs])
     if is_causal and differing.any():
-        if all(map(is_shifted, *zip(*[(ids[row], labels[row]) for row in np.flatnonzero(differing)], strict=True))):
+        if all(is_shifted(*pairs[row]) for row in np.flatnonzero(differing)):
             message = (
                 "The labels are already shifted: each is the next id. They were moved back, since the loss shifts "
                 "them itself. The last label of a row, which has no id of its own, is not scored."
@@ -121,30 +141,42 @@ def id_doubts(preparation: Preparation, tokenizer: Any, start: int | None) -> It
                 f"In {np.mean(differing > 0):.0%} of the rows, labels differ from the ids at the same position. A "
                 "label is predicted from the ids before its position, so it should be that position's id, or -100."
             )
-        yield Doubt(message, examples(differing))
-    elif (share := differing.sum() / sum(map(len, ids))) > _MOSTLY:
+        yield Doubt(message, rows.examples(differing))
+    elif (share := rows.share_of_ids(differing)) > 0.5:
         yield Doubt(
             f"{share:.0%} of all labels differ from the ids at the same position, so they are shifted or meant for "
             "another task. A masked model takes each of them for a masked token.",
-            examples(differing),
-            "data.columns: {labels: null}",
+            rows.examples(differing),
+            'data.columns: {labels: ""}',
         )
 
-    if start is not None and np.mean(lacking := [own[0] != start for own in ids]) > 0.5:
+
+def _unknown_ids(rows: _GivenRows, tokenizer: Any) -> Iterator[Doubt]:
+    if tokenizer.unk_token_id in (None, tokenizer.eos_token_id, tokenizer.bos_token_id, tokenizer.pad_token_id):
+        return
+    unknown = np.array([(own == tokenizer.unk_token_id).sum() for own in rows.ids])
+    if (share := rows.share_of_ids(unknown)) > _UNKNOWN_IDS_SHARE:
         yield Doubt(
-            f"{np.mean(lacking):.0%} of the rows do not begin with {tokenizer.convert_ids_to_tokens(start)} (id "
-            f"{start}), which this checkpoint expects first. Given ids are used as they are, so add it to them.",
-            examples(lacking),
+            f"{share:.0%} of the ids are {tokenizer.unk_token}, the unknown token. The perplexity says little about "
+            "the text behind them.",
+            rows.examples(unknown),
         )
 
-    if tokenizer.unk_token_id not in (None, tokenizer.eos_token_id, tokenizer.bos_token_id, tokenizer.pad_token_id):
-        unknown = np.array([(own == tokenizer.unk_token_id).sum() for own in ids])
-        if (share := unknown.sum() / sum(map(len, ids))) > 5 * _UNKNOWN_SHARE:
-            yield Doubt(
-                f"{share:.0%} of the ids are {tokenizer.unk_token}, the unknown token. The perplexity says little "
-                "about the text behind them.",
-                examples(unknown),
-            )
+
+def _missing_start(rows: _GivenRows, tokenizer: Any, start: int, is_causal: bool) -> Iterator[Doubt]:
+    expected = f"{tokenizer.convert_ids_to_tokens(start)} (id {start}), which this checkpoint expects first"
+    if np.mean(lacking := [own[0] != start for own in rows.ids]) > 0.5:
+        yield Doubt(
+            f"{np.mean(lacking):.0%} of the rows do not begin with {expected}. Given ids are used as they are, so "
+            "add it to them.",
+            rows.examples(lacking),
+        )
+    elif not is_causal and np.mean(cut := [len(own) > tokenizer.model_max_length for own in rows.ids]) > _MANY_ROWS:
+        yield Doubt(
+            f"{np.mean(cut):.0%} of the rows are cut into windows of {tokenizer.model_max_length} ids, of which only "
+            f"the first begins with {expected}. Cut the rows yourself, or give them as text.",
+            rows.examples(cut),
+        )
 
 
 def is_shifted(ids: NDArray, labels: NDArray) -> bool:
@@ -160,10 +192,6 @@ def _leading_run(rows: list[NDArray], special: set[int]) -> tuple[int, NDArray] 
     for id_, count in repeated.most_common(1):
         lengths = np.array([np.argmax(np.append(row, -1) != id_) for row in rows])
         occurrences = sum(int((row == id_).sum()) for row in rows)
-        if count >= _PADDED_ROWS * len(rows) and (id_ in special or lengths.sum() >= _MOSTLY * occurrences):
+        if count >= _MANY_ROWS * len(rows) and (id_ in special or lengths.sum() >= _MOSTLY * occurrences):
             return id_, lengths
     return None
-
-
-def _shown(ids: NDArray) -> str:
-    return " ".join(map(str, ids.tolist()))

@@ -193,8 +193,8 @@ def _without_long_words(texts: list[str]) -> list[str]:
         if len(text) <= _LONGEST_WORD or max(map(len, text.split()), default=0) <= _LONGEST_WORD:
             pieces.append(text)
             continue
-        words = _BYTE_LEVEL_WORD.finditer(text)
-        cuts = [cut for word in words if len(word[0]) > _LONGEST_WORD for cut in range(*word.span(), _PIECE_OF_WORD)]
+        words = (word for word in _BYTE_LEVEL_WORD.finditer(text) if len(word[0]) > _LONGEST_WORD)
+        cuts = [cut for word in words for cut in range(word.start(), word.end(), _PIECE_OF_WORD)]
         pieces += [text[start:end] for start, end in pairwise([0, *cuts, len(text)])]
     return pieces
 

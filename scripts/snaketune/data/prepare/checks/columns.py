@@ -29,7 +29,7 @@ def ignored_columns(reading: Reading, has_test: bool) -> Iterator[Doubt]:
             _times(layout, data) if is_speech else None,
             _speaker(layout, data) if is_speech else None,
             _other_transcript(layout, data) if is_speech else _more_text(layout, data),
-            _token_marks(layout) if "input_ids" in layout.roles else None,
+            _token_marks(layout, data) if "input_ids" in layout.roles else None,
         ):
             if doubt:
                 found.setdefault(doubt.setting, doubt)
@@ -137,12 +137,12 @@ def _more_text(layout: Layout, data: DataSettings) -> Doubt | None:
     return _doubt(layout, names, what, columns_line(data, text=joined))
 
 
-def _token_marks(layout: Layout) -> Doubt | None:
+def _token_marks(layout: Layout, data: DataSettings) -> Doubt | None:
     """Lists beside the ids that say more than the ids do: where packed sequences meet, or which ids are targets."""
     marked = [
         name
         for name, cells in layout.unused().items()
-        if name not in _HARMLESS_MARKS and not all(map(_says_nothing, _lists(cells)))
+        if name not in _HARMLESS_MARKS and data.columns.get(name) != "" and not all(map(_says_nothing, _lists(cells)))
     ]
     if (mask := layout.roles.get("attention_mask")) is not None:
         marked += [layout.names[mask]] * any(max(values, default=0) > 1 for values in _lists(layout.samples[mask]))

@@ -63,7 +63,7 @@ def prompt_ids(folder: Path, prompts: list[str]) -> list[list[int]]:
             raise UserError(
                 f'evaluate.prompts: "{prompt}" must be ids of the vocabulary, such as "1 <mask>".'
             ) from error
-        if encoded[-1].count(tokenizer.token_to_id(mask)) != 1 or len(encoded[-1]) > limit:
+        if sum(id_ == tokenizer.token_to_id(mask) for id_ in encoded[-1]) != 1 or len(encoded[-1]) > limit:
             raise UserError(f'evaluate.prompts: "{prompt}" must have one <mask> and at most {limit} tokens.')
     return encoded
 
@@ -76,7 +76,8 @@ class Encoder(TextEncoder):
     def texts(self, rows: pa.Table) -> list[str]:
         """Without a start and an end token of their own, since each window gets those."""
         start, end = (
-            "".join(map(self.tokenizer.id_to_token, ids)) for ids in (self.metadata.prefix, self.metadata.suffix)
+            self.tokenizer.decode(ids, skip_special_tokens=False)
+            for ids in (self.metadata.prefix, self.metadata.suffix)
         )
         texts = super().texts(rows)
         bare = (text.removeprefix(start).removesuffix(end) for text in texts)
