@@ -103,6 +103,11 @@ def test_replacements_map_spellings_on_both_sides():
     assert normalize(references, hypotheses, "basic", replacements) == (expected, expected)
 
 
+def test_the_longest_replacement_wins_whatever_its_edges():
+    replacements = {"e": "i", " e mail ": "post", "mail": "letter", "E M": "x"}
+    assert normalize(["E mail, e mails"], [""], "basic", replacements)[0] == ["post xails"]
+
+
 @pytest.mark.parametrize(
     ("references", "metric"),
     [

@@ -131,19 +131,28 @@ def normalize(
 
 def _replacer(replacements: Mapping[str, str]) -> Callable[[str], str]:
     """In one pass, longest first and in any case. A space at either end of a key stands for the edge of a word."""
-    table = {unicodedata.normalize("NFC", old): new for old, new in replacements.items() if old.strip()}
+    table = {_lower(unicodedata.normalize("NFC", old)): new for old, new in replacements.items() if old.strip()}
     if not table:
         return str
     # With "ok": "okay", an "okay" must not become "okayay".
-    keys = {old.strip().lower() for old in table}
-    table |= {new: new for new in table.values() if new.lower() not in keys and any(k in new.lower() for k in keys)}
-    olds = sorted(table, key=lambda old: len(old.strip()), reverse=True)
+    keys = {old.strip() for old in table}
+    longer = {_lower(new): new for new in table.values() if len(new) > 1 and _lower(new).strip() not in keys}
+    table |= {spelling: new for spelling, new in longer.items() if any(key in spelling for key in keys)}
+    # A list for each kind of edge, since one alternative for each of thousands of Chinese characters is slow.
+    by_edges: dict[tuple[bool, bool], dict[str, str]] = {}
+    for old, new in table.items():
+        by_edges.setdefault((old.startswith(" "), old.endswith(" ")), {})[old.strip()] = new
+    lists = {f"list{number}": entries for number, entries in enumerate(by_edges.values())}
     groups = [
-        r"(?<![\w'’])" * old.startswith(" ") + f"({regex.escape(old.strip())})" + r"(?![\w'’])" * old.endswith(" ")
-        for old in olds
+        r"(?<![\w'’])" * starts + rf"(?P<{name}>\L<{name}>)" + r"(?![\w'’])" * ends
+        for name, (starts, ends) in zip(lists, by_edges, strict=True)
     ]
-    pattern = regex.compile("|".join(groups), regex.IGNORECASE)
-    return lambda text: pattern.sub(lambda match: table[olds[match.lastindex - 1]], unicodedata.normalize("NFC", text))
+    pattern = regex.compile("|".join(groups), regex.IGNORECASE | regex.POSIX, **lists)
+
+    def replacement(match: regex.Match) -> str:
+        return next(lists[name].get(_lower(old), old) for name, old in match.groupdict().items() if old)
+
+    return lambda text: pattern.sub(replacement, unicodedata.normalize("NFC", text))
 
 
 def main_error_rate(references: Iterable[str]) -> Literal["wer", "cer"]:

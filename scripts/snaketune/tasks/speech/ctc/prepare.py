@@ -76,7 +76,7 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
         tokenizer = checkpoint_tokenizer(checkpoint, adapter, blank)
         if tokenizer is None:
             raise UserError(f"{job.model.pretrained} has no vocabulary to keep: set tokenizer.vocabulary: data.")
-        letters = "".join(symbol for symbol in tokenizer.get_vocab() if not is_marker(symbol))
+        letters = "".join(_label_ids(tokenizer))
         if letters.isupper() or letters.islower():
             cleaning = cleaning.model_copy(update={"case": "upper" if letters.isupper() else "lower"})
     turkic = base_language(job.language or "") in _TURKIC_LANGUAGES and any(
