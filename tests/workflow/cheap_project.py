@@ -17,7 +17,7 @@ from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.jobs import Runtime
 from snaketune.pipeline.paths import place_of
 from snaketune.steps._entry import complete_runtime
-from tests.workflow.stand_ins import forked, run_snakemake, run_snaketune, step_of
+from tests.workflow.stand_ins import forked, run_snaketune, snakemake_run, step_of
 
 POINT = "size_all/percent_100/seed_0"
 SETTINGS = {
@@ -76,7 +76,7 @@ class CheapProject:
         self.root = target
 
     def snakemake(self, *arguments, status=0, **how):
-        self.status, self.output = forked(self.root, partial(run_snakemake, *arguments), **how)
+        self.status, self.output = forked(self.root, snakemake_run(*arguments), **how)
         assert status in (None, self.status), self.output
         self.trained = re.findall(r"^TRAINED (\w+)", self.output, re.MULTILINE)
         self.scored = re.findall(r"^SCORED (.*)", self.output, re.MULTILINE)

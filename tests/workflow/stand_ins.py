@@ -79,7 +79,7 @@ def _train(request, loaded):
     weights = digest_json([loaded, sample["input_ids"].to_pylist(), held_out, job.train.model_dump(), job.point.seed])
     paths.history.write_text(json.dumps({"step": 1, "loss": _number(weights)}) + "\n")
     paths.speed.write_text(json.dumps({"step": 1, "steps": 2, "seconds_left": 75}) + "\n")
-    DURING_TRAINING()
+    during_training()
     with atomically(paths.model) as draft:
         write_json(draft / "config.json", {})
         (draft / "model.safetensors").write_text(weights + os.environ.get("NOISE", ""))
@@ -89,7 +89,6 @@ def _train(request, loaded):
         "best_step": 1,
         "stopped_early": False,
         "train_seconds": 1.0,
-        "sample": {},
     }
     write_json(request.outcome, outcome | {"validation": {"loss": _number(weights), "perplexity": _number(weights)}})
     print(f"TRAINED {weights}", flush=True)
@@ -110,7 +109,7 @@ def _score(request, loaded):
     print(f"SCORED {job.point or 'baseline'}", flush=True)
 
 
-def DURING_TRAINING():
+def during_training():
     """For a test to replace."""
 
 
@@ -207,9 +206,16 @@ def _die_at(count):
     Path.replace = replace_or_die
 
 
-def run_snakemake(*arguments):
-    shell.__new__ = _shell
-    snakemake.cli.main(["-s", str(SNAKEFILE), *arguments, "--cores", "1", "--latency-wait", "0"])
+@cache
+def snakemake_run(*arguments):
+    """What to call in the fork. Parsing the arguments is a quarter of a run, so it is done once, and here."""
+    parser, parsed = snakemake.cli.parse_args(["-s", str(SNAKEFILE), *arguments, "--cores", "1", "--latency-wait", "0"])
+
+    def run_snakemake():
+        shell.__new__ = _shell
+        sys.exit(0 if snakemake.cli.args_to_api(parsed, parser) else 1)
+
+    return run_snakemake
 
 
 def run_snaketune(*arguments):
@@ -220,8 +226,15 @@ def run_snaketune(*arguments):
 @cache
 def _warm_up():
     """What each fork would otherwise import."""
-    snakemake.cli.get_argument_parser()
     for module in ("download.fetch", "download.pretrained"):
         import_module(f"snaketune.data.{module}")
-    for module in ("filelock", "pandas", "snakemake.executors.local", "snakemake.workflow"):
+    for module in (
+        "filelock",
+        "pandas",
+        "snakemake.executors.local",
+        "snakemake.workflow",
+        "requests",
+        "pyarrow.dataset",
+        "pyarrow.pandas_compat",
+    ):
         import_module(module)

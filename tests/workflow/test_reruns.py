@@ -3,6 +3,9 @@
 import dataclasses
 import json
 import shutil
+import sys
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 import yaml
@@ -148,6 +151,32 @@ def test_the_summary_comes_back_after_a_report_of_other_settings(study):
     assert study.summary() == before
 
 
+def test_the_lock_file_names_the_commits_that_were_fetched_and_so_changes_nothing(tmp_path, monkeypatch):
+    study = CheapProject(
+        tmp_path / "study", a={"data": {"source": "hf://datasets/a/b"}, "model": {"pretrained": "c/d"}}
+    )
+
+    def store_data_set(source, folder, *_):
+        shutil.copy(study.corpus, folder)
+        return {"path": ".", "revision": "da7a"}
+
+    monkeypatch.setitem(sys.modules, "snaketune.data.download.hub", SimpleNamespace(store_data_set=store_data_set))
+    monkeypatch.setattr("snaketune.data.download.pretrained._from_hub", lambda *_: (Path("checkpoint"), "c0ffee"))
+    before = study.snakemake().summary()
+    locked = shutil.copy(study.root / "results/config.lock.yaml", study.root / "locked.yaml")
+    assert all(f"revision: {commit}" in locked.read_text() for commit in ("da7a", "c0ffee"))
+    assert set(study.snakemake("--configfile", str(locked)).ran) <= {
+        "summary",
+        "report",
+        "lock_config",
+        "log_experiment",
+    }
+    assert study.summary() == before
+    remove(study.root / "results/a/data")
+    remove(study.root / "results/.cache/preprocess")
+    assert study.snakemake("--configfile", str(locked)).trained == []
+
+
 def test_trials_by_config_cost_the_configs_own_training_nothing(study):
     for rate in (0.1, 0.2):
         study.snakemake("--config", f"experiments={{a: {{train: {{learning_rate: {rate}}}}}}}")
@@ -170,6 +199,13 @@ def test_a_point_outside_the_config_stays_is_marked_and_is_locked(study):
     study.edit("a", train={"learning_rate": 5e-5})
     assert study.snakemake().trained == []
     assert ("a", "0.5") in shown(study)
+
+
+def test_what_a_killed_job_left_half_written_goes_when_it_runs_again(study):
+    draft = study.root / "results/a/data/.corpus.99.draft"
+    (study.root / "results/a/data/corpus").rename(draft)
+    study.snakemake("--until", "preprocess")
+    assert not draft.exists()
 
 
 def test_a_filter_does_not_read_the_corpus_again(study):

@@ -48,7 +48,7 @@ def test_status_follows_a_run_and_clean_keeps_out_of_it_and_keeps_its_checkpoint
             print(stand_ins.forked(".", lambda command=command: stand_ins.run_snaketune(*command))[1], flush=True)
         os._exit(stand_ins.KILLED)
 
-    monkeypatch.setattr(stand_ins, "DURING_TRAINING", look_and_die)
+    monkeypatch.setattr(stand_ins, "during_training", look_and_die)
     output = study.snakemake("--config", "percent_sample=0.25", status=stand_ins.KILLED).output
     assert re.search(r"25%, seed 0 +running +step 1/2, 0:01:15 left\n", output)
     assert "Another Snakemake is running" in output

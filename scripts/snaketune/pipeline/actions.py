@@ -39,6 +39,12 @@ class Action:
     def point(self) -> Point | None:
         return _point_at(self.place)
 
+    @property
+    def trained_point(self) -> Point:
+        """For a stage that the baseline lacks."""
+        assert self.point, f"{self.stage} needs a point"
+        return self.point
+
     @cached_property
     def folder(self) -> PointPaths:
         return PointPaths(RESULTS.joinpath(self.name, self.place))

@@ -26,7 +26,7 @@ class Graph:
     """A view of one moment: it reads each file once."""
 
     def __init__(self, experiments: Mapping[str, Experiment], selected: Mapping[str, Experiment] | None = None) -> None:
-        self.experiments = experiments
+        self.experiments: Mapping[str, Experiment] = experiments
         self.selected = experiments if selected is None else selected
         self._action = cache(lambda *address: Action(self, *address))
         self.inputs = cache(lambda action: STAGES[action.stage].inputs(action))

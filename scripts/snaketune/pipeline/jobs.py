@@ -5,7 +5,7 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import BaseModel
 
 from snaketune.config.base import Settings, TaskName
-from snaketune.config.data import Corpus, DataSettings, Filters, Sources
+from snaketune.config.data import HUB_PREFIX, Corpus, DataSettings, Filters, Sources
 from snaketune.config.experiment import Experiment
 from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import Point
@@ -19,6 +19,26 @@ Part = TypeVar("Part", bound=BaseModel)
 
 def part_of(settings: BaseModel, kind: type[Part]) -> Part:
     return kind(**{name: getattr(settings, name) for name in kind.model_fields})
+
+
+def fetched_source(paths: ExperimentPaths, source: dict[str, Any]) -> dict[str, Any]:
+    """What `download` recorded of a source, which may also be named by the commit that was fetched for it."""
+    record = paths.download("corpus")
+    for entry in read_json(record)["sources"].values() if record.exists() else ():
+        if source in (entry.get("source"), entry.get("source", {}) | {"revision": entry.get("revision")}):
+            return entry
+    return {}
+
+
+def _with_commits(settings: Any, paths: ExperimentPaths) -> Any:
+    """Each Hub data set at the commit that was fetched, so that naming it, as the lock file does, is no change."""
+    if isinstance(settings, list):
+        return [_with_commits(item, paths) for item in settings]
+    if not isinstance(settings, dict):
+        return settings
+    if str(settings.get("path")).startswith(HUB_PREFIX) and (entry := fetched_source(paths, settings)):
+        return settings | {"revision": entry["revision"]}
+    return {key: _with_commits(value, paths) for key, value in settings.items()}
 
 
 class Job(Settings):
@@ -67,6 +87,9 @@ class DownloadCorpusJob(ExperimentJob):
             seed=data.seed if data.max_rows else 0,
         )
 
+    def settings(self) -> dict[str, Any]:
+        return _with_commits(super().settings(), self.paths)
+
 
 class DownloadModelJob(ExperimentJob):
     pretrained: str | None = None
@@ -99,6 +122,9 @@ class PreprocessJob(ExperimentJob):
     def of(cls, name: str, experiment: Experiment) -> Self:
         data = experiment.data.model_copy(update=dict(Filters()))  # `encode` applies them.
         return cls(experiment=name, modality=modality(experiment.task), data=data)
+
+    def settings(self) -> dict[str, Any]:
+        return _with_commits(super().settings(), self.paths)
 
 
 class TokenizerJob(ExperimentJob):

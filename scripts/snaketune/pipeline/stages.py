@@ -42,8 +42,7 @@ def _prepared(action: Action) -> list[Action]:
 
 
 def _pool(action: Action) -> Action:
-    assert action.point
-    return action.above("encode", pool_part(action.point.dataset_size))
+    return action.above("encode", pool_part(action.trained_point.dataset_size))
 
 
 def _held_out_for_pool(action: Action) -> list[Action]:
@@ -135,13 +134,13 @@ STAGES = {
         outputs=lambda a: [a.paths.audit, a.paths.rejected],
     ),
     "sample": Stage(
-        job=lambda a: jobs.SampleJob.of(a.name, a.point),
+        job=lambda a: jobs.SampleJob.of(a.name, a.trained_point),
         inputs=lambda a: [_pool(a)],
         outputs=lambda a: [a.folder.sample_ids, a.folder.sample_rows],
     ),
     "train": Stage(
         version=2,
-        job=lambda a: jobs.TrainJob.of(a.name, a.experiment, a.point),
+        job=lambda a: jobs.TrainJob.of(a.name, a.experiment, a.trained_point),
         inputs=lambda a: [
             *(a.here("sample"), _pool(a), a.above("encode", "validation")),
             *(*_prepared(a), a.above("download_model")),

@@ -5,10 +5,12 @@ from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import cast
 
 from snaketune.files import read_json, remove
 from snaketune.pipeline.actions import Action
 from snaketune.pipeline.graph import Graph
+from snaketune.pipeline.jobs import TrainJob
 from snaketune.pipeline.model_cache import SCORINGS, TRAININGS, current_training, has_dropped_weights, training_key
 from snaketune.pipeline.paths import (
     CACHE,
@@ -79,14 +81,14 @@ def plan_cleaning(graph: Graph, removed_experiments: bool, champions_only: bool)
 
 def _needed_entries(graph: Graph, actions: list[Action], scorings: list[Action]) -> set[Path]:
     """What the current results rest on, and what a result that is not current may yet be made from."""
-    current = [action for action in actions if not graph.staleness(action)]
-    needed = {entry for action in current for entry in graph.receipt(action).entries}
+    current = [graph.receipt(action) for action in actions if not graph.staleness(action)]
+    needed = {entry for receipt in current if receipt for entry in receipt.entries}
     if any(graph.staleness(action) for action in actions if action.stage.startswith("download")):
         needed |= {entry for kind in _DOWNLOADS for entry in CACHE.glob(f"{kind}/*")}
     due = [scoring for scoring in scorings if graph.staleness(scoring)]
     asked = {scoring for name in graph.experiments for scoring in graph.at_points("evaluate", name)}
     # Which rows a training of theirs will get is not known yet, so the settings alone decide.
-    jobs = {(each.name, each.point.seed): job_of(each.here("train")) for each in due if each.point}
+    jobs = {(each.name, each.point.seed): cast(TrainJob, job_of(each.here("train"))) for each in due if each.point}
     for file in CACHE.glob(f"{TRAININGS}/*/run.json"):
         run = read_json(file)
         keys = (training_key(job.model_copy(update={"metric": run["metric"]}), run) for job in jobs.values())

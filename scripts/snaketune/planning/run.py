@@ -75,8 +75,10 @@ class Run:
         held = ExitStack()
         held.enter_context(sole_use_of_results())
         atexit.register(held.close)
-        process = {"host": socket.gethostname(), "pid": os.getpid(), "process_created": psutil.Process().create_time()}
-        RunStart(folder=Path.cwd(), plan=self._plan.file, **process).write(RUN_STARTED)
+        created = psutil.Process().create_time()
+        RunStart(
+            host=socket.gethostname(), pid=os.getpid(), process_created=created, folder=Path.cwd(), plan=self._plan.file
+        ).write(RUN_STARTED)
 
     def _stop_gently_on_signals(self) -> None:
         if minds_hangups():

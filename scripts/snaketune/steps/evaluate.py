@@ -36,7 +36,7 @@ def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
     point = paths.point(job.point) if job.point else None
     run = read_json(point.published.run) if point else {}
     inputs = current_inputs(paths)
-    record = {
+    record: dict[str, Any] = {
         "format": FORMAT_VERSION,
         "inputs": inputs,
         "model_fingerprint": run["fingerprint"] if point else digest_json([inputs["model"], job.model.config]),
@@ -45,7 +45,8 @@ def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
         "test_hashes": {name: Rows(paths.rows(held_out_part(name))).digest() for name in job.test_sets},
         "tokenizer_hash": tokenizer_digest(paths.tokenizer),
     }
-    digest = run["weights_hash"] if point else read_json(paths.download("model"))["revision"] or inputs["model"]
+    checkpoint = read_json(paths.download("model"))
+    digest = run["weights_hash"] if point else checkpoint["revision"] or checkpoint["digest"]
     with cache.entry(SCORINGS, scoring_key(job, digest, record["tokenizer_hash"])) as folder:
         weights = point.published.model if point else pretrained_folder(paths)
         request = Request(job=job, runtime=runtime, weights=weights, folder=folder)

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from snaketune.config.experiment import Experiment
 from snaketune.console import log
@@ -19,7 +20,7 @@ from snaketune.pipeline.model_cache import TRAININGS, find_training, has_dropped
 from snaketune.pipeline.paths import PointPaths, TrainingPaths, pool_part
 from snaketune.pipeline.results import FORMAT_VERSION, corpus_metric, package_versions, pretrained_folder
 from snaketune.steps._entry import run_step
-from snaketune.store import Rows
+from snaketune.store import SAMPLE_RATE, Rows
 from snaketune.tasks import check_decoding
 from snaketune.tasks.preparation import tokenizer_digest
 from snaketune.training.requests import Request
@@ -61,7 +62,7 @@ def train(job: TrainJob, runtime: Runtime) -> None:
 
 def _describe(job: TrainJob, runtime: Runtime) -> dict[str, Any]:
     paths = job.paths
-    sample = np.load(paths.point(job.point).sample_rows)
+    pool, sample = Rows(paths.rows(pool_part(job.point.dataset_size))), np.load(paths.point(job.point).sample_rows)
     model = read_json(paths.download("model"))
     return {
         "format": FORMAT_VERSION,
@@ -70,13 +71,27 @@ def _describe(job: TrainJob, runtime: Runtime) -> dict[str, Any]:
         "metric": job.metric,
         "point": job.point.model_dump(mode="json"),
         "settings": runtime.settings,
-        "data_hash": Rows(paths.rows(pool_part(job.point.dataset_size))).digest(sample),
+        "data_hash": pool.digest(sample),
         "validation_hash": Rows(paths.rows("validation")).digest(),
         "tokenizer_hash": tokenizer_digest(paths.tokenizer),
         "model_hash": model["digest"],
         "model_revision": model["revision"],
         "versions": package_versions(),
         "train_examples": len(sample),
+        "sample": _amounts(pool, sample),
+    }
+
+
+def _amounts(pool: Rows, sample: NDArray) -> dict[str, Any]:
+    total = int(pool.column("length")[sample].sum(dtype=np.int64))
+    if "audio" not in pool.schema.names:
+        return {"tokens": total}
+    clips = pool.take(sample, ["speaker", "length"]).drop_null()
+    by_speaker = clips.group_by("speaker").aggregate([("length", "sum")])["length_sum"].to_pylist()
+    return {
+        "hours": total / SAMPLE_RATE / 3600,
+        "speakers": len(by_speaker),
+        "top_speaker_share": max(by_speaker) / total if by_speaker else None,
     }
 
 
@@ -108,7 +123,8 @@ def _as_published(run: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
     then, now = (Experiment.model_validate(record["settings"]) for record in (run, asked))
     is_same = all(getattr(then, section) == getattr(now, section) for section in _SECTIONS)
     is_same &= (run["experiment"], run["point"]) == (asked["experiment"], asked["point"])
-    return {} if is_same else {name: asked[name] for name in ("experiment", "point", "settings")}
+    # The model does not see who speaks, so a corrected speaker changes the sample's figures and not the training.
+    return {name: asked[name] for name in ("sample", *(() if is_same else ("experiment", "point", "settings")))}
 
 
 def _publish(training: TrainingPaths, published: TrainingPaths, run: dict[str, Any]) -> None:

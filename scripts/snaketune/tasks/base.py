@@ -103,9 +103,6 @@ class Task(torch.nn.Module, ABC):
         """For each example, the length of the sequence that the model works on."""
 
     @abstractmethod
-    def describe(self, store: Rows, rows: NDArray) -> dict[str, Any]:
-        """The size of a sample in the task's own units."""
-
     def examples(self, store: Rows, rows: NDArray, decoding: Decoding | None = None) -> Examples:
         return Examples.whole_rows(store, rows)
 

@@ -233,6 +233,5 @@ class Trainer:
             "validation": progress.best,
             "train_seconds": progress.seconds,
             "peak_memory_bytes": progress.peak_memory_bytes,
-            "sample": self.task.describe(self.pool, self.sample),
         }
         write_json(self.request.outcome, outcome)

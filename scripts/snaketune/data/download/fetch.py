@@ -11,7 +11,7 @@ from snaketune.console import log
 from snaketune.errors import UserError
 from snaketune.files import read_json, write_json
 from snaketune.pipeline.cache import cached_folder
-from snaketune.pipeline.jobs import DownloadCorpusJob
+from snaketune.pipeline.jobs import DownloadCorpusJob, fetched_source
 from snaketune.pipeline.paths import ExperimentPaths
 
 RETRIES = 3
@@ -25,7 +25,7 @@ def fetch_corpus(job: DownloadCorpusJob) -> None:
         if source.kind != "local":
             folder = _fetch(source, job)
             entry = read_json(folder / _ENTRY)
-            entries[_name(source)] = entry | {"path": str(folder / entry["path"])}
+            entries[_name(source)] = entry | {"path": str(folder / entry["path"]), "source": _given(source)}
     write_json(job.paths.download("corpus"), {"format": _FORMAT, "sources": entries})
 
 
@@ -33,7 +33,7 @@ def fetched(paths: ExperimentPaths, source: Source) -> dict[str, Any]:
     """Its `path`, and for a Hub data set its `revision` and whether `max_rows` left it `cut`."""
     entry = _entry(paths, source)
     if not entry or not Path(entry["path"]).exists():
-        raise UserError(f"{source.path} is no longer in the cache. Delete {paths.download('corpus')} and run again.")
+        raise UserError(f"{source.path} is no longer in the cache. Run again to fetch it.")
     return entry
 
 
@@ -44,11 +44,16 @@ def resolved_revision(paths: ExperimentPaths, source: Source) -> str | None:
 
 def _entry(paths: ExperimentPaths, source: Source) -> dict[str, Any]:
     record = paths.download("corpus")
-    return read_json(record)["sources"].get(_name(source), {}) if record.exists() else {}
+    by_name = read_json(record)["sources"].get(_name(source)) if record.exists() else None
+    return by_name or fetched_source(paths, _given(source))
+
+
+def _given(source: Source) -> dict[str, str]:
+    return source.model_dump(exclude_defaults=True)
 
 
 def _name(source: Source) -> str:
-    return " ".join(source.model_dump(exclude_defaults=True).values())
+    return " ".join(_given(source).values())
 
 
 def _fetch(source: Source, job: DownloadCorpusJob) -> Path:

@@ -5,12 +5,11 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from snaketune.evaluation.error_rates import error_rate
 from snaketune.rng import keyed_bits, keyed_uniform
-from snaketune.store import SAMPLE_RATE, Rows
+from snaketune.store import SAMPLE_RATE
 from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Batch
 
@@ -36,16 +35,6 @@ class SpeechTask(Task):
 
     def validate(self, records: list[dict[str, Any]], metric: Any) -> float:
         return error_rate([row["reference"] for row in records], [row["hypothesis"] for row in records], metric)
-
-    def describe(self, store: Rows, rows: NDArray) -> dict[str, Any]:
-        table = store.take(rows, ["speaker", "length"])
-        total = pc.sum(table["length"]).as_py()
-        by_speaker = table.drop_null().group_by("speaker").aggregate([("length", "sum")])["length_sum"]
-        return {
-            "hours": total / SAMPLE_RATE / 3600,
-            "speakers": len(by_speaker),
-            "top_speaker_share": pc.max(by_speaker).as_py() / total if len(by_speaker) else None,
-        }
 
     def choose_spec_augment(self, config: Any) -> None:
         train = self.spec.train

@@ -53,9 +53,6 @@ class TextTask(Task):
         loss = math.fsum(record["loss"] for record in records) / targets
         return math.exp(min(loss, 700))  # Beyond that a float overflows.
 
-    def describe(self, store: Rows, rows: NDArray) -> dict[str, Any]:
-        return {"tokens": int(store.column("length")[rows].sum(dtype=np.int64))}
-
 
 def windows(store: Rows, rows: NDArray, size: int, stride: int, shortest: int) -> Examples:
     """Cut rows into windows that start `stride` apart, until one reaches the row's end."""
