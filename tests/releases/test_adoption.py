@@ -2,16 +2,21 @@
 
 import itertools
 import os
+import re
 import shutil
+import signal
 from contextlib import chdir, suppress
 from pathlib import Path
 
 import pytest
+import yaml
 
 from snaketune.config.load import load_study
 from snaketune.pipeline.results import read_study
 from snaketune.planning.upkeep import secure_trainings
-from tests.releases.test_frozen_study import FINISHED, unpack
+from tests.releases.freeze import INTERRUPTED
+from tests.releases.test_frozen_study import FINISHED, stored, unpack
+from tests.workflow.observing import wait_for
 
 
 class Killed(BaseException):
@@ -73,3 +78,32 @@ def test_an_adoption_that_is_killed_again_and_again_ends_as_an_unbroken_one(stud
             has_ended = True
     assert kills > 20
     assert contents(study) == contents(whole)
+
+
+@pytest.mark.slow
+def test_an_upgrade_that_is_killed_halfway_keeps_models_runs_exports_and_points_outside_the_config(tmp_path):
+    def models():
+        return {file: file.read_bytes() for point in FINISHED for file in (project.root / point).glob("model/[!.]*")}
+
+    project = unpack(tmp_path)
+    experiments = yaml.safe_load((project.root / "config.yaml").read_text())["experiments"]
+    experiments["causal_lm"]["percent_sample"] = 1
+    project.configure(**experiments)
+    export = project.root / FINISHED[-1] / "export"
+    export.mkdir()
+    before, files = stored(project), models()
+
+    log = tmp_path / "first.log"
+    with log.open("w") as output:
+        run = project.start(output=output)
+    wait_for(lambda: run.poll() is not None or "not retrained" in log.read_text())
+    os.killpg(run.pid, signal.SIGKILL)
+    assert run.wait() == -signal.SIGKILL
+
+    output = log.read_text() + project.snakemake()
+    assert set(re.findall(r"\[(.*)\] training on", output)) == {"causal_lm: size all, 100%, seed 0"}
+    assert "resuming from step" in output
+    after = stored(project)
+    assert (after["runs"], after["files"], models()) == (before["runs"], before["files"], files)
+    assert export.exists() and (project.root / INTERRUPTED / "metrics.json").exists()
+    assert (project.root / "results/summary.csv").read_text().count(",false") == 1

@@ -106,7 +106,7 @@ class CheapProject:
             for name, experiment in {} if only_summary else study.selected.items():
                 asked = [place_of(point) for point in experiment.points]
                 ours, expected = _public_files(self.root, name, places[name]), _public_files(fresh, name, places[name])
-                assert {file: expected.get(file) for file in ours} == ours
+                assert not (stale := [file for file in ours if ours[file] != expected.get(file)]), (name, stale)
                 if whole:
                     assert _public_files(fresh, name, asked).keys() <= ours.keys()
                     assert {(name, place) for place in (*asked, "baseline")} <= set(map(_place_of_row, self.summary()))

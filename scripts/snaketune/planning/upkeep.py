@@ -8,6 +8,7 @@ from snaketune.errors import UserError
 from snaketune.files import read_json
 from snaketune.locks import locked
 from snaketune.pipeline import released
+from snaketune.pipeline.actions import Action
 from snaketune.pipeline.execution import withdraw
 from snaketune.pipeline.graph import LEFT_OUT, Graph
 from snaketune.pipeline.model_cache import recover_training
@@ -45,7 +46,7 @@ def withdraw_stale(graph: Graph, names: Iterable[str]) -> int:
     """After a run that stopped short of `all`, remove the files that it has outdated. Returns how many results went."""
     actions = [graph.action(stage, name) for name in names for stage in ("train_tokenizer", "audit")]
     actions += [action for name in names for stage in _PUBLIC_AT_POINTS for action in graph.on_disk(stage, name)]
-    stale = [action for action in actions if graph.receipt(action) and graph.staleness(action)]
+    stale = [action for action in actions if graph.staleness(action) and _is_accounted_for(action)]
     gone = {action.folder for action in stale if action.stage == "evaluate" and action.folder.metrics.exists()}
     for action in stale:
         withdraw(action)
@@ -56,6 +57,12 @@ def withdraw_stale(graph: Graph, names: Iterable[str]) -> int:
             if not scores.items() <= graph.state_of_results.items():
                 withdraw(action)
     return len(gone)
+
+
+def _is_accounted_for(action: Action) -> bool:
+    """Files of 0.1.0 have no receipt, and stay until a run has looked at them."""
+    has_later_receipt = action.stage in ("sample", "train") and action.graph.receipt(action.here("evaluate"))
+    return bool(action.graph.receipt(action) or action.attempt.exists() or has_later_receipt)
 
 
 def _is_score(place: str, state: str) -> bool:

@@ -41,7 +41,7 @@ def train(job: TrainJob, runtime: Runtime) -> None:
         if not is_done and training.outcome.exists():
             remove(training.outcome)
             remove(folder)
-        if not is_done or not point.current.exists() or point.current.read_text() != name:
+        if not is_done or not point.current.exists() or not name.endswith(point.current.read_text()):
             _withdraw_scores(point)
         with atomically(point.current) as draft:
             draft.write_text(name)
