@@ -47,16 +47,17 @@ class Graph:
 
     def at_points(self, stage: str, name: str) -> list[Action]:
         """At the baseline and the points that the run asks for."""
-        experiment = self.as_selected(name)
-        places = [*([BASELINE] if experiment.model.pretrained else []), *map(place_of, experiment.points)]
-        return [self.action(stage, name, place) for place in places]
+        points = (self.action(stage, name, place_of(point)) for point in self.as_selected(name).points)
+        return [*self._at_baseline(stage, name), *points]
 
     def on_disk(self, stage: str, name: str) -> list[Action]:
         """At the baseline and the points that have a folder, be they in the config or not."""
-        paths = ExperimentPaths(name)
-        has_baseline = self.experiments[name].model.pretrained and paths.baseline.root.exists()
-        places = [*([BASELINE] if has_baseline else []), *map(place_of, paths.points_on_disk())]
-        return [self.action(stage, name, place) for place in places]
+        points = (self.action(stage, name, place_of(point)) for point in ExperimentPaths(name).points_on_disk())
+        return [*(each for each in self._at_baseline(stage, name) if each.folder.root.exists()), *points]
+
+    def _at_baseline(self, stage: str, name: str) -> list[Action]:
+        has_one = STAGES[stage].at_baseline and self.experiments[name].model.pretrained
+        return [self.action(stage, name, BASELINE)] if has_one else []
 
     def upstream(self, *actions: Action) -> list[Action]:
         """These and all that they rest on, each after its inputs."""

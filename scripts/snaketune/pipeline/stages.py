@@ -28,6 +28,8 @@ class Stage:
     """Actions with equal settings and inputs share the outputs. `train` and `evaluate` have finer keys of their own."""
     names_experiment: bool = False
     """Its files hold the experiment's name, and are published again under a new one."""
+    at_baseline: bool = False
+    """It runs for the untouched checkpoint too, as the rule `<stage>_baseline`."""
     rule: str | None = None
     """If it is not named after the stage."""
 
@@ -161,6 +163,7 @@ STAGES = {
             a.folder.root / doubts.FILE,
             a.folder.published.model / paths.MODEL_CARD,
         ],
+        at_baseline=True,
     ),
     "export": Stage(
         job=lambda a: jobs.EvaluateJob.of(a.name, a.experiment, a.point),
@@ -173,6 +176,7 @@ STAGES = {
         job=lambda a: jobs.LogPointJob(experiment=a.name, point=a.point),
         inputs=lambda a: [a.here("evaluate")],
         outputs=lambda a: [a.folder.mlflow],
+        at_baseline=True,
         names_experiment=True,
     ),
     "recheck": Stage(

@@ -31,7 +31,8 @@ from snaketune.watchdog import own_descendants
 PLAN_VARIABLE = "SNAKETUNE_PLAN"
 """Tells the Snakemake of a cluster job the run's plan, since the config may have been edited while the job queued."""
 
-_RULES = {stage.rule or name for name, stage in STAGES.items()} | {f"evaluate_{BASELINE}", f"log_mlflow_{BASELINE}"}
+_RULES = {stage.rule or name for name, stage in STAGES.items()}
+_RULES |= {f"{name}_{BASELINE}" for name, stage in STAGES.items() if stage.at_baseline}
 
 
 @contextmanager
@@ -174,9 +175,10 @@ class Plan:
     def _action(self, stage: str, wildcards: Any) -> Action:
         at = dict(wildcards.items())
         place = "size_{dataset_size}/percent_{percent_sample}/seed_{seed}".format(**at) if "seed" in at else ""
-        if not place and stage in ("evaluate", "log_mlflow"):
+        stage = stage.format(**at)
+        if not place and STAGES[stage].at_baseline:
             place = BASELINE
-        return self.graph.action(stage.format(**at), at.get("experiment", ""), place, at.get("part", ""))
+        return self.graph.action(stage, at.get("experiment", ""), place, at.get("part", ""))
 
     # How jobs run. No result depends on these.
 

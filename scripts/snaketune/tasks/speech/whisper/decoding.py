@@ -81,7 +81,8 @@ class _Layer:
         projections = (attention.q_proj, attention.k_proj, attention.v_proj)
         query, *new = (projection(hidden).unflatten(2, self._heads).transpose(1, 2) for projection in projections)
         self.cache = new if is_prefix else [torch.cat(pair, dim=2) for pair in zip(self.cache, new, strict=True)]
-        mixed = scaled_dot_product_attention(query, *self.cache, is_causal=is_prefix)
+        keys, values = self.cache
+        mixed = scaled_dot_product_attention(query, keys, values, is_causal=is_prefix)
         return attention.out_proj(mixed.transpose(1, 2).flatten(2))
 
     def _cross_attention(self, hidden: torch.Tensor, encoded: torch.Tensor) -> torch.Tensor:

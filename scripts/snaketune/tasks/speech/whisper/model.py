@@ -215,7 +215,7 @@ class WhisperRecognizer(SpeechTask):
     def _label_inputs(self, batch: Batch, with_prefix: bool) -> Inputs:
         """The decoder's tokens, and the targets with their places among them. Training learns the prefix too."""
         prefixes = self._prefixes(batch)
-        labels = [[] if row is None else row for row in batch.cells("labels")]
+        labels: list[Any] = [[] if row is None else row for row in batch.cells("labels")]
         sequences = [np.concatenate(parts) for parts in zip(prefixes, labels, strict=True)]
         length = self.padded_length(max(map(len, sequences)) - 1, self.model.config.max_target_positions)
         targets = padded([row[1:] for row in sequences], IGNORED_LABEL, length=length)
