@@ -155,7 +155,7 @@ def test_a_flat_curve_of_few_voices_is_no_no(speakers, verdict):
 
 def test_no_point_better_than_the_untouched_model():
     study = speech(60).finish(level=0.8)
-    assert outcome(study) == ("unknown", {"train": {"learning_rate": 7e-6}})
+    assert outcome(study) == ("unknown", {"train": {"learning_rate": [7e-6, 2e-5]}})
     assert "no point is measurably better than the untouched model" in sentence(study)
     assert study.findings().as_json()["beats_baseline"] is False
     assert study.finish().findings().as_json()["beats_baseline"] is True

@@ -40,7 +40,7 @@ KILLED = 137
 DIVERGING_RATE = 9.0
 MODULES = {
     name: import_module(f"snaketune.steps.{name}")
-    for name in {*STAGES, "download"} - {"download_corpus", "download_model"}
+    for name in {*STAGES, "download", "_training"} - {"download_corpus", "download_model"}
 }
 _IDS = pa.list_(pa.int32())
 
@@ -70,6 +70,7 @@ def launch(request):
 def _train(request, loaded):
     job, paths = request.job, TrainingPaths(request.folder)
     if job.train.learning_rate == DIVERGING_RATE:
+        paths.history.write_text(json.dumps({"step": 1, "loss": float("nan")}) + "\n")
         raise UserError("The loss is nan at step 1.")
     sample = Rows(job.paths.rows(pool_part(job.point.dataset_size))).take(
         np.load(job.paths.point(job.point).sample_rows)
@@ -135,7 +136,7 @@ def install():
     for module, replacements in {
         "train_tokenizer": {"task_module": lambda *_: SimpleNamespace(write_tokenizer=write_tokenizer), "TEXT": ()},
         "encode": {"load_encoder": Encoder},
-        "train": {"launch": launch, "package_versions": lambda: {"snaketune": "0"}},
+        "_training": {"launch": launch, "package_versions": lambda: {"snaketune": "0"}},
         "evaluate": {
             "launch": launch,
             "write_score_doubts": lambda *_: None,

@@ -1,11 +1,11 @@
 """One experiment of the config, and the config as a whole."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from decimal import Decimal
 from itertools import product
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, model_validator
 
 from snaketune.config.base import Count, Name, Positive, Settings, TaskName, Whole, as_list
 from snaketune.config.data import DataSettings
@@ -13,6 +13,7 @@ from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import Gain, Point, SampleShare, Size
 from snaketune.config.tasks import Metric, main_metric, modality, with_training_defaults
 from snaketune.config.train import EvaluateSettings, TrainSettings
+from snaketune.config.trials import Listed, combinations, listed_in, value_at, with_values
 
 SWEEP_KEYS = ("dataset_size", "percent_sample", "seed")
 
@@ -63,6 +64,12 @@ class Experiment(Settings):
     slurm: SlurmSettings = SlurmSettings()
 
     _metric: Metric | None = None
+    _listed: Listed = {}
+
+    @property
+    def listed(self) -> Listed:
+        """The settings of `train` that have several values. `train` itself holds the first of each."""
+        return self._listed
 
     @property
     def metric(self) -> Metric:
@@ -95,6 +102,28 @@ class Experiment(Settings):
         if problems:
             raise ValueError("; ".join(problems))
         return self
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _each_trial(cls, given: Any, validate: Callable[[Any], "Experiment"]) -> "Experiment":
+        """It stands last, so that the validators above see one trial at a time."""
+        if not (listed := listed_in(given.get("train") if isinstance(given, dict) else None)):
+            return validate(given)
+        each = [cls.model_validate(given | {"train": with_values(given["train"], one)}) for one in combinations(listed)]
+        sections = [trial.train.model_dump(mode="json") for trial in each]
+        first = {key: value_at(sections[0], key) for key in listed}
+        if any(with_values(section, first) != sections[0] for section in sections):
+            raise ValueError("train.steps lists null beside a number: list `epochs` or `steps`, and not both kinds")
+        experiment = validate(given | {"train": with_values(given["train"], first)})
+        experiment._listed = {
+            key: list(dict.fromkeys(value_at(section, key) for section in sections)) for key in listed
+        }
+        return experiment
+
+    @model_serializer(mode="wrap")
+    def _with_lists(self, dump: Callable[["Experiment"], dict[str, Any]]) -> dict[str, Any]:
+        content = dump(self)
+        return content | {"train": with_values(content["train"], self._listed)} if "train" in content else content
 
     def _foreign_settings(self) -> Iterator[str]:
         for name in ("data", "model", "tokenizer", "train", "evaluate"):

@@ -3,6 +3,8 @@
 from typing import Any
 
 from snaketune.config.experiment import SWEEP_KEYS, Config
+from snaketune.config.train import TrainConfig
+from snaketune.config.trials import LORA_KEYS
 
 _TEXT = {"type": "string"}
 # YAML 1.1 parsers read 5e-5 as text.
@@ -19,6 +21,9 @@ def config_schema() -> dict[str, Any]:
             setting.pop("title", None)
             if "number" in [option.get("type") for option in setting.get("anyOf", [setting])]:
                 section["properties"][key] = _either(setting, _NUMBER_AS_TEXT)
+    for name, keys in (("TrainSettings", TrainConfig.model_fields.keys() - {"lora"}), ("LoraSettings", LORA_KEYS)):
+        settings = sections[name]["properties"]
+        settings |= {key: _either(settings[key], {"type": "array", "items": settings[key]}) for key in keys}
     experiment = sections["Experiment"]["properties"]
     experiment["extends"] = _TEXT | {"description": "Another experiment, whose settings hold unless given here."}
     for key in SWEEP_KEYS:

@@ -11,6 +11,7 @@ from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import Point
 from snaketune.config.tasks import Metric, Modality, modality
 from snaketune.config.train import EvaluateSettings, PerformanceSettings, TrainConfig
+from snaketune.config.trials import Listed, Values, with_values
 from snaketune.files import read_json
 from snaketune.pipeline.paths import ExperimentPaths
 
@@ -182,6 +183,8 @@ class TrainJob(ExperimentJob):
     task: TaskName
     model: ModelSettings
     train: TrainConfig
+    listed: Listed = {}
+    """The settings of `train` that have several values."""
     metric: Metric
 
     @classmethod
@@ -192,8 +195,14 @@ class TrainJob(ExperimentJob):
             task=experiment.task,
             model=experiment.model,
             train=part_of(experiment.train, TrainConfig),
+            listed=experiment.listed,
             metric=experiment.metric,
         )
+
+    def trial(self, values: Values) -> Self:
+        """The job of a config that has those values alone, with which the trial shares its training."""
+        train = TrainConfig.model_validate(with_values(self.train.model_dump(), values))
+        return self.model_copy(update={"train": train, "listed": {}})
 
 
 class EvaluateJob(ExperimentJob):

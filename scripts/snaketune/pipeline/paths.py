@@ -107,6 +107,11 @@ class TrainingPaths:
         """Written last by the ranks."""
         return self.root / "outcome.json"
 
+    @property
+    def on_trial(self) -> Path:
+        """There until some point publishes the training. Until then, losing costs it its weights."""
+        return self.root / "on_trial"
+
 
 @dataclass(frozen=True)
 class PointPaths(ScoredPaths):
@@ -133,6 +138,14 @@ class PointPaths(ScoredPaths):
     def under_way(self) -> Path:
         """A link to that training until it is published, for whoever wants to watch its history grow."""
         return self.work / "training"
+
+    @property
+    def trials(self) -> Path:
+        return self.root / "trials"
+
+    def trial(self, cache_entry: str) -> TrainingPaths:
+        """Its `run.json` and its history, without weights."""
+        return TrainingPaths(self.trials / cache_entry)
 
     @property
     def export(self) -> Path:
@@ -197,6 +210,10 @@ class ExperimentPaths:
     @property
     def forecast(self) -> Path:
         return self.root / "forecast.json"
+
+    @property
+    def trials(self) -> Path:
+        return self.root / "trials.csv"
 
     @property
     def curve(self) -> Path:

@@ -1,5 +1,6 @@
 """What the workflow writes down for itself."""
 
+import math
 from pathlib import Path
 from typing import Any, Self
 
@@ -61,6 +62,25 @@ class Attempt(Record):
 
     settings: dict[str, Any]
     error: str | None = None
+
+
+class Trial(BaseModel):
+    """In a point's `run.json`, under `trials`."""
+
+    model_config = ConfigDict(frozen=True, defer_build=True)
+
+    values: dict[str, Any]
+    validation: dict[str, float] | None = None
+    """The main metric, then the loss. None if it diverged."""
+    steps: int | None = None
+    train_seconds: float | None = None
+    cache_entry: str
+    chosen: bool = False
+
+    @property
+    def rank(self) -> tuple[list[float], str]:
+        """Lowest is best. A tie goes by the values, so that the order of a list decides nothing."""
+        return list(self.validation.values()) if self.validation else [math.inf], str(self.values)
 
 
 class RunPlan(Record):

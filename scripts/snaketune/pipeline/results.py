@@ -17,6 +17,7 @@ from snaketune.errors import UserError
 from snaketune.files import read_json, read_json_lines
 from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.paths import ExperimentPaths, ScoredPaths
+from snaketune.pipeline.records import Trial
 
 FORMAT_VERSION = 1
 """Of `run.json` and `scored.json`, and of the files beside them."""
@@ -39,6 +40,11 @@ class Result:
         validation = self.run.get("validation") or {}
         main, loss = (validation.get(name, math.inf) for name in (self.scored["metric"], "loss"))
         return main, loss, -self.metrics["train_examples"]
+
+    @property
+    def trials(self) -> list[Trial]:
+        """Empty unless `train` has lists."""
+        return [Trial.model_validate(trial) for trial in self.run.get("trials", [])]
 
     def history(self) -> list[dict[str, Any]]:
         return read_json_lines(self.paths.root / "history.jsonl")

@@ -148,7 +148,7 @@ STAGES = {
             *(*_prepared(a), a.above("download_model")),
         ],
         outputs=lambda a: [a.folder.published.model, a.folder.published.run, a.folder.published.history],
-        extras=lambda a: [a.folder.published.speed],
+        extras=lambda a: [a.folder.published.speed, a.folder.trials],
         names_experiment=True,
     ),
     "evaluate": Stage(
@@ -187,7 +187,12 @@ STAGES = {
         outputs=lambda _: [],
         names_experiment=True,
     ),
-    "summary": Stage(job=_study_job, inputs=_scorings, outputs=lambda _: [paths.SUMMARY]),
+    "summary": Stage(
+        job=_study_job,
+        inputs=_scorings,
+        outputs=lambda _: [paths.SUMMARY],
+        extras=lambda a: [paths.ExperimentPaths(name).trials for name in a.graph.experiments],
+    ),
     "report": Stage(
         job=_study_job,
         inputs=lambda a: [*_scorings(a), *_selected(a, "audit")],

@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import cast
 
+from snaketune.config.trials import combinations
 from snaketune.files import read_json, remove
 from snaketune.pipeline.actions import Action
 from snaketune.pipeline.graph import Graph
@@ -89,9 +90,10 @@ def _needed_entries(graph: Graph, actions: list[Action], scorings: list[Action])
     asked = {scoring for name in graph.experiments for scoring in graph.at_points("evaluate", name)}
     # Which rows a training of theirs will get is not known yet, so the settings alone decide.
     jobs = {(each.name, each.point.seed): cast(TrainJob, job_of(each.here("train"))) for each in due if each.point}
+    trials = [job.trial(values) for job in jobs.values() for values in combinations(job.listed)]
     for file in CACHE.glob(f"{TRAININGS}/*/run.json"):
         run = read_json(file)
-        keys = (training_key(job.model_copy(update={"metric": run["metric"]}), run) for job in jobs.values())
+        keys = (training_key(job.model_copy(update={"metric": run["metric"]}), run) for job in trials)
         if file.parent.name.partition("-")[0] in keys:
             needed.add(file.parent)
     if any(scoring in asked or scoring.folder.metrics.exists() for scoring in due):

@@ -7,6 +7,7 @@ from snaketune.pipeline.jobs import StudyJob
 from snaketune.pipeline.results import read_study
 from snaketune.report import wording
 from snaketune.report.render.summary import write_table
+from snaketune.report.render.trials import write_trials
 from snaketune.steps._entry import run_step
 
 
@@ -14,6 +15,7 @@ def write_summary(job: StudyJob) -> None:
     experiments = read_study(job.experiments)
     write_table(experiments)
     for results in experiments:
+        write_trials(results)
         for reason, count in Counter(results.left_out.values()).items():
             log.warning("%s: %s left out, since %s.", results.name, wording.counted(count, "result"), reason)
 

@@ -1,130 +1,55 @@
-"""Train one point in the cache, which Snakemake does not know and so never deletes; then publish the result."""
+"""Train one point, or each of its trials, and publish the result."""
 
-import os
-from contextlib import suppress
-from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from snaketune.config.experiment import Experiment
 from snaketune.console import log
-from snaketune.errors import UserError
-from snaketune.files import atomically, read_json, remove, share, write_json
-from snaketune.launch.ranks import launch
+from snaketune.files import remove, share, write_json
 from snaketune.pipeline import cache
 from snaketune.pipeline.actions import Action
 from snaketune.pipeline.jobs import Runtime, TrainJob
-from snaketune.pipeline.model_cache import TRAININGS, find_training, has_dropped_weights, training_key, weights_digest
-from snaketune.pipeline.paths import PointPaths, TrainingPaths, pool_part
-from snaketune.pipeline.results import FORMAT_VERSION, corpus_metric, package_versions, pretrained_folder
+from snaketune.pipeline.model_cache import TRAININGS, find_training, training_key
+from snaketune.pipeline.paths import TrainingPaths
+from snaketune.pipeline.results import corpus_metric
 from snaketune.steps._entry import run_step
-from snaketune.store import SAMPLE_RATE, Rows
+from snaketune.steps._training import (
+    as_published,
+    completed_run,
+    describe_training,
+    is_done,
+    make_current,
+    train_in_cache,
+)
+from snaketune.steps._trials import as_trial, run_trials
 from snaketune.tasks import check_decoding
-from snaketune.tasks.preparation import tokenizer_digest
-from snaketune.training.requests import Request
-
-_SECTIONS = ("data", "model", "tokenizer", "train", "evaluate")
 
 
 def train(job: TrainJob, runtime: Runtime) -> None:
     job = job.model_copy(update={"metric": corpus_metric(job.paths, job.metric)})
-    point, record = job.paths.point(job.point), _describe(job, runtime)
+    point, trials = job.paths.point(job.point), []
+    if job.listed:
+        trials = run_trials(job, runtime)
+        job, runtime = next(as_trial(job, runtime, trial.values) for trial in trials if trial.chosen)
+        runtime = runtime.model_copy(update={"forced": False})
+    record = describe_training(job, runtime)
     name = find_training(point, training_key(job, record))
     # The lock also holds off a job of a killed Snakemake, which may be on its way out or on a node.
     with cache.entry(TRAININGS, name) as folder:
         training = TrainingPaths(folder)
-        is_done = training.outcome.exists() and not runtime.forced and _is_whole(training)
-        if not is_done and runtime.cached_only:
-            raise UserError("it would have to be trained again")
-        if not is_done and training.outcome.exists():
-            remove(training.outcome)
-            remove(folder)
-        if not is_done or not point.current.exists() or not name.endswith(point.current.read_text()):
-            _withdraw_scores(point)
-        with atomically(point.current) as draft:
-            draft.write_text(name)
-        if is_done:
+        if not is_done(training, runtime):
+            train_in_cache(job, runtime, record, training)
+        elif not trials:
             log.info("not retrained: its rows, tokenizer and settings are those of a finished training")
-        else:
-            write_json(training.run, record | {"fingerprint": name.rpartition("-")[2]})
-            _link(point.under_way, folder)
-            launch(Request(job=job, runtime=runtime, weights=pretrained_folder(job.paths), folder=folder))
-        run = read_json(training.run)
-        if "weights_hash" not in run:
-            run |= read_json(training.outcome) | {"weights_hash": weights_digest(training.model)}
-            write_json(training.run, run)
-        remove(training.checkpoints)
-        _publish(training, point.published, run | _as_published(run, record) | {"cache_entry": name})
+        make_current(point, name)
+        remove(training.on_trial)
         remove(point.under_way)
-
-
-def _describe(job: TrainJob, runtime: Runtime) -> dict[str, Any]:
-    paths = job.paths
-    pool, sample = Rows(paths.rows(pool_part(job.point.dataset_size))), np.load(paths.point(job.point).sample_rows)
-    model = read_json(paths.download("model"))
-    return {
-        "format": FORMAT_VERSION,
-        "experiment": job.experiment,
-        "task": job.task,
-        "metric": job.metric,
-        "point": job.point.model_dump(mode="json"),
-        "settings": runtime.settings,
-        "data_hash": pool.digest(sample),
-        "validation_hash": Rows(paths.rows("validation")).digest(),
-        "tokenizer_hash": tokenizer_digest(paths.tokenizer),
-        "model_hash": model["digest"],
-        "model_revision": model["revision"],
-        "versions": package_versions(),
-        "train_examples": len(sample),
-        "sample": _amounts(pool, sample),
-    }
-
-
-def _amounts(pool: Rows, sample: NDArray) -> dict[str, Any]:
-    total = int(pool.column("length")[sample].sum(dtype=np.int64))
-    if "audio" not in pool.schema.names:
-        return {"tokens": total}
-    clips = pool.take(sample, ["speaker", "length"]).drop_null()
-    by_speaker = clips.group_by("speaker").aggregate([("length", "sum")])["length_sum"].to_pylist()
-    return {
-        "hours": total / SAMPLE_RATE / 3600,
-        "speakers": len(by_speaker),
-        "top_speaker_share": max(by_speaker) / total if by_speaker else None,
-    }
-
-
-def _is_whole(training: TrainingPaths) -> bool:
-    """Published weights are links to these, so writing into one changes both."""
-    if not all(path.exists() for path in (training.run, training.history, training.model)):
-        return False
-    expected = read_json(training.run).get("weights_hash")
-    if not expected or has_dropped_weights(training.model) or expected == weights_digest(training.model):
-        return True
-    log.warning("The weights of this training were changed or lost.")
-    return False
-
-
-def _link(link: Path, folder: Path) -> None:
-    remove(link)
-    with suppress(OSError):  # Not every file system has links, and nothing depends on this one.
-        link.symlink_to(os.path.relpath(folder, link.parent))
-
-
-def _withdraw_scores(point: PointPaths) -> None:
-    """They would pass for the new model's."""
-    for path in (point.receipt("evaluate"), point.scored, point.metrics, *point.score_tables, point.export):
-        remove(path)
-
-
-def _as_published(run: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
-    """The training may have been made for another experiment or point, or under settings that led to the same."""
-    then, now = (Experiment.model_validate(record["settings"]) for record in (run, asked))
-    is_same = all(getattr(then, section) == getattr(now, section) for section in _SECTIONS)
-    is_same &= (run["experiment"], run["point"]) == (asked["experiment"], asked["point"])
-    # The model does not see who speaks, so a corrected speaker changes the sample's figures and not the training.
-    return {name: asked[name] for name in ("sample", *(() if is_same else ("experiment", "point", "settings")))}
+        run = completed_run(training)
+        run |= as_published(run, record) | {"cache_entry": name}
+        run.pop("trials", None)  # A training that was recovered from a point has that point's.
+        if trials:
+            run["trials"] = [trial.model_dump() for trial in trials]
+        _publish(training, point.published, run)
+    for other in set(point.trials.glob("*")) - {point.trial(trial.cache_entry).root for trial in trials}:
+        remove(other)
 
 
 def _publish(training: TrainingPaths, published: TrainingPaths, run: dict[str, Any]) -> None:

@@ -93,17 +93,19 @@ def tags_of(result: Result) -> dict[str, str]:
 
 def figures_of(result: Result) -> dict[str, float]:
     """The test scores under their names in metrics.json, but for the loss, which could pass for a curve."""
-    run = result.run
     scores = {
         f"test_{name}" if name in ("loss", "loss_low", "loss_high") else name: value
         for name, value in result.metrics.items()
     }
+    return training_figures(result.run) | _numbers(scores)
+
+
+def training_figures(run: dict[str, Any]) -> dict[str, float]:
     return _numbers(
         {
             **{name: run.get(name) for name in _RUN_FIGURES},
             **{f"best_validation_{name}": value for name, value in (run.get("validation") or {}).items()},
             **{f"train_{name}": value for name, value in run.get("sample", {}).items()},
-            **scores,
         }
     )
 

@@ -12,7 +12,7 @@ from snaketune.pipeline.model_cache import current_training
 from snaketune.pipeline.paths import ExperimentPaths, TrainingPaths
 from snaketune.tracking.connection import connected
 from snaketune.tracking.content import history_curves, params_of, speed_curves
-from snaketune.tracking.points import HISTORY_TAG, add_new_steps
+from snaketune.tracking.points import HISTORY_TAG
 from snaketune.tracking.runs import FINGERPRINT_TAG, ExperimentRuns
 
 Version = tuple[int, int]
@@ -64,7 +64,7 @@ class FollowedTraining:
         runs.add_params(run, params_of(point, record))
         history, speed = self.history.new_lines(), self.speed.new_lines()
         curves = [*history_curves(history), *speed_curves(speed, self.speed.count - len(speed))]
-        add_new_steps(runs, run, curves, self.logged)
+        runs.add_new_steps(run, curves, self.logged)
         runs.set_superseded(run, False)
         runs.set_status(run, "FINISHED" if finished else "RUNNING")
 

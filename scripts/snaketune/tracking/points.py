@@ -2,38 +2,21 @@
 
 import json
 import math
-from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from snaketune.digests import digest_file, digest_json
 from snaketune.files import read_json_lines
 from snaketune.pipeline.results import Result
 from snaketune.tracking import content
-from snaketune.tracking.runs import FINGERPRINT_TAG, ExperimentRuns, Measurement
+from snaketune.tracking.runs import FINGERPRINT_TAG, ExperimentRuns
 from snaketune.tracking.state import CONTENT_TAG, FORMAT_VERSION, Outcome
+from snaketune.tracking.trials import CHOSEN_TAG, log_other_trials
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
 
 HISTORY_TAG = "snaketune.history"
 """Tells two finished trainings of one fingerprint apart: on a GPU, they need not give the same model."""
-
-
-def add_new_steps(
-    runs: ExperimentRuns, run: "Run", measurements: Iterable[Measurement], logged: dict[str, set[int]]
-) -> None:
-    """MLflow keeps every value that it is sent, so a step that a resumed training repeats is left out.
-
-    `logged` remembers the steps of each curve from call to call.
-    """
-    new = []
-    for name, step, value in measurements:
-        if name not in logged:
-            logged[name] = set(runs.curve(run, name))
-        if step not in logged[name]:
-            logged[name].add(step)
-            new.append((name, step, value))
-    runs.add_metrics(run, new)
 
 
 def log_result(runs: ExperimentRuns, result: Result) -> Outcome:
@@ -54,9 +37,12 @@ def log_result(runs: ExperimentRuns, result: Result) -> Outcome:
         _fill(runs, run, result)
         runs.set_status(run, "FINISHED", ended)
         runs.client.set_tag(run.info.run_id, CONTENT_TAG, digest)
-    runs.set_superseded(run, False)
+    runs.set_superseded(run, False, trial="")
+    if result.trials:
+        runs.set_tags(run, {CHOSEN_TAG: "true"})
+    current = {run.info.run_id, *log_other_trials(runs, result, at_point)}
     for other in at_point:
-        if other is not run:
+        if other.info.run_id not in current:
             runs.set_superseded(other, True)
     return Outcome("logged", run.info.run_id, digest)
 
@@ -71,7 +57,7 @@ def _fill(runs: ExperimentRuns, run: "Run", result: Result) -> None:
     speed = read_json_lines(result.paths.root / "speed.jsonl")
     curves = [*content.history_curves(history, result.run.get("steps")), *content.speed_curves(speed)]
     runs.add_params(run, content.params_of(result.point, result.run))
-    add_new_steps(runs, run, curves, {})
+    runs.add_new_steps(run, curves, {})
     _log_figures(runs, run, result)
     _log_tags(runs, run, result)
     _log_data_sets(runs, run, result)

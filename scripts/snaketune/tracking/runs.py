@@ -18,6 +18,7 @@ SUPERSEDED_TAG = "superseded"
 _PARENT_TAG = "snaketune.parent"
 _NESTING_TAG = "mlflow.parentRunId"
 _SUPERSEDED_SUFFIX = " (superseded)"
+_TRIAL_INFIX = " (trial: "
 _METRICS_A_REQUEST = 1000
 _OTHERS_A_REQUEST = 50
 _LONGEST_VALUE = 6000
@@ -95,8 +96,12 @@ class ExperimentRuns:
         for run in self.search(f"tags.`{POINT_TAG}` != '' AND attributes.status = 'RUNNING'"):
             self.set_status(run, "KILLED")
 
-    def set_superseded(self, run: "Run", superseded: bool) -> None:
-        name = run.info.run_name.removesuffix(_SUPERSEDED_SUFFIX) + _SUPERSEDED_SUFFIX * superseded
+    def set_superseded(self, run: "Run", superseded: bool, trial: str | None = None) -> None:
+        """`trial` holds the values of a trial that was not chosen, for its name. An empty one takes them off."""
+        name = run.info.run_name.removesuffix(_SUPERSEDED_SUFFIX)
+        if trial is not None:
+            name = name.partition(_TRIAL_INFIX)[0] + (f"{_TRIAL_INFIX}{trial})" if trial else "")
+        name += _SUPERSEDED_SUFFIX * superseded
         if name != run.info.run_name:
             self.client.update_run(run.info.run_id, name=name)
         self.set_tags(run, {SUPERSEDED_TAG: str(superseded).lower()})
@@ -120,6 +125,20 @@ class ExperimentRuns:
         now = int(time.time() * 1000)
         metrics = [Metric(name, float(value), now, step) for name, step, value in measurements]
         self._send(run, "metrics", metrics, _METRICS_A_REQUEST)
+
+    def add_new_steps(self, run: "Run", measurements: Iterable[Measurement], logged: dict[str, set[int]]) -> None:
+        """MLflow keeps every value that it is sent, so a step that a resumed training repeats is left out.
+
+        `logged` remembers the steps of each curve from call to call.
+        """
+        new = []
+        for name, step, value in measurements:
+            if name not in logged:
+                logged[name] = set(self.curve(run, name))
+            if step not in logged[name]:
+                logged[name].add(step)
+                new.append((name, step, value))
+        self.add_metrics(run, new)
 
     def curve(self, run: "Run", name: str) -> dict[int, float]:
         if name not in run.data.metrics:

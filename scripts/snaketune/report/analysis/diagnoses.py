@@ -11,6 +11,7 @@ from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve, Model
 from snaketune.report.analysis.spelling import conventions
 from snaketune.report.analysis.transcripts import Errors
+from snaketune.report.analysis.trials import edges
 
 _MOSTLY_WRONG = 0.6
 _DIGIT_SHARE = 0.1
@@ -38,6 +39,7 @@ def diagnose(curve: Curve) -> list[Diagnosis]:
         _forgetting,
         _overfitting,
         _still_improving,
+        _best_at_the_edge,
         _mixed_precisions,
         _mixed_versions,
         _unfinished,
@@ -178,6 +180,16 @@ def _forgetting(curve: Curve) -> Found:
                 "would limit that.",
                 f"the model got worse on the test set {name}",
             )
+
+
+def _best_at_the_edge(curve: Curve) -> Found:
+    for edge in edges(curve):
+        yield Diagnosis(
+            f"Best {edge.key} at the edge of its list",
+            f"For {curve.where(edge.models)}, the best train.{edge.key} is {edge.value:g}, the {edge.side} that was "
+            f"tried. Add {edge.to_add:g} to the list; only the new trials will run.",
+            f"the best train.{edge.key} is the {edge.side} that was tried, so {edge.to_add:g} may be better",
+        )
 
 
 def _overfitting(curve: Curve) -> Found:

@@ -144,9 +144,10 @@ def _longer_training(curve: Curve) -> NextStep:
 
 
 def _lower_learning_rate(curve: Curve) -> NextStep:
+    rates = curve.settings.listed.get("learning_rate", [curve.settings.train.learning_rate])
     return NextStep(
         "Try a lower learning rate, once you have checked that training and test text are written alike.",
-        {"train": {"learning_rate": float(f"{curve.settings.train.learning_rate / 3:.1g}")}},
+        {"train": {"learning_rate": [float(f"{min(rates) / 3:.1g}"), *rates]}},
     )
 
 

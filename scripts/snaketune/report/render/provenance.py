@@ -31,6 +31,8 @@ def corpus(curve: Curve) -> str:
 
 def training(curve: Curve) -> str:
     train = curve.settings.train
+    if listed := curve.settings.listed:
+        return f"At each point, the trial of {wording.listed(list(listed))} that was best on validation"
     if train.epochs == "auto":
         length = "until validation stops improving"
     else:

@@ -1,0 +1,131 @@
+"""One training in the cache, which Snakemake does not know and so never deletes."""
+
+import os
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from snaketune.config.experiment import Experiment
+from snaketune.console import log
+from snaketune.errors import UserError
+from snaketune.files import atomically, read_json, remove, write_json
+from snaketune.launch.ranks import launch
+from snaketune.pipeline.jobs import Runtime, TrainJob
+from snaketune.pipeline.model_cache import has_dropped_weights, weights_digest
+from snaketune.pipeline.paths import PointPaths, TrainingPaths, pool_part
+from snaketune.pipeline.results import FORMAT_VERSION, package_versions, pretrained_folder
+from snaketune.store import SAMPLE_RATE, Rows
+from snaketune.tasks.preparation import tokenizer_digest
+from snaketune.training.requests import Request
+
+_SECTIONS = ("data", "model", "tokenizer", "train", "evaluate")
+
+
+def is_done(training: TrainingPaths, runtime: Runtime) -> bool:
+    return training.outcome.exists() and not runtime.forced and _is_whole(training)
+
+
+def train_in_cache(
+    job: TrainJob, runtime: Runtime, record: dict[str, Any], training: TrainingPaths, on_trial: bool = False
+) -> None:
+    if runtime.cached_only:
+        raise UserError("it would have to be trained again")
+    point, name = job.paths.point(job.point), training.root.name
+    if training.outcome.exists():
+        remove(training.outcome)
+        remove(training.root)
+    _withdraw_scores(point)
+    make_current(point, name)
+    write_json(training.run, record | {"fingerprint": name.rpartition("-")[2]})
+    if on_trial:
+        training.on_trial.touch()
+    _link(point.under_way, training.root)
+    launch(Request(job=job, runtime=runtime, weights=pretrained_folder(job.paths), folder=training.root))
+    completed_run(training)
+
+
+def make_current(point: PointPaths, name: str) -> None:
+    if not point.current.exists() or not name.endswith(point.current.read_text()):  # 0.1.0 wrote only its last part.
+        _withdraw_scores(point)
+    with atomically(point.current) as draft:
+        draft.write_text(name)
+
+
+def completed_run(training: TrainingPaths) -> dict[str, Any]:
+    """Its `run.json`, with the outcome in it."""
+    run = read_json(training.run)
+    if "weights_hash" not in run:
+        run |= read_json(training.outcome) | {"weights_hash": weights_digest(training.model)}
+        write_json(training.run, run)
+    remove(training.checkpoints)
+    return run
+
+
+def describe_training(job: TrainJob, runtime: Runtime) -> dict[str, Any]:
+    paths = job.paths
+    pool, sample = Rows(paths.rows(pool_part(job.point.dataset_size))), np.load(paths.point(job.point).sample_rows)
+    model = read_json(paths.download("model"))
+    return {
+        "format": FORMAT_VERSION,
+        "experiment": job.experiment,
+        "task": job.task,
+        "metric": job.metric,
+        "point": job.point.model_dump(mode="json"),
+        "settings": runtime.settings,
+        "data_hash": pool.digest(sample),
+        "validation_hash": Rows(paths.rows("validation")).digest(),
+        "tokenizer_hash": tokenizer_digest(paths.tokenizer),
+        "model_hash": model["digest"],
+        "model_revision": model["revision"],
+        "versions": package_versions(),
+        "train_examples": len(sample),
+        "sample": _amounts(pool, sample),
+    }
+
+
+def _amounts(pool: Rows, sample: NDArray) -> dict[str, Any]:
+    total = int(pool.column("length")[sample].sum(dtype=np.int64))
+    if "audio" not in pool.schema.names:
+        return {"tokens": total}
+    clips = pool.take(sample, ["speaker", "length"]).drop_null()
+    by_speaker = clips.group_by("speaker").aggregate([("length", "sum")])["length_sum"].to_pylist()
+    return {
+        "hours": total / SAMPLE_RATE / 3600,
+        "speakers": len(by_speaker),
+        "top_speaker_share": max(by_speaker) / total if by_speaker else None,
+    }
+
+
+def _is_whole(training: TrainingPaths) -> bool:
+    """Published weights are links to these, so writing into one changes both."""
+    if not all(path.exists() for path in (training.run, training.history, training.model)):
+        return False
+    expected = read_json(training.run).get("weights_hash")
+    if not expected or has_dropped_weights(training.model) or expected == weights_digest(training.model):
+        return True
+    log.warning("The weights of this training were changed or lost.")
+    return False
+
+
+def _link(link: Path, folder: Path) -> None:
+    remove(link)
+    with suppress(OSError):  # Not every file system has links, and nothing depends on this one.
+        link.symlink_to(os.path.relpath(folder, link.parent))
+
+
+def _withdraw_scores(point: PointPaths) -> None:
+    """They would pass for the new model's."""
+    for path in (point.receipt("evaluate"), point.scored, point.metrics, *point.score_tables, point.export):
+        remove(path)
+
+
+def as_published(run: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
+    """The training may have been made for another experiment or point, or under settings that led to the same."""
+    then, now = (Experiment.model_validate(record["settings"]) for record in (run, asked))
+    is_same = all(getattr(then, section) == getattr(now, section) for section in _SECTIONS)
+    is_same &= (run["experiment"], run["point"]) == (asked["experiment"], asked["point"])
+    # The model does not see who speaks, so a corrected speaker changes the sample's figures and not the training.
+    return {name: asked[name] for name in ("sample", *(() if is_same else ("experiment", "point", "settings")))}
