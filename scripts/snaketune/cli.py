@@ -39,7 +39,8 @@ def check(arguments: argparse.Namespace) -> None:
         origin = model.pretrained or f"a new {model.architecture}"
         print(f"\n{name}: {experiment.task} from {origin}; points: {len(points)}")
         for point in points[:_POINTS_SHOWN]:
-            rows = f": {point.sample_size(int(point.dataset_size)):,} rows" if point.dataset_size.isdigit() else ""
+            is_known = point.dataset_size.isdigit() and experiment.data.sample_by == "row"
+            rows = f": {point.sample_size(int(point.dataset_size)):,} rows" if is_known else ""
             print(f"  {point}{rows}")
         if len(points) > _POINTS_SHOWN:
             print(f"  and {len(points) - _POINTS_SHOWN} more")

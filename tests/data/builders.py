@@ -68,13 +68,15 @@ class Study:
         filters = part_of(self.data, Filters) if is_pool else Filters()
         limit = self.data.max_broken_share
         job = EncodeJob(**self.job, task=self.task, part=part, filters=filters, max_broken_share=limit)
+        if is_pool and part != "size_all":
+            job = job.model_copy(update={"sample_by": self.data.sample_by, "seed": self.data.seed})
         encode_part(job, ByteEncoder())
         self.encoded.append(part)
         return [row for batch in Rows(PATHS.rows(part)).batches for row in batch.to_pylist()]
 
     def audit(self) -> dict[str, Any]:
         """Also checks that every row is accounted for."""
-        audit(AuditJob(**self.job, parts=self.encoded))
+        audit(AuditJob(**self.job, parts=self.encoded, sample_by=self.data.sample_by))
         result = read_json(PATHS.audit)
         left_out = sum(result["filtered"].values()) + sum(result["rejected"].values())
         assert result["read"] == result["kept"] + left_out

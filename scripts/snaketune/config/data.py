@@ -181,6 +181,8 @@ class DataSettings(Filters):
     """What one row of a text file is."""
     split_by: str | None = None
     """What stays on one side of a split: `speaker`, `recording`, `text`, `row` or a column's name."""
+    sample_by: Annotated[str, Field(min_length=1)] = "row"
+    """What samples grow by, whole: `row`, `speaker`, `recording`, `text` or a column's name."""
     validation_size: HeldOutSize | None = None
     """A count of rows, or a share such as `"5%"`. Default: 10%, up to 500 clips or 2,000 rows of text."""
     test_size: HeldOutSize | None = None
@@ -219,7 +221,7 @@ class DataSettings(Filters):
                 raise ValueError(f"{role} is not a role: {hint}Write role: column. Roles: {', '.join(roles)}")
         return columns
 
-    @field_validator("split_by")
+    @field_validator("split_by", "sample_by")
     @classmethod
     def _not_a_typo(cls, name: str | None) -> str | None:
         # Any other name may be a column, which only the corpus can tell.

@@ -122,6 +122,8 @@ class PreprocessJob(ExperimentJob):
     @classmethod
     def of(cls, name: str, experiment: Experiment) -> Self:
         data = experiment.data.model_copy(update=dict(Filters()))  # `encode` applies them.
+        if data.sample_by == "speaker":  # Every corpus table holds the speaker, so one serves both ways of sampling.
+            data = data.model_copy(update={"sample_by": "row"})
         return cls(experiment=name, modality=modality(experiment.task), data=data)
 
     def settings(self) -> dict[str, Any]:
@@ -153,29 +155,37 @@ class EncodeJob(ExperimentJob):
     """`validation`, `test`, `test_<name>` or `size_<size>`."""
     filters: Filters = Filters()
     max_broken_share: float
+    sample_by: str = "row"
+    seed: int = 0
+    """Of the order of the groups."""
 
     @classmethod
     def of(cls, name: str, experiment: Experiment, part: str) -> Self:
+        is_grouped = experiment.data.sample_by != "row" and part.startswith("size_") and part != "size_all"
         return cls(
             experiment=name,
             task=experiment.task,
             part=part,
             filters=part_of(experiment.data, Filters) if part.startswith("size_") else Filters(),
             max_broken_share=experiment.data.max_broken_share,
+            sample_by=experiment.data.sample_by if is_grouped else "row",
+            seed=experiment.data.seed if is_grouped else 0,
         )
 
 
 class AuditJob(ExperimentJob):
     parts: list[str]
     """The encoded parts whose rejections are merged with those of `preprocess`."""
+    sample_by: str = "row"
 
 
 class SampleJob(ExperimentJob):
     point: Point
+    sample_by: str = "row"
 
     @classmethod
-    def of(cls, name: str, point: Point) -> Self:
-        return cls(experiment=name, point=point)
+    def of(cls, name: str, experiment: Experiment, point: Point) -> Self:
+        return cls(experiment=name, point=point, sample_by=experiment.data.sample_by)
 
 
 class TrainJob(ExperimentJob):

@@ -131,13 +131,15 @@ STAGES = {
         cached=True,
     ),
     "audit": Stage(
-        job=lambda a: jobs.AuditJob(experiment=a.name, parts=[each.part for each in _encoded_parts(a)]),
+        job=lambda a: jobs.AuditJob(
+            experiment=a.name, parts=[each.part for each in _encoded_parts(a)], sample_by=a.experiment.data.sample_by
+        ),
         inputs=lambda a: [*_prepared(a), *_encoded_parts(a)],
         outputs=lambda a: [a.paths.audit, a.paths.rejected],
     ),
     "sample": Stage(
-        job=lambda a: jobs.SampleJob.of(a.name, a.trained_point),
-        inputs=lambda a: [_pool(a)],
+        job=lambda a: jobs.SampleJob.of(a.name, a.experiment, a.trained_point),
+        inputs=lambda a: [_pool(a), *([] if a.experiment.data.sample_by == "row" else [a.above("preprocess")])],
         outputs=lambda a: [a.folder.sample_ids, a.folder.sample_rows],
     ),
     "train": Stage(

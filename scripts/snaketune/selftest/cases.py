@@ -78,4 +78,4 @@ def prepare(name: str, experiment: Experiment) -> None:
     for part in parts:
         encode(jobs.EncodeJob.of(name, experiment, part))
     for point in experiment.points:
-        sample(jobs.SampleJob.of(name, point))
+        sample(jobs.SampleJob.of(name, experiment, point))

@@ -11,7 +11,9 @@ from snaketune import doubts
 from snaketune.console import log
 from snaketune.data.prepare import describe
 from snaketune.data.prepare.checks.stages import check_audio
+from snaketune.data.prepare.corpus import PreparedCorpus
 from snaketune.data.prepare.dropped_rows import count_reasons, read_dropped
+from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.safe_csv import write_safe_csv
 from snaketune.data.prepare.startup import without_pandas
 from snaketune.files import read_json, write_json
@@ -26,6 +28,8 @@ def audit(job: AuditJob) -> None:
     paths = job.paths
     facts = read_json(paths.corpus_facts)
     splits, notes = facts["splits"], facts["notes"]
+    if job.sample_by != "row":
+        notes.append(TrainingGroups(PreparedCorpus(paths), job.sample_by).note)
     stages = [("preprocess", read_dropped(paths.corpus))]
     for name, part in _parts_by_split(job).items():
         dropped = read_dropped(paths.encoded(part))

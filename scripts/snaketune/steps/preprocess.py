@@ -15,11 +15,12 @@ from snaketune.data.prepare.checks.stages import check_rows, check_splits, pooli
 from snaketune.data.prepare.corpus import FORMAT, CorpusRows, part_path
 from snaketune.data.prepare.dropped_rows import DroppedRows, check_broken_share, commonest, count_reasons, write_dropped
 from snaketune.data.prepare.gather import Gathered, gather
+from snaketune.data.prepare.groups import write_groups
 from snaketune.data.prepare.speech_rows import SpeechRows
 from snaketune.data.prepare.splits import Index, Splits, split
 from snaketune.data.prepare.startup import without_pandas
 from snaketune.data.prepare.text_rows import TextRows
-from snaketune.data.readers.columns import ColumnFinder, is_same_name
+from snaketune.data.readers.columns import GROUP_ROLES, ColumnFinder, is_same_name
 from snaketune.data.readers.records import Reading
 from snaketune.data.readers.sources import SourceUse, read_sources
 from snaketune.data.source_state import Watched
@@ -55,6 +56,8 @@ def preprocess(job: PreprocessJob) -> None:
         facts |= {"skipped_checks": sorted(job.data.skip_checks)} if job.data.skip_checks else {}
         parts = digest_files(path for path in folder.iterdir() if path.name != "rows.arrow")
         facts["digest"] = digest_json([facts, gathered.digest, parts, watched.audio_digest()])
+        # After the digest, which experiments that differ only in `sample_by` then share.
+        write_groups(folder, index, splits.parts["train"], job.data.sample_by)
         if job.modality == "speech":
             references = splits.parts["test"][:: 1 + len(splits.parts["test"]) // _ROWS_FOR_SCRIPT]
             facts["metric"] = main_error_rate(corpus.take(references, ["text"])["text"].to_pylist())
@@ -91,13 +94,12 @@ def _refuse_unusable(job: PreprocessJob, gathered: Gathered, reading: Reading, d
             raise UserError(f"data.extra_tests.{name} holds no usable row.")
     # One of several joined tables may lack a column, but a name that none has is a mistake.
     named = {f"data.columns.{role}": name for role, name in job.data.columns.items() if name}
-    if reading.finder.group_column:
-        named["data.split_by"] = reading.finder.group_column
+    named |= {f"data.{GROUP_ROLES[role]}": name for role, name in reading.finder.group_columns.items()}
     columns = list(dict.fromkeys(name for layout in reading.layouts.values() for name in layout.names))
     for setting, name in named.items():
         is_joined = setting.endswith(".text") and "+" in name and columns
         if not is_joined and not any(is_same_name(name, column) for column in columns):
-            nearest = get_close_matches(name, [*columns, *(GROUPINGS if "split_by" in setting else ())], n=1)
+            nearest = get_close_matches(name, [*columns, *(GROUPINGS if setting.endswith("_by") else ())], n=1)
             hint = f" Did you mean {nearest[0]}?" if nearest else ""
             raise UserError(f"{setting} is {name}, but the columns are: {', '.join(columns) or 'none'}.{hint}")
 

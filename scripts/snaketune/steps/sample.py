@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from snaketune.data.prepare.corpus import PreparedCorpus
+from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.safe_csv import write_safe_csv
 from snaketune.data.prepare.startup import without_pandas
 from snaketune.errors import UserError
@@ -23,8 +25,12 @@ def sample(job: SampleJob) -> None:
         raise UserError(
             f"{point.percent}% of {len(pool):,} rows is no row at all. Raise percent_sample or dataset_size."
         )
-    chosen = np.argsort(keyed_bits(point.seed, pool.column("key")), kind="stable")[:size].astype(np.int64)
-    ids = (pool.take(chosen[start : start + _IDS_AT_ONCE], ["id"]) for start in range(0, size, _IDS_AT_ONCE))
+    shuffled = np.argsort(keyed_bits(point.seed, pool.column("key")), kind="stable").astype(np.int64)
+    if job.sample_by == "row":
+        chosen = shuffled[:size]
+    else:
+        chosen = TrainingGroups(PreparedCorpus(job.paths), job.sample_by).sample(pool, shuffled, size, point.seed)
+    ids = (pool.take(chosen[start : start + _IDS_AT_ONCE], ["id"]) for start in range(0, len(chosen), _IDS_AT_ONCE))
     write_safe_csv(paths.sample_ids, ["id"], ids)
     with atomically(paths.sample_rows) as draft, draft.open("wb") as file:
         np.save(file, chosen)

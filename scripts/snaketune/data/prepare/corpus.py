@@ -70,12 +70,12 @@ class PreparedCorpus(CorpusRows):
         if self.facts["format"] != FORMAT:
             raise UserError(f"{paths.corpus} was written by another version of snaketune. Delete it.")
         super().__init__(paths.corpus, self.facts["id_column"])
-        self._folder = paths.corpus
+        self.folder = paths.corpus
         self.skipped_checks: list[str] = self.facts.get("skipped_checks", [])
 
     def part(self, name: str) -> Positions:
         """`train` in the order from which sizes draw; the others in file order."""
-        return np.load(part_path(self._folder, name))
+        return np.load(part_path(self.folder, name))
 
 
 def part_path(folder: Path, name: str) -> Path:

@@ -12,7 +12,7 @@ import xxhash
 
 from snaketune.config.data import SPLITS
 from snaketune.data.prepare.corpus import Positions
-from snaketune.data.prepare.hashing import Hashes, hash_cells
+from snaketune.data.prepare.hashing import Hashes, hash_cells, hash_names
 from snaketune.data.prepare.speech_rows import SpeechRows
 from snaketune.data.prepare.splits import Index
 from snaketune.data.prepare.text_rows import TextRows
@@ -94,10 +94,10 @@ def _hashes(table: pa.Table, split_by: str) -> dict[str, Hashes]:
         ("recording", "file"),
         ("given_id", "given_id"),
         (split_by, "group"),
+        ("sample_group", "sample_group"),
     ):
         if column in table.column_names and table[column].null_count < len(table):
-            cells = pc.utf8_trim_whitespace(table[column])
-            hashes[name] = np.where(pc.equal(cells, "").fill_null(True), np.uint64(0), hash_cells(cells))
+            hashes[name] = hash_names(table[column])
     return hashes
 
 

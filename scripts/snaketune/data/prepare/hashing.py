@@ -33,6 +33,12 @@ def hash_cells(cells: pa.Array | pa.ChunkedArray) -> Hashes:
     return hashes
 
 
+def hash_names(cells: pa.Array | pa.ChunkedArray) -> Hashes:
+    """Without the spaces around them. A blank or a null is 0."""
+    cells = pc.utf8_trim_whitespace(cells)
+    return np.where(pc.equal(cells, "").fill_null(True), np.uint64(0), hash_cells(cells))
+
+
 def hash_texts(texts: pa.Array) -> tuple[Hashes, Hashes]:
     """Of each text whatever its Unicode form; and of it without case, spaces and punctuation."""
     canonical = pc.utf8_normalize(texts, "NFD")

@@ -19,12 +19,12 @@ from snaketune.data.prepare.decoded_audio import DecodedAudio, decoded_audio
 from snaketune.data.prepare.dropped_rows import DroppedRows, check_broken_share, commonest, count_reasons, write_dropped
 from snaketune.data.prepare.duplicates import suspect_sounds
 from snaketune.data.prepare.encoding import RowEncoder
+from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.hashing import Hashes
 from snaketune.data.prepare.splits import is_among
 from snaketune.errors import UserError
-from snaketune.files import atomically, write_json
+from snaketune.files import atomically, read_json, write_json
 from snaketune.pipeline.jobs import EncodeJob
-from snaketune.pipeline.records import Receipt
 from snaketune.store import SAMPLE_RATE, Rows, row_writer
 from snaketune.tasks.encoding import Encoder
 
@@ -48,7 +48,10 @@ class _Part:
         self.job, self.corpus, self.dropped = job, PreparedCorpus(job.paths), DroppedRows()
         self.is_pool = job.part.startswith("size_")
         self.size = job.part.removeprefix("size_") if self.is_pool else "all"
-        self.order = self.corpus.part("train" if self.is_pool else job.part)
+        self.groups = (
+            None if job.sample_by == "row" else TrainingGroups(self.corpus, job.sample_by).pool_order(job.seed)
+        )
+        self.order = self.groups.rows if self.groups else self.corpus.part("train" if self.is_pool else job.part)
         self.rank = np.zeros(len(self.corpus.rows), np.int64)
         self.rank[self.order] = np.arange(len(self.order))
         self.encoder = RowEncoder(self.corpus, encoder, self.is_pool, job.filters, self.dropped, earlier)
@@ -82,7 +85,7 @@ class _Part:
         bar = tqdm(desc=self.job.part, unit=" rows", file=sys.stdout, disable=None, leave=False, delay=2)
         with bar, row_writer(path, self.encoder.schema) as writer:
             while reached < self.goal and examined < len(self.order):
-                batch = self.order[examined : examined + self._next_round(examined, reached)]
+                batch = self.order[examined : self._in_whole_groups(examined + self._next_round(examined, reached))]
                 examined += len(batch)
                 bar.total = examined
                 for usable in self.encoder.encode(batch):
@@ -104,7 +107,10 @@ class _Part:
         ranks = self.rank[np.concatenate(self.written.positions)[distinct]]
         by_rank = np.argsort(ranks)
         last = np.searchsorted(np.cumsum(self.amounts(distinct)[by_rank]), self.goal)
-        return int(ranks[by_rank[last]]) + 1
+        return self._in_whole_groups(int(ranks[by_rank[last]]) + 1)
+
+    def _in_whole_groups(self, rows: int) -> int:
+        return self.groups.rounded_up(rows) if self.groups else rows
 
     def _next_round(self, examined: int, reached: int) -> int:
         if self.size == "all":
@@ -137,9 +143,8 @@ class _Part:
 
 
 def encode_part(job: EncodeJob, encoder: Encoder) -> None:
-    corpus = Receipt.read(job.paths.receipt("preprocess"))
-    if corpus and job.task in SPEECH and job.part.startswith("size_"):
-        with decoded_audio(corpus.digest, job.version) as earlier:
+    if job.paths.receipt("preprocess").exists() and job.task in SPEECH and job.part.startswith("size_"):
+        with decoded_audio(read_json(job.paths.corpus_facts)["digest"], job.version) as earlier:
             _write_part(job, _Part(job, encoder, earlier))
             earlier.add(job.paths.rows(job.part))
     else:

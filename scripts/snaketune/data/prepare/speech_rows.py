@@ -27,7 +27,11 @@ from snaketune.data.source_state import Watched
 _CHANNELS = {"a": 0, "b": 1, "left": 0, "right": 1, "l": 0, "r": 1}
 _SEGMENT_ROLES = {"start", "start_ms", "end", "end_ms", "channel"}
 _WORKING = pa.schema(
-    [*SPEECH_ROWS, ("identity", pa.uint64()), *((name, pa.string()) for name in ("split", "group", "file"))]
+    [
+        *SPEECH_ROWS,
+        ("identity", pa.uint64()),
+        *((name, pa.string()) for name in ("split", "group", "sample_group", "file")),
+    ]
 )
 
 

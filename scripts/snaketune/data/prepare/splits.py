@@ -26,7 +26,7 @@ class Index:
     identity: Hashes
     """Equal for duplicates."""
     groups: dict[str, Hashes]
-    """`text`, and where known `speaker`, `recording` and a `split_by` column. 0 is unknown."""
+    """`text`, and where known `speaker`, `recording`, a `split_by` column and `sample_group`. 0 is unknown."""
     given: dict[str, Positions]
     """By part. Rows that came without a split are in `train`."""
 

@@ -33,6 +33,7 @@ SPLIT_NAMES = {
 }
 HELD_OUT = "held out"
 _HELD_OUT_NAME = re.compile(r"(?<![a-z])(eval(uation|set)?|h[eo]ld[ _-]?out|devtest)(?![a-z])", re.I)
+GROUP_ROLES = {"group": "split_by", "sample_group": "sample_by"}
 MORE_TEXT = "text+"
 """Starts the roles of the further columns in `text: question + answer`."""
 
@@ -68,8 +69,10 @@ class ColumnFinder:
     data: DataSettings
 
     @property
-    def group_column(self) -> str | None:
-        return None if self.data.split_by in GROUPINGS else self.data.split_by
+    def group_columns(self) -> dict[str, str]:
+        """By role, the columns that `split_by` and `sample_by` name."""
+        named = {role: getattr(self.data, setting) for role, setting in GROUP_ROLES.items()}
+        return {role: name for role, name in named.items() if name and name not in GROUPINGS}
 
     def is_header(self, names: Sequence[str]) -> bool:
         needed = [("text", "input_ids")] if self.modality == "text" else [("text",), ("audio", "id")]
@@ -94,7 +97,7 @@ class ColumnFinder:
 
     def numbered(self) -> dict[str, int]:
         """The positions of the columns that are given by number, as for a table without a header."""
-        named = self.data.columns | {"group": self.group_column or ""}
+        named = self.data.columns | self.group_columns
         return {role: int(name) - 1 for role, name in named.items() if re.fullmatch(r"[1-9][0-9]?", name)}
 
     def nested_roles(self, names: Sequence[str], path: Path) -> dict[str, str]:
@@ -122,7 +125,7 @@ class ColumnFinder:
         )
 
     def _possible_roles(self) -> tuple[str, ...]:
-        return (*COMMON_ROLES, *(SPEECH_ROLES if self.modality == "speech" else TEXT_ROLES), "group")
+        return (*COMMON_ROLES, *(SPEECH_ROLES if self.modality == "speech" else TEXT_ROLES), *GROUP_ROLES)
 
     def _prefers_text(self) -> bool:
         return "text" in self.data.columns and "input_ids" not in self.data.columns
@@ -135,14 +138,14 @@ class ColumnFinder:
 
     def _candidates(self, role: str, names: Sequence[str]) -> list[int]:
         plain = list(map(_plain, names))
-        given = self.group_column if role == "group" else self.data.columns.get(role)
+        given = (self.group_columns if role in GROUP_ROLES else self.data.columns).get(role)
         if given == "":
             return []
         if role == "text" and (joined := self._joined_texts(names)):
             return joined[0] if all(joined) else []
         if given and (positions := _positions(given, names)):
             return positions
-        if role == "group" or (given and role in ("text", "input_ids", "audio")):
+        if role in GROUP_ROLES or (given and role in ("text", "input_ids", "audio")):
             return []
         usual = set(map(_plain, _USUAL[role].split())) - set(map(_plain, self.data.columns.values()))
         if role in ("audio", "id", "speaker") and role in usual and role in plain:

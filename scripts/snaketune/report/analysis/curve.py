@@ -77,7 +77,7 @@ class Model:
 
 @dataclass(frozen=True)
 class Size:
-    """The models trained on one number of examples."""
+    """The models trained on one number of examples; where samples are whole groups, on about that many."""
 
     examples: int
     models: list[Model]
@@ -112,8 +112,9 @@ class Curve:
         self.models = [self._read(result) for result in results.points]
         self.audit: dict[str, Any] | None = read_json(self.paths.audit) if self.paths.audit.exists() else None
         self.sizes: list[Size] = []
-        for examples, models in groupby(self.models, key=lambda model: model.examples):
-            self.sizes.append(self._size(examples, list(models)))
+        by_size = _by_examples if self.settings.data.sample_by == "row" else _by_asked_size
+        for examples, models in by_size(self.models).items():
+            self.sizes.append(self._size(examples, models))
 
     @cached_property
     def best(self) -> Model:
@@ -254,6 +255,24 @@ class Curve:
             self.against_baseline(totals),
             compare(totals, self.sizes[-1].totals) if self.sizes else None,
         )
+
+
+def _by_examples(models: list[Model]) -> dict[int, list[Model]]:
+    return {examples: list(group) for examples, group in groupby(models, key=lambda model: model.examples)}
+
+
+def _by_asked_size(models: list[Model]) -> dict[int, list[Model]]:
+    """Whole groups give each seed another number of examples, so a size stands at their mean."""
+    asked: dict[tuple[str, str], dict[int, Model]] = {}
+    for model in models:
+        point = model.result.point
+        assert point
+        asked.setdefault((point.dataset_size, point.percent), {})[point.seed] = model
+    # Two shares that end in the same groups are the same trainings, and count once.
+    sizes: dict[int, dict[int, Model]] = {}
+    for seeds in asked.values():
+        sizes.setdefault(round(statistics.fmean(model.examples for model in seeds.values())), {}).update(seeds)
+    return {examples: list(sizes[examples].values()) for examples in sorted(sizes)}
 
 
 def _mean(models: list[Totals]) -> Totals:

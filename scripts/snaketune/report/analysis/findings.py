@@ -1,5 +1,6 @@
 """All that is said about one experiment, for the page and for `forecast.json`."""
 
+from collections.abc import Sequence
 from typing import Any
 
 from snaketune.report.analysis import amounts
@@ -8,19 +9,21 @@ from snaketune.report.analysis.diagnoses import diagnose
 from snaketune.report.analysis.forecast_section import ForecastSection
 from snaketune.report.analysis.headline import headline
 from snaketune.report.analysis.next_step import next_step
+from snaketune.report.analysis.sampling import which_to_buy
 from snaketune.report.analysis.verdict import decide
 
 FORMAT_VERSION = 1
 
 
 class Findings:
-    def __init__(self, curve: Curve) -> None:
+    def __init__(self, curve: Curve, study: Sequence[Curve] = ()) -> None:
         self.curve = curve
         self.forecast_section = ForecastSection(curve)
         self.verdict = decide(self.forecast_section)
         self.next_step = next_step(self.forecast_section, self.verdict)
         self.target_cost = amounts.target_cost(self.forecast_section)
         self.extra_data = amounts.extra_data(self.forecast_section)
+        self.which_to_buy = which_to_buy(curve, study)
         self.diagnoses = diagnose(curve)
         self.headline = headline(curve)
 
@@ -28,6 +31,7 @@ class Findings:
     def remarks(self) -> list[str]:
         """The sentences that follow the verdict: costs, the amounts asked about, and what would mislead unsaid."""
         sentences = [answer["sentence"] for answer in (self.target_cost, *self.extra_data) if answer]
+        sentences += self.which_to_buy
         said = self.verdict.sentence + self.next_step.action
         if caveats := [diagnosis.caveat for diagnosis in self.diagnoses if diagnosis.caveat not in said]:
             sentences.append(f"Bear in mind that {', and that '.join(caveats)}.")

@@ -8,6 +8,7 @@ from snaketune.evaluation.comparison import Change, compare
 from snaketune.evaluation.scores import read_rows
 from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve
+from snaketune.report.analysis.sampling import which_to_buy
 
 
 @dataclass(frozen=True)
@@ -84,4 +85,6 @@ def _contest(curves: list[Curve]) -> Contest:
     if is_ranked and trained[0].best.validation == trained[1].best.validation:
         opening = f"{first.name} ties with {trained[1].name} on validation."
     closing = f" On the shared test set {wording.listed(findings)}." if findings else ""
-    return Contest([(first, None), *zip(others, changes, strict=True)], opening + closing)
+    advice = [sentence for curve in curves for sentence in which_to_buy(curve, curves)]
+    # Their best points may well be one training, on the whole corpus, so the ranking says less than this.
+    return Contest([(first, None), *zip(others, changes, strict=True)], " ".join([*advice, opening + closing]))

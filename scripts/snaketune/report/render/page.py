@@ -38,9 +38,11 @@ class Section:
 def write_page(experiments: list[ExperimentResults]) -> None:
     """Also writes `curve.svg` and `forecast.json` for each experiment that has a result."""
     sections, empty = [], []
+    scored = {results.name: Curve(results) for results in experiments if results.baseline or results.points}
+    curves = list(scored.values())
     for results in experiments:
-        if results.baseline or results.points:
-            section = _section(Curve(results))
+        if results.name in scored:
+            section = _section(Findings(scored[results.name], curves))
             write_json(results.paths.forecast, section.findings.as_json())
             _write(results.paths.curve, section.chart.files["svg"])
             sections.append(section)
@@ -49,7 +51,6 @@ def write_page(experiments: list[ExperimentResults]) -> None:
             remove(results.paths.forecast)
             remove(results.paths.curve)
             empty.append(results.name)
-    curves = [section.findings.curve for section in sections]
     page = (
         _environment()
         .get_template("page.html")
@@ -66,8 +67,8 @@ def write_page(experiments: list[ExperimentResults]) -> None:
     _write(paths.REPORT, page.encode())
 
 
-def _section(curve: Curve) -> Section:
-    findings = Findings(curve)
+def _section(findings: Findings) -> Section:
+    curve = findings.curve
     return Section(
         findings,
         charts.learning_curve(findings.forecast_section),
