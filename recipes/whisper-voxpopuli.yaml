@@ -11,6 +11,12 @@ experiments:
       max_rows: 22000 # streamed, with some to spare for clips that are too long or have no text
       validation_size: 1024
     model: {pretrained: openai/whisper-medium}
-    train: {steps: 20000, batch_size: 32, learning_rate: 2.5e-5, warmup_steps: 500, eval_steps: 500}
+    train:
+      epochs: auto
+      max_epochs: 30
+      batch_size: 32
+      learning_rate: [8e-6, 2.5e-5]
+      warmup_steps: 500
+      eval_steps: 500
     evaluate: {normalizer: whisper_english}
     dataset_size: 20000

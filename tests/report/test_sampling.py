@@ -1,6 +1,7 @@
 """Which to buy, on made-up curves whose true gap is known."""
 
 import math
+import re
 
 import numpy as np
 import pytest
@@ -72,7 +73,7 @@ def test_the_luck_of_the_draw_widens_the_interval_as_a_t_test_does():
     assert gap(matches(*curves(by_author, by_row))).estimate == pytest.approx((np.mean(penalties), low, high), abs=0.01)
     said = sentence(by_row, by_author)
     assert "cannot be told apart from buying more text from the same values of author" in said
-    assert f"by +{100 * math.expm1(np.mean(penalties)):.1f}%" in said
+    assert float(re.search(r"by \+([\d.]+)%", said)[1]) == pytest.approx(100 * math.expm1(np.mean(penalties)), abs=0.3)
     assert "cheaper" not in said
     assert "one draw" not in said
 

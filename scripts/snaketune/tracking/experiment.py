@@ -30,9 +30,8 @@ def log_results(runs: ExperimentRuns, results: ExperimentResults) -> Outcome:
 
     parent = _parent_with_curve(runs, results.settings.metric, current)
     current_ids = {outcome.run_id for outcome in outcomes.values()}
-    current_ids |= {
-        run.info.run_id for each in current if each.trials for run in runs.at(each.point)
-    }  # sorted out above
+    # `log_result` has already told a point's present trials from its outdated ones.
+    current_ids |= {run.info.run_id for each in current if each.trials for run in runs.at(each.point)}
     for child in runs.children():
         runs.nest(child, parent)
         if child.info.run_id not in current_ids and CONTENT_TAG in child.data.tags:
