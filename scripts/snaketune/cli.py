@@ -5,6 +5,7 @@ import json
 import math
 import os
 import sys
+from contextlib import chdir
 from pathlib import Path
 
 from snaketune import __version__
@@ -12,6 +13,7 @@ from snaketune.config.experiment import Experiment
 from snaketune.config.load import load_study
 from snaketune.config.schema import config_schema
 from snaketune.errors import UserError
+from snaketune.inference.formats import SUFFIXES
 from snaketune.launch.budget import real_cores, settle_budget
 from snaketune.launch.devices import visible_gpus
 from snaketune.pipeline.execution import perform
@@ -105,7 +107,8 @@ def clean(arguments: argparse.Namespace) -> None:
 def predict(arguments: argparse.Namespace) -> None:
     from snaketune.inference.predict import predictions
 
-    for line in predictions(arguments.model, arguments.inputs, arguments.trust_remote_code):
+    model = _model_folder(arguments)
+    for line in predictions(model, arguments.inputs, arguments.trust_remote_code, arguments.format, arguments.output):
         print(line, flush=True)
 
 
@@ -122,6 +125,18 @@ def schema(arguments: argparse.Namespace) -> None:
 
 def _experiments(files: list[Path]) -> dict[str, Experiment]:
     return checked_study(files, {}, check_files=False).widened()
+
+
+def _model_folder(arguments: argparse.Namespace) -> Path:
+    """MODEL itself, or the champion of the experiment that has this name."""
+    from snaketune.inference.champion import champion_folder
+
+    given: Path = arguments.model
+    has_config = arguments.configfile or (arguments.directory / "config.yaml").exists()
+    if len(given.parts) != 1 or (given / "config.json").exists() or not has_config:
+        return given
+    with chdir(Path.cwd()):  # The inputs are named from here.
+        return champion_folder(given.name, _experiments(_config_files(arguments))).absolute()
 
 
 def _config_files(arguments: argparse.Namespace) -> list[Path]:
@@ -153,7 +168,7 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=command)
     parsers[init].add_argument("folder", type=Path, metavar="DIR")
     parsers[init].add_argument("--recipe", metavar="NAME", help=f"one of {', '.join(recipe_names())}")
-    for command in (check, report, status, clean):
+    for command in (check, report, status, clean, predict):
         parsers[command].add_argument("--configfile", type=Path, nargs="+", default=[], metavar="FILE")
         parsers[command].add_argument("--directory", type=Path, default=Path(), metavar="DIR")
     parsers[check].add_argument("configfile", type=Path, nargs="*", action="extend", metavar="FILE")
@@ -174,8 +189,10 @@ def _parser() -> argparse.ArgumentParser:
         "--champions-only": "also the weights of all points but each experiment's best",
     }.items():
         parsers[clean].add_argument(flag, action="store_true", help=text)
-    parsers[predict].add_argument("model", type=Path, metavar="MODEL", help="a point's model/ folder")
+    parsers[predict].add_argument("model", type=Path, metavar="MODEL", help="an experiment's name, or a model/ folder")
     parsers[predict].add_argument("inputs", nargs="+", metavar="INPUT", help="audio files, or texts")
+    parsers[predict].add_argument("--format", choices=SUFFIXES, default="text", help="of a transcript")
+    parsers[predict].add_argument("--output", type=Path, metavar="DIR", help="write a file for each recording")
     parsers[predict].add_argument("--trust-remote-code", action="store_true", help="run the model's own code")
     parsers[selftest].add_argument(
         "--no-compile", action="store_true", help="leave out torch.compile, the slowest part"

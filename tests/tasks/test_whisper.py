@@ -1,3 +1,4 @@
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,7 @@ from transformers import WhisperForConditionalGeneration, WhisperProcessor
 from snaketune.config.train import Decoding
 from snaketune.errors import UserError
 from snaketune.tasks.speech.model import waveforms
+from snaketune.tasks.speech.transcriber import load_transcriber
 from snaketune.tasks.speech.whisper.decoding import decode_greedily
 from snaketune.tasks.speech.whisper.packing import Thinning
 from snaketune.tasks.speech.whisper.prepare import Encoder
@@ -138,10 +140,11 @@ def test_a_long_test_clip_is_heard_to_its_end(project):
     assert record["seconds"] == len(wave) / 16_000 > 2 * WHISPER_SECONDS
     assert len(windows) >= 3
     [wave] = waveforms(prepared.batch(task, "test"))
-    inputs = task.processor(wave, sampling_rate=16_000, truncation=False, padding="longest", return_tensors="pt")
-    plain = WhisperForConditionalGeneration.from_pretrained("materials/whisper", dtype=torch.float32)
-    tokens = plain.generate(inputs["input_features"], language="de", task="transcribe", return_timestamps=True)[0]
-    assert record["hypothesis"] == task.processor.decode(tokens, skip_special_tokens=True).strip() != ""
+    assert (
+        record["hypothesis"]
+        == replace(load_transcriber("materials/whisper"), language="de").transcribe(wave).text
+        != ""
+    )
 
 
 def test_a_language_that_whisper_lacks_needs_a_stand_in(project):

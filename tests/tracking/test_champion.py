@@ -14,6 +14,7 @@ import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
 from snaketune.files import write_json
+from snaketune.tasks.speech.transcriber import WhisperTranscriber
 from tests.tracking.made_up import NAME, PATHS, experiment, finish, log_all, point
 from tests.tracking.processes import arguments
 from tests.tracking.reading import mlflow
@@ -112,7 +113,10 @@ def test_whisper_takes_short_and_long_clips():
     champion = champion_of("speech_seq2seq", model, processor)
 
     assert expected and champion.predict([AUDIO]) == [expected]
-    assert isinstance(champion.predict(np.tile(AUDIO, 31))[0], str)
+    long = np.tile(AUDIO, 31)
+    assert champion.predict(long) == [
+        WhisperTranscriber(model, processor.feature_extractor, tokenizer).transcribe(long).text
+    ]
 
 
 @pytest.mark.slow

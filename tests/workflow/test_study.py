@@ -14,15 +14,13 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import jiwer
-import numpy as np
 import pytest
-import soundfile
 import yaml
 from transformers import pipeline
 
 from snaketune import SNAKEFILE
 from snaketune.config.load import load_study, merged
-from snaketune.inference.predict import cut_at_pauses, predictions
+from snaketune.inference.predict import predictions
 from tests.project import Project
 from tests.tiny import TASKS, experiment
 from tests.workflow.observing import point_runs
@@ -160,12 +158,18 @@ def test_predict_serves_every_task(study):
         assert next(predictions(models["masked_lm"], ["alle <mask>"], False)).startswith(f"alle <mask>\t{best} (")
 
 
-def test_a_long_recording_is_cut_in_its_pauses_and_nothing_is_lost(study):
-    speech = np.tile(soundfile.read(study.root / "materials/speech/0.wav", dtype="int16")[0], 200)[: 22 * 16_000]
-    recording = np.concatenate([speech, np.zeros(8_000, np.int16)] * 3)
-    pieces = list(cut_at_pauses(recording))
-    assert np.array_equal(np.concatenate(pieces), recording)
-    assert [(len(piece) <= 30 * 16_000, piece[-1]) for piece in pieces] == [(True, 0)] * 3
+def test_predict_takes_an_experiments_name_and_names_inputs_from_where_it_runs(study, tmp_path):
+    row = rows(study.root / "results/speech_ctc" / POINT / "predictions.csv")[0]
+    shutil.copy(study.root / "materials/speech" / row["id"], tmp_path / "clip.wav")
+
+    def predict(*arguments):
+        command = [sys.executable, "-c", "from snaketune.cli import main; main()", "predict", *arguments]
+        return subprocess.run([*command, "--directory", study.root], cwd=tmp_path, capture_output=True, text=True)
+
+    done = predict("speech_ctc", "clip.wav", "--format", "json")
+    assert json.loads(done.stdout)["text"] == row["hypothesis"]
+    assert f"results/speech_ctc/{POINT}/model" in done.stderr
+    assert "Did you mean speech_ctc?" in predict("speech_ctx", "clip.wav").stderr
 
 
 def test_the_lock_file_is_the_same_study(study):

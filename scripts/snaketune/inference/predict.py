@@ -1,23 +1,19 @@
 """Transcribing, filling masks and continuing text with a `model/` folder, through plain transformers."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-from numpy.typing import NDArray
-
-from snaketune.data.readers.audio import decode_file
 from snaketune.errors import UserError
 from snaketune.files import read_json
-from snaketune.store import SAMPLE_RATE
+from snaketune.inference.transcribe import check_files, transcripts
 
-_PIECE = 30 * SAMPLE_RATE
-_PAUSE = SAMPLE_RATE // 5
 _NEW_TOKENS = 100
 
 
-def predictions(folder: Path, inputs: list[str], trust_remote_code: bool) -> Iterator[str]:
+def predictions(
+    folder: Path, inputs: list[str], trust_remote_code: bool, kind: str = "text", output: Path | None = None
+) -> Iterator[str]:
     if not (folder / "config.json").exists():
         hint = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
         raise UserError(f"{folder} holds no model.{hint}")
@@ -25,41 +21,24 @@ def predictions(folder: Path, inputs: list[str], trust_remote_code: bool) -> Ite
     if "auto_map" in config and not trust_remote_code:
         raise UserError(f"{folder} comes with code of its own. Pass --trust-remote-code to let it run.")
     architecture = "".join(config.get("architectures") or [])
-    answer: Callable[[Any, str], str]
-    if architecture.endswith(("ForCTC", "WhisperForConditionalGeneration")):
-        task, answer = "automatic-speech-recognition", _transcribe
-        if missing := [name for name in inputs if not Path(name).is_file()]:
-            raise UserError(f"No such file: {', '.join(missing)}")
-    elif architecture.endswith("ForMaskedLM"):
-        task, answer = "fill-mask", _fill
-    else:
-        task, answer = "text-generation", _continue
+    is_speech = architecture.endswith(("ForCTC", "WhisperForConditionalGeneration"))
+    if is_speech:
+        check_files(inputs, kind, output)
+    elif kind != "text" or output:
+        raise UserError(f"--format and --output are for speech, and {folder} is a language model.")
 
     import transformers
 
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
+    if is_speech:
+        from snaketune.tasks.speech.transcriber import load_transcriber
+
+        return transcripts(load_transcriber(folder, trust_remote_code), inputs, kind, output)
+    task, answer = ("fill-mask", _fill) if architecture.endswith("ForMaskedLM") else ("text-generation", _continue)
     offline = {"use_kernels": False}  # On a GPU it would look for them on the Hub.
     pipeline = transformers.pipeline(task, model=str(folder), trust_remote_code=trust_remote_code, model_kwargs=offline)
     return (answer(pipeline, given) for given in inputs)
-
-
-def cut_at_pauses(clip: NDArray, longest: int = _PIECE) -> Iterator[NDArray]:
-    """Whisper's own way through long audio follows its timestamps, which fine-tuning does not train."""
-    while len(clip) > longest:
-        frames = clip[: longest // _PAUSE * _PAUSE].astype(np.float32).reshape(-1, _PAUSE)
-        earliest = len(frames) // 2
-        cut = (earliest + int(np.square(frames[earliest:]).sum(axis=1).argmin())) * _PAUSE + _PAUSE // 2
-        yield clip[:cut]
-        clip = clip[cut:]
-    yield clip
-
-
-def _transcribe(pipeline: Any, name: str) -> str:
-    options = {"generate_kwargs": {"num_beams": 1}} if pipeline.model.config.is_encoder_decoder else {}
-    pieces = [piece for piece in cut_at_pauses(decode_file(Path(name))) if len(piece) > _PAUSE // 4]
-    texts = [pipeline(piece.astype(np.float32) / 32768, **options)["text"].strip() for piece in pieces]
-    return f"{name}\t{' '.join(filter(None, texts))}"
 
 
 def _fill(pipeline: Any, text: str) -> str:

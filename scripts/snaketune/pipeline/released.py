@@ -9,6 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from snaketune.config.base import SPEECH
 from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
 from snaketune.config.train import TrainConfig
@@ -90,6 +91,8 @@ def _adopt_scoring(paths: ExperimentPaths, request: Path) -> None:
     job = EvaluateJob.model_validate(job | {"experiment": paths.name, "version": _EVALUATE_VERSION})
     if not is_released(scored) or records.name != _records_name(job, scored, read_json(run) if job.point else {}):
         return
+    if job.task in SPEECH and any(_has_long_clip(paths.rows(held_out_part(name))) for name in job.test_sets):
+        return
     if job.point:
         if read_json(run)["fingerprint"] != scored["model_fingerprint"]:
             return
@@ -102,6 +105,13 @@ def _adopt_scoring(paths: ExperimentPaths, request: Path) -> None:
     write_json(outcome, read_json(outcome) | {name: scored[name] for name in kept})
     # On a GPU two scorings of one checkpoint need not agree to the bit, and the first stands for both.
     _move(records, CACHE / SCORINGS / scoring_key(job, weights, scored["tokenizer_hash"]), last=request)
+
+
+def _has_long_clip(rows: Path) -> bool:
+    """The release went through these in another way than `predict` and the champion, so they are decoded again."""
+    from snaketune.store import SAMPLE_RATE, Rows
+
+    return bool((Rows(rows).column("length") > 30 * SAMPLE_RATE).any())
 
 
 def _records_name(job: EvaluateJob, scored: dict[str, Any], run: dict[str, Any]) -> str:

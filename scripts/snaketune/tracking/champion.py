@@ -19,6 +19,8 @@ if TYPE_CHECKING:
 ALIAS = "champion"
 _ARTIFACT = "model"
 _MODEL_CODE = Path(__file__).with_name("served_model.py")
+_SPEECH_CODE = {"transcriber": Path(__file__).parents[1] / "tasks/speech/transcriber.py"}
+"""Standalone modules that the model's code loads by these names."""
 
 
 def register_champion(runs: ExperimentRuns, run: "Run", result: Result, remark: str = "") -> None:
@@ -45,8 +47,9 @@ def _upload(runs: ExperimentRuns, run_id: str, result: Result) -> None:
         wrapper = _save_wrapper(Path(scratch), result)
         weights = result.paths.root / "model"
         runs.client.log_artifacts(run_id, str(weights), f"{_ARTIFACT}/artifacts/transformers")
-        for file in sorted(files_in(wrapper), key=lambda file: file.name == "MLmodel"):
-            runs.client.log_artifact(run_id, str(file), _ARTIFACT)
+        for file in sorted(wrapper.rglob("*"), key=lambda file: file.name == "MLmodel"):
+            if file.is_file():
+                runs.client.log_artifact(run_id, str(file), (_ARTIFACT / file.parent.relative_to(wrapper)).as_posix())
 
 
 def _save_wrapper(scratch: Path, result: Result) -> Path:
@@ -63,12 +66,13 @@ def _save_wrapper(scratch: Path, result: Result) -> Path:
     length = ModelSignature(params=ParamSchema([ParamSpec("max_new_tokens", "integer", 32)]))
     placeholder, wrapper = scratch / "transformers", scratch / "wrapper"
     placeholder.mkdir()
+    artifacts = {"transformers": placeholder} | (_SPEECH_CODE if "speech" in pipeline else {})
     # It asks for a type hint and an example of the input, and would import torch to try them.
     with warnings.catch_warnings(record=True):
         mlflow.pyfunc.save_model(
             str(wrapper),
             python_model=str(_MODEL_CODE),
-            artifacts={"transformers": str(placeholder)},
+            artifacts={name: str(path) for name, path in artifacts.items()},
             model_config={
                 "pipeline": pipeline,
                 "trust_remote_code": result.run["settings"]["model"].get("trust_remote_code", False),

@@ -1,5 +1,6 @@
 """The code that MLflow stores with a champion and runs to load it. It must work without snaketune."""
 
+import importlib.util
 import io
 import os
 from typing import Any
@@ -7,8 +8,6 @@ from typing import Any
 import mlflow
 import numpy as np
 import pandas as pd
-
-_WHISPER_SECONDS = 30
 
 
 class PipelineModel(mlflow.pyfunc.PythonModel):
@@ -18,10 +17,14 @@ class PipelineModel(mlflow.pyfunc.PythonModel):
         from transformers import pipeline
 
         self.task = context.model_config["pipeline"]
+        folder, trust_remote_code = context.artifacts["transformers"], context.model_config["trust_remote_code"]
+        if self.task == "automatic-speech-recognition":
+            self.transcriber = _stored_module(context, "transcriber").load_transcriber(folder, trust_remote_code)
+            return
         self.pipeline = pipeline(
             self.task,
-            model=context.artifacts["transformers"],
-            trust_remote_code=context.model_config["trust_remote_code"],
+            model=folder,
+            trust_remote_code=trust_remote_code,
             model_kwargs={"use_kernels": False},  # On a GPU it would look for them on the Hub.
         )
 
@@ -32,7 +35,8 @@ class PipelineModel(mlflow.pyfunc.PythonModel):
             return [self.pipeline(str(text)) for text in inputs]
         if self.task == "text-generation":
             return [self._continue(str(text), (params or {})["max_new_tokens"]) for text in inputs]
-        return [self._transcribe(audio) for audio in inputs]
+        rate = self.transcriber.extractor.sampling_rate
+        return [self.transcriber.transcribe(_samples(audio, rate)).text for audio in inputs]
 
     def _continue(self, text: str, max_new_tokens: int) -> str:
         if context := getattr(self.pipeline.model.config, "max_position_embeddings", None):
@@ -44,15 +48,14 @@ class PipelineModel(mlflow.pyfunc.PythonModel):
         # Decoded as a whole: the pipeline's own text loses the space after a prompt such as "19 26".
         return self.pipeline.tokenizer.decode(output["generated_token_ids"], skip_special_tokens=True)
 
-    def _transcribe(self, audio: Any) -> str:
-        rate = self.pipeline.feature_extractor.sampling_rate
-        samples = _samples(audio, rate)
-        options: dict[str, Any] = {}
-        if self.pipeline.model.config.is_encoder_decoder:
-            options["generate_kwargs"] = {"num_beams": 1}
-            if len(samples) > _WHISPER_SECONDS * rate:
-                options["return_timestamps"] = True
-        return self.pipeline(samples, **options)["text"].strip()
+
+def _stored_module(context: Any, name: str) -> Any:
+    """By its path: under a name, champions of two releases in one process would share the first one's code."""
+    spec = importlib.util.spec_from_file_location(name, context.artifacts[name])
+    assert spec and spec.loader
+    module = importlib.util.module_from_spec(spec)
+    spec.loader.exec_module(module)
+    return module
 
 
 def _as_list(given: Any) -> list[Any]:

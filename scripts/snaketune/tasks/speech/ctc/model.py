@@ -6,19 +6,19 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.nn.functional import ctc_loss
+from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCTC, Wav2Vec2CTCTokenizer, Wav2Vec2FeatureExtractor, Wav2Vec2Processor
 
 from snaketune.config.train import Decoding
 from snaketune.store import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import HeadlessError, ModelSpec, block_activations
 from snaketune.tasks.examples import Batch
-from snaketune.tasks.inputs import Inputs, padded, tensors
+from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
 from snaketune.tasks.speech.ctc.checkpoint import checkpoint_tokenizer, has_adapter
 from snaketune.tasks.speech.ctc.group_norm import convolve_and_normalize
 from snaketune.tasks.speech.ctc.prepare import CtcMetadata
 from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
-
-_SHORTEST_INPUT = SAMPLE_RATE // 20  # A held-out clip may be shorter than the convolutions' window.
+from snaketune.tasks.speech.transcriber import CTC_WINDOW, SHORTEST_CTC_INPUT, CtcTranscriber
 
 
 class CtcRecognizer(SpeechTask):
@@ -57,7 +57,7 @@ class CtcRecognizer(SpeechTask):
         return self.metadata.can_align(samples, labels.tolist())
 
     def positions(self, batch: Batch, training: bool) -> NDArray:
-        return self.metadata.frames(np.maximum(batch.length, _SHORTEST_INPUT))
+        return self.metadata.frames(np.maximum(batch.length, SHORTEST_CTC_INPUT))
 
     def activation_values(self, length: int) -> int:
         config, train = self.model.config, self.spec.train
@@ -70,16 +70,14 @@ class CtcRecognizer(SpeechTask):
         return list(self.model.base_model.encoder.layers)
 
     def collate(self, batch: Batch, training: bool) -> Inputs:
-        waves = [np.pad(wave, (0, max(0, _SHORTEST_INPUT - len(wave)))) for wave in waveforms(batch)]
+        waves = [np.pad(wave, (0, max(0, SHORTEST_CTC_INPUT - len(wave)))) for wave in waveforms(batch)]
         if self.processor.feature_extractor.do_normalize:
             waves = [(wave - wave.mean()) / np.sqrt(wave.var() + 1e-7) for wave in waves]
         samples, frames = np.array([len(wave) for wave in waves]), self.positions(batch, training)
         audio = padded(waves, 0, np.float32, self.padded_length(samples.max()))
         is_real = np.arange(self.metadata.frames(audio.shape[1])) < frames[:, None]
-        labels = [np.zeros(0) if row is None else row for row in batch.cells("labels")]
-        inputs = tensors(audio=audio, samples=samples, is_real=is_real, labels=padded(labels, IGNORED_LABEL))
-        # ctc_loss wants its lengths on the host.
-        inputs |= {"frames": frames.tolist(), "label_counts": list(map(len, labels)), "is_padded": not is_real.all()}
+        inputs = tensors(audio=audio, samples=samples, is_real=is_real) | _label_inputs(batch.cells("labels"))
+        inputs |= {"frames": frames.tolist(), "is_padded": not is_real.all()}  # ctc_loss wants lengths on the host.
         if training and self.model.config.apply_spec_augment:
             width = self.model.config.hidden_size
             masks = [self.spec_augment_masks(batch, clip, count, width) for clip, count in enumerate(frames.tolist())]
@@ -113,18 +111,32 @@ class CtcRecognizer(SpeechTask):
         return inputs["is_real"]
 
     def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
-        inputs = self.inputs(batch)
-        logits = self.logits(inputs)
-        # Dropping special tokens first would drop the blank of "l, blank, l" and merge the two.
+        transcriber, clips = self.transcriber(), self.log_probabilities(batch)
+        on_host = torch.cat(clips).cpu().split([len(clip) for clip in clips])
         hypotheses = [
-            self.processor.tokenizer.decode(ids[:count], skip_special_tokens=False)
-            for ids, count in zip(logits.argmax(dim=-1).tolist(), inputs["frames"], strict=True)
+            transcriber.decode(clip.numpy(), samples / SAMPLE_RATE).text
+            for clip, samples in zip(on_host, batch.length.tolist(), strict=True)
         ]
-        losses = np.zeros(len(batch))
+        losses, labels = np.zeros(len(batch)), batch.cells("labels")
         # Labels are in this experiment's vocabulary, which a baseline does not share; only validation reads the loss.
-        if self.spec.train and any(has_labels := [row is not None for row in batch.cells("labels")]):
-            losses = np.where(has_labels, self._losses(logits, inputs).tolist(), 0.0)
+        if self.spec.train and any(has_labels := [row is not None for row in labels]):
+            inputs = to_device(_label_inputs(labels), self.device) | {"frames": [len(clip) for clip in clips]}
+            losses = np.where(has_labels, self._losses(pad_sequence(clips, batch_first=True), inputs).tolist(), 0.0)
         return transcript_records(batch, hypotheses, [False] * len(batch), losses.tolist())
+
+    def log_probabilities(self, batch: Batch) -> list[torch.Tensor]:
+        """Of each clip's own frames. A long clip is heard in windows, as `predict` hears it."""
+        clips: dict[int, torch.Tensor] = {}
+        if len(short := np.flatnonzero(batch.length <= CTC_WINDOW)):
+            inputs = self.inputs(batch.only(short))
+            rows = self.logits(inputs).log_softmax(dim=-1, dtype=torch.float32)
+            clips = {clip: rows[row, : inputs["frames"][row]] for row, clip in enumerate(short.tolist())}
+        for clip in np.flatnonzero(batch.length > CTC_WINDOW).tolist():
+            clips[clip] = self.transcriber().log_probabilities(batch.cells("audio")[clip])
+        return [clips[clip] for clip in range(len(batch))]
+
+    def transcriber(self) -> CtcTranscriber:
+        return CtcTranscriber(self.model, self.processor.feature_extractor, self.processor.tokenizer)
 
     def _convolve(self, inputs: Inputs) -> torch.Tensor:
         convolutions = self.model.base_model.feature_extractor
@@ -173,6 +185,11 @@ class CtcRecognizer(SpeechTask):
                     head.weight[id_], head.bias[id_] = old_head.weight[old_id], old_head.bias[old_id]
         self.model.lm_head = head
         config.update({"vocab_size": len(new), "bos_token_id": None, "eos_token_id": None})
+
+
+def _label_inputs(cells: list[NDArray | None]) -> Inputs:
+    labels = [np.zeros(0) if row is None else row for row in cells]
+    return tensors(labels=padded(labels, IGNORED_LABEL)) | {"label_counts": list(map(len, labels))}
 
 
 TASK = CtcRecognizer

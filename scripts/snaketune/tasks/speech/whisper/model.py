@@ -25,6 +25,7 @@ from snaketune.tasks.base import ModelSpec, block_activations, token_losses
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
 from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
+from snaketune.tasks.speech.transcriber import WhisperTranscriber
 from snaketune.tasks.speech.whisper.decoding import CachedDecoder, decode_greedily
 from snaketune.tasks.speech.whisper.features import LogMel
 from snaketune.tasks.speech.whisper.packing import SILENT_FRAMES_NEEDED, Thinning, decode_packed, encode_packed
@@ -144,12 +145,21 @@ class WhisperRecognizer(SpeechTask):
             if self.spec.train and (rows := [row for row, clip in enumerate(short) if labels[clip] is not None]):
                 clips = [short[row] for row in rows]
                 losses[clips] = self._clip_losses(encoded[rows], batch.only(np.array(clips)))
-        capped = [self._hit_cap(tokens.get(clip, [])) for clip in range(len(batch))]
-        for clip in set(range(len(batch))) - tokens.keys():
-            tokens[clip] = self._transcribe_long(waves[clip], languages[clip], decoding.beams)
         decode = self.processor.tokenizer.decode
-        hypotheses = [decode(tokens[clip], skip_special_tokens=True).strip() for clip in range(len(batch))]
+        hypotheses, capped = [], []
+        for clip, wave in enumerate(waves):
+            if clip in tokens:
+                hypotheses.append(decode(tokens[clip], skip_special_tokens=True).strip())
+                capped.append(self._hit_cap(tokens[clip]))
+            else:
+                transcript = self.transcriber(languages[clip], decoding.beams).transcribe(wave)
+                hypotheses.append(transcript.text)
+                capped.append(transcript.hit_length_cap)
         return transcript_records(batch, hypotheses, capped, losses.tolist())
+
+    def transcriber(self, language: str | None, beams: int) -> WhisperTranscriber:
+        processor = self.processor
+        return WhisperTranscriber(self.model, processor.feature_extractor, processor.tokenizer, language, beams)
 
     def save(self, folder: Path) -> None:
         super().save(folder)
@@ -253,15 +263,6 @@ class WhisperRecognizer(SpeechTask):
         )
         prefix_length = self.model.config.max_target_positions - self.metadata.label_room
         return sequences[:, prefix_length:].tolist()
-
-    def _transcribe_long(self, wave: NDArray, language: str | None, beams: int) -> list[int]:
-        """Whisper's own way through a long recording: window by window, following its timestamps."""
-        with torch.autocast("cpu", enabled=False):
-            inputs = self.processor.feature_extractor(
-                wave, sampling_rate=SAMPLE_RATE, truncation=False, padding="longest", return_tensors="pt"
-            )
-        features = inputs["input_features"].to(self.device)
-        return self.model.generate(features, language=language, num_beams=beams, return_timestamps=True)[0].tolist()
 
 
 TASK = WhisperRecognizer

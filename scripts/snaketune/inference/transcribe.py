@@ -1,0 +1,44 @@
+"""`snaketune predict` on audio files."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from tqdm import tqdm
+
+from snaketune.data.readers.audio import decode_file
+from snaketune.errors import UserError
+from snaketune.files import atomically
+from snaketune.inference.formats import SUBTITLES, SUFFIXES, formatted
+from snaketune.store import SAMPLE_RATE
+
+_BAR = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f} of {total:.0f} s, {remaining} left"
+
+
+def check_files(names: list[str], kind: str, output: Path | None) -> None:
+    if missing := [name for name in names if not Path(name).is_file()]:
+        raise UserError(f"No such file: {', '.join(missing)}")
+    if output:
+        [(stem, count)] = Counter(Path(name).stem for name in names).most_common(1)
+        if count > 1:
+            raise UserError(f"{count} inputs would be written to {output / (stem + SUFFIXES[kind])}. Rename them.")
+    elif kind in SUBTITLES and len(names) > 1:
+        raise UserError(f"Each recording needs an {kind.upper()} file of its own. Add --output DIR.")
+
+
+def transcripts(transcriber: Any, names: list[str], kind: str, output: Path | None) -> Iterator[str]:
+    """What to print for each file: its transcript, or with `output` where that was written."""
+    for number, name in enumerate(names, 1):
+        samples = decode_file(Path(name))
+        label = name if len(names) == 1 else f"{name} ({number} of {len(names)})"
+        with tqdm(total=len(samples) / SAMPLE_RATE, desc=label, bar_format=_BAR, leave=False, disable=None) as bar:
+            transcript = transcriber.transcribe(samples, kind != "text", lambda done: bar.update(done - bar.n))
+        content = formatted(transcript, name, kind)
+        if output:
+            target = output / (Path(name).stem + SUFFIXES[kind])
+            with atomically(target) as draft:
+                draft.write_text(content + "\n", encoding="utf-8")
+            yield str(target)
+        else:
+            yield f"{name}\t{content}" if kind == "text" else content

@@ -1,0 +1,285 @@
+"""Audio of any length to text with times: for scoring, `snaketune predict` and the registered model.
+
+MLflow stores this file with a champion, so it imports nothing of snaketune.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field, replace
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+RATE = 16_000
+CTC_WINDOW = 30 * RATE
+SHORTEST_CTC_INPUT = RATE // 20  # A clip may be shorter than the convolutions' window.
+
+Progress = Callable[[float], Any]
+"""Is told how many seconds are done."""
+Emission = tuple[int, int]
+"""A label, and the frame at which it is emitted."""
+CtcDecoder = Callable[[NDArray[np.float32]], list[Emission]]
+"""From a whole recording's log-probabilities, frames by symbols, to its labels in order, without blanks."""
+
+_CTC_CONTEXT = 3 * RATE
+_CUE_SECONDS, _CUE_CHARACTERS, _PAUSE_BETWEEN_CUES = 7.0, 84, 0.6  # 84 are two lines of a subtitle.
+_LEVEL_FRAME = RATE // 10
+_SILENT_LEVEL = 1e-4  # -80 dB of full scale: no microphone is this quiet.
+_SPEECH_SHARE, _PAUSE_SHARE = 0.2, 0.03  # Of the loudest speech nearby: 14 and 30 dB below it.
+_LONG_PAUSE, _MARGIN, _SHORTEST_SEGMENT = RATE, RATE // 5, RATE // 100
+
+
+@dataclass(frozen=True)
+class Segment:
+    start: float
+    end: float
+    text: str
+    words: list["Segment"] = field(default_factory=list)
+    """CTC only."""
+
+
+@dataclass(frozen=True)
+class Transcript:
+    text: str
+    segments: list[Segment]
+    """In order, without overlap, and inside the recording."""
+    hit_length_cap: bool = False
+
+
+def load_transcriber(folder: Path | str, trust_remote_code: bool = False) -> "CtcTranscriber | WhisperTranscriber":
+    import transformers
+
+    trust = {"trust_remote_code": trust_remote_code}
+    is_whisper = transformers.AutoConfig.from_pretrained(folder, **trust).is_encoder_decoder
+    kind = transformers.AutoModelForSpeechSeq2Seq if is_whisper else transformers.AutoModelForCTC
+    # On a GPU it would look for kernels on the Hub.
+    model = kind.from_pretrained(folder, dtype=torch.float32, use_kernels=False, **trust)
+    return (WhisperTranscriber if is_whisper else CtcTranscriber)(
+        model.to("cuda" if torch.cuda.is_available() else "cpu"),
+        transformers.AutoFeatureExtractor.from_pretrained(folder, **trust),
+        transformers.AutoTokenizer.from_pretrained(folder, **trust),
+    )
+
+
+@dataclass
+class CtcTranscriber:
+    model: Any
+    extractor: Any
+    tokenizer: Any
+    decoder: CtcDecoder | None = None
+    """None is greedy."""
+
+    def transcribe(self, samples: NDArray, timed: bool = False, progress: Progress | None = None) -> Transcript:
+        """`samples` are mono at 16 kHz: int16, or floats in [-1, 1]. CTC has its times whether `timed` or not."""
+        return self.decode(self.log_probabilities(samples, progress).cpu().numpy(), len(samples) / RATE)
+
+    @torch.no_grad()
+    def log_probabilities(self, samples: NDArray, progress: Progress | None = None) -> torch.Tensor:
+        """The frames of one pass over all the audio, from windows that overlap so that each frame has context."""
+        hop = self.model.config.inputs_to_logits_ratio
+        context = _CTC_CONTEXT // hop * hop
+        parts, start = [], 0
+        while True:
+            is_last = start + CTC_WINDOW >= len(samples)
+            end = len(samples) if is_last else start + CTC_WINDOW // hop * hop - context
+            logits = self._logits(samples[start : start + CTC_WINDOW])
+            parts.append(logits[context // hop if start else 0 : None if is_last else (end - start) // hop])
+            if progress:
+                progress(end / RATE)
+            if is_last:
+                return torch.cat(parts).log_softmax(-1, dtype=torch.float32)
+            start = end - context
+
+    def decode(self, log_probabilities: NDArray[np.float32], seconds: float) -> Transcript:
+        emissions = (self.decoder or self._greedy)(log_probabilities)
+        labels = [label for label, _ in emissions]
+        frame = self.model.config.inputs_to_logits_ratio / RATE
+        texts = self.tokenizer.convert_ids_to_tokens(labels)
+        symbols = [
+            Segment(round(at * frame, 3), round(min((at + 1) * frame, seconds), 3), text)
+            for (_, at), text in zip(emissions, texts, strict=True)
+        ]
+        spaces = {self.tokenizer.word_delimiter_token, " "}
+        runs = [list(run) for is_space, run in groupby(symbols, lambda each: each.text in spaces) if not is_space]
+        text = self.tokenizer.decode(labels, group_tokens=False, skip_special_tokens=False)
+        return Transcript(text, list(self._cues(runs)))
+
+    def _logits(self, samples: NDArray) -> torch.Tensor:
+        wave = np.pad(_as_floats(samples), (0, max(0, SHORTEST_CTC_INPUT - len(samples))))
+        inputs = self.extractor(wave, sampling_rate=RATE, return_attention_mask=False, return_tensors="pt")
+        return self.model(**inputs.to(self.model.device)).logits[0]
+
+    def _greedy(self, log_probabilities: NDArray[np.float32]) -> list[Emission]:
+        best = log_probabilities.argmax(-1)
+        frames = np.flatnonzero((np.diff(best, prepend=-1) != 0) & (best != self.tokenizer.pad_token_id))
+        return list(zip(best[frames].tolist(), frames.tolist(), strict=True))
+
+    def _cues(self, runs: list[list[Segment]]) -> Iterator[Segment]:
+        for are_words, group in groupby(runs, _fits_a_cue):
+            if are_words:
+                cues = _cut_into_cues([self._joined(run, "") for run in group])
+            else:  # A language without spaces
+                cues = ([self._joined(part, "")] for run in group for part in _cut_into_cues(run))
+            yield from (replace(self._joined(words, " "), words=words) for words in cues)
+
+    def _joined(self, parts: list[Segment], separator: str) -> Segment:
+        text = separator.join(part.text for part in parts)
+        return Segment(parts[0].start, parts[-1].end, text.lower() if self.tokenizer.do_lower_case else text)
+
+
+@dataclass
+class WhisperTranscriber:
+    """Window by window. No earlier text is given as a prompt, so a repetition loop stays in its window."""
+
+    model: Any
+    extractor: Any
+    tokenizer: Any
+    language: str | None = None
+    """None is the model's own, or else the one that it hears."""
+    beams: int = 1
+
+    def transcribe(self, samples: NDArray, timed: bool = False, progress: Progress | None = None) -> Transcript:
+        """`samples` are mono at 16 kHz: int16, or floats in [-1, 1].
+
+        What fits one window is decoded without timestamps, as test clips are, unless it is to be `timed`.
+        """
+        window = self.extractor.n_samples
+        if len(samples) <= window and not timed:
+            tokens, is_capped = self._generate(_as_floats(samples), timestamps=False)
+            text = self._text(tokens).strip()
+            return Transcript(text, [Segment(0.0, len(samples) / RATE, text)] if text else [], is_capped)
+        segments: list[Segment] = []
+        start, hit_cap = 0, False
+        while start < len(samples):
+            wave = _as_floats(samples[start : start + window])
+            # Whisper invents text for silence, and starts its first segment with the window.
+            is_empty = len(wave) < _LEVEL_FRAME or _levels(wave).max() <= _SILENT_LEVEL
+            done = len(wave) if is_empty else _lead(wave, _SILENT_LEVEL)
+            if not done:
+                wave = wave if start + window >= len(samples) else _until_pause(wave)
+                found, done, is_capped = self._segments(wave)
+                segments += [_without_long_pauses(*each, wave, start) for each in found]
+                hit_cap |= is_capped
+            start += done
+            if progress:
+                progress(start / RATE)
+        # Whisper's own spaces join the segments, since not every language has any.
+        text = "".join(segment.text for segment in segments).strip()
+        return Transcript(text, [replace(segment, text=segment.text.strip()) for segment in segments], hit_cap)
+
+    def _segments(self, wave: NDArray) -> tuple[list[tuple[int, int, str]], int, bool]:
+        """A window's segments in samples, how many samples they settle, and whether one was cut off at the cap."""
+        tokens, is_capped = self._generate(wave, timestamps=True)
+        first_timestamp = self.model.generation_config.no_timestamps_token_id + 1
+        step = self.extractor.n_samples // self.model.config.max_source_positions
+        segments: list[tuple[int, int, str]] = []
+        start, unclosed = 0, []
+        for token in tokens:
+            if token < first_timestamp:
+                unclosed.append(token)
+                continue
+            time = max(start, min((token - first_timestamp) * step, len(wave)))
+            if unclosed:
+                segments.append((start, time, self._text(unclosed)))
+            start, unclosed = time, []
+        end = segments[-1][1] if segments else 0
+        # It stops before a sentence that the window cuts, and after tuning on short clips also for no reason.
+        is_unfinished = bool(unclosed) or start > end or _has_speech_after(wave, end)
+        if is_unfinished and self.extractor.n_samples // 30 <= end < len(wave) - _MARGIN:
+            return _with_text(segments), end, False
+        if unclosed:
+            segments.append((start, len(wave), self._text(unclosed)))
+        return _with_text(segments), len(wave), is_capped
+
+    @torch.no_grad()
+    def _generate(self, wave: NDArray, timestamps: bool) -> tuple[list[int], bool]:
+        """The tokens of text and times, and whether the decoder ran out of room."""
+        with torch.autocast("cpu", enabled=False):
+            features = self.extractor(wave, sampling_rate=RATE, return_tensors="pt")["input_features"]
+        tokens = self.model.generate(
+            features.to(self.model.device),
+            language=self.language,
+            num_beams=self.beams,
+            return_timestamps=timestamps,
+            force_unique_generate_call=True,
+        )[0].tolist()
+        end, last_special = self.tokenizer.eos_token_id, self.model.generation_config.no_timestamps_token_id
+        return [token for token in tokens if not end <= token <= last_special], end not in tokens
+
+    def _text(self, tokens: list[int]) -> str:
+        return self.tokenizer.decode(tokens, skip_special_tokens=True)
+
+
+def _with_text(segments: list[tuple[int, int, str]]) -> list[tuple[int, int, str]]:
+    """A segment that has no length, as one past the audio's end, is joined to the one before it."""
+    kept: list[tuple[int, int, str]] = []
+    for start, end, text in segments:
+        if not text.strip():
+            continue
+        start = max(start, kept[-1][1]) if kept else start
+        if end - start >= _SHORTEST_SEGMENT:
+            kept.append((start, end, text))
+        else:
+            earlier = kept.pop() if kept else (0, _SHORTEST_SEGMENT, "")
+            kept.append((earlier[0], max(earlier[1], end), earlier[2] + text))
+    return kept
+
+
+def _as_floats(samples: NDArray) -> NDArray[np.float32]:
+    return samples.astype(np.float32) / np.float32(32768 if samples.dtype == np.int16 else 1)
+
+
+def _levels(wave: NDArray) -> NDArray:
+    """The root mean square of each tenth of a second."""
+    frames = np.pad(wave, (0, -len(wave) % _LEVEL_FRAME if len(wave) else _LEVEL_FRAME))
+    return frames.reshape(-1, _LEVEL_FRAME).std(axis=1)
+
+
+def _lead(wave: NDArray, level: float) -> int:
+    """How many samples can go from the start: a long stretch below `level`, but for a margin."""
+    quiet = int((_levels(wave) > level).argmax()) * _LEVEL_FRAME
+    return quiet - _MARGIN if quiet >= _LONG_PAUSE else 0
+
+
+def _until_pause(wave: NDArray) -> NDArray:
+    """Up to the quietest moment of its last third, so that the window cuts no word."""
+    levels = np.convolve(np.square(_levels(wave)), np.ones(3), "valid")
+    earliest = 2 * len(levels) // 3
+    return wave[: (earliest + int(levels[earliest:].argmin())) * _LEVEL_FRAME + 3 * _LEVEL_FRAME // 2]
+
+
+def _has_speech_after(wave: NDArray, end: int) -> bool:
+    """Half a second or more that is about as loud as what came before."""
+    return int((_levels(wave[end:]) > _SPEECH_SHARE * _levels(wave[:end]).max()).sum()) >= 5
+
+
+def _without_long_pauses(start: int, end: int, text: str, wave: NDArray, offset: int) -> Segment:
+    """Whisper counts the pause before a sentence, and often the one after it, to the sentence."""
+    own = wave[start:end]
+    quiet = _PAUSE_SHARE * _levels(own).max()
+    start, end = start + _lead(own, quiet), end - _lead(own[::-1], quiet)
+    return Segment((offset + start) * 1000 // RATE / 1000, (offset + end) * 1000 // RATE / 1000, text)
+
+
+def _fits_a_cue(parts: list[Segment]) -> bool:
+    characters = sum(len(part.text) + 1 for part in parts) - 1
+    return parts[-1].end - parts[0].start <= _CUE_SECONDS and characters <= _CUE_CHARACTERS
+
+
+def _cut_into_cues(parts: list[Segment]) -> Iterator[list[Segment]]:
+    """At each pause, and where a cue would grow too long at the widest gap of its second half."""
+    cue: list[Segment] = []
+    for part in parts:
+        if cue and part.start - cue[-1].end >= _PAUSE_BETWEEN_CUES:
+            yield cue
+            cue = []
+        cue.append(part)
+        while len(cue) > 1 and not _fits_a_cue(cue):
+            cut = max(range(len(cue) - 1, (len(cue) - 1) // 2, -1), key=lambda at: cue[at].start - cue[at - 1].end)
+            yield cue[:cut]
+            cue = cue[cut:]
+    if cue:
+        yield cue
