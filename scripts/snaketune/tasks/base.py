@@ -102,7 +102,6 @@ class Task(torch.nn.Module, ABC):
     def positions(self, batch: Batch, training: bool) -> NDArray:
         """For each example, the length of the sequence that the model works on."""
 
-    @abstractmethod
     def examples(self, store: Rows, rows: NDArray, decoding: Decoding | None = None) -> Examples:
         return Examples.whole_rows(store, rows)
 
