@@ -30,6 +30,8 @@ TEXT_SCHEMA = pa.schema(
         ("token_bytes", pa.list_(pa.int32())),  # UTF-8 bytes behind each token; held-out text only
     ]
 )
+# A row may be several examples, one after the other. Its labels are -100 outside of the answers.
+CONVERSATION_SCHEMA = TEXT_SCHEMA.append(pa.field("example_starts", pa.list_(pa.int32())))
 SPEECH_SCHEMA = pa.schema(
     [
         *_COMMON,

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
+from snaketune.config.tasks import validation_metric
 from snaketune.evaluation.likelihood import score_likelihood
 from snaketune.evaluation.scores import Scores
 from snaketune.evaluation.transcripts import score_transcripts
@@ -153,6 +154,11 @@ class Study:
                 }
                 for row, (loss, count) in enumerate(zip(losses, targets, strict=True))
             ]
+            if self.settings.metric == "exact_match":  # The level is the share of wrong answers.
+                for row, window in enumerate(windows):
+                    said = "no" if (row * 0.618) % 1 < level else "yes"
+                    texts = {"reference": "yes", "reference_normalized": "yes", "hypothesis_normalized": said}
+                    window["generated"] = [texts | {"hypothesis": said, "is_finished": True}]
             return score_likelihood(pa.Table.from_pylist(windows))
         clips = []
         for row in range(self.test_rows):
@@ -172,7 +178,8 @@ class Study:
         return score_transcripts(pa.Table.from_pylist(clips), "basic")
 
     def _train(self, point, examples, score, losses, torch, prompts, changes):
-        paths, metric = self.paths.point(point), self.settings.metric
+        paths, metric = self.paths.point(point), validation_metric(self.settings.metric)
+        score = 1 - score if metric == "answer_error_rate" else score
         paths.work.mkdir(parents=True, exist_ok=True)
         lines = [{"step": step, "loss": 1 + 3 * step**-0.5} for step in range(1, 5 * len(losses) + 1)]
         for line, loss in zip(lines[4::5], losses, strict=True):

@@ -6,11 +6,13 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import torch
 import yaml
 
 from snaketune import SNAKEFILE
 from snaketune.config.base import as_list
 from snaketune.config.load import merged
+from tests.chat import build_checkpoint
 from tests.tiny import WORDS, experiment, spoken, write_speech
 
 pytestmark = pytest.mark.slow
@@ -23,6 +25,8 @@ def shrunk(settings):
     sizes["train"] = {"steps": 3} if "steps" in train else {"max_epochs" if train["epochs"] == "auto" else "epochs": 1}
     if "gpus" in settings:
         sizes["gpus"] = 2
+    if "main_metric" in settings:
+        return merged(settings, sizes) | {"model": build_checkpoint("qwen", "qwen3", torch.bfloat16)}
     if "tokenizer" in tiny:
         sizes |= {"tokenizer": tiny["tokenizer"]}
         tiny["model"]["max_length"] = 64  # room for the recipe's prompts

@@ -25,6 +25,7 @@ SPLITS = ("train", "validation", "test")
 COMMON_ROLES = ("text", "id", "speaker", "split")
 SPEECH_ROLES = ("audio", "language", "start", "end", "duration", "channel")
 TEXT_ROLES = ("input_ids", "labels", "attention_mask")
+CONVERSATION_ROLES = ("messages", "prompt", "input", "completion", "system", "history", "tools")
 GROUPINGS = ("speaker", "recording", "text", "row")
 HUB_PREFIX = "hf://datasets/"
 DEMO_PREFIX = "demo:"
@@ -213,7 +214,7 @@ class DataSettings(Filters):
     @field_validator("columns")
     @classmethod
     def _known_roles(cls, columns: dict[str, str]) -> dict[str, str]:
-        roles = COMMON_ROLES + SPEECH_ROLES + TEXT_ROLES
+        roles = COMMON_ROLES + SPEECH_ROLES + TEXT_ROLES + CONVERSATION_ROLES
         for role in columns:
             if role not in roles:
                 nearest = get_close_matches(role.lower(), roles, n=1)

@@ -43,6 +43,8 @@ class Experiment(Settings):
     """Shares of those rows: fractions, or `"10%"`. 0 alone scores only the baseline."""
     seed: Annotated[list[Whole], _NOT_EMPTY, _ONE_OR_MORE, _DISTINCT] = [0]
     """Seeds of the sample, the new weights and the training order."""
+    main_metric: Literal["exact_match"] | None = None
+    """For conversations: what the curve shows and validation chooses by, in place of perplexity. It retrains."""
     target: Positive | None = None
     """The main metric to reach, such as 0.1 for 10% WER. The report says how much data that needs."""
     min_gain: Gain = 0.05
@@ -74,7 +76,7 @@ class Experiment(Settings):
     @property
     def metric(self) -> Metric:
         """Until the corpus has been read, and `with_metric` called, the language stands in for its script."""
-        return self._metric or main_metric(self.task, self.data.language)
+        return self._metric or self.main_metric or main_metric(self.task, self.data.language)
 
     def with_metric(self, metric: Metric) -> "Experiment":
         copy = self.model_copy()
@@ -94,6 +96,9 @@ class Experiment(Settings):
         model = given.get("model")
         is_new = isinstance(model, dict) and model.get("pretrained") is None
         train = with_training_defaults(str(given.get("task")), not is_new, given.get("train", {}))
+        if given.get("main_metric") and given.get("task") == "causal_lm":
+            evaluate = given.get("evaluate", {})
+            given = given | {"evaluate": evaluate | {"exact_match": True} if isinstance(evaluate, dict) else evaluate}
         return given | {"train": train}
 
     @model_validator(mode="after")
@@ -151,6 +156,8 @@ class Experiment(Settings):
             yield "tokenizer.vocab_size is for new weights: a pretrained model keeps its tokenizer"
         if not pretrained and self.train.lora:
             yield "train.lora needs model.pretrained"
+        if self.main_metric and self.task != "causal_lm":
+            yield f"main_metric is for causal_lm, not {self.task}"
         if self.ray_address and self.launcher != "ray":
             yield "ray_address needs launcher: ray"
         if self.target and self.metric != "perplexity" and self.target >= 1:

@@ -1,8 +1,9 @@
 """The `model` and `tokenizer` sections."""
 
+from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, model_validator
+from pydantic import Field, field_validator, model_validator
 
 from snaketune.config.base import TEXT, Count, Settings, only_for
 
@@ -17,7 +18,9 @@ class ModelSettings(Settings):
     config: dict[str, Any] = {}
     """Entries of the transformers config, such as `{n_layer: 8}`."""
     max_length: Annotated[Annotated[Count, Field(ge=4)] | None, only_for(*TEXT)] = None
-    """Tokens in a window. Default: the model's context, at most 1,024; 128 for new weights without one."""
+    """Tokens in a window. Default: the model's context, at most 1,024, or 4,096 for conversations; 128 without one."""
+    chat_template: Annotated[str | None, only_for("causal_lm")] = None
+    """For [conversations](conversations.md): a Jinja template, its file, or `default`. Default: the checkpoint's."""
     trust_remote_code: bool = False
     """Let Python code that comes with the checkpoint run."""
     stand_in_language: Annotated[str | None, only_for("speech_seq2seq")] = None
@@ -27,6 +30,20 @@ class ModelSettings(Settings):
     @classmethod
     def _from_name(cls, value: Any) -> Any:
         return {"pretrained": value} if isinstance(value, str) else value
+
+    @field_validator("chat_template")
+    @classmethod
+    def _from_file(cls, given: str | None) -> str | None:
+        """The setting becomes the file's text, so that an edit of the file is an edit of the config."""
+        if given in (None, "default") or "{{" in str(given):
+            return given
+        try:
+            template = Path(str(given)).expanduser().read_text(encoding="utf-8-sig")
+        except (OSError, ValueError):
+            template = ""
+        if "{{" not in template:
+            raise ValueError(f"{given} is neither a Jinja template, nor a UTF-8 file that holds one, nor `default`")
+        return template
 
     @model_validator(mode="after")
     def _one_origin(self) -> "ModelSettings":

@@ -5,7 +5,7 @@ from typing import Any, Literal, NamedTuple
 from snaketune.config.base import SPEECH, TaskName
 
 Modality = Literal["speech", "text"]
-Metric = Literal["wer", "cer", "perplexity"]
+Metric = Literal["wer", "cer", "perplexity", "exact_match", "answer_error_rate"]
 
 
 class Description(NamedTuple):
@@ -69,6 +69,17 @@ def main_metric(task: TaskName, language: str | None) -> Metric:
     if task not in SPEECH:
         return "perplexity"
     return "cer" if language and base_language(language) in _UNSPACED_LANGUAGES else "wer"
+
+
+def validation_metric(metric: Metric) -> Metric:
+    """What training minimizes on validation for a main metric."""
+    return "answer_error_rate" if metric == "exact_match" else metric
+
+
+def validated(scores: dict[str, float] | None, metric: Metric) -> float | None:
+    """Of a validation's scores, the one that stands for the main metric, in its terms."""
+    value = (scores or {}).get(validation_metric(metric))
+    return 1 - value if value is not None and metric == "exact_match" else value
 
 
 def with_training_defaults(task: str, pretrained: bool, given: dict[str, Any]) -> dict[str, Any]:

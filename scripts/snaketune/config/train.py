@@ -115,8 +115,10 @@ class Decoding(Settings):
     """Beams of the search; 1 is greedy."""
     stride: Annotated[Count | None, only_for("causal_lm")] = None
     """Move the window by this many tokens, so that each is scored with more context."""
+    exact_match: Annotated[bool, only_for("causal_lm")] = False
+    """For conversations: also generate each answer of the test sets, and score the share that equals the reference."""
     prompts: Annotated[list[str], only_for(*TEXT)] = []
-    """Texts to continue, or with a `<mask>` to fill, at each validation and in the report."""
+    """Texts to continue or answer, or with a `<mask>` to fill, at each validation and in the report."""
 
 
 class EvaluateSettings(Decoding):

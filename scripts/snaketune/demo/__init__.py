@@ -7,8 +7,8 @@ from snaketune.errors import UserError
 
 VERSION = 1
 """Raise it when a change alters a corpus."""
-NAMES = ("othello", "python_docs", "radio_calls")
-SYNTHETIC = ("demo:othello", "demo:radio_calls")
+NAMES = ("instructions", "othello", "python_docs", "radio_calls")
+SYNTHETIC = ("demo:instructions", "demo:othello", "demo:radio_calls")
 
 
 def generate(name: str, folder: Path, max_rows: int | None) -> Path:

@@ -26,7 +26,11 @@ _GIVEN = pa.schema(
 
 def score_likelihood(windows: pa.Table) -> Scores:
     order = [(name, "ascending") for name in ("id", "window", "targets", "loss")]
-    windows = windows.select(_GIVEN.names).cast(_GIVEN).sort_by(order)
+    windows, answers = windows.sort_by(order), None
+    generated = windows["generated"].to_pylist() if "generated" in windows.column_names else None
+    windows = windows.select(_GIVEN.names).cast(_GIVEN)
+    if generated:
+        windows, answers = _with_answers(windows, generated)
     rows = windows.filter(pc.field("targets") > 0)
     _check(rows)
     units, unit_name = _units(rows["id"].combine_chunks().dictionary_encode().indices.to_numpy())
@@ -41,6 +45,11 @@ def score_likelihood(windows: pa.Table) -> Scores:
     if not rows["correct"].null_count:
         accuracy = rate(*unit_totals(rows, "correct", "targets"))
         metrics |= with_bounds("token_accuracy", accuracy._replace(high=min(accuracy.high, 1.0)))
+    if generated:
+        value, low, high = rate(*unit_totals(rows, *RATIOS["exact_match"]))
+        metrics |= with_bounds("exact_match", Estimate(1 - value, max(1 - high, 0.0), 1 - low))
+        unfinished = sum(not answer["is_finished"] for each in generated for answer in each)
+        metrics |= {"test_answers": sum(map(len, generated)), "capped_hypotheses": unfinished}
     metrics |= {
         "test_examples": len(windows["id"].unique()),
         "test_windows": windows.num_rows,
@@ -48,7 +57,19 @@ def score_likelihood(windows: pa.Table) -> Scores:
         "interval_over": unit_name,
         "interval_units": int(units.max()) + 1,
     }
-    return Scores(metrics, rows)
+    return Scores(metrics, rows, answers)
+
+
+def _with_answers(windows: pa.Table, generated: list[list[dict[str, Any]]]) -> tuple[pa.Table, pa.Table]:
+    """The windows with their counts of answers, and a row for each answer."""
+
+    def is_wrong(answer: dict[str, Any]) -> bool:
+        return not answer["is_finished"] or answer["hypothesis_normalized"] != answer["reference_normalized"]
+
+    windows = windows.append_column("answers", pa.array(map(len, generated), pa.int64()))
+    windows = windows.append_column("wrong_answers", pa.array([sum(map(is_wrong, each)) for each in generated]))
+    owned = zip(windows["id"].to_pylist(), generated, strict=True)
+    return windows, pa.Table.from_pylist([answer | {"id": id_} for id_, each in owned for answer in each])
 
 
 def _check(rows: pa.Table) -> None:

@@ -21,6 +21,7 @@ RATIOS = {
     "wer": ("word_errors", "words"),
     "cer": ("character_errors", "characters"),
     "loss": ("loss", "targets"),
+    "exact_match": ("wrong_answers", "answers"),  # Like the others, it counts what is wrong.
 }
 """The columns whose sums make each measure by which models are compared."""
 
@@ -30,19 +31,22 @@ class Scores:
     metrics: dict[str, Any]
     rows: pa.Table
     """In an order that depends on the test set alone. `unit` numbers what is resampled."""
+    answers: pa.Table | None = None
+    """Generated ones, of which a row may have several."""
 
     def write(self, folder: Path) -> None:
         with atomically(folder / SCORES_FILE) as draft:
             versioned = self.rows.replace_schema_metadata({b"snaketune_format": FORMAT_VERSION})
             pq.write_table(versioned, draft, compression="zstd")
-        if "hypothesis" in self.rows.column_names:
+        predictions = self.rows if self.answers is None else self.answers
+        if "hypothesis" in predictions.column_names:
             with (
                 atomically(folder / "predictions.csv") as draft,
                 draft.open("w", encoding="utf-8", newline="") as file,
             ):
                 writer = csv.writer(file)
                 writer.writerow(PREDICTION_COLUMNS)
-                writer.writerows(zip(*(self.rows[name].to_pylist() for name in PREDICTION_COLUMNS), strict=True))
+                writer.writerows(zip(*(predictions[name].to_pylist() for name in PREDICTION_COLUMNS), strict=True))
 
 
 def read_rows(folder: Path, columns: list[str] | None = None) -> pa.Table:

@@ -1,4 +1,4 @@
-"""Transcribing, filling masks and continuing text with a `model/` folder, through plain transformers."""
+"""Transcribing, filling masks, continuing text and chatting with a `model/` folder, through plain transformers."""
 
 from collections.abc import Iterator
 from pathlib import Path
@@ -7,8 +7,10 @@ from typing import Any
 from snaketune.errors import UserError
 from snaketune.files import read_json
 from snaketune.inference.transcribe import check_files, transcripts
+from snaketune.pipeline.paths import CHAT_FILE
 
 _NEW_TOKENS = 100
+_ANSWER_TOKENS = 512
 
 
 def predictions(
@@ -36,6 +38,8 @@ def predictions(
 
         return transcripts(load_transcriber(folder, trust_remote_code), inputs, kind, output)
     task, answer = ("fill-mask", _fill) if architecture.endswith("ForMaskedLM") else ("text-generation", _continue)
+    if (folder / CHAT_FILE).exists():
+        answer = _reply
     offline = {"use_kernels": False}  # On a GPU it would look for them on the Hub.
     pipeline = transformers.pipeline(task, model=str(folder), trust_remote_code=trust_remote_code, model_kwargs=offline)
     return (answer(pipeline, given) for given in inputs)
@@ -51,6 +55,15 @@ def _fill(pipeline: Any, text: str) -> str:
     masks = answers if isinstance(answers[0], list) else [answers]
     guesses = [", ".join(f"{guess['token_str'].strip()} ({guess['score']:.2f})" for guess in mask) for mask in masks]
     return "\t".join([text, *guesses])
+
+
+def _reply(pipeline: Any, text: str) -> str:
+    from snaketune.tasks.text.causal_lm.chat import reply
+
+    try:
+        return reply(pipeline.model, pipeline.tokenizer, text, _ANSWER_TOKENS)
+    except ValueError as error:
+        raise UserError(str(error)) from error
 
 
 def _continue(pipeline: Any, text: str) -> str:

@@ -9,7 +9,7 @@ from snaketune.config.data import HUB_PREFIX, Corpus, DataSettings, Filters, Sou
 from snaketune.config.experiment import Experiment
 from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import Point
-from snaketune.config.tasks import Metric, Modality, modality
+from snaketune.config.tasks import Metric, Modality, modality, validation_metric
 from snaketune.config.train import EvaluateSettings, PerformanceSettings, TrainConfig
 from snaketune.config.trials import Listed, Values, with_values
 from snaketune.files import read_json
@@ -206,7 +206,7 @@ class TrainJob(ExperimentJob):
             model=experiment.model,
             train=part_of(experiment.train, TrainConfig),
             listed=experiment.listed,
-            metric=experiment.metric,
+            metric=validation_metric(experiment.metric),
         )
 
     def trial(self, values: Values) -> Self:

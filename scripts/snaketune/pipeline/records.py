@@ -7,6 +7,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from snaketune.config.experiment import Experiment
+from snaketune.config.tasks import Metric, validated
 from snaketune.errors import UserError
 from snaketune.files import atomically
 
@@ -76,6 +77,9 @@ class Trial(BaseModel):
     train_seconds: float | None = None
     cache_entry: str
     chosen: bool = False
+
+    def score(self, metric: Metric) -> float | None:
+        return validated(self.validation, metric)
 
     @property
     def rank(self) -> tuple[list[float], str]:

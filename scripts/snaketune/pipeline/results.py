@@ -12,7 +12,7 @@ from typing import Any
 from snaketune import __version__
 from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
-from snaketune.config.tasks import Metric
+from snaketune.config.tasks import Metric, validated, validation_metric
 from snaketune.errors import UserError
 from snaketune.files import read_json, read_json_lines
 from snaketune.pipeline.graph import Graph
@@ -38,13 +38,18 @@ class Result:
     def rank(self) -> tuple[float, float, int]:
         """Lowest is best. By validation, never by the test score, which the choice would then flatter."""
         validation = self.run.get("validation") or {}
-        main, loss = (validation.get(name, math.inf) for name in (self.scored["metric"], "loss"))
+        main, loss = (validation.get(name, math.inf) for name in (validation_metric(self.scored["metric"]), "loss"))
         return main, loss, -self.metrics["train_examples"]
 
     @property
     def trials(self) -> list[Trial]:
         """Empty unless `train` has lists."""
         return [Trial.model_validate(trial) for trial in self.run.get("trials", [])]
+
+    @property
+    def validation(self) -> float | None:
+        """In the main metric."""
+        return validated(self.run.get("validation"), self.scored["metric"])
 
     def history(self) -> list[dict[str, Any]]:
         return read_json_lines(self.paths.root / "history.jsonl")

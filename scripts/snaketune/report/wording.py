@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 
-METRIC_NAMES = {"wer": "WER", "cer": "CER", "perplexity": "perplexity"}
+METRIC_NAMES = {"wer": "WER", "cer": "CER", "perplexity": "perplexity", "exact_match": "exact match"}
 _LISTED = 6
 
 
@@ -13,6 +13,10 @@ def score(value: float, metric: str) -> str:
     if value >= 1e7:
         return f"{value:.1e}"
     return f"{value:,.{2 if value < 100 else 1 if value < 1000 else 0}f}"
+
+
+def a_score_of(metric: str) -> str:
+    return f"{'an' if metric == 'exact_match' else 'a'} {METRIC_NAMES[metric]} of"
 
 
 def span(low: float, high: float, metric: str) -> str:

@@ -60,10 +60,18 @@ def audit(job: AuditJob) -> None:
             "splits": splits,
             **{name: facts[name] for name in ("split_by", "rare_characters", "overlap")},
             "unused": facts.get("unused"),
+            **({"example": _example(job)} if facts.get("has_conversations") else {}),
             "notes": notes,
             "warnings": list(map(asdict, warnings)),
         },
     )
+
+
+def _example(job: AuditJob) -> dict[str, Any]:
+    from snaketune.tasks.text.causal_lm.conversations import marked_example
+
+    parts = _parts_by_split(job)
+    return marked_example(Rows(job.paths.rows(parts.get("train", "test"))), job.paths.tokenizer)
 
 
 def _doubts(job: AuditJob, facts: dict[str, Any]) -> list[doubts.Doubt]:

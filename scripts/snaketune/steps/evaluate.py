@@ -4,6 +4,7 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
+from snaketune.config.base import TEXT
 from snaketune.console import log
 from snaketune.digests import digest_json
 from snaketune.errors import UserError
@@ -94,7 +95,7 @@ def _score(job: EvaluateJob, request: Request) -> dict[str, Any]:
         records = pq.read_table(request.records(name))
         if not len(records):
             raise UserError(f"No row of the test set `{name}` is long enough to hold a target.")
-        if job.metric == "perplexity":
+        if job.task in TEXT:
             scores = score_likelihood(records)
         else:
             scores = score_transcripts(records, job.evaluate.normalizer, job.evaluate.replacements)

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from snaketune.config.base import TEXT
 from snaketune.console import log
 from snaketune.errors import UserError
 from snaketune.evaluation.error_rates import error_rate
@@ -25,7 +26,7 @@ _ALLOWED_RISE = 0.01
 
 def export(job: EvaluateJob) -> None:
     job = job.model_copy(update={"metric": corpus_metric(job.paths, job.metric)})
-    if job.point is None or job.metric == "perplexity":
+    if job.point is None or job.task in TEXT:
         raise UserError("Only trained Whisper models are exported.")
     point, clips = job.paths.point(job.point), Rows(job.paths.rows("test"))
     # Not the first ones, since corpora come sorted by speaker.

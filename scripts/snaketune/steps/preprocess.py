@@ -54,6 +54,9 @@ def preprocess(job: PreprocessJob) -> None:
         facts: dict[str, Any] = {"format": FORMAT, "modality": job.modality, "id_column": gathered.id_column}
         facts |= {"read": gathered.read, "notes": notes, **_figures(corpus, index, splits, converter)}
         facts |= {"skipped_checks": sorted(job.data.skip_checks)} if job.data.skip_checks else {}
+        facts |= (
+            {"has_conversations": True} if isinstance(converter, TextRows) and converter.kind == "conversations" else {}
+        )
         parts = digest_files(path for path in folder.iterdir() if path.name != "rows.arrow")
         facts["digest"] = digest_json([facts, gathered.digest, parts, watched.audio_digest()])
         # After the digest, which experiments that differ only in `sample_by` then share.

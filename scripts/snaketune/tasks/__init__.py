@@ -21,10 +21,11 @@ def task_module(task: TaskName, part: str) -> ModuleType:
 
 
 def load_encoder(task: TaskName, tokenizer_folder: Path) -> Encoder:
-    return task_module(task, "prepare").Encoder(tokenizer_folder)
+    prepare = task_module(task, "prepare")
+    return getattr(prepare, "load_encoder", prepare.Encoder)(tokenizer_folder)
 
 
 def check_decoding(task: TaskName, tokenizer_folder: Path, decoding: Decoding) -> None:
     """Refuse `evaluate` settings that would fail only once a model has been trained."""
-    if task in TEXT and (decoding.stride or decoding.prompts):
+    if task in TEXT and (decoding.stride or decoding.prompts or decoding.exact_match):
         task_module(task, "prepare").check_decoding(tokenizer_folder, decoding)

@@ -1,6 +1,6 @@
 """What the `encode` rule asks of a task. Nothing here, or in a task's `prepare`, imports torch at the top."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Protocol
 
 import numpy as np
@@ -16,12 +16,15 @@ class Encoded:
     """By position among the rows given: a reason that rows have in common, and this row's detail."""
     restarted: NDArray[np.bool_] | bool = False
     """The rows whose later windows each get a start token. Their ids do not show it, so their digests must."""
+    filtered: dict[int, tuple[str, str]] = field(default_factory=dict)
+    """As `rejections`, for rows that are not broken."""
 
 
 class Encoder(Protocol):
     def encode(self, rows: pa.Table, training: bool) -> Encoded:
-        """Make rows ready for the model. Held-out rows are never rejected.
+        """Make rows ready for the model. Held-out rows are never rejected, unless they are conversations.
 
         Speech rows have `id`, `text`, `language` (may be null) and `length` (audio samples). Text rows have
         `id`, `text`, `input_ids` and `labels`: either `text` or `input_ids` is null, and `labels` may be.
+        Conversations have `conversation` too.
         """

@@ -6,6 +6,7 @@ from typing import Any
 import regex
 
 from snaketune import doubts
+from snaketune.config.base import TEXT
 from snaketune.config.tasks import base_language
 from snaketune.doubts import Doubt
 from snaketune.evaluation.error_rates import error_rate
@@ -31,12 +32,12 @@ _ENGLISH_WORDS = {"the", "and", "of", "to", "that", "it", "you", "with", "for", 
 
 def write_score_doubts(job: EvaluateJob, metrics: dict[str, Any]) -> None:
     found: list[Doubt] = []
-    if job.metric != "perplexity":
+    if job.task not in TEXT:
         clips = Rows(job.paths.rows("test"))
         rows = clips.take(range(min(len(clips), _REFERENCES)), ["id", "text"]).to_pylist()
         found += [*_foreign_normalizer(job, rows), *_unfair_labels(job, rows)]
     if "unavailable" not in metrics:
-        found += _absurd_perplexity(job, metrics) if job.metric == "perplexity" else _absurd_transcripts(job, metrics)
+        found += _absurd_perplexity(job, metrics) if job.task in TEXT else _absurd_transcripts(job, metrics)
     remove(job.paths.baseline.root / doubts.FILE)
     doubts.write_doubts(job.paths.baseline.root, found)
 

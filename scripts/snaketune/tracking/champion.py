@@ -10,6 +10,7 @@ from snaketune.config.tasks import DESCRIPTIONS
 from snaketune.console import log
 from snaketune.digests import files_in
 from snaketune.pipeline.model_cache import has_dropped_weights
+from snaketune.pipeline.paths import CHAT_FILE
 from snaketune.pipeline.results import Result
 from snaketune.tracking.runs import ExperimentRuns, point_name
 
@@ -20,6 +21,7 @@ ALIAS = "champion"
 _ARTIFACT = "model"
 _MODEL_CODE = Path(__file__).with_name("served_model.py")
 _SPEECH_CODE = {"transcriber": Path(__file__).parents[1] / "tasks/speech/transcriber.py"}
+_CHAT_CODE = {"chat": Path(__file__).parents[1] / "tasks/text/causal_lm/chat.py"}
 """Standalone modules that the model's code loads by these names."""
 
 
@@ -63,10 +65,11 @@ def _save_wrapper(scratch: Path, result: Result) -> Path:
     versions = {package: result.run["versions"].get(package) or version(package) for package in packages}
     # Without the likes of "+cpu", which pip would not find.
     requirements = [f"{package}=={number.partition('+')[0]}" for package, number in versions.items()]
-    length = ModelSignature(params=ParamSchema([ParamSpec("max_new_tokens", "integer", 32)]))
+    chats = (result.paths.root / "model" / CHAT_FILE).exists()
+    length = ModelSignature(params=ParamSchema([ParamSpec("max_new_tokens", "integer", 512 if chats else 32)]))
     placeholder, wrapper = scratch / "transformers", scratch / "wrapper"
     placeholder.mkdir()
-    artifacts = {"transformers": placeholder} | (_SPEECH_CODE if "speech" in pipeline else {})
+    artifacts = {"transformers": placeholder} | (_SPEECH_CODE if "speech" in pipeline else _CHAT_CODE if chats else {})
     # It asks for a type hint and an example of the input, and would import torch to try them.
     with warnings.catch_warnings(record=True):
         mlflow.pyfunc.save_model(

@@ -80,7 +80,7 @@ def corpus_name(corpus: dict[str, list[dict[str, Any]]]) -> str:
 
 
 def tags_of(result: Result) -> dict[str, str]:
-    tasks = [result.run["task"]] if result.point else TEXT if result.scored["metric"] == "perplexity" else SPEECH
+    tasks = [result.run["task"]] if result.point else TEXT if "perplexity" in result.metrics else SPEECH
     return flattened(
         {
             "metric": result.scored["metric"],

@@ -27,12 +27,18 @@ class PipelineModel(mlflow.pyfunc.PythonModel):
             trust_remote_code=trust_remote_code,
             model_kwargs={"use_kernels": False},  # On a GPU it would look for them on the Hub.
         )
+        self.chat = _stored_module(context, "chat") if "chat" in context.artifacts else None
 
     def predict(self, context: Any, model_input: Any, params: dict[str, Any] | None = None) -> Any:
-        """A list with an answer for each input: a transcript, a continued text, or a mask's candidates."""
+        """A list with an answer for each input: a transcript, a continued text, a reply, or a mask's candidates."""
         inputs = _as_list(model_input)
         if self.task == "fill-mask":
             return [self.pipeline(str(text)) for text in inputs]
+        if self.task == "text-generation" and self.chat:
+            is_one_conversation = all(isinstance(each, dict) and "role" in each for each in inputs)
+            model, tokenizer, limit = self.pipeline.model, self.pipeline.tokenizer, (params or {})["max_new_tokens"]
+            conversations = [inputs] if inputs and is_one_conversation else inputs
+            return [self.chat.reply(model, tokenizer, each, limit) for each in conversations]
         if self.task == "text-generation":
             return [self._continue(str(text), (params or {})["max_new_tokens"]) for text in inputs]
         rate = self.transcriber.extractor.sampling_rate

@@ -30,6 +30,7 @@ TEXT_ROWS = pa.schema(
         ("given_id", pa.string()),  # stands for `id` if the corpus gives every row its own
         ("input_ids", pa.list_(pa.int32())),
         ("labels", pa.list_(pa.int32())),
+        ("conversation", pa.string()),  # JSON with `messages` and any `tools`; `text` then joins the messages
     ]
 )
 SPEECH_ROWS = pa.schema(
@@ -71,6 +72,7 @@ class PreparedCorpus(CorpusRows):
             raise UserError(f"{paths.corpus} was written by another version of snaketune. Delete it.")
         super().__init__(paths.corpus, self.facts["id_column"])
         self.folder = paths.corpus
+        self.has_conversations: bool = self.facts.get("has_conversations", False)
         self.skipped_checks: list[str] = self.facts.get("skipped_checks", [])
 
     def part(self, name: str) -> Positions:
@@ -94,6 +96,7 @@ def rows_of_each_split(paths: ExperimentPaths, most: int | None) -> Iterator[pa.
     """Batches of all rows, or for each split one batch of at most so many, from all over it."""
     corpus = PreparedCorpus(paths)
     columns = ["id", "input_ids", "labels"] if corpus.facts["has_ids"] else ["id", "text"]
+    columns += ["conversation"] * corpus.has_conversations
     for name in corpus.facts["splits"]:
         positions = corpus.part(name)
         batches = corpus.batches(np.sort(positions[:: 1 + len(positions) // most] if most else positions))

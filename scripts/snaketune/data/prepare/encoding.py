@@ -16,10 +16,10 @@ from xxhash import xxh3_64_intdigest
 from snaketune.config.data import Filters
 from snaketune.data.prepare.corpus import Positions, PreparedCorpus
 from snaketune.data.prepare.decoded_audio import DecodedAudio
-from snaketune.data.prepare.dropped_rows import DroppedRows
+from snaketune.data.prepare.dropped_rows import DroppedRows, Outcome
 from snaketune.data.prepare.hashing import Hashes, hash_cells, one_array
 from snaketune.rng import keyed_bits
-from snaketune.store import SAMPLE_RATE, SPEECH_SCHEMA, TEXT_SCHEMA
+from snaketune.store import CONVERSATION_SCHEMA, SAMPLE_RATE, SPEECH_SCHEMA, TEXT_SCHEMA
 from snaketune.tasks.encoding import Encoded, Encoder
 
 _BATCH_SAMPLES = 16 << 20
@@ -52,6 +52,8 @@ class RowEncoder:
 
     @property
     def schema(self) -> pa.Schema:
+        if self.corpus.has_conversations:
+            return CONVERSATION_SCHEMA
         return SPEECH_SCHEMA if self.is_speech else TEXT_SCHEMA
 
     def encode(self, positions: Positions) -> Iterator[Usable]:
@@ -77,7 +79,8 @@ class RowEncoder:
         return np.concatenate(kept)
 
     def _text(self, positions: Positions) -> Usable:
-        rows = self.corpus.take(positions, ["id", "key", "text", "input_ids", "labels"])
+        names = ["id", "key", "text", "input_ids", "labels", *["conversation"] * self.corpus.has_conversations]
+        rows = self.corpus.take(positions, names)
         encoded = self.encoder.encode(rows.drop_columns("key"), self.training)
         columns, is_usable = self._accept(encoded, rows, positions)
         ids = columns["input_ids"]
@@ -104,9 +107,10 @@ class RowEncoder:
         self, encoded: Encoded, rows: pa.Table, positions: Positions
     ) -> tuple[dict[str, Any], NDArray[np.bool_]]:
         is_usable = np.ones(len(rows), bool)
-        for at, (reason, detail) in encoded.rejections.items():
+        for at, (reason, detail) in (encoded.rejections | encoded.filtered).items():
             is_usable[at] = False
-            self.dropped.add("rejected", reason, rows["id"][at].as_py(), detail, int(positions[at]))
+            outcome: Outcome = "filtered" if at in encoded.filtered else "rejected"
+            self.dropped.add(outcome, reason, rows["id"][at].as_py(), detail, int(positions[at]))
         types = {name: self.schema.field(name).type for name in encoded.columns}
         return {name: one_array(cells).cast(types[name]) for name, cells in encoded.columns.items()}, is_usable
 

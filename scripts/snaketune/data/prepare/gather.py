@@ -87,6 +87,8 @@ def _by_split(piece: Piece) -> Iterator[Piece]:
 
 def _hashes(table: pa.Table, split_by: str) -> dict[str, Hashes]:
     hashes = {"key": table["key"].to_numpy(), "text": table["sentence"].to_numpy()}
+    if "conversation" in table.column_names:
+        hashes["prompt"] = hashes["text"]
     if "recording" in table.column_names:
         hashes["identity"] = table["identity"].to_numpy()
     for name, column in (

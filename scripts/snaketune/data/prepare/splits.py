@@ -26,7 +26,7 @@ class Index:
     identity: Hashes
     """Equal for duplicates."""
     groups: dict[str, Hashes]
-    """`text`, and where known `speaker`, `recording`, a `split_by` column and `sample_group`. 0 is unknown."""
+    """`text`, and where known `speaker`, `recording`, `prompt`, a `split_by` column and `sample_group`. 0: unknown."""
     given: dict[str, Positions]
     """By part. Rows that came without a split are in `train`."""
 
@@ -50,6 +50,8 @@ class Splits:
 def split(index: Index, data: DataSettings, modality: Modality) -> Splits:
     splits = Splits()
     parts = splits.parts = _without_duplicates(index, splits)
+    if "prompt" in index.groups and not data.split_by:
+        _without_held_out_prompts(index.groups["prompt"], splits)
     sizes = {"validation": data.validation_size, "test": data.test_size}
     caps = DEFAULT_CAPS[modality]
     splits.carved = [name for name in ("test", "validation") if len(parts["train"]) and not len(parts[name])]
@@ -78,6 +80,15 @@ def _without_duplicates(index: Index, splits: Splits) -> dict[str, Positions]:
         parts[name] = splits.leave_out(rows, _is_repeat(index.identity[rows]), "duplicate")
         held_out = np.concatenate([held_out, index.given["validation"]])
     return parts
+
+
+def _without_held_out_prompts(prompts: Hashes, splits: Splits) -> None:
+    parts = splits.parts
+    held_out = np.concatenate([rows for name, rows in parts.items() if name.startswith("test")])
+    for name, where in (("validation", "a test set"), ("train", "validation or a test set")):
+        is_held_out = is_among(prompts[parts[name]], prompts[held_out])
+        parts[name] = splits.leave_out(parts[name], is_held_out, f"prompt also in {where}")
+        held_out = np.concatenate([held_out, parts["validation"]])
 
 
 def is_among(hashes: Hashes, others: Hashes) -> NDArray[np.bool_]:
@@ -157,6 +168,8 @@ def _threshold(draws: NDArray[np.float64], size: int | float | None, cap: int) -
 
 
 def _default_groupings(index: Index, rows: Positions) -> list[str]:
+    if "prompt" in index.groups:
+        return ["prompt"]
     groupings = []
     for name, enough in ENOUGH_GROUPS.items():
         if name in index.groups:

@@ -1,4 +1,4 @@
-"""From a reader's table of text or ids to rows of the corpus, a column at a time."""
+"""From a reader's table of text, ids or conversations to rows of the corpus, a column at a time."""
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ from snaketune.data.limits import MAX_ROW_LENGTH
 from snaketune.data.prepare.corpus import TEXT_ROWS
 from snaketune.data.prepare.dropped_rows import DroppedRows
 from snaketune.data.prepare.hashing import hash_cells, hash_texts, one_array
+from snaketune.data.readers.conversations import has_conversations, with_conversations
 from snaketune.data.readers.lines import too_long
 from snaketune.data.readers.sources import Piece
 from snaketune.errors import UserError
@@ -23,7 +24,8 @@ class TextRows:
 
     def __init__(self, dropped: DroppedRows) -> None:
         self._dropped = dropped
-        self.has_ids: bool | None = None
+        self.kind: str | None = None
+        """What the rows hold: `text`, `ids` or `conversations`."""
         self.max_id: tuple[int, int] | None = None
         """The largest id, and the position of a row that holds it."""
         self._count = 0
@@ -33,16 +35,19 @@ class TextRows:
         table = piece.table.rename_columns(["given_id" if n == "id" else n for n in piece.table.column_names])
         ids = pc.binary_join_element_wise(piece.label, table["line"].cast(pa.string()), ":")
         table = table.append_column("id", ids)
+        kind = "conversations" if has_conversations(table) else "ids" if "input_ids" in table.column_names else "text"
+        if kind == "conversations":
+            table = with_conversations(table)
         if "problem" in table.column_names:
             for problem in table["problem"].drop_null().unique().to_pylist():
                 table = self._reject(table, pc.equal(table["problem"], problem).fill_null(False), problem)
-        has_ids = "input_ids" in table.column_names
-        if not has_ids and "text" not in table.column_names:
+        if kind == "text" and "text" not in table.column_names:
             return self._reject(table, np.ones(len(table), bool), "no text")
-        if self.has_ids not in (None, has_ids):
-            raise UserError(f"{piece.file.path} cannot be joined to the rest: one has text, the other ids.")
-        self.has_ids = has_ids
-        table = self._ids(table) if has_ids else self._texts(table)
+        if self.kind not in (None, kind):
+            one, other = sorted([kind, str(self.kind)], reverse=True)
+            raise UserError(f"{piece.file.path} cannot be joined to the rest: one has {one}, the other {other}.")
+        self.kind = kind
+        table = {"text": self._texts, "ids": self._ids, "conversations": self._conversations}[kind](table)
         if len(table) and pc.max(table["size"]).as_py() > MAX_ROW_LENGTH:
             raise too_long(piece.file.path)
         self._count += len(table)
@@ -65,6 +70,10 @@ class TextRows:
             table = table.filter(pc.invert(is_blank))
         exact, sentence = hash_texts(one_array(table["text"]))
         return _with(table, key=exact, sentence=sentence, size=pc.utf8_length(table["text"]))
+
+    def _conversations(self, table: pa.Table) -> pa.Table:
+        exact, prompt = hash_texts(one_array(table["conversation"]))[0], hash_texts(one_array(table["prompt"]))[1]
+        return _with(table, key=exact, sentence=prompt, size=pc.utf8_length(table["conversation"]))
 
     def _ids(self, table: pa.Table) -> pa.Table:
         table = self._reject(table, _lengths(table["input_ids"]) == 0, "input_ids is no list of whole numbers")

@@ -10,7 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
-from snaketune.config.data import TEXT_ROLES
+from snaketune.config.data import CONVERSATION_ROLES, TEXT_ROLES
+from snaketune.data.readers.conversations import as_cell
 from snaketune.data.readers.records import BATCH_ROWS, SAMPLE_ROWS, WHOLE_LISTS, Reading, id_lists
 from snaketune.errors import UserError
 
@@ -94,6 +95,8 @@ def _converted(columns: dict[str, pa.Array], reading: Reading, path: Path) -> di
             converted["audio_bytes"] = cells
         elif role in TEXT_ROLES:
             converted[role] = _lists(cells)
+        elif role in CONVERSATION_ROLES:
+            converted[role] = pa.array(map(as_cell, cells.to_pylist()), pa.string())
         elif pa.types.is_nested(cells.type):
             raise UserError(f"The {role} in {path} is {cells.type}. Name another column with data.columns.")
         else:

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from difflib import get_close_matches
 from pathlib import Path
 
-from snaketune.config.data import COMMON_ROLES, GROUPINGS, SPEECH_ROLES, TEXT_ROLES, DataSettings
+from snaketune.config.data import COMMON_ROLES, CONVERSATION_ROLES, GROUPINGS, SPEECH_ROLES, TEXT_ROLES, DataSettings
 from snaketune.config.tasks import Modality
 from snaketune.errors import UserError
 
@@ -25,6 +25,13 @@ _USUAL = {
     "input_ids": "input_ids token_ids",
     "labels": "labels",
     "attention_mask": "attention_mask",
+    "messages": "messages conversations conversation",
+    "prompt": "prompt instruction question",
+    "input": "input context",
+    "completion": "completion output response answer",
+    "system": "system system_prompt",
+    "history": "history",
+    "tools": "tools",
 }
 SPLIT_NAMES = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -75,15 +82,27 @@ class ColumnFinder:
         return {role: name for role, name in named.items() if name and name not in GROUPINGS}
 
     def is_header(self, names: Sequence[str]) -> bool:
-        needed = [("text", "input_ids")] if self.modality == "text" else [("text",), ("audio", "id")]
-        return all(any(self._candidates(role, names) for role in choice) for choice in needed)
+        return self._has_text(names) or self._reads_conversations(names)
+
+    def conversation_columns(self, names: Sequence[str]) -> dict[str, list[int]]:
+        """The candidates for each role of the layout of conversations that these columns make, if any."""
+        if self.modality != "text":
+            return {}
+        found = {role: self._candidates(role, names) for role in CONVERSATION_ROLES}
+        is_pair = found["completion"] and (found["prompt"] or found["input"])
+        prefers_pair = any(map(self.data.columns.get, ("prompt", "completion")))
+        if found["messages"] and not (is_pair and prefers_pair):
+            return {role: found[role] for role in ("messages", "system", "tools")}
+        return found | {"messages": []} if is_pair else {}
 
     def roles(self, names: Sequence[str], path: Path) -> dict[str, int]:
         """The position of the column for each role that the table has."""
         if not self.is_header(names):
             raise self.unknown(names, path)
         found = {role: self._candidates(role, names) for role in self._possible_roles()}
-        if found.get("input_ids") and not (found["text"] and self._prefers_text()):
+        if self._reads_conversations(names):
+            found |= {role: [] for role in ("text", *TEXT_ROLES)} | self.conversation_columns(names)
+        elif found.get("input_ids") and not (found["text"] and self._prefers_text()):
             found["text"] = []
         else:
             found |= {role: [] for role in TEXT_ROLES}
@@ -119,10 +138,21 @@ class ColumnFinder:
         nearest = [match for name in wanted for match in get_close_matches(name, names, n=1)]
         hint = f" Did you mean {' and '.join(nearest)}?" if nearest else ""
         example = ", ".join(f"{role}: NAME" for role in missing)
+        chat = ", or for conversations {messages: NAME} or {prompt: NAME, completion: NAME}" * (self.modality == "text")
         return UnknownTable(
             f"{path} has no column for {' or '.join(wanted)}. Its columns are: {_listed(names)}.{hint} "
-            f"Name the right one with data.columns: {{{example}}}."
+            f"Name the right one with data.columns: {{{example}}}{chat}."
         )
+
+    def _has_text(self, names: Sequence[str]) -> bool:
+        needed = [("text", "input_ids")] if self.modality == "text" else [("text",), ("audio", "id")]
+        return all(any(self._candidates(role, names) for role in choice) for choice in needed)
+
+    def _reads_conversations(self, names: Sequence[str]) -> bool:
+        """Text or ids beside them come first, unless data.columns says otherwise."""
+        named = {role for role, name in self.data.columns.items() if name}
+        is_wanted = named & set(CONVERSATION_ROLES) or not (named & {"text", "input_ids"} or self._has_text(names))
+        return bool(is_wanted and self.conversation_columns(names))
 
     def _possible_roles(self) -> tuple[str, ...]:
         return (*COMMON_ROLES, *(SPEECH_ROLES if self.modality == "speech" else TEXT_ROLES), *GROUP_ROLES)
@@ -145,7 +175,9 @@ class ColumnFinder:
             return joined[0] if all(joined) else []
         if given and (positions := _positions(given, names)):
             return positions
-        if role in GROUP_ROLES or (given and role in ("text", "input_ids", "audio")):
+        if role in GROUP_ROLES or (
+            given and role in ("text", "input_ids", "audio", "messages", "prompt", "completion")
+        ):
             return []
         usual = set(map(_plain, _USUAL[role].split())) - set(map(_plain, self.data.columns.values()))
         if role in ("audio", "id", "speaker") and role in usual and role in plain:

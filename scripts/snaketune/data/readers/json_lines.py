@@ -9,9 +9,10 @@ from typing import Any
 
 import pyarrow as pa
 
-from snaketune.config.data import TEXT_ROLES
+from snaketune.config.data import CONVERSATION_ROLES, TEXT_ROLES
 from snaketune.data.limits import MAX_ROW_LENGTH
 from snaketune.data.readers.columns import ColumnFinder, UnknownTable
+from snaketune.data.readers.conversations import as_cell
 from snaketune.data.readers.lines import lines, open_text, too_long
 from snaketune.data.readers.records import SAMPLE_ROWS, Reading, Record, tabulate
 from snaketune.errors import UserError
@@ -140,6 +141,8 @@ def _records(
             value = row[key]
             if role == "audio" and isinstance(value, dict):
                 value = value.get("path")
+            elif role in CONVERSATION_ROLES:
+                value = as_cell(value)
             elif isinstance(value, list) and len(value) == 1 and role not in TEXT_ROLES:
                 value = value[0]
             if role in TEXT_ROLES or value is None:

@@ -107,7 +107,7 @@ def tabulate(records: Iterable[Record]) -> Iterator[pa.Table]:
     batch, size = [], 0
     for record in records:
         batch.append(record)
-        size += _size(record["input_ids"]) * 8 if "input_ids" in record else len(record.get("text") or "")
+        size += _size(record["input_ids"]) * 8 if "input_ids" in record else sum(map(_size, record.values()))
         if len(batch) == BATCH_ROWS or size > BATCH_CHARACTERS:
             yield _table(batch)
             batch, size = [], 0

@@ -14,6 +14,7 @@ import pyarrow.compute as pc
 from snaketune.config.data import Source, all_sources
 from snaketune.data.download.fetch import fetched
 from snaketune.data.readers.columns import MORE_TEXT, UnknownTable, split_in_name
+from snaketune.data.readers.conversations import has_conversations
 from snaketune.data.readers.discovery import Discovered, SourceFile, discover
 from snaketune.data.readers.kaldi import COMPANIONS
 from snaketune.data.readers.lines import has_content
@@ -172,7 +173,8 @@ def _select(files: list[SourceFile], source: Source, given_as: str) -> list[Sour
 def _readable(
     files: Iterable[SourceFile], use: SourceUse, reading: Reading, watched: Watched
 ) -> Iterator[tuple[SourceFile, Iterator[pa.Table]]]:
-    has_tables = False
+    has_tables = has_text = False
+    undecided: list[SourceFile] = []
     for file in files:
         if file.is_sidecar and has_tables:
             reading.notes.append("Transcripts beside the audio were not read, as the source has a table.")
@@ -187,7 +189,16 @@ def _readable(
                 raise
             use.passed_over[file] = error
             continue
-        if first is not None:
-            has_tables = not file.is_sidecar
+        if first is not None and file.is_optional and has_conversations(first):
+            undecided.append(file)
+        elif first is not None:
+            has_tables, has_text = not file.is_sidecar, has_text or not has_conversations(first)
             use.read.append(file)
             yield file, chain([first], tables)
+    # In a folder of text, a table of prompts and answers is something else than the corpus.
+    for file in undecided:
+        if has_text:
+            use.passed_over[file] = UnknownTable(f"{file.path} holds conversations, and the other files hold text.")
+        else:
+            use.read.append(file)
+            yield file, file.reader(file.path, reading)

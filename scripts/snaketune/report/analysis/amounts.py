@@ -40,7 +40,7 @@ def _answer(section: ForecastSection, amount: str) -> dict[str, Any]:
     subject += " more" if cost is None else f" more, at a cost of {wording.money(cost)},"
     if score:
         band = wording.span(score.low, score.high, curve.metric)
-        sentence = f"{subject} should give a {curve.metric_name} of about {curve.say(score.value)} ({band})."
+        sentence = f"{subject} should give {wording.a_score_of(curve.metric)} about {curve.say(score.value)} ({band})."
     elif section.withheld:
         sentence = f"What {subject} would bring is unknown, because {section.withheld.value}."
     else:

@@ -1,5 +1,6 @@
 """An experiment's results as a learning curve: points grouped by size, and compared with each other."""
 
+import math
 import statistics
 from dataclasses import dataclass
 from enum import Enum
@@ -52,8 +53,8 @@ class Model:
         return self.result.run.get("sample", {})
 
     @property
-    def validation(self) -> float:
-        return self.result.run["validation"][self.result.scored["metric"]]
+    def validation(self) -> float | None:
+        return self.result.validation
 
     @property
     def is_blank(self) -> bool:
@@ -106,6 +107,8 @@ class Curve:
         self.metric: str = self.settings.metric
         self.metric_name = wording.METRIC_NAMES[self.metric]
         self.measure = "loss" if self.metric == "perplexity" else self.metric
+        self.rises = self.metric == "exact_match"
+        """Higher is better. The measure behind it, the share of wrong answers, falls like all others."""
         self.is_speech = modality(self.settings.task) == "speech"
         self.noun = "clip" if self.is_speech else "row"
         self.baseline = self._read(results.baseline) if results.baseline else None
@@ -132,6 +135,8 @@ class Curve:
         facts = self.test_facts
         if self.is_speech:
             return facts["test_examples"] < 50
+        if self.rises:
+            return facts["test_answers"] < 50
         return facts["interval_units"] < 10 or facts["test_targets"] < 1000
 
     @property
@@ -196,10 +201,16 @@ class Curve:
         return f"{wording.roughly(examples)} row" + "s" * (examples != 1)
 
     def in_metric(self, value: float) -> float:
+        if self.rises:
+            return max(1 - value, 0.0)
         return perplexity_of(value) if self.measure == "loss" else value
 
+    def in_measure(self, score: float) -> float:
+        return 1 - score if self.rises else math.log(score) if self.measure == "loss" else score
+
     def as_score(self, estimate: Estimate) -> Estimate:
-        return Estimate(*map(self.in_metric, estimate))
+        value, *bounds = map(self.in_metric, estimate)
+        return Estimate(value, *sorted(bounds))
 
     def against_baseline(self, totals: Totals) -> Change | None:
         return compare(totals, self.baseline.totals) if self.baseline else None

@@ -114,7 +114,7 @@ def _small_test_set(curve: Curve) -> Found:
         hidden = wording.size_of_change(half_widths[len(half_widths) // 2], curve.metric)
         text = (
             f"With {held}, {len(half_widths)} of {wording.counted(len(steps), 'step')} along the curve cannot be "
-            f"told from noise, which hides a difference of about {hidden}{' points' * curve.is_speech}."
+            f"told from noise, which hides a difference of about {hidden}{' points' * (curve.measure != 'loss')}."
         )
     yield Diagnosis(
         "Test set too small",
@@ -175,7 +175,7 @@ def _forgetting(curve: Curve) -> Found:
             old, new = (wording.score(curve.in_metric(side.value), curve.metric) for side in (before, after))
             yield Diagnosis(
                 "Forgetting",
-                f"On the extra test set {name}, {wording.METRIC_NAMES[curve.metric]} rose from {old} "
+                f"On the extra test set {name}, {curve.metric_name} {'fell' if curve.rises else 'rose'} from {old} "
                 f"untouched to {new} at the largest size. Such data in training, or train.lora, "
                 "would limit that.",
                 f"the model got worse on the test set {name}",

@@ -46,7 +46,7 @@ class ForecastSection:
         return self.curve.as_score(self.forecast.at(size))
 
     def gain(self, times: float) -> Estimate | None:
-        """The share by which the main metric falls from the largest size to a multiple of it."""
+        """The share by which the error rate or perplexity falls from the largest size to a multiple of it."""
         if not self.forecast:
             return None
         now = self.curve.sizes[-1].totals.value
@@ -74,7 +74,7 @@ class ForecastSection:
         ahead = np.geomspace(1, HORIZON, _SEARCHED_SIZES)[1:] * self.forecast.largest
         sizes = np.log([*(size.examples for size in curve.sizes), *ahead])
         scores = np.array([*(size.totals.estimate() for size in curve.sizes), *self.forecast.band(ahead).T])
-        goal = math.log(target) if curve.measure == "loss" else target
+        goal = curve.in_measure(target)
 
         def first_below(edge: np.ndarray) -> int | None:
             if not len(below := np.flatnonzero(edge <= goal)):
@@ -129,7 +129,12 @@ class ForecastSection:
             return None
         sizes, errors = np.array([(model.examples, model.totals.value) for model in self.curve.models]).T
         floor, scale, exponent = fit_power_law(sizes, errors)
-        return {"of": self.curve.measure, "floor": floor, "a": scale, "b": exponent}
+        return {
+            "of": "1 - exact_match" if self.curve.rises else self.curve.measure,
+            "floor": floor,
+            "a": scale,
+            "b": exponent,
+        }
 
     def _forecast_from(self, sizes: list[Size]) -> Forecast | Withheld:
         baseline = self.curve.baseline

@@ -6,13 +6,13 @@ from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve, Model
 
 _AGAINST_BASELINE = {
-    "better": "down from the untouched model's {}",
+    "better": "{way} from the untouched model's {}",
     "worse": "worse than the untouched model's {}",
     "unclear": "which this test cannot tell from the untouched model's {}",
 }
 _LAST_GAIN = {
-    "better": "lowered it by {}",
-    "worse": "raised it by {}",
+    "better": "{improved} it by {}",
+    "worse": "{worsened} it by {}",
     "unclear": "made no difference that this test can show",
 }
 
@@ -36,13 +36,14 @@ def _with_interval(curve: Curve, estimate: Estimate) -> str:
 def _score(curve: Curve) -> str:
     if not curve.sizes:
         untouched = _with_interval(curve, curve.best.score(curve.metric))
-        return f"Untouched, the model has a {curve.metric_name} of {untouched}."
+        return f"Untouched, the model has {wording.a_score_of(curve.metric)} {untouched}."
     largest = curve.sizes[-1]
     trained = _with_interval(curve, largest.score)
-    sentence = f"Trained on {curve.amount(largest)}, the model has a {curve.metric_name} of {trained}"
+    sentence = f"Trained on {curve.amount(largest)}, the model has {wording.a_score_of(curve.metric)} {trained}"
     if curve.baseline and largest.against_baseline:
         untouched = wording.score(curve.baseline.score(curve.metric).value, curve.metric)
-        sentence += ", " + _AGAINST_BASELINE[largest.against_baseline.verdict].format(untouched)
+        way = "up" if curve.rises else "down"
+        sentence += ", " + _AGAINST_BASELINE[largest.against_baseline.verdict].format(untouched, way=way)
         if loops := _loops(curve, largest.against_baseline, largest.models, [curve.baseline]):
             sentence += f", since most of that gap comes from {loops}"
     return f"{sentence}."
@@ -59,8 +60,9 @@ def _last_gain(curve: Curve) -> str:
     if not curve.sizes or not (change := curve.sizes[-1].against_smaller):
         return ""
     smaller, largest = curve.sizes[-2:]
-    amount = wording.size_of_change(change.estimate.value, curve.metric) + " points" * curve.is_speech
+    amount = wording.size_of_change(change.estimate.value, curve.metric) + " points" * (curve.measure != "loss")
     sizes = f"{smaller.examples:,} to {wording.counted(largest.examples, curve.noun)}"
     if loops := _loops(curve, change, largest.models, smaller.models):
         return f"Going from {sizes} changed it mostly through {loops}, which proves little"
-    return f"Going from {sizes} {_LAST_GAIN[change.verdict].format(amount)}"
+    improved, worsened = ("raised", "lowered") if curve.rises else ("lowered", "raised")
+    return f"Going from {sizes} {_LAST_GAIN[change.verdict].format(amount, improved=improved, worsened=worsened)}"

@@ -29,7 +29,7 @@ def incomparable(curves: list[Curve]) -> list[list[Curve]]:
     """Language models of one corpus whose perplexities count different things."""
     groups = defaultdict(list)
     for curve in curves:
-        if not curve.is_speech:
+        if curve.metric == "perplexity":
             groups[curve.settings.task, _corpus(curve)].append(curve)
     return [group for group in groups.values() if len({_terms(curve) for curve in group}) > 1]
 
@@ -48,6 +48,9 @@ def _terms(curve: Curve) -> tuple[str | None, ...]:
         spelling = digest_json([curve.settings.evaluate.normalizer, curve.settings.evaluate.replacements])
         return digest_json(clips.to_pydict()), curve.metric, spelling
     scored = curve.best.result.scored
+    if curve.rises:  # Answers compare whatever their tokens.
+        rows = read_rows(curve.best.result.paths.root, ["id", "answers"]).to_pydict()
+        return _corpus(curve)[0], curve.metric, digest_json([sorted(set(rows["id"])), sum(rows["answers"])])
     return scored["test_hashes"]["test"], curve.settings.task, scored["tokenizer_hash"]
 
 
@@ -60,7 +63,7 @@ def _contest(curves: list[Curve]) -> Contest:
     )
     is_ranked = len(trained) > 1 and one_validation_set
     if is_ranked:
-        trained.sort(key=lambda curve: curve.best.validation)
+        trained.sort(key=lambda curve: curve.best.result.rank[0])
     first, *others = [*trained, *(curve for curve in curves if not curve.models)]
     changes = [compare(curve.best.totals, first.best.totals) for curve in others]
 

@@ -132,9 +132,12 @@ def _sentence(curve: Curve, other: Curve) -> str:
         )
     change = gap(found)
     value, low, high = (wording.change(amount, curve.metric) for amount in change.estimate)
+    if curve.rises:  # The change is that of the wrong answers.
+        value, high, low = (wording.change(-amount, curve.metric) for amount in change.estimate)
+    unit = " points" * (curve.measure != "loss")
     evidence = (
         f"at like amounts ({_amounts(curve, found)}), the {curve.metric_name} of {curve.name}, which has fewer "
-        f"{_groups(curve)}, differs from that of {other.name} by {value}{' points' * curve.is_speech} ({low} to {high})"
+        f"{_groups(curve)}, differs from that of {other.name} by {value}{unit} ({low} to {high})"
     )
     if change.verdict == "unclear":
         advice = " Either will do, so buy the cheaper." if _is_negligible(change, found, curve, other) else ""

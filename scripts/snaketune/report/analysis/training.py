@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from snaketune.config.tasks import validation_metric
 from snaketune.pipeline.results import Result
 
 _LOSS_GAIN = 0.005
@@ -20,7 +21,7 @@ class Training:
     """Rows of step and loss, averaged over stretches of a long run."""
     validation_loss: NDArray
     validation_errors: NDArray
-    """Rows of step and error rate. Empty for a language model."""
+    """Rows of step and error rate. Empty where the metric is perplexity."""
     stopped_early: bool
     prompts: list[tuple[int, list[dict[str, Any]]]]
     """By step."""
@@ -36,7 +37,7 @@ class Training:
         return cls(
             _thinned(series("loss")),
             series("validation_loss"),
-            np.empty((0, 2)) if metric == "perplexity" else series(f"validation_{metric}"),
+            np.empty((0, 2)) if metric == "perplexity" else series(f"validation_{validation_metric(metric)}"),
             result.run["stopped_early"],
             [(line["step"], line["prompts"]) for line in history if line.get("prompts")],
         )

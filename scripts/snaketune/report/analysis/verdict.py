@@ -55,13 +55,13 @@ def decide(section: ForecastSection) -> Verdict:
 
 def _ground(section: ForecastSection) -> tuple[Ground, str]:
     curve, target = section.curve, section.curve.settings.target
-    if target and curve.latest.value <= target:
-        meets = (
-            f"a {curve.metric_name} of {curve.say(curve.latest.value)} already meets the target of {curve.say(target)}"
-        )
-        if curve.latest.high <= target:
+    if target and curve.in_measure(curve.latest.value) <= curve.in_measure(target):
+        score = f"{wording.a_score_of(curve.metric)} {curve.say(curve.latest.value)}"
+        meets = f"{score} already meets the target of {curve.say(target)}"
+        way, worst = ("down", curve.latest.low) if curve.rises else ("up", curve.latest.high)
+        if curve.in_measure(worst) <= curve.in_measure(target):
             return Ground.TARGET_MET, meets
-        return Ground.TARGET_UNCONFIRMED, f"{meets}, but its interval goes up to {curve.say(curve.latest.high)}"
+        return Ground.TARGET_UNCONFIRMED, f"{meets}, but its interval goes {way} to {curve.say(worst)}"
     if curve.beats_baseline is False:
         return Ground.NO_BETTER_THAN_BASELINE, "no point is measurably better than the untouched model"
     if section.withheld:
@@ -78,7 +78,7 @@ def _ground(section: ForecastSection) -> tuple[Ground, str]:
 def _by_gain(section: ForecastSection) -> tuple[Ground, str]:
     gain, least = section.gain(2), section.curve.settings.min_gain
     assert gain
-    asked = f"the {wording.share(least)} that min_gain asks for"
+    asked = f"the {wording.share(least)} that min_gain asks for" + " (of the wrong answers)" * section.curve.rises
     if gain.value >= least and gain.low > 0:
         return Ground.WORTHWHILE, f"a relative gain of {wording.share(gain.value)} against {asked}"
     if gain.high < least:

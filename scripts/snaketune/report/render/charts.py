@@ -24,7 +24,12 @@ from snaketune.report.render import tables
 
 _MEASURED, _FORECAST, _BASELINE, _TARGET = "#0b5cad", "#c75b00", "#5f6670", "#00795c"
 _EXTRA_TESTS = ["#a3459b", "#8a6d00", "#2a9bb5", "#7a4a2b"]
-_AXIS_NAMES = {"wer": "Word error rate", "cer": "Character error rate", "perplexity": "Perplexity"}
+_AXIS_NAMES = {
+    "wer": "Word error rate",
+    "cer": "Character error rate",
+    "perplexity": "Perplexity",
+    "exact_match": "Exact match",
+}
 _MEASURED_LABEL = "Test score, 95% interval"
 _BAND_LABEL = "Forecast's 95% band"
 _LOSS_CURVES = 7
@@ -110,8 +115,8 @@ def comparison(sections: Sequence[ForecastSection]) -> Chart:
 def loss_curves(curve: Curve) -> Chart:
     models = [tables.best_of(size) for size in tables.spread_over(curve.sizes, _LOSS_CURVES)]
     panels = {"train_loss": "Training loss", "validation_loss": "Validation loss"}
-    if curve.is_speech:
-        panels["validation_errors"] = f"Validation {curve.metric_name}"
+    if curve.measure != "loss":
+        panels["validation_errors"] = f"Validation {'answer error rate' if curve.rises else curve.metric_name}"
     colours = matplotlib.colormaps["viridis"](np.linspace(0, 0.7, len(models))[::-1])
 
     def draw(figure: Figure, is_narrow: bool) -> None:
@@ -203,9 +208,9 @@ def _draw_forecast(axes: Axes, section: ForecastSection, colour: str, label: str
 def _label_axes(axes: Axes, sections: Sequence[ForecastSection], is_narrow: bool) -> None:
     curves = [section.curve for section in sections]
     curve = curves[0]
-    axes.set_ylabel(f"{_AXIS_NAMES[curve.metric]} (lower is better)")
+    axes.set_ylabel(f"{_AXIS_NAMES[curve.metric]} ({'higher' if curve.rises else 'lower'} is better)")
     bottom, top = axes.dataLim.intervaly
-    if curve.is_speech:
+    if curve.measure != "loss":
         axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
         bottom, top = axes.get_ylim()
         axes.set_ylim(max(bottom, 0), min(top, max(map(_ceiling, curves))))

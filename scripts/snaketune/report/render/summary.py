@@ -48,7 +48,7 @@ def _row(experiment: ExperimentResults, result: Result) -> dict[str, Any]:
         "train_seconds": round(run["train_seconds"], 1) if run else None,
         "steps": run.get("steps"),
         "best_step": run.get("best_step"),
-        "validation": run.get("validation", {}).get(metric),
+        "validation": result.validation,
         "test_examples": metrics["test_examples"],
         "interval_over": metrics["interval_over"],
         "in_config": str(point not in experiment.outside_config).lower(),

@@ -19,6 +19,7 @@ _FURTHER_METRICS = {
     "substitution_rate": "Substituted words",
     "deletion_rate": "Deleted words",
     "insertion_rate": "Inserted words",
+    "exact_match": "Exact match",
     "perplexity": "Perplexity",
     "loss": "Loss (nats a token)",
     "bits_per_byte": "Bits per byte",

@@ -17,7 +17,7 @@ def write_trials(results: ExperimentResults) -> None:
             "percent_sample": plain(result.point.percent_sample),
             "seed": result.point.seed,
             **{f"train.{key}": _cell(value) for key, value in trial.values.items()},
-            "validation": trial.validation and trial.validation[metric],
+            "validation": trial.score(metric),
             "chosen": _cell(trial.chosen),
             "steps": trial.steps,
             "train_seconds": trial.train_seconds and round(trial.train_seconds, 1),

@@ -44,7 +44,10 @@ class TextTask(Task):
         config = self.model.config.get_text_config()
         heads = getattr(config, "num_attention_heads", 0)
         blocks = block_activations(length, config.hidden_size, config.num_hidden_layers, heads)
-        return blocks + int(4 * self.share_predicted * length * config.vocab_size)
+        return blocks + int(4 * self.held_logits(length))
+
+    def held_logits(self, length: int) -> float:
+        return self.share_predicted * length * self.model.config.get_text_config().vocab_size
 
     def validate(self, records: list[dict[str, Any]], metric: str) -> float:
         targets = sum(record["targets"] for record in records)

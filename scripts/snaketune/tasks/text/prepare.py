@@ -10,6 +10,7 @@ import pyarrow as pa
 import regex
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
+from snaketune.config.base import Settings
 from snaketune.config.messages import did_you_mean
 from snaketune.console import log
 from snaketune.errors import UserError
@@ -21,6 +22,7 @@ from snaketune.tasks.text.checks import id_doubts, refuse_tokens_without_embeddi
 _DEFAULT_VOCABULARY = 8_000
 _DEFAULT_LENGTH = 128
 _LONGEST_DEFAULT_LENGTH = 1_024
+_LONGEST_DEFAULT_CONVERSATION = 4_096  # What is longer is left out, and not cut into windows.
 _TOKENIZER_FILES = ("tokenizer.json", "tokenizer_config.json", "vocab.json", "vocab.txt", "tokenizer.model")
 # These count positions from the padding id on.
 _POSITIONS_AFTER_PADDING = {
@@ -33,6 +35,16 @@ _PIECE_OF_WORD = 250
 _IDS = pa.list_(pa.int32())
 
 
+class ChatFormat(Settings):
+    template: str
+    end_id: int
+    """The token that ends an answer."""
+    tail: str
+    """What the template writes after that token."""
+    appends_end: bool = False
+    """The template has no such token, so it is added to each answer."""
+
+
 class TextMetadata(Metadata):
     max_length: int
     prefix: list[int]
@@ -40,6 +52,8 @@ class TextMetadata(Metadata):
     """Special tokens around a row (causal) or around each of its windows (masked)."""
     derived_config: dict[str, Any]
     """For new weights: the entries of the model's config that follow from the tokenizer."""
+    chat: ChatFormat | None = None
+    """For a corpus of conversations."""
 
 
 @dataclass(frozen=True)
@@ -99,6 +113,12 @@ def saved_tokenizer(folder: Path) -> Tokenizer:
     tokenizer.no_truncation()
     tokenizer.no_padding()
     return tokenizer
+
+
+def special_ids(tokenizer: Tokenizer) -> set[int]:
+    """Without the unknown token, which stands for text."""
+    added = tokenizer.get_added_tokens_decoder()
+    return {id_ for id_, token in added.items() if token.special and token.content.strip("<[|]>").lower() != "unk"}
 
 
 def start_token(folder: Path, tokenizer: Tokenizer, metadata: TextMetadata) -> int | None:
@@ -226,7 +246,8 @@ def _lengths(preparation: Preparation, config: Any) -> tuple[int, int | None]:
         context = positions = model.max_length or _DEFAULT_LENGTH
     if model.max_length and model.max_length > context:
         raise UserError(f"model.max_length is {model.max_length}, but the model has room for {context} tokens.")
-    max_length = model.max_length or min(context, _LONGEST_DEFAULT_LENGTH)
+    longest = _LONGEST_DEFAULT_CONVERSATION if preparation.corpus.get("has_conversations") else _LONGEST_DEFAULT_LENGTH
+    max_length = model.max_length or min(context, longest)
     return max_length, max(positions, max_length + unusable)
 
 

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 
 from snaketune.config.data import DataSettings
-from snaketune.data.readers.columns import unusual_split_in_name
+from snaketune.data.readers.columns import ColumnFinder, unusual_split_in_name
 from snaketune.data.readers.headerless import prose_amount
 from snaketune.data.readers.records import SAMPLE_ROWS, WHOLE_LISTS, Layout, Reading, id_lists
 from snaketune.data.readers.times import time_role, words_in
@@ -29,6 +29,7 @@ def ignored_columns(reading: Reading, has_test: bool) -> Iterator[Doubt]:
             _times(layout, data) if is_speech else None,
             _speaker(layout, data) if is_speech else None,
             _other_transcript(layout, data) if is_speech else _more_text(layout, data),
+            None if is_speech else _conversations(layout, reading.finder),
             _token_marks(layout, data) if "input_ids" in layout.roles else None,
         ):
             if doubt:
@@ -135,6 +136,15 @@ def _more_text(layout: Layout, data: DataSettings) -> Doubt | None:
     joined = " + ".join(name for name in layout.names if name in (used, *names))
     what = f". Only {used} is trained on and scored."
     return _doubt(layout, names, what, columns_line(data, text=joined))
+
+
+def _conversations(layout: Layout, finder: ColumnFinder) -> Doubt | None:
+    found = finder.conversation_columns(layout.names) if "text" in layout.roles else {}
+    names = {role: layout.names[found[role][0]] for role in ("messages", "prompt", "completion") if found.get(role)}
+    if not names or "text" in finder.data.columns or not set(names.values()) <= layout.unused().keys():
+        return None
+    what = f". All of {layout.names[layout.roles['text']]} is trained on and scored, and not the answers alone."
+    return _doubt(layout, list(names.values()), what, columns_line(finder.data, **names))
 
 
 def _token_marks(layout: Layout, data: DataSettings) -> Doubt | None:

@@ -4,17 +4,22 @@ from typing import Any
 
 import torch
 from numpy.typing import NDArray
+from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM
 
 from snaketune.config.train import Decoding
+from snaketune.console import log
 from snaketune.store import IGNORED_LABEL, Rows
 from snaketune.tasks.base import ModelSpec, token_losses
 from snaketune.tasks.checks import check_is_causal
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
+from snaketune.tasks.text.causal_lm.head import Head, can_run_head_apart, run_body
 from snaketune.tasks.text.causal_lm.prepare import Encoder, checked_stride, prompt_ids
 from snaketune.tasks.text.model import TextTask, window_cells, windows
+from snaketune.tasks.text.prepare import TextMetadata
 
+LOGITS_AT_ONCE = 1 << 26  # 256 MB in fp32: 512 positions of Llama 3's vocabulary
 _CONTINUATION_TOKENS = 40
 
 
@@ -24,10 +29,20 @@ class CausalLanguageModel(TextTask):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         self.start_id = Encoder(spec.tokenizer).start
+        self.vocabulary = self.model.config.get_text_config().vocab_size
+        self.runs_head_apart = False
 
     def check_fast_path(self, examples: Examples) -> None:
         check_is_causal(self.model, self.metadata.max_length)
         super().check_fast_path(examples)
+        self.runs_head_apart = can_run_head_apart(self.model, self.inputs(self.probe(examples))["input_ids"])
+        if not self.runs_head_apart:
+            log.info("this model's head cannot be run apart, so the loss holds all logits of a micro-batch at once")
+
+    def held_logits(self, length: int) -> float:
+        """A chunk is spread over a few examples."""
+        whole = super().held_logits(length)
+        return min(whole, LOGITS_AT_ONCE / 8) if self.runs_head_apart else whole
 
     def examples(self, store: Rows, rows: NDArray, decoding: Decoding | None = None) -> Examples:
         # A window of one token has no target.
@@ -41,7 +56,36 @@ class CausalLanguageModel(TextTask):
         input_ids = padded([row[:length] for row in ids], 0, length=length)
         if self.start_id is not None:
             input_ids[batch.start > 0, 0] = self.start_id
-        return tensors(input_ids=input_ids, targets=padded(targets, IGNORED_LABEL, length=length))
+        inputs = tensors(input_ids=input_ids, targets=padded(targets, IGNORED_LABEL, length=length))
+        return inputs | {"lengths": (batch.length - 1).tolist()}
+
+    def forward(self, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
+        losses, _ = self.losses_and_choices(inputs, with_choices=False)
+        return losses.sum(), (inputs["targets"] != IGNORED_LABEL).sum()
+
+    def losses_and_choices(self, inputs: Inputs, with_choices: bool = True) -> tuple[torch.Tensor, torch.Tensor]:
+        """The loss and the likeliest id at each of `places`, or else at each position, row after row."""
+        places = inputs.get("places", slice(None))
+        targets = inputs["targets"].flatten()[places]
+
+        def of_chunk(head: Head, states: torch.Tensor, wanted: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+            logits = head(states)
+            return token_losses(logits, wanted), logits.argmax(-1) if with_choices else wanted
+
+        size = max(1, LOGITS_AT_ONCE // self.vocabulary)
+        if not self.runs_head_apart or ("places" not in inputs and len(targets) <= size):
+            return of_chunk(lambda logits: logits.flatten(0, 1)[places], self.logits(inputs), targets)
+        states, head = run_body(self.model, inputs["input_ids"])
+        *earlier, last = zip(states[places].split(size), targets.split(size), strict=True)
+        # The backward pass makes each chunk's logits again, but for the last one's, with which it begins.
+        found = [checkpoint(of_chunk, head, *chunk, use_reentrant=False) for chunk in earlier]
+        losses, choices = zip(*found, of_chunk(head, *last), strict=True)
+        return torch.cat(losses), torch.cat(choices)
+
+    def is_scored(self, inputs: Inputs) -> torch.Tensor:
+        """Every real position, since the start of a conversation may hold no target."""
+        is_real = torch.arange(inputs["input_ids"].shape[1]) < torch.tensor(inputs["lengths"])[:, None]
+        return is_real.to(self.device)
 
     def reference_logits(self, inputs: Inputs) -> torch.Tensor:
         return self.model(input_ids=inputs["input_ids"], use_cache=False).logits
@@ -54,8 +98,8 @@ class CausalLanguageModel(TextTask):
         targets = inputs["targets"].numpy()
         already_scored = max(0, self.metadata.max_length - stride - 1)
         targets[batch.start > 0, :already_scored] = IGNORED_LABEL
-        inputs = to_device(inputs, self.device)
-        losses = token_losses(self.logits(inputs), inputs["targets"]).cpu().double().sum(dim=1).tolist()
+        found, _ = self.losses_and_choices(to_device(inputs, self.device), with_choices=False)
+        losses = found.view(targets.shape).cpu().double().sum(dim=1).tolist()
         scored = targets != IGNORED_LABEL
         return [
             {
@@ -96,4 +140,10 @@ class CausalLanguageModel(TextTask):
         return self.processor.decode(output[0], skip_special_tokens=True)
 
 
-TASK = CausalLanguageModel
+def _task(spec: ModelSpec) -> CausalLanguageModel:
+    from snaketune.tasks.text.causal_lm.answers import ChatModel
+
+    return (ChatModel if TextMetadata.read(spec.tokenizer).chat else CausalLanguageModel)(spec)
+
+
+TASK = _task

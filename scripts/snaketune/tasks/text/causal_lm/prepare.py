@@ -6,13 +6,15 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from tokenizers import Tokenizer
 
 from snaketune.config.train import Decoding
 from snaketune.errors import UserError
+from snaketune.files import remove
 from snaketune.store import IGNORED_LABEL
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Preparation
+from snaketune.tasks.text.causal_lm.conversations import ConversationEncoder, conversation_doubts, has_reasoning
+from snaketune.tasks.text.causal_lm.template import settle_chat_format
 from snaketune.tasks.text.checks import is_shifted
 from snaketune.tasks.text.prepare import (
     Family,
@@ -21,10 +23,15 @@ from snaketune.tasks.text.prepare import (
     check_encoding,
     make_tokenizer,
     saved_tokenizer,
+    special_ids,
     start_token,
 )
 
 _END = "<|endoftext|>"
+_NO_CONVERSATIONS = (
+    "This corpus was read as text or ids. If it has conversations too, name their columns, "
+    "as in data.columns: {messages: NAME} or {prompt: NAME, completion: NAME}."
+)
 _FAMILY = Family(
     model_names="MODEL_FOR_CAUSAL_LM_MAPPING_NAMES",
     special_tokens={"bos_token": _END, "eos_token": _END},
@@ -35,6 +42,11 @@ _FAMILY = Family(
 
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
     tokenizer, config, metadata = make_tokenizer(preparation, _FAMILY, folder)
+    if preparation.corpus.get("has_conversations"):
+        _write_chat_format(preparation, tokenizer, config, metadata, folder)
+        return config
+    if preparation.job.model.chat_template:
+        raise UserError(f"model.chat_template is for conversations. {_NO_CONVERSATIONS}")
     start = start_token(folder, saved_tokenizer(folder), metadata)
     if not preparation.corpus["has_ids"]:
         # With a token before it, a row's first word is scored too; with one after it, a model learns to stop.
@@ -49,8 +61,32 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
     return config
 
 
+def _write_chat_format(
+    preparation: Preparation, tokenizer: Any, config: Any, metadata: TextMetadata, folder: Path
+) -> None:
+    chat = settle_chat_format(tokenizer, preparation.job.model.chat_template, has_reasoning(preparation))
+    tokenizer.chat_template = chat.template
+    remove(folder / "additional_chat_templates")  # One of these would be chosen for tools.
+    tokenizer.save_pretrained(folder)
+    metadata.model_copy(update={"chat": chat}).write(folder)
+    encoder = ConversationEncoder(folder)
+    used = [*encoder.prompt_ids("a"), chat.end_id]
+    check_encoding(preparation, Encoder(folder), tokenizer, config, used)
+    own_ends = [tokenizer.eos_token_id, getattr(config.get_text_config(), "eos_token_id", None)]
+    preparation.doubts.extend(conversation_doubts(preparation, encoder, own_ends))
+
+
+def load_encoder(folder: Path) -> "Encoder | ConversationEncoder":
+    return ConversationEncoder(folder) if TextMetadata.read(folder).chat else Encoder(folder)
+
+
 def check_decoding(folder: Path, decoding: Decoding) -> None:
-    checked_stride(TextMetadata.read(folder), decoding)
+    metadata = TextMetadata.read(folder)
+    if decoding.exact_match and not metadata.chat:
+        raise UserError(f"exact_match is for conversations. {_NO_CONVERSATIONS}")
+    if decoding.stride and metadata.chat:
+        raise UserError("evaluate.stride is for text. A conversation is scored whole.")
+    checked_stride(metadata, decoding)
     prompt_ids(folder, decoding.prompts)
 
 
@@ -64,22 +100,18 @@ def checked_stride(metadata: TextMetadata, decoding: Decoding | None) -> int:
 def prompt_ids(folder: Path, prompts: list[str]) -> list[list[int]]:
     if not prompts:
         return []
-    encoder, encoded = Encoder(folder), []
-    for prompt in prompts:
-        try:
-            ids = encoder.tokenizer.encode(prompt, add_special_tokens=False).ids
-        except Exception as error:  # `tokenizers` raises nothing more specific
-            raise UserError(f'evaluate.prompts: "{prompt}" must be ids of the vocabulary, such as "1 2".') from error
-        encoded.append(encoder.missing_prefix(ids) + ids)
-        if not 0 < len(encoded[-1]) < encoder.metadata.max_length:
-            raise UserError(f'evaluate.prompts: "{prompt}" must have 1 to {encoder.metadata.max_length - 1} tokens.')
+    encoder, limit = load_encoder(folder), TextMetadata.read(folder).max_length
+    encoded = list(map(encoder.prompt_ids, prompts))
+    for prompt, ids in zip(prompts, encoded, strict=True):
+        if not 0 < len(ids) < limit:
+            raise UserError(f'evaluate.prompts: "{prompt}" must have 1 to {limit - 1} tokens.')
     return encoded
 
 
 class Encoder(TextEncoder):
     def __init__(self, folder: Path) -> None:
         super().__init__(folder)
-        self.special = _special_ids(self.tokenizer) | {*self.metadata.prefix, *self.metadata.suffix}
+        self.special = special_ids(self.tokenizer) | {*self.metadata.prefix, *self.metadata.suffix}
 
     def encode(self, rows: pa.Table, training: bool) -> Encoded:
         encoded = super().encode(rows, training)
@@ -88,6 +120,13 @@ class Encoder(TextEncoder):
         if self.start is None:
             return encoded
         return replace(encoded, restarted=np.asarray(ids.value_lengths()) > self.metadata.max_length)
+
+    def prompt_ids(self, prompt: str) -> list[int]:
+        try:
+            ids = self.tokenizer.encode(prompt, add_special_tokens=False).ids
+        except Exception as error:  # `tokenizers` raises nothing more specific
+            raise UserError(f'evaluate.prompts: "{prompt}" must be ids of the vocabulary, such as "1 2".') from error
+        return self.missing_prefix(ids) + ids
 
     def missing_prefix(self, ids: list[int]) -> list[int]:
         """A row that went through a chat template, say, has a start of its own."""
@@ -112,12 +151,6 @@ class Encoder(TextEncoder):
         if ids and ids[-1] in self.special:
             return -1
         return -2 if len(ids) > 1 and ids[-2] in self.special and not self.tokenizer.decode(ids[-1:]).strip() else None
-
-
-def _special_ids(tokenizer: Tokenizer) -> set[int]:
-    """Without the unknown token, which stands for text."""
-    added = tokenizer.get_added_tokens_decoder()
-    return {id_ for id_, token in added.items() if token.special and token.content.strip("<[|]>").lower() != "unk"}
 
 
 def _unshifted(ids: pa.Array, labels: pa.Array) -> pa.Array:

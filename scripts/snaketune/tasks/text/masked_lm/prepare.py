@@ -33,6 +33,11 @@ _FAMILY = Family(
 
 
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
+    if preparation.corpus.get("has_conversations"):
+        raise UserError(
+            "The corpus holds conversations, which are for task: causal_lm. To read columns as plain text, "
+            "name them, as in data.columns: {text: prompt + completion}."
+        )
     tokenizer, config, metadata = make_tokenizer(preparation, _FAMILY, folder)
     if tokenizer.mask_token_id is None:
         raise UserError(f"The tokenizer of {preparation.job.model.pretrained} has no mask token.")

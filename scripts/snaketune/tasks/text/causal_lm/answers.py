@@ -1,0 +1,120 @@
+"""A causal model on conversations: the loss of the answers, and the answers that it gives."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from transformers import GenerationConfig
+
+from snaketune.config.train import Decoding
+from snaketune.files import write_json
+from snaketune.pipeline.paths import CHAT_FILE
+from snaketune.store import IGNORED_LABEL, Rows
+from snaketune.tasks.base import ModelSpec
+from snaketune.tasks.examples import Batch, Examples
+from snaketune.tasks.inputs import Inputs, round_up, tensors, to_device
+from snaketune.tasks.text.causal_lm.chat import answer_text, end_ids, greedy_answers
+from snaketune.tasks.text.causal_lm.conversations import END_OF_REASONING
+from snaketune.tasks.text.causal_lm.model import CausalLanguageModel
+from snaketune.tasks.text.model import window_cells
+
+_SPARE_TOKENS = 16
+_SHOWN_TOKENS = 100
+
+
+@dataclass(frozen=True)
+class _Answer:
+    example: int
+    prompt: list[int]
+    reference: list[int]
+
+
+class ChatModel(CausalLanguageModel):
+    def __init__(self, spec: ModelSpec) -> None:
+        super().__init__(spec)
+        assert self.metadata.chat
+        self.start_id = None  # The template decides.
+        self.end_ids = list(dict.fromkeys([self.metadata.chat.end_id, *end_ids(self.model, self.processor)]))
+
+    def examples(self, store: Rows, rows: NDArray, decoding: Decoding | None = None) -> Examples:
+        cells = store.take(rows, ["example_starts"])["example_starts"].combine_chunks()
+        counts, start = np.asarray(cells.value_lengths()), np.asarray(cells.flatten())
+        end = np.roll(start, -1)
+        end[np.cumsum(counts) - 1] = store.column("length")[rows]
+        return Examples(store, np.repeat(rows, counts), start, end - start)
+
+    def collate(self, batch: Batch, training: bool) -> Inputs:
+        """With the `places` that go through the head: the targets, and on CUDA enough others to round their number."""
+        inputs = super().collate(batch, training)
+        is_ignored = inputs["targets"].numpy().ravel() == IGNORED_LABEL
+        count = int((~is_ignored).sum())
+        rounded = round_up(count) if self.device.type == "cuda" else count
+        return inputs | tensors(places=np.argsort(is_ignored, kind="stable")[:rounded])
+
+    def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
+        inputs = self.collate(batch, training=False)
+        targets, places = inputs["targets"].numpy(), inputs["places"].numpy()
+        losses, choices = np.zeros(targets.shape), np.full(targets.shape, -1)
+        found = self.losses_and_choices(to_device(inputs, self.device))
+        losses.flat[places], choices.flat[places] = (values.cpu().numpy() for values in found)
+        records = []
+        for at, (id_, starts) in enumerate(zip(batch.texts("id"), batch.cells("example_starts"), strict=True)):
+            is_right, spans = choices[at] == targets[at], _answer_spans(targets[at])
+            record = {"id": id_, "window": int(np.searchsorted(starts, batch.start[at])), "bytes": None}
+            record |= {"loss": float(losses[at].sum()), "targets": sum(end - start for start, end in spans)}
+            record |= {"correct": int(is_right.sum()), "answers": len(spans)}
+            records.append(record | {"answers_with_errors": sum(not is_right[start:end].all() for start, end in spans)})
+        if decoding.exact_match:
+            self._add_answers(batch, records)
+        return records
+
+    def validate(self, records: list[dict[str, Any]], metric: str) -> float:
+        """Greedy decoding writes an answer's tokens just if each is the likeliest, so this needs no generation."""
+        if metric != "answer_error_rate":
+            return super().validate(records, metric)
+        return sum(record["answers_with_errors"] for record in records) / sum(record["answers"] for record in records)
+
+    def save(self, folder: Path) -> None:
+        """So that plain transformers stops where an answer ends, and decodes as the scores did."""
+        padding = self.end_ids[0] if self.processor.pad_token_id is None else self.processor.pad_token_id
+        super().save(folder)
+        generation = GenerationConfig(
+            bos_token_id=self.processor.bos_token_id, eos_token_id=self.end_ids, pad_token_id=padding, do_sample=False
+        )
+        generation.save_pretrained(folder)
+        write_json(folder / CHAT_FILE, {"format": 1})
+
+    def _add_answers(self, batch: Batch, records: list[dict[str, Any]]) -> None:
+        """Each after the conversation's own earlier turns."""
+        rows = enumerate(zip(window_cells(batch, "input_ids"), window_cells(batch, "labels"), strict=True))
+        answers = [
+            _Answer(at, ids[:start].tolist(), ids[start:end].tolist())
+            for at, (ids, labels) in rows
+            for start, end in _answer_spans(labels)
+        ]
+        # An answer much longer than its reference cannot match, so it need not be finished.
+        room = self.metadata.max_length
+        limits = [min(2 * len(each.reference) + _SPARE_TOKENS, room - len(each.prompt)) for each in answers]
+        generated = greedy_answers(self.model, [each.prompt for each in answers], limits, self.end_ids)
+        for answer, ids in zip(answers, generated, strict=True):
+            reference, hypothesis = (answer_text(self.processor, own, self.end_ids) for own in (answer.reference, ids))
+            entry = {"reference": reference, "hypothesis": hypothesis, "is_finished": ids[-1] in self.end_ids}
+            entry |= {"reference_normalized": _compared(reference), "hypothesis_normalized": _compared(hypothesis)}
+            records[answer.example].setdefault("generated", []).append(entry)
+
+    @torch.no_grad()
+    def _continue(self, ids: list[int]) -> str:
+        limit = min(_SHOWN_TOKENS, self.metadata.max_length - len(ids))
+        [answer] = greedy_answers(self.model, [ids], [limit], self.end_ids)
+        return answer_text(self.processor, answer, self.end_ids)
+
+
+def _answer_spans(labels: NDArray) -> list[list[int]]:
+    return np.flatnonzero(np.diff(labels != IGNORED_LABEL, prepend=False, append=False)).reshape(-1, 2).tolist()
+
+
+def _compared(answer: str) -> str:
+    return answer.rpartition(END_OF_REASONING)[2].strip()

@@ -1,0 +1,41 @@
+"""A study of conversations through Snakemake, and chatting with what it leaves."""
+
+import csv
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+from snaketune.errors import UserError
+from snaketune.inference.predict import predictions
+from tests.chat import build_checkpoint, chat_experiment, conversations, messages, write_rows
+from tests.tracking.reading import mlflow
+
+
+@pytest.mark.slow
+def test_predict_and_the_champion_give_the_answers_that_were_scored(project):
+    rows = conversations(120)
+    source = write_rows("chats.jsonl", [{"messages": each} for each in rows])
+    settings = {"main_metric": "exact_match", "train": {"steps": 60, "eval_steps": 30}, "data": {"test_size": 12}}
+    project.configure(colours=chat_experiment(build_checkpoint("qwen"), source, **settings))
+    project.snakemake()
+
+    point = Path("results/colours/size_all/percent_100/seed_0")
+    with (point / "predictions.csv").open() as file:
+        scored = list(csv.DictReader(file))
+    asked = [rows[int(id_.rpartition(":")[2]) - 1] for id_ in dict.fromkeys(row["id"] for row in scored)]
+    prompts = [turns[:at] for turns in asked for at in range(1, len(turns), 2)]
+    answers = [row["hypothesis"] for row in scored]
+    assert len(set(answers)) > 2
+    assert list(predictions(point / "model", [prompts[0][0]["content"]], False)) == answers[:1]
+    with pytest.raises(UserError, match="fill the model's context"):
+        list(predictions(point / "model", ["so " * 300], False))
+
+    for folder in ("results", "checkpoint"):
+        shutil.rmtree(folder)
+    champion = mlflow.pyfunc.load_model("models:/colours@champion")
+    assert champion.predict(prompts) == answers
+    for one in (prompts[0], prompts[0][0]["content"], {"messages": prompts[0]}, pd.DataFrame({"a": [prompts[0]]})):
+        assert champion.predict(one) == answers[:1]
+    assert champion.predict([messages("3 sky", "blue", "and snow")], params={"max_new_tokens": 1}) == ["white"]
