@@ -1,9 +1,11 @@
+import re
 from decimal import Decimal
 from pathlib import Path
 
 import pytest
 
 from snaketune.config.load import load_study
+from snaketune.config.sweep import SIZE_PATTERN, parse_size
 from snaketune.errors import UserError
 from snaketune.pipeline.paths import ExperimentPaths
 from snaketune.pipeline.records import RunPlan
@@ -42,6 +44,8 @@ def load(tmp_path, monkeypatch):
         ("percent_sample: -1", "is not a share"),
         ("percent_sample: []", "percent_sample"),
         ("dataset_size: 1.000", "is not a size"),
+        ("dataset_size: 1.0005k", "is not a size"),
+        ("dataset_size: 30m", "write 30min or 30M"),
         ("dataset_size: [1,000]", "write it without the comma"),
         ("target: 10", "write 0.1 for 10%"),
         ("extends: a", "is a circle"),
@@ -84,6 +88,13 @@ def test_what_yaml_would_misread_stays_as_typed(load):
     text = MINIMAL.replace("  a:", "  007:").replace("x.csv", "x.csv, language: no")
     experiment = load(text + "    seed: 010\n    train: {learning_rate: 5e-5}\n    evaluate:\n").experiments["007"]
     assert (experiment.data.language, experiment.seed, experiment.train.learning_rate) == ("no", [10], 0.00005)
+
+
+def test_sizes_as_people_say_them_have_one_spelling_in_a_path():
+    spellings = {"10k": "10000", "1.5M": "1500000", "1e3": "1000", "500 rows": "500", "2M tokens": "2000000tokens"}
+    spellings |= {"1.2b tokens": "1200000000tokens", "30 Minutes": "30min", "2.50h": "2.5h", "1k hours": "1000h"}
+    assert {given: parse_size(given) for given in spellings} == spellings
+    assert all(re.fullmatch(SIZE_PATTERN, size) and parse_size(size) == size for size in spellings.values())
 
 
 def test_shares_are_exact_in_paths_and_in_sizes(load):

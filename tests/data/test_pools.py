@@ -14,6 +14,7 @@ from snaketune.data.readers import audio
 from snaketune.errors import UserError
 from snaketune.pipeline.jobs import SampleJob
 from snaketune.steps.sample import sample
+from snaketune.store import Rows
 from tests.data.builders import (
     PATHS,
     Study,
@@ -27,6 +28,7 @@ from tests.data.builders import (
     write_table,
 )
 from tests.receipts import step_arguments
+from tests.tiny import experiment
 
 
 def ids(rows):
@@ -57,6 +59,17 @@ def test_hours():
     assert study.audit()["splits"]["train"]["hours"] == pytest.approx(study.sizes["train"] / 7200, abs=1e-6)
     with pytest.raises(UserError, match=f"only 0.00[67] hours in {study.sizes['train']} usable"):
         study.encode("size_1h")
+
+
+def test_minutes_and_tokens_take_the_fewest_rows_that_reach_them(project):
+    study = Study("speech", write_speech("set", 60, seconds=0.5))
+    assert ids(study.encode("size_0.06min")) == set(study.column("id", "train")[:8])
+
+    prepared = project.prepare(experiment("causal_lm", dataset_size=["0.2k tokens", "all"]), "text")
+    some, every = (Rows(prepared.paths.rows(part)).column("length") for part in ("size_200tokens", "size_all"))
+    assert 200 <= some.sum() < 200 + some.max()
+    with pytest.raises(UserError, match=f"only {every.sum():,} tokens in {len(every)} usable"):
+        project.prepare(experiment("causal_lm", dataset_size="2M tokens"), "large")
 
 
 def test_broken_and_copied_clips_are_replaced_and_counted_once():

@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, m
 from snaketune.config.base import Count, Name, Positive, Settings, TaskName, Whole, as_list
 from snaketune.config.data import DataSettings
 from snaketune.config.model import ModelSettings, TokenizerSettings
-from snaketune.config.sweep import Gain, Point, SampleShare, Size
+from snaketune.config.sweep import SECONDS, Gain, Point, SampleShare, Size, unit_of
 from snaketune.config.tasks import Metric, main_metric, modality, with_training_defaults
 from snaketune.config.train import EvaluateSettings, TrainSettings
 from snaketune.config.trials import Listed, combinations, listed_in, value_at, with_values
@@ -38,7 +38,7 @@ class Experiment(Settings):
     train: TrainSettings
     evaluate: EvaluateSettings = EvaluateSettings()
     dataset_size: Annotated[list[Size], _NOT_EMPTY, _ONE_OR_MORE, _DISTINCT] = ["all"]
-    """Training rows drawn from the corpus: counts, hours of speech such as `10h`, or `all`."""
+    """Training rows drawn from the corpus: a count such as `10k`, `2M tokens`, `30min`, `10h`, or `all`."""
     percent_sample: Annotated[list[SampleShare], _NOT_EMPTY, _ONE_OR_MORE, _DISTINCT] = [Decimal(1)]
     """Shares of those rows: fractions, or `"10%"`. 0 alone scores only the baseline."""
     seed: Annotated[list[Whole], _NOT_EMPTY, _ONE_OR_MORE, _DISTINCT] = [0]
@@ -140,12 +140,14 @@ class Experiment(Settings):
 
     def _contradictions(self) -> Iterator[str]:
         pretrained, corpus = self.model.pretrained, self.data.source
-        if modality(self.task) == "text" and any(size.endswith("h") for size in self.dataset_size):
-            yield "dataset_size in hours is for speech"
-        if modality(self.task) == "text" and any(amount.endswith("h") for amount in self.extra_data):
-            yield "extra_data in hours is for speech"
+        for key in ("dataset_size", "extra_data"):
+            units = set(map(unit_of, getattr(self, key)))
+            if modality(self.task) == "text" and units & SECONDS.keys():
+                yield f"{key} in hours or minutes is for speech"
+            if modality(self.task) == "speech" and "tokens" in units:
+                yield f"{key} in tokens is for text"
         if "all" in self.extra_data:
-            yield "extra_data is an amount of new data: write a number of rows, or hours such as 10h"
+            yield "extra_data is an amount of new data: write a number of rows, or such as 10h or 2M tokens"
         if self.price_per_hour and (self.price_per_example or modality(self.task) == "text"):
             yield "give price_per_hour, which is for speech, or price_per_example, but not both"
         if not pretrained and not self.points:

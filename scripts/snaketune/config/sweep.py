@@ -11,8 +11,17 @@ from snaketune.config.base import Settings, Whole
 
 # Each number has one spelling in a path.
 PERCENT_PATTERN = r"(?:0|[1-9]\d*)(?:\.\d*[1-9])?"
-SIZE_PATTERN = rf"all|[1-9]\d*|{PERCENT_PATTERN}h"
+SIZE_PATTERN = rf"all|[1-9]\d*(?:tokens)?|{PERCENT_PATTERN}(?:h|min)"
 SEED_PATTERN = r"0|[1-9]\d*"
+
+SECONDS = {"h": 3600, "min": 60}
+_SCALES = {"k": "e3", "m": "e6", "b": "e9"}
+_SPELLINGS = {
+    **dict.fromkeys(("", "rows", "clips", "examples"), ""),
+    **dict.fromkeys(("h", "hour", "hours"), "h"),
+    **dict.fromkeys(("min", "mins", "minute", "minutes"), "min"),
+    "tokens": "tokens",
+}
 
 
 def plain(number: Decimal) -> str:
@@ -36,24 +45,39 @@ def parse_fraction(value: Any) -> Decimal:
 
 
 def parse_size(value: Any) -> str:
-    text = re.sub(r"[_ ]", "", str(value).lower())
-    if text == "all":
-        return text
-    if re.fullmatch(r"\d+(\.\d+)?(h|e\+?\d\d?)?", text):
-        number = Decimal(text.removesuffix("h"))
-        if number > 0 and text.endswith("h"):
-            return f"{plain(number)}h"
+    text = re.sub(r"[_ ]", "", str(value))
+    if text.lower() == "all":
+        return "all"
+    if re.fullmatch(r"[\d.]+m", text):
+        raise ValueError(f"{value} could be minutes or millions: write {text}in or {text.upper()}")
+    if found := re.fullmatch(rf"(\d+(?:\.\d+)?)(e\+?\d\d?|[kmb]?)({'|'.join(_SPELLINGS)})", text.lower()):
+        digits, scale, unit = found[1], found[2], _SPELLINGS[found[3]]
+        number = Decimal(digits + _SCALES.get(scale, scale))
+        if number > 0 and unit in SECONDS:
+            return plain(number) + unit
         # "1.000" is a thousand to some people, and YAML has made it 1.0 by now.
-        if number > 0 and ("." not in text or "e" in text) and number == int(number):
-            return str(int(number))
-    raise ValueError(f"{value} is not a size: write a number of rows such as 1000, hours such as 10h, or all")
+        if number > 0 and ("." not in digits or scale) and number == int(number):
+            return f"{int(number)}{unit}"
+    raise ValueError(
+        f"{value} is not a size: write rows such as 1000 or 10k, speech such as 30min or 10h, text such as "
+        "2M tokens, or all"
+    )
+
+
+def unit_of(size: str) -> str:
+    """`h`, `min` or `tokens`; nothing for rows and for `all`."""
+    return "" if size == "all" else size.lstrip("0123456789.")
+
+
+def number_of(size: str) -> Decimal:
+    return Decimal(size.removesuffix(unit_of(size)))
 
 
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 SampleShare = Annotated[Decimal, BeforeValidator(parse_fraction), PlainSerializer(plain), _NUMBER_OR_TEXT]
 Gain = Annotated[float, Field(gt=0, lt=1), BeforeValidator(parse_fraction), _NUMBER_OR_TEXT]
 Size = Annotated[str, BeforeValidator(parse_size), _NUMBER_OR_TEXT]
-"""`all`, a count of rows such as `1000`, or hours such as `2.5h`."""
+"""`all`, a count of rows such as `1000`, or with a unit: `2.5h`, `30min`, `2000000tokens`."""
 
 
 class Point(Settings):

@@ -2,7 +2,6 @@
 
 import sys
 from dataclasses import dataclass, field
-from decimal import Decimal
 from math import ceil
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from snaketune.config.base import SPEECH
+from snaketune.config.sweep import SECONDS, number_of, unit_of
 from snaketune.console import log
 from snaketune.data.prepare.corpus import Positions, PreparedCorpus
 from snaketune.data.prepare.decoded_audio import DecodedAudio, decoded_audio
@@ -29,8 +29,9 @@ from snaketune.store import SAMPLE_RATE, Rows, row_writer
 from snaketune.tasks.encoding import Encoder
 
 _FORMAT = 1
-_SAMPLES_AN_HOUR = 3600 * SAMPLE_RATE
-_FIRST_ROUND_FOR_HOURS = 32
+_LENGTH_OF_UNIT = {"tokens": 1} | {unit: seconds * SAMPLE_RATE for unit, seconds in SECONDS.items()}
+_UNIT_NAMES = {"tokens": "tokens", "h": "hours", "min": "minutes"}
+_FIRST_ROUND_FOR_LENGTH = 32
 _FAIR_DRAW = 100
 
 
@@ -56,13 +57,13 @@ class _Part:
         self.rank[self.order] = np.arange(len(self.order))
         self.encoder = RowEncoder(self.corpus, encoder, self.is_pool, job.filters, self.dropped, earlier)
         self.written = _Written()
-        self.in_hours = self.size.endswith("h")
+        self.unit = unit_of(self.size)
         self.goal = np.inf if self.size == "all" else self._goal()
         self.held_out_sounds = self._held_out_sounds()
 
     def _goal(self) -> int:
-        if self.in_hours:
-            return ceil(Decimal(self.size.removesuffix("h")) * _SAMPLES_AN_HOUR)
+        if self.unit:
+            return ceil(number_of(self.size) * _LENGTH_OF_UNIT[self.unit])
         if int(self.size) > len(self.order):
             raise self._too_large(f"{len(self.order):,} training rows")
         return int(self.size)
@@ -102,8 +103,9 @@ class _Part:
             return examined
         if reached < self.goal:
             rows = f"{len(distinct):,} usable training rows"
-            hours = f"{reached * 1000 // _SAMPLES_AN_HOUR / 1000:g} hours in " if self.in_hours else ""
-            raise self._too_large(hours + rows)
+            if self.unit:
+                rows = f"{reached * 1000 // _LENGTH_OF_UNIT[self.unit] / 1000:,.15g} {_UNIT_NAMES[self.unit]} in {rows}"
+            raise self._too_large(rows)
         ranks = self.rank[np.concatenate(self.written.positions)[distinct]]
         by_rank = np.argsort(ranks)
         last = np.searchsorted(np.cumsum(self.amounts(distinct)[by_rank]), self.goal)
@@ -116,12 +118,12 @@ class _Part:
         if self.size == "all":
             return len(self.order)
         if not reached:
-            return max(examined, _FIRST_ROUND_FOR_HOURS if self.in_hours else int(self.goal))
+            return max(examined, _FIRST_ROUND_FOR_LENGTH if self.unit else int(self.goal))
         return ceil((self.goal - reached) * examined / reached)
 
     def amounts(self, written: Positions) -> NDArray[np.int64]:
         """What each of these written rows adds towards the size."""
-        if self.in_hours:
+        if self.unit:
             return np.concatenate(self.written.lengths)[written].astype(np.int64)
         return np.ones(len(written), np.int64)
 

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from snaketune.config.sweep import number_of, unit_of
 from snaketune.evaluation.forecast import HORIZON
 from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve
@@ -36,7 +37,7 @@ def _answer(section: ForecastSection, amount: str) -> dict[str, Any]:
     curve, largest = section.curve, section.curve.sizes[-1].examples
     examples = curve.examples_in(amount)
     score, cost = section.at(1 + examples / largest), _price(curve, examples)
-    subject = f"{amount.removesuffix('h')} h" if amount.endswith("h") else wording.counted(examples, curve.noun)
+    subject = f"{number_of(amount):,} {unit_of(amount)}" if unit_of(amount) else wording.counted(examples, curve.noun)
     subject += " more" if cost is None else f" more, at a cost of {wording.money(cost)},"
     if score:
         band = wording.span(score.low, score.high, curve.metric)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snaketune.config.sweep import Point
+from snaketune.config.sweep import SECONDS, Point, number_of, unit_of
 from snaketune.config.tasks import modality
 from snaketune.evaluation.comparison import Change, Totals, average, compare, read_totals
 from snaketune.evaluation.intervals import Estimate
@@ -111,6 +111,9 @@ class Curve:
         """Higher is better. The measure behind it, the share of wrong answers, falls like all others."""
         self.is_speech = modality(self.settings.task) == "speech"
         self.noun = "clip" if self.is_speech else "row"
+        units = set(map(unit_of, self.settings.dataset_size))
+        self.unit = next((unit for unit in ("tokens", "h", "min") if unit in units), "")
+        """That of `dataset_size`; nothing for rows."""
         self.baseline = self._read(results.baseline) if results.baseline else None
         self.models = [self._read(result) for result in results.points]
         self.audit: dict[str, Any] | None = read_json(self.paths.audit) if self.paths.audit.exists() else None
@@ -190,14 +193,29 @@ class Curve:
     def hours(self, examples: float) -> float:
         return examples * self.sizes[-1].mean_of_sample("hours") / self.sizes[-1].examples
 
+    def tokens(self, examples: float) -> float:
+        return examples * self.sizes[-1].mean_of_sample("tokens") / self.sizes[-1].examples
+
+    def in_unit(self, examples: float, unit: str) -> float:
+        if unit in SECONDS:
+            return self.hours(examples) * 3600 / SECONDS[unit]
+        return self.tokens(examples) if unit else examples
+
+    def measured_in_unit(self, size: Size) -> float:
+        if self.unit in SECONDS:
+            return size.mean_of_sample("hours") * 3600 / SECONDS[self.unit]
+        return size.mean_of_sample("tokens") if self.unit else size.examples
+
     def examples_in(self, amount: str) -> int:
         """Of a size as the config writes it, if new rows are as long as the old."""
-        return round(float(amount.removesuffix("h")) / self.hours(1)) if amount.endswith("h") else int(amount)
+        return round(float(number_of(amount)) / self.in_unit(1, unit_of(amount)))
 
     def rough_amount(self, examples: int) -> str:
-        """Such as `2.5 h of speech` or `3,200 rows`."""
+        """Such as `2.5 h of speech`, `3,200 rows` or `2,000,000 tokens`."""
         if self.is_speech:
             return f"{wording.duration(3600 * self.hours(examples))} of speech"
+        if self.unit:
+            return f"{wording.roughly(self.tokens(examples))} tokens"
         return f"{wording.roughly(examples)} row" + "s" * (examples != 1)
 
     def in_metric(self, value: float) -> float:
@@ -227,10 +245,11 @@ class Curve:
         return _mean([read_totals(model.result.paths.test_set(name), self.measure) for model in models])
 
     def amount(self, size: Size) -> str:
-        """Such as `320 clips (25 min)`."""
+        """Such as `320 clips (25 min)`, with the config's unit first."""
         hours, tokens = size.mean_of_sample("hours"), size.mean_of_sample("tokens")
         detail = wording.duration(3600 * hours) if self.is_speech else f"{wording.roughly(tokens)} tokens"
-        return f"{wording.counted(size.examples, self.noun)} ({detail})"
+        rows = wording.counted(size.examples, self.noun)
+        return f"{detail} ({rows})" if self.unit else f"{rows} ({detail})"
 
     def where(self, models: list[Model]) -> str:
         """Such as `the baseline and the models trained on 40 and 80 clips`."""

@@ -108,17 +108,22 @@ class ForecastSection:
         curve, needed, why_not = self.curve, self.needed, self.why_no_range
         examples = {"low": needed.low or 0, "high": needed.high or 0} if needed and not why_not else None
         hours = {end: curve.hours(count) for end, count in examples.items()} if examples and curve.is_speech else None
+        is_text = not curve.is_speech
+        tokens = {end: round(curve.tokens(count)) for end, count in examples.items()} if examples and is_text else None
         missing = "No forecast" if self.withheld else "No figure for the data needed"
         return {
             "metric": curve.metric,
             "curve": self.label,
             "sizes": [size.examples for size in curve.sizes],
+            "unit": curve.unit or "rows",
+            "amounts": [curve.measured_in_unit(size) for size in curve.sizes],
             "at_double": as_dict(self.double),
             "at_quadruple": as_dict(self.at(4)),
             "gain_at_double": as_dict(self.gain(2)),
             "target": curve.settings.target,
             "examples_needed": examples,
             "hours_needed": hours,
+            "tokens_needed": tokens,
             "reason": f"{missing}, because {why_not}." if why_not else None,
             "check": self.check,
             "fit": self._power_law(),

@@ -228,12 +228,22 @@ def _label_axes(axes: Axes, sections: Sequence[ForecastSection], is_narrow: bool
     _plain_log_ticks(axes.xaxis, crowding)
     if right / left < 8:
         axes.set_xticks([size.examples for size in tables.spread_over(curve.sizes, 3 if is_narrow else 4)])
-    # Experiments may train on clips of different lengths, so only a single one has an axis of hours.
-    if len(curves) == 1 and (hours := curve.hours(1)):
-        unit, each = ("Hours", hours) if hours * curve.sizes[-1].examples >= 1 else ("Minutes", hours * 60)
-        above = axes.secondary_xaxis("top", functions=(partial(np.multiply, each), partial(np.multiply, 1 / each)))
-        above.set_xlabel(f"{unit} of speech")
-        _plain_log_ticks(above.xaxis, crowding)
+    if len(curves) == 1:  # The rows of different experiments may differ in length.
+        _add_axis_of_amounts(axes, curve, crowding)
+
+
+def _add_axis_of_amounts(axes: Any, curve: Curve, crowding: float) -> None:
+    """Below the chart if the config gives its sizes in that unit, and then the rows go above."""
+    unit = curve.unit or ("h" if curve.hours(curve.sizes[-1].examples) >= 1 else "min")
+    if not (each := curve.in_unit(1, unit)):
+        return
+    functions = (partial(np.multiply, each), partial(np.multiply, 1 / each))
+    amounts = axes.secondary_xaxis("bottom" if curve.unit else "top", functions=functions)
+    amounts.set_xlabel({"h": "Hours of speech", "min": "Minutes of speech", "tokens": "Training tokens"}[unit])
+    _plain_log_ticks(amounts.xaxis, crowding * (10 if unit == "tokens" else 1))  # Their labels are longer.
+    if curve.unit:
+        axes.xaxis.tick_top()
+        axes.xaxis.set_label_position("top")
 
 
 def _ceiling(curve: Curve) -> float:
