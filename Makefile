@@ -11,7 +11,7 @@ install: $(INSTALLED)
 $(INSTALLED): envs/requirements.txt pyproject.toml
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
 	$(VENV)/bin/pip install --quiet --constraint envs/requirements.txt torch
-	$(VENV)/bin/pip install --quiet --constraint envs/requirements.txt --editable '.[av,demo,dev,export,ray,slurm]'
+	$(VENV)/bin/pip install --quiet --constraint envs/requirements.txt --editable '.[av,demo,dev,export,lm,ray,slurm]'
 	touch $@
 
 demo: $(INSTALLED)

@@ -33,5 +33,6 @@ dependencies:
       - torch==2.13.0
       - tqdm==4.70.2
       - transformers==5.27.1
+      - ufal-kenlm==26.4.1
       - whisper-normalizer==0.1.15
       - xxhash==4.1.0

@@ -1,5 +1,5 @@
 rule download:
-    """Bring the corpus, and the model at a recorded revision. No later rule needs the network."""
+    """Bring the corpus, a language model's text, and the model at a recorded revision. No later rule needs the network."""
     input:
         plan.inputs("download_{what}"),
     output:
@@ -8,7 +8,7 @@ rule download:
     log:
         EXPERIMENT.log("download_{what}"),
     wildcard_constraints:
-        what="corpus|model",
+        what="corpus|model|text",
     localrule: True
     conda:
         "../envs/environment.yaml"

@@ -1,3 +1,39 @@
+rule build_language_model:
+    """Estimate the n-gram model with which CTC is decoded, or check a given one."""
+    input:
+        plan.inputs("build_language_model"),
+    output:
+        directory(EXPERIMENT.built_language_model(None)),
+        EXPERIMENT.receipt("build_language_model"),
+    log:
+        EXPERIMENT.log("build_language_model"),
+    # Before any training, so that a fault in its text costs none.
+    priority: 2
+    conda:
+        "../envs/environment.yaml"
+    resources:
+        mem_mb=plan.memory_mb,
+        runtime=plan.minutes,
+    params:
+        python=plan.python,
+        job=plan.job("build_language_model"),
+    shell:
+        "exec {params.python:q} -m snaketune.steps.build_language_model {params.job:q} 2> {log}"
+
+
+use rule build_language_model as sample_language_model with:
+    input:
+        plan.inputs("sample_language_model"),
+    output:
+        directory(POINT.built_language_model),
+        POINT.receipt("sample_language_model"),
+    log:
+        POINT.log("sample_language_model"),
+    params:
+        python=plan.python,
+        job=plan.job("sample_language_model"),
+
+
 rule evaluate:
     """Score a trained model on the test sets."""
     input:

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-_LARGE_FILES = (".arrow", ".npy", ".safetensors", ".bin")
+_LARGE_FILES = (".arrow", ".npy", ".safetensors", ".bin", ".arpa")
 
 
 @contextmanager

@@ -40,7 +40,8 @@ KILLED = 137
 DIVERGING_RATE = 9.0
 MODULES = {
     name: import_module(f"snaketune.steps.{name}")
-    for name in {*STAGES, "download", "_training"} - {"download_corpus", "download_model"}
+    for name in {*STAGES, "download", "_training"}
+    - {"download_corpus", "download_model", "download_text", "sample_language_model"}
 }
 _IDS = pa.list_(pa.int32())
 

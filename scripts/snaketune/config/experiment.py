@@ -154,6 +154,8 @@ class Experiment(Settings):
             yield "percent_sample 0 scores only the baseline, and new weights have none"
         if self.points and not (corpus.whole or corpus.train):
             yield "data.source has no train: add one, or set percent_sample: 0 to score only the baseline"
+        if self.evaluate.language_model and not (corpus.whole or corpus.train or corpus.validation):
+            yield "evaluate.language_model is tuned on validation clips: add some to data.source as validation"
         if pretrained and self.tokenizer.vocab_size:
             yield "tokenizer.vocab_size is for new weights: a pretrained model keeps its tokenizer"
         if not pretrained and self.train.lora:

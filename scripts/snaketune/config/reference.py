@@ -10,6 +10,7 @@ from pydantic_core import to_jsonable_python
 
 from snaketune.config.data import DataSettings, Source
 from snaketune.config.experiment import Experiment, SlurmSettings
+from snaketune.config.language_model import LanguageModelSettings
 from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.tasks import with_training_defaults
 from snaketune.config.train import EvaluateSettings, LoraSettings, PerformanceSettings, TrainConfig
@@ -25,6 +26,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {
     "`train`: what retrains nothing": PerformanceSettings,
     "`train.lora`": LoraSettings,
     "`evaluate`": EvaluateSettings,
+    "`evaluate.language_model`": LanguageModelSettings,
     "`slurm`": SlurmSettings,
 }
 _TASK_DEFAULTS = {

@@ -26,7 +26,7 @@ DESCRIPTIONS = {
     "speech_ctc": Description(
         "Speech to text (CTC)",
         "automatic-speech-recognition",
-        "It writes only the characters of its vocabulary, and was scored without a language model.",
+        "It writes only the characters of its vocabulary.",
     ),
     "masked_lm": Description(
         "Masked language model",

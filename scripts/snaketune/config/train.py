@@ -5,7 +5,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field, ValidationError, WrapValidator, model_validator
 
-from snaketune.config.base import SPEECH, TEXT, Count, Positive, Settings, Share, Whole, only_for
+from snaketune.config.base import SPEECH, TEXT, Count, Name, Positive, Settings, Share, Whole, as_list, only_for
+from snaketune.config.language_model import LanguageModelSettings
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 
@@ -126,3 +127,9 @@ class EvaluateSettings(Decoding):
     """What is applied to references and hypotheses before errors are counted. Validation always uses `basic`."""
     replacements: Annotated[dict[str, str], only_for(*SPEECH)] = {}
     """Spellings to replace on both sides before the normalizer, such as `{"ß": "ss", " ok ": "okay"}`."""
+    language_model: Annotated[LanguageModelSettings | None, only_for("speech_ctc")] = None
+    """Decode with an [n-gram model](ctc-language-model.md), such as `{text: news.txt}`."""
+    by: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(as_list), only_for(*SPEECH)] = []
+    """Columns of the manifest, such as `[accent, gender]`: the report gives [each group's error rate](comparing.md)."""
+    external: Annotated[dict[Name, str], only_for(*SPEECH)] = {}
+    """Other systems' transcripts of the test clips, such as `{vendor: vendor.csv}`, with `id` and `hypothesis`."""

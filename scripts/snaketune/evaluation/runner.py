@@ -1,6 +1,7 @@
 """Running a finished model over the test sets. The `evaluate` step turns the records into scores."""
 
 import time
+from typing import TYPE_CHECKING, cast
 
 import numpy as np
 import pyarrow as pa
@@ -9,7 +10,6 @@ import torch
 
 from snaketune.files import write_json
 from snaketune.pipeline.jobs import EvaluateJob
-from snaketune.pipeline.paths import held_out_part
 from snaketune.store import Rows
 from snaketune.tasks.base import HeadlessError, ModelSpec, load_task
 from snaketune.training.batching import Batcher
@@ -17,6 +17,9 @@ from snaketune.training.inference import score_examples
 from snaketune.training.memory import require_room
 from snaketune.training.ranks import Ranks
 from snaketune.training.requests import Request
+
+if TYPE_CHECKING:
+    from snaketune.tasks.speech.ctc.model import CtcRecognizer
 
 BYTES_PER_ACTIVATION = 1.0  # Without a backward pass, few activations live at once.
 
@@ -31,7 +34,7 @@ def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
         return
     require_room(task, ranks.device)
     task.move_to(ranks.device)
-    test_sets = {name: Rows(job.paths.rows(held_out_part(name))) for name in job.test_sets}
+    test_sets = {name: Rows(job.paths.rows(part)) for name, part in job.parts.items()}
     examples = {name: task.examples(rows, np.arange(len(rows)), job.evaluate) for name, rows in test_sets.items()}
     for held_out in examples.values():
         task.detect_language(held_out)
@@ -39,6 +42,7 @@ def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
         task.check_fast_path(examples["test"])
     decoding = job.evaluate.model_copy(update={"precision": ranks.choose_precision(job.evaluate.precision)})
     batcher = Batcher(task, ranks, request.runtime.pacing.micro_batch_size, BYTES_PER_ACTIVATION)
+    outcome = {"symbols": cast("CtcRecognizer", task).keep_frames()} if job.uses_language_model else {}
     start = time.monotonic()
     for name, held_out in examples.items():
         records = score_examples(task, held_out, ranks, batcher, decoding)
@@ -47,4 +51,4 @@ def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
     if ranks.is_main:
         with torch.no_grad():
             prompts = task.try_prompts(decoding.prompts)
-        write_json(request.outcome, {"prompts": prompts, "seconds": time.monotonic() - start})
+        write_json(request.outcome, outcome | {"prompts": prompts, "seconds": time.monotonic() - start})

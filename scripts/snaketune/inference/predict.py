@@ -1,12 +1,13 @@
 """Transcribing, filling masks, continuing text and chatting with a `model/` folder, through plain transformers."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from snaketune.errors import UserError
 from snaketune.files import read_json
-from snaketune.inference.transcribe import check_files, transcripts
+from snaketune.inference.transcribe import check_files, language_model_search, transcripts
 from snaketune.pipeline.paths import CHAT_FILE
 
 _NEW_TOKENS = 100
@@ -26,9 +27,12 @@ def predictions(
     is_speech = architecture.endswith(("ForCTC", "WhisperForConditionalGeneration"))
     if is_speech:
         check_files(inputs, kind, output)
+        search = language_model_search(folder)
     elif kind != "text" or output:
         raise UserError(f"--format and --output are for speech, and {folder} is a language model.")
 
+    # Threads that spin while they wait keep the one that they wait for off a busy machine's cores.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     import transformers
 
     transformers.logging.set_verbosity_error()
@@ -36,7 +40,7 @@ def predictions(
     if is_speech:
         from snaketune.tasks.speech.transcriber import load_transcriber
 
-        return transcripts(load_transcriber(folder, trust_remote_code), inputs, kind, output)
+        return transcripts(load_transcriber(folder, trust_remote_code, search), inputs, kind, output)
     task, answer = ("fill-mask", _fill) if architecture.endswith("ForMaskedLM") else ("text-generation", _continue)
     if (folder / CHAT_FILE).exists():
         answer = _reply

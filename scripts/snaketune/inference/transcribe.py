@@ -9,6 +9,8 @@ from tqdm import tqdm
 
 from snaketune.data.readers.audio import decode_file
 from snaketune.errors import UserError
+from snaketune.evaluation.ngram import require_kenlm
+from snaketune.evaluation.ngram.beam_search import FOLDER, BeamSearch
 from snaketune.files import atomically
 from snaketune.inference.formats import SUBTITLES, SUFFIXES, formatted
 from snaketune.store import SAMPLE_RATE
@@ -25,6 +27,19 @@ def check_files(names: list[str], kind: str, output: Path | None) -> None:
             raise UserError(f"{count} inputs would be written to {output / (stem + SUFFIXES[kind])}. Rename them.")
     elif kind in SUBTITLES and len(names) > 1:
         raise UserError(f"Each recording needs an {kind.upper()} file of its own. Add --output DIR.")
+
+
+def language_model_search(model: Path) -> BeamSearch | None:
+    """The one with which this model was scored, if any."""
+    if not (model / FOLDER).is_dir():
+        return None
+    require_kenlm()
+    try:
+        return BeamSearch.load(model / FOLDER)
+    except (OSError, ValueError) as error:
+        raise UserError(
+            f"The language model in {model / FOLDER} cannot be read: {error} Without that folder, decoding is greedy."
+        ) from error
 
 
 def transcripts(transcriber: Any, names: list[str], kind: str, output: Path | None) -> Iterator[str]:

@@ -1,5 +1,6 @@
 """What each step is told: the settings that it reads, and no more. A result is stale when its job changes."""
 
+from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel
@@ -7,15 +8,19 @@ from pydantic import BaseModel
 from snaketune.config.base import Settings, TaskName
 from snaketune.config.data import HUB_PREFIX, Corpus, DataSettings, Filters, Sources
 from snaketune.config.experiment import Experiment
+from snaketune.config.language_model import LanguageModelSettings
 from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import Point
 from snaketune.config.tasks import Metric, Modality, modality, validation_metric
 from snaketune.config.train import EvaluateSettings, PerformanceSettings, TrainConfig
 from snaketune.config.trials import Listed, Values, with_values
+from snaketune.digests import digest_file
 from snaketune.files import read_json
-from snaketune.pipeline.paths import ExperimentPaths
+from snaketune.pipeline.paths import ExperimentPaths, TextPaths, held_out_part
 
 Part = TypeVar("Part", bound=BaseModel)
+FOR_TUNING = "validation.tuning"
+"""Names the records of the validation clips, as no extra test set can be named."""
 
 
 def part_of(settings: BaseModel, kind: type[Part]) -> Part:
@@ -40,6 +45,18 @@ def _with_commits(settings: Any, paths: ExperimentPaths) -> Any:
     if str(settings.get("path")).startswith(HUB_PREFIX) and (entry := fetched_source(paths, settings)):
         return settings | {"revision": entry["revision"]}
     return {key: _with_commits(value, paths) for key, value in settings.items()}
+
+
+class SmallFile(Settings):
+    """A file of the user's that is quick to hash, so that its digest can be a setting of the job that reads it."""
+
+    path: str
+    digest: str | None
+
+    @classmethod
+    def at(cls, path: str | Path) -> Self:
+        file = Path(path).expanduser()
+        return cls(path=str(path), digest=digest_file(file) if file.is_file() else None)
 
 
 class Job(Settings):
@@ -128,6 +145,35 @@ class PreprocessJob(ExperimentJob):
 
     def settings(self) -> dict[str, Any]:
         return _with_commits(super().settings(), self.paths)
+
+
+class _OfText(ExperimentJob):
+    @property
+    def paths(self) -> ExperimentPaths:
+        return TextPaths(self.experiment)
+
+
+class DownloadTextJob(_OfText, DownloadCorpusJob):
+    @classmethod
+    def of(cls, name: str, experiment: Experiment) -> Self:
+        assert experiment.evaluate.language_model
+        text = experiment.evaluate.language_model.as_corpus
+        return cls(experiment=name, source=text.source, max_rows=text.max_rows)
+
+
+class ReadTextJob(_OfText, PreprocessJob):
+    pass
+
+
+class LanguageModelJob(ExperimentJob):
+    language_model: LanguageModelSettings
+    point: Point | None = None
+    """Whose sample it is made of."""
+
+    @classmethod
+    def of(cls, name: str, experiment: Experiment, point: Point | None) -> Self:
+        assert experiment.evaluate.language_model
+        return cls(experiment=name, language_model=experiment.evaluate.language_model, point=point)
 
 
 class TokenizerJob(ExperimentJob):
@@ -231,10 +277,50 @@ class EvaluateJob(ExperimentJob):
             point=point,
             task=experiment.task,
             model=experiment.model,
-            evaluate=experiment.evaluate,
+            evaluate=experiment.evaluate.model_copy(update={"by": [], "external": {}}),  # Later stages read these.
             metric=experiment.metric,
             test_sets=["test", *sorted(experiment.data.extra_tests)],
         )
+
+    @property
+    def uses_language_model(self) -> bool:
+        """The baseline has no sample to make one of."""
+        settings = self.evaluate.language_model
+        return settings is not None and not (settings.is_of_sample and self.point is None)
+
+    @property
+    def parts(self) -> dict[str, str]:
+        """The encoded rows that the model runs on, by the name of their records."""
+        parts = {name: held_out_part(name) for name in self.test_sets}
+        return parts | ({FOR_TUNING: "validation"} if self.uses_language_model else {})
+
+
+class ListTestJob(ExperimentJob):
+    by: list[str] = []
+    corpus: PreprocessJob | None = None
+    manifests: SmallFile | None = None
+    """The record of what `preprocess` read. Its own result does not change with the columns of `by`."""
+
+    @classmethod
+    def of(cls, name: str, experiment: Experiment) -> Self:
+        if not experiment.evaluate.by:
+            return cls(experiment=name)
+        manifests = SmallFile.at(ExperimentPaths(name).sources("preprocess"))
+        return cls(
+            experiment=name, by=experiment.evaluate.by, corpus=PreprocessJob.of(name, experiment), manifests=manifests
+        )
+
+
+class ExternalJob(ExperimentJob):
+    files: dict[str, SmallFile]
+    normalizer: str
+    replacements: dict[str, str]
+
+    @classmethod
+    def of(cls, name: str, experiment: Experiment) -> Self:
+        settings = experiment.evaluate
+        files = {system: SmallFile.at(path) for system, path in settings.external.items()}
+        return cls(experiment=name, files=files, normalizer=settings.normalizer, replacements=settings.replacements)
 
 
 class LogPointJob(ExperimentJob):

@@ -10,7 +10,7 @@ from snaketune.config.train import Decoding
 from snaketune.digests import digest_file, digest_files, digest_json, files_in
 from snaketune.files import atomically, remove, share, write_json
 from snaketune.pipeline.jobs import EvaluateJob, TrainJob, part_of
-from snaketune.pipeline.paths import CACHE, DROPPED_WEIGHTS, MODEL_CARD, PointPaths, TrainingPaths, held_out_part
+from snaketune.pipeline.paths import CACHE, DROPPED_WEIGHTS, LANGUAGE_MODEL, MODEL_CARD, PointPaths, TrainingPaths
 
 TRAININGS, SCORINGS = "train", "evaluate"
 
@@ -25,7 +25,7 @@ def training_key(job: TrainJob, run: dict[str, Any]) -> str:
 def scoring_key(job: EvaluateJob, weights: str, tokenizer_hash: str) -> str:
     """Without what is applied to the outputs afterwards, so that a new normalizer decodes nothing again."""
     decoding = part_of(job.evaluate, Decoding).model_dump(mode="json", exclude_defaults=True)
-    rows = {name: digest_file(job.paths.rows(held_out_part(name))) for name in job.test_sets}
+    rows = {name: digest_file(job.paths.rows(part)) for name, part in job.parts.items()}
     settings = job.settings() | {"evaluate": decoding, "point": None, "metric": None}
     return digest_json([settings, weights, tokenizer_hash, rows])
 
@@ -68,4 +68,5 @@ def recover_training(published: TrainingPaths, run: dict[str, Any], name: str) -
             if getattr(published, part).exists():
                 share(getattr(published, part), getattr(copy, part))
         remove(copy.model / MODEL_CARD)
+        remove(copy.model / LANGUAGE_MODEL)
         write_json(copy.outcome, {})

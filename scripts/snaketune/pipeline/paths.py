@@ -26,6 +26,8 @@ RUN_LOCK = RESULTS / ".lock"
 RUN_STARTED = LOGS / "started"
 """Written when a run starts."""
 MODEL_CARD = "README.md"
+LANGUAGE_MODEL = "ngram"
+"""Within a `model/`. Like the model card, scoring puts it there, and it is no part of the training."""
 DROPPED_WEIGHTS = "weights-dropped.txt"
 """Stands in a `model/` whose weights `snaketune clean` was told to remove."""
 CHAT_FILE = "chat.json"
@@ -63,6 +65,10 @@ class ScoredPaths:
 
     def receipt(self, label: str) -> Path:
         return receipt_in(self.root, label)
+
+    @property
+    def built_language_model(self) -> Path:
+        return self.work / "language_model"
 
     @property
     def score_tables(self) -> list[Path]:
@@ -195,6 +201,28 @@ class ExperimentPaths:
         return self.data / "rejected.csv"
 
     @property
+    def test_list(self) -> Path:
+        return self.data / "test.csv"
+
+    @property
+    def test_audio(self) -> Path:
+        return self.data / "test_audio"
+
+    @property
+    def test_groups(self) -> Path:
+        """Each test clip's cells in the columns of `evaluate.by`."""
+        return self.data / "test_groups.json"
+
+    @property
+    def groups(self) -> Path:
+        return self.root / "groups.csv"
+
+    @property
+    def external(self) -> Path:
+        """Holds a folder of scores for each other system."""
+        return self.root / "external"
+
+    @property
     def tokenizer(self) -> Path:
         return self.root / "tokenizer"
 
@@ -234,6 +262,10 @@ class ExperimentPaths:
     def scored_at(self, point: Point | None) -> ScoredPaths:
         return self.point(point) if point else self.baseline
 
+    def built_language_model(self, point: Point | None) -> Path:
+        """The experiment's, or that of a point's own sample."""
+        return (self.point(point) if point else ScoredPaths(self.root)).built_language_model
+
     def points_on_disk(self) -> list[Point]:
         """A folder such as `seed_0.bak` is none."""
         folders = ("/".join(folder.parts[-3:]) for folder in sorted(self.root.glob("size_*/percent_*/seed_*")))
@@ -241,6 +273,13 @@ class ExperimentPaths:
 
     def log(self, job: str) -> Path:
         return self.root / "logs" / f"{job}.log"
+
+
+class TextPaths(ExperimentPaths):
+    """The language model's text is fetched and read like a corpus, but has a record of its own."""
+
+    def download(self, what: str) -> Path:
+        return super().download("text")
 
 
 def experiments_on_disk() -> list[ExperimentPaths]:

@@ -64,6 +64,9 @@ class ExperimentResults:
     """Finished with today's settings and data, by rising number of training examples."""
     left_out: dict[str, str] = field(default_factory=dict)
     """Why each other result on disk, by the name of its point or as `baseline`, is not among them."""
+    has_groups: bool = False
+    external: list[str] = field(default_factory=list)
+    """The other systems whose scores are current."""
 
     @cached_property
     def outside_config(self) -> list[Point]:
@@ -108,7 +111,9 @@ def read_experiment(name: str, settings: Experiment, graph: Graph | None = None)
     baseline = next((result for result in results if not result.point), None)
     points = [result for result in results if result.point]
     points.sort(key=lambda result: (result.metrics["train_examples"], result.paths.root))
-    return ExperimentResults(name, settings.with_metric(metric), baseline, points, left_out)
+    has_groups = bool(settings.evaluate.by) and graph.is_current(graph.action("list_test", name))
+    external = list(settings.evaluate.external) if graph.is_current(graph.action("score_external", name)) else []
+    return ExperimentResults(name, settings.with_metric(metric), baseline, points, left_out, has_groups, external)
 
 
 def current_inputs(paths: ExperimentPaths) -> dict[str, str | None]:

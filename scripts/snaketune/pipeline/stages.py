@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from snaketune import doubts
+from snaketune.config.base import SPEECH
 from snaketune.data.source_state import changed_checkpoint, changed_corpus, local_checkpoint
 from snaketune.pipeline import jobs, paths
 from snaketune.pipeline.actions import BASELINE, Action
@@ -39,6 +40,10 @@ def _test_sets(action: Action) -> list[Action]:
     return [action.above("encode", held_out_part(name)) for name in names]
 
 
+def _test_clips(action: Action) -> list[Action]:
+    return [action.above("preprocess"), action.above("encode", "test")]
+
+
 def _prepared(action: Action) -> list[Action]:
     return [action.above("preprocess"), action.above("train_tokenizer")]
 
@@ -64,6 +69,21 @@ def _starting_point(action: Action) -> list[Action]:
     return [parent] if (parent := action.graph.parent(action.name)) else []
 
 
+def _language_model(scoring: Action) -> list[Action]:
+    """With the clips on which its weights are tuned."""
+    job = jobs.EvaluateJob.of(scoring.name, scoring.experiment, scoring.point)
+    if not (job.evaluate.language_model and job.uses_language_model):
+        return []
+    is_own = job.evaluate.language_model.is_of_sample
+    built = scoring.here("sample_language_model") if is_own else scoring.above("build_language_model")
+    return [built, scoring.above("encode", "validation")]
+
+
+def _changed_text(action: Action) -> str | None:
+    job = jobs.LanguageModelJob.of(action.name, action.experiment, None)
+    return changed_corpus(action.sources, job.language_model.as_corpus)
+
+
 def _changed_checkpoint(action: Action) -> str | None:
     folder = local_checkpoint(action.experiment.model)
     return changed_checkpoint(action.sources, folder) if folder and not _starting_point(action) else None
@@ -79,6 +99,11 @@ def _scorings(action: Action) -> list[Action]:
     return [*(each for name in graph.selected for each in graph.at_points("evaluate", name)), *rechecks]
 
 
+def _comparisons(action: Action) -> list[Action]:
+    speech = [each for each in _selected(action, "list_test") if each.experiment.task in SPEECH]
+    return [*speech, *(each.above("score_external") for each in speech if each.experiment.evaluate.external)]
+
+
 def _outside_places(action: Action) -> list[str]:
     """Of the points that were trained, but that this run does not ask for."""
     asked = {*action.graph.at_points("train", action.name), *map(action.graph.parent, action.graph.experiments)}
@@ -88,7 +113,7 @@ def _outside_places(action: Action) -> list[str]:
 
 def _figures(action: Action) -> list[Path]:
     folders = [paths.ExperimentPaths(name) for name in action.graph.experiments]
-    return [file for folder in folders for file in (folder.curve, folder.forecast)]
+    return [file for folder in folders for file in (folder.curve, folder.forecast, folder.groups)]
 
 
 def _study_job(action: Action) -> jobs.StudyJob:
@@ -106,6 +131,11 @@ STAGES = {
         inputs=_starting_point,
         outputs=lambda a: [a.paths.download("model")],
         changed_source=_changed_checkpoint,
+        rule="download",
+    ),
+    "download_text": Stage(
+        job=lambda a: jobs.DownloadTextJob.of(a.name, a.experiment),
+        outputs=lambda a: [a.paths.download("text")],
         rule="download",
     ),
     "preprocess": Stage(
@@ -153,19 +183,49 @@ STAGES = {
         extras=lambda a: [a.folder.published.speed, a.folder.trials],
         names_experiment=True,
     ),
+    "build_language_model": Stage(
+        job=lambda a: jobs.LanguageModelJob.of(a.name, a.experiment, None),
+        inputs=lambda a: [a.above("download_text"), *_prepared(a)],
+        outputs=lambda a: [a.folder.built_language_model],
+        changed_source=_changed_text,
+        cached=True,
+    ),
+    "sample_language_model": Stage(
+        job=lambda a: jobs.LanguageModelJob.of(a.name, a.experiment, a.point),
+        inputs=lambda a: [a.here("sample"), _pool(a), *_prepared(a)],
+        outputs=lambda a: [a.folder.built_language_model],
+        cached=True,
+    ),
     "evaluate": Stage(
         job=lambda a: jobs.EvaluateJob.of(a.name, a.experiment, a.point),
         inputs=lambda a: [
             a.above("download_model") if a.place == BASELINE else a.here("train"),
-            *(*_prepared(a), *_test_sets(a)),
+            *(*_prepared(a), *_test_sets(a), *_language_model(a)),
         ],
         outputs=lambda a: [a.folder.metrics, a.folder.scored],
         extras=lambda a: [
             *a.folder.score_tables,
             a.folder.root / doubts.FILE,
             a.folder.published.model / paths.MODEL_CARD,
+            a.folder.published.model / paths.LANGUAGE_MODEL,
         ],
         at_baseline=True,
+    ),
+    "list_test": Stage(
+        job=lambda a: jobs.ListTestJob.of(a.name, a.experiment),
+        inputs=_test_clips,
+        outputs=lambda a: [a.paths.test_list],
+        extras=lambda a: [a.paths.test_groups],
+    ),
+    "copy_test_audio": Stage(
+        job=lambda a: jobs.ExperimentJob(experiment=a.name),
+        inputs=_test_clips,
+        outputs=lambda a: [a.paths.test_audio],
+    ),
+    "score_external": Stage(
+        job=lambda a: jobs.ExternalJob.of(a.name, a.experiment),
+        inputs=lambda a: [*_test_clips(a), a.above("list_test")],
+        outputs=lambda a: [a.paths.external],
     ),
     "export": Stage(
         job=lambda a: jobs.EvaluateJob.of(a.name, a.experiment, a.point),
@@ -197,7 +257,7 @@ STAGES = {
     ),
     "report": Stage(
         job=_study_job,
-        inputs=lambda a: [*_scorings(a), *_selected(a, "audit")],
+        inputs=lambda a: [*_scorings(a), *_selected(a, "audit"), *_comparisons(a)],
         outputs=lambda _: [paths.REPORT],
         extras=_figures,
     ),

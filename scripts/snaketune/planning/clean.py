@@ -27,6 +27,7 @@ from snaketune.pipeline.results import read_experiment
 from snaketune.pipeline.stages import STAGES, job_of
 
 _DOWNLOADS = ("downloads", "hub", "demo", "archives", "models/*")
+_PREPARED = ("preprocess", "train_tokenizer", "encode", "build_language_model", "sample_language_model")
 _NOTE = "`snaketune clean` removed this model's weights. To train them again, give Snakemake this folder as a target.\n"
 Inode = tuple[int, int]
 
@@ -66,7 +67,7 @@ def plan_cleaning(graph: Graph, removed_experiments: bool, champions_only: bool)
     cleaning = Cleaning()
     cleaning.removals = {
         "earlier trainings and scores": unneeded(TRAININGS, SCORINGS, "export"),
-        "earlier prepared data": [*unneeded("preprocess", "train_tokenizer", "encode"), *_unused_parts(graph, actions)],
+        "earlier prepared data": [*unneeded(*_PREPARED), *_unused_parts(graph, actions)],
         "unused downloads": unneeded(*_DOWNLOADS),
         "plans of earlier runs": sorted(PLANS.glob("*")),
     }
@@ -113,13 +114,16 @@ def _last_used(paths: ExperimentPaths) -> set[Path]:
 
 
 def _unused_parts(graph: Graph, actions: list[Action]) -> Iterator[Path]:
-    """Encoded rows of a size or a test set that no point has."""
+    """Encoded rows of a size or a test set that no point has, and language models that none uses."""
     used = set(actions)
     for name in graph.experiments:
         for folder in sorted(ExperimentPaths(name).encoded("*").parent.glob("*")):
             action = graph.action("encode", name, part=folder.name)
             if action not in used:
                 yield from (action.receipt, *STAGES["encode"].outputs(action))
+        for action in (graph.action("build_language_model", name), *graph.on_disk("sample_language_model", name)):
+            if action not in used and action.folder.built_language_model.exists():
+                yield from (action.receipt, action.folder.built_language_model)
 
 
 def _decoded_audio_of(cleaning: Cleaning) -> list[Path]:

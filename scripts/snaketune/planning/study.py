@@ -40,6 +40,12 @@ def _circle(graph: Graph, name: str) -> list[str]:
 
 def _problems(experiment: Experiment, has_parent: bool) -> list[str]:
     problems = [f"data: nothing is at {path}.{_nearby(path)}" for path in missing_sources(experiment.data)]
+    if (language_model := experiment.evaluate.language_model) and not language_model.is_of_sample:
+        missing = missing_sources(language_model.as_corpus)
+        problems += [f"evaluate.language_model: nothing is at {path}.{_nearby(path)}" for path in missing]
+    for system, path in experiment.evaluate.external.items():
+        if not Path(path).expanduser().is_file():
+            problems.append(f"evaluate.external.{system}: {path} is no file.{_nearby(path)}")
     demos = [f"demo:{name}" for name in DEMO_NAMES]
     for _, source in all_sources(experiment.data.source, experiment.data.extra_tests):
         if source.path.startswith("demo:") and source.path not in demos:

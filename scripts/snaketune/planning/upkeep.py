@@ -14,6 +14,7 @@ from snaketune.pipeline.graph import LEFT_OUT, Graph
 from snaketune.pipeline.model_cache import recover_training
 from snaketune.pipeline.paths import RESULTS, RUN_LOCK, experiments_on_disk
 
+_PUBLIC_ABOVE_POINTS = ("train_tokenizer", "audit", "list_test", "copy_test_audio", "score_external")
 _PUBLIC_AT_POINTS = ("sample", "train", "evaluate", "export")
 
 
@@ -44,7 +45,7 @@ def secure_trainings() -> None:
 
 def withdraw_stale(graph: Graph, names: Iterable[str]) -> int:
     """After a run that stopped short of `all`, remove the files that it has outdated. Returns how many results went."""
-    actions = [graph.action(stage, name) for name in names for stage in ("train_tokenizer", "audit")]
+    actions = [graph.action(stage, name) for name in names for stage in _PUBLIC_ABOVE_POINTS]
     actions += [action for name in names for stage in _PUBLIC_AT_POINTS for action in graph.on_disk(stage, name)]
     stale = [action for action in actions if graph.staleness(action) and _is_accounted_for(action)]
     gone = {action.folder for action in stale if action.stage == "evaluate" and action.folder.metrics.exists()}

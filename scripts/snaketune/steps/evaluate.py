@@ -1,21 +1,26 @@
 """Score a point, or the untouched checkpoint, on the test sets."""
 
-from typing import Any
+from typing import Any, cast
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 from snaketune.config.base import TEXT
 from snaketune.console import log
 from snaketune.digests import digest_json
 from snaketune.errors import UserError
+from snaketune.evaluation.error_rates import ErrorMetric
 from snaketune.evaluation.likelihood import score_likelihood
+from snaketune.evaluation.ngram.searching import Search
+from snaketune.evaluation.scores import Scores
 from snaketune.evaluation.transcripts import score_transcripts
 from snaketune.files import read_json, remove, write_json
+from snaketune.launch.budget import real_cores
 from snaketune.launch.ranks import launch
 from snaketune.pipeline import cache
 from snaketune.pipeline.jobs import EvaluateJob, Runtime
 from snaketune.pipeline.model_cache import SCORINGS, has_dropped_weights, scoring_key
-from snaketune.pipeline.paths import held_out_part
+from snaketune.pipeline.paths import LANGUAGE_MODEL, held_out_part
 from snaketune.pipeline.results import (
     FORMAT_VERSION,
     corpus_metric,
@@ -52,13 +57,16 @@ def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
         weights = point.published.model if point else pretrained_folder(paths)
         request = Request(job=job, runtime=runtime, weights=weights, folder=folder)
         outcome = _outputs_of_model(job, request)
-        for table in scored.score_tables:
+        for table in (*scored.score_tables, *([point.published.model / LANGUAGE_MODEL] if point else [])):
             remove(table)
         if "unavailable" in outcome:
             log.info("no baseline: %s", outcome["unavailable"])
             metrics = {"unavailable": outcome["unavailable"]}
         else:
-            metrics = _score(job, request) | {"train_examples": run.get("train_examples", 0)}
+            searched = _search(job, request, outcome["symbols"]) if job.uses_language_model else {}
+            record |= {"search": searched["settings"]} if searched else {}
+            metrics = _score(job, request, searched.get("hypotheses", {}))
+            metrics |= {"train_examples": run.get("train_examples", 0)}
             log.info("%s %s: %.4f", "test" if point else "baseline", job.metric, metrics[job.metric])
     write_json(scored.metrics, metrics)
     if point:
@@ -71,7 +79,7 @@ def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
 def _outputs_of_model(job: EvaluateJob, request: Request) -> dict[str, Any]:
     """Run the model over the test sets, unless the cache has what it said."""
     outcome = read_json(request.outcome) if request.outcome.exists() else {}
-    is_whole = outcome and ("unavailable" in outcome or all(request.records(name).exists() for name in job.test_sets))
+    is_whole = outcome and ("unavailable" in outcome or all(request.records(name).exists() for name in job.parts))
     if request.runtime.forced or not is_whole:
         if request.runtime.cached_only:
             raise UserError("it would have to be scored again")
@@ -89,20 +97,46 @@ def _outputs_of_model(job: EvaluateJob, request: Request) -> dict[str, Any]:
     return outcome
 
 
-def _score(job: EvaluateJob, request: Request) -> dict[str, Any]:
+def _search(job: EvaluateJob, request: Request, symbols: list[str]) -> dict[str, Any]:
+    """Decode with the language model, unless the cache has the result, and leave the search beside the weights."""
+    assert job.evaluate.language_model
+    built = job.paths.built_language_model(job.point if job.evaluate.language_model.is_of_sample else None)
+    search = Search(built, request.records, job.test_sets, symbols, cast(ErrorMetric, job.metric))
+    stored = request.folder / f"search_{search.key}.json"
+    if request.runtime.forced or not stored.exists():
+        if request.runtime.cached_only:
+            raise UserError("it would have to be decoded with the language model")
+        write_json(stored, search.run(min(request.runtime.threads, real_cores())))
+    searched = read_json(stored)
+    if job.point:
+        search.publish(searched["settings"], job.paths.point(job.point).published.model / LANGUAGE_MODEL)
+    return searched
+
+
+def _score(job: EvaluateJob, request: Request, searched: dict[str, list[str]]) -> dict[str, Any]:
     metrics: dict[str, Any] = {}
     for name in job.test_sets:
         records = pq.read_table(request.records(name))
         if not len(records):
             raise UserError(f"No row of the test set `{name}` is long enough to hold a target.")
-        if job.task in TEXT:
-            scores = score_likelihood(records)
-        else:
-            scores = score_transcripts(records, job.evaluate.normalizer, job.evaluate.replacements)
+        scores = score_likelihood(records) if job.task in TEXT else _score_speech(job, records, searched.get(name))
         scores.write(job.paths.scored_at(job.point).test_set(name))
         prefix = "" if name == "test" else f"{name}_"
         metrics = {prefix + key: value for key, value in scores.metrics.items()} | metrics
     return metrics
+
+
+def _score_speech(job: EvaluateJob, records: pa.Table, searched: list[str] | None) -> Scores:
+    settings = job.evaluate
+    scores = greedy = score_transcripts(records, settings.normalizer, settings.replacements)
+    if searched is not None:
+        records = records.drop_columns("hypothesis").append_column("hypothesis", pa.array(searched))
+        scores = score_transcripts(records, settings.normalizer, settings.replacements)
+    if not settings.language_model:
+        return scores
+    ends = ("", "_low", "_high")
+    without = {f"{rate}_greedy{end}": greedy.metrics[rate + end] for rate in ("wer", "cer") for end in ends}
+    return Scores(scores.metrics | without, scores.rows)
 
 
 if __name__ == "__main__":

@@ -12,7 +12,7 @@ from snaketune.config.experiment import SWEEP_KEYS, Experiment
 from snaketune.data.download.fetch import resolved_revision
 from snaketune.files import atomically, read_json
 from snaketune.pipeline.jobs import StudyJob
-from snaketune.pipeline.paths import CONFIG_LOCK, PACKAGES_LOCK, ExperimentPaths
+from snaketune.pipeline.paths import CONFIG_LOCK, PACKAGES_LOCK, ExperimentPaths, TextPaths
 from snaketune.pipeline.results import ExperimentResults, read_study
 from snaketune.steps._entry import run_step
 
@@ -42,7 +42,7 @@ def _resolved(name: str, experiment: Experiment) -> dict[str, Any]:
     settings = experiment.model_dump(mode="json")
     data, paths = experiment.data, ExperimentPaths(name)
 
-    def pinned(sources: list[Source]) -> list[dict[str, Any]]:
+    def pinned(sources: list[Source], paths: ExperimentPaths = paths) -> list[dict[str, Any]]:
         return [
             source.model_dump() | {"revision": resolved_revision(paths, source) or source.revision}
             for source in sources
@@ -51,6 +51,8 @@ def _resolved(name: str, experiment: Experiment) -> dict[str, Any]:
     splits = {part: pinned(sources) for part, sources in data.source if sources}
     settings["data"]["source"] = splits.get("whole", splits)
     settings["data"]["extra_tests"] = {part: pinned(sources) for part, sources in data.extra_tests.items()}
+    if language_model := experiment.evaluate.language_model:
+        settings["evaluate"]["language_model"]["text"] = pinned(language_model.text, TextPaths(name))
     record = paths.download("model")
     # An experiment that `--config` left out may have no record, or one of an earlier model.
     model = read_json(record) if record.exists() else {}

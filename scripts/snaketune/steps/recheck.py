@@ -15,6 +15,7 @@ from snaketune.pipeline.execution import perform
 from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.jobs import RecheckJob, Runtime
 from snaketune.steps._entry import complete_runtime, run_step
+from snaketune.steps.build_language_model import build_language_model
 from snaketune.steps.encode import encode
 from snaketune.steps.evaluate import evaluate
 from snaketune.steps.sample import sample
@@ -36,6 +37,8 @@ def _update(scoring: Action) -> None:
     steps: dict[str, Callable[[Any], None]] = {
         "encode": encode,
         "sample": sample,
+        "build_language_model": build_language_model,
+        "sample_language_model": build_language_model,
         "train": partial(train, runtime=runtime),
         "evaluate": partial(evaluate, runtime=runtime),
     }

@@ -5,7 +5,8 @@ from pathlib import Path
 from types import ModuleType
 
 from snaketune.config.base import TEXT, TaskName
-from snaketune.config.train import Decoding
+from snaketune.config.train import EvaluateSettings
+from snaketune.evaluation.ngram import require_kenlm
 from snaketune.tasks.encoding import Encoder
 
 _PACKAGES = {
@@ -25,7 +26,9 @@ def load_encoder(task: TaskName, tokenizer_folder: Path) -> Encoder:
     return getattr(prepare, "load_encoder", prepare.Encoder)(tokenizer_folder)
 
 
-def check_decoding(task: TaskName, tokenizer_folder: Path, decoding: Decoding) -> None:
+def check_decoding(task: TaskName, tokenizer_folder: Path, decoding: EvaluateSettings) -> None:
     """Refuse `evaluate` settings that would fail only once a model has been trained."""
+    if decoding.language_model:
+        require_kenlm()
     if task in TEXT and (decoding.stride or decoding.prompts or decoding.exact_match):
         task_module(task, "prepare").check_decoding(tokenizer_folder, decoding)

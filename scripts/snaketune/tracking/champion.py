@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 from snaketune.config.tasks import DESCRIPTIONS
 from snaketune.console import log
-from snaketune.digests import files_in
+from snaketune.digests import digest_json
+from snaketune.evaluation.ngram import KENLM_PACKAGE
 from snaketune.pipeline.model_cache import has_dropped_weights
 from snaketune.pipeline.paths import CHAT_FILE
 from snaketune.pipeline.results import Result
@@ -18,40 +19,47 @@ if TYPE_CHECKING:
     from mlflow.entities import Run
 
 ALIAS = "champion"
-_ARTIFACT = "model"
 _MODEL_CODE = Path(__file__).with_name("served_model.py")
 _SPEECH_CODE = {"transcriber": Path(__file__).parents[1] / "tasks/speech/transcriber.py"}
 _CHAT_CODE = {"chat": Path(__file__).parents[1] / "tasks/text/causal_lm/chat.py"}
+_SEARCH_CODE = {"beam_search": Path(__file__).parents[1] / "evaluation/ngram/beam_search.py"}
 """Standalone modules that the model's code loads by these names."""
 
 
 def register_champion(runs: ExperimentRuns, run: "Run", result: Result, remark: str = "") -> None:
     client, name, run_id = runs.client, runs.name, run.info.run_id
-    if not runs.has_artifact(run, f"{_ARTIFACT}/MLmodel"):
+    artifact = _artifact(result)
+    if not runs.has_artifact(run, f"{artifact}/MLmodel"):
         if not (model := result.paths.root / "model").is_dir() or has_dropped_weights(model):
             log.warning("The best point is not registered in MLflow, since %s has no weights.", model)
             return
         _upload(runs, run_id, result)
     if not client.search_registered_models(f"name = '{name}'"):
         client.create_registered_model(name, description="The points with the best validation score.")
-    if versions := client.search_model_versions(f"name = '{name}' AND run_id = '{run_id}'"):
+    of_run = client.search_model_versions(f"name = '{name}' AND run_id = '{run_id}'")
+    if versions := [each for each in of_run if each.source.endswith(f"/{artifact}")]:
         number = versions[0].version
     else:
-        source = f"{run.info.artifact_uri}/{_ARTIFACT}"
+        source = f"{run.info.artifact_uri}/{artifact}"
         number = client.create_model_version(name, source, run_id, description=point_name(result.point)).version
         log.info("registered %s in MLflow as models:/%s@%s%s", point_name(result.point), name, ALIAS, remark)
     client.set_registered_model_alias(name, ALIAS, number)
+
+
+def _artifact(result: Result) -> str:
+    """Another language model leaves the training and its run as they are, but makes another model to serve."""
+    return f"model_{digest_json(result.scored['search'])[:8]}" if "search" in result.scored else "model"
 
 
 def _upload(runs: ExperimentRuns, run_id: str, result: Result) -> None:
     """A copy of its own, so that retraining leaves it alone. `MLmodel` goes last and marks it as whole."""
     with tempfile.TemporaryDirectory() as scratch:
         wrapper = _save_wrapper(Path(scratch), result)
-        weights = result.paths.root / "model"
-        runs.client.log_artifacts(run_id, str(weights), f"{_ARTIFACT}/artifacts/transformers")
+        weights, artifact = result.paths.root / "model", _artifact(result)
+        runs.client.log_artifacts(run_id, str(weights), f"{artifact}/artifacts/transformers")
         for file in sorted(wrapper.rglob("*"), key=lambda file: file.name == "MLmodel"):
             if file.is_file():
-                runs.client.log_artifact(run_id, str(file), (_ARTIFACT / file.parent.relative_to(wrapper)).as_posix())
+                runs.client.log_artifact(run_id, str(file), (artifact / file.parent.relative_to(wrapper)).as_posix())
 
 
 def _save_wrapper(scratch: Path, result: Result) -> Path:
@@ -62,6 +70,8 @@ def _save_wrapper(scratch: Path, result: Result) -> Path:
 
     pipeline = DESCRIPTIONS[result.run["task"]].pipeline
     packages = ["torch", "transformers", *(["soundfile", "soxr"] if "speech" in pipeline else [])]
+    has_search = "search" in result.scored
+    packages += [KENLM_PACKAGE] if has_search else []
     versions = {package: result.run["versions"].get(package) or version(package) for package in packages}
     # Without the likes of "+cpu", which pip would not find.
     requirements = [f"{package}=={number.partition('+')[0]}" for package, number in versions.items()]
@@ -70,6 +80,7 @@ def _save_wrapper(scratch: Path, result: Result) -> Path:
     placeholder, wrapper = scratch / "transformers", scratch / "wrapper"
     placeholder.mkdir()
     artifacts = {"transformers": placeholder} | (_SPEECH_CODE if "speech" in pipeline else _CHAT_CODE if chats else {})
+    artifacts |= _SEARCH_CODE if has_search else {}
     # It asks for a type hint and an example of the input, and would import torch to try them.
     with warnings.catch_warnings(record=True):
         mlflow.pyfunc.save_model(
@@ -84,6 +95,7 @@ def _save_wrapper(scratch: Path, result: Result) -> Path:
             pip_requirements=requirements,
         )
     description = Model.load(wrapper)
-    description.model_size_bytes = sum(file.stat().st_size for file in files_in(result.paths.root / "model"))
+    files = (result.paths.root / "model").rglob("[!.]*")
+    description.model_size_bytes = sum(file.stat().st_size for file in files if file.is_file())
     description.save(wrapper / "MLmodel")
     return wrapper

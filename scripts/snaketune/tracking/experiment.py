@@ -37,7 +37,9 @@ def log_results(runs: ExperimentRuns, results: ExperimentResults) -> Outcome:
         if child.info.run_id not in current_ids and CONTENT_TAG in child.data.tags:
             runs.set_superseded(child, True)
 
-    files = [path for path in (REPORT, results.paths.curve, results.paths.forecast) if path.exists()]
+    files = [
+        path for path in (REPORT, results.paths.curve, results.paths.forecast, results.paths.groups) if path.exists()
+    ]
     for path in files:
         runs.client.log_artifact(parent.info.run_id, str(path))
     runs.client.log_text(parent.info.run_id, _curve_table(results.settings.metric, current), "curve.csv")

@@ -3,6 +3,7 @@
 import importlib.util
 import io
 import os
+from pathlib import Path
 from typing import Any
 
 import mlflow
@@ -19,7 +20,12 @@ class PipelineModel(mlflow.pyfunc.PythonModel):
         self.task = context.model_config["pipeline"]
         folder, trust_remote_code = context.artifacts["transformers"], context.model_config["trust_remote_code"]
         if self.task == "automatic-speech-recognition":
-            self.transcriber = _stored_module(context, "transcriber").load_transcriber(folder, trust_remote_code)
+            search = None
+            if "beam_search" in context.artifacts:
+                module = _stored_module(context, "beam_search")
+                search = module.BeamSearch.load(Path(folder) / module.FOLDER)
+            load = _stored_module(context, "transcriber").load_transcriber
+            self.transcriber = load(folder, trust_remote_code, search)
             return
         self.pipeline = pipeline(
             self.task,

@@ -117,6 +117,8 @@ class Curve:
         self.baseline = self._read(results.baseline) if results.baseline else None
         self.models = [self._read(result) for result in results.points]
         self.audit: dict[str, Any] | None = read_json(self.paths.audit) if self.paths.audit.exists() else None
+        self.external = {name: read_totals(self.paths.external / name, self.measure) for name in results.external}
+        self.test_groups = self.paths.test_groups if results.has_groups else None
         self.sizes: list[Size] = []
         by_size = _by_examples if self.settings.data.sample_by == "row" else _by_asked_size
         for examples, models in by_size(self.models).items():
@@ -240,6 +242,12 @@ class Curve:
         ours, theirs = (np.mean([model.looped_errors for model in side], axis=0) for side in (models, others))
         gap = np.subtract(*(np.mean([model.totals.amounts.sum() for model in side]) for side in (models, others)))
         return int(np.count_nonzero(ours + theirs)) if gap and (ours - theirs).sum() / gap > 0.5 else 0
+
+    def greedy(self, size: Size) -> Estimate | None:
+        """The score without the language model, if there is one. Its bounds are the mean of the seeds'."""
+        if not self.settings.evaluate.language_model:
+            return None
+        return Estimate(*np.mean([model.score(f"{self.metric}_greedy") for model in size.models], axis=0).tolist())
 
     def extra_test(self, models: list[Model], name: str) -> Totals:
         return _mean([read_totals(model.result.paths.test_set(name), self.measure) for model in models])

@@ -6,6 +6,7 @@ from typing import Any
 from snaketune.report.analysis import amounts
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.diagnoses import diagnose
+from snaketune.report.analysis.external import ExternalSystem
 from snaketune.report.analysis.forecast_section import ForecastSection
 from snaketune.report.analysis.headline import headline
 from snaketune.report.analysis.next_step import next_step
@@ -24,14 +25,16 @@ class Findings:
         self.target_cost = amounts.target_cost(self.forecast_section)
         self.extra_data = amounts.extra_data(self.forecast_section)
         self.which_to_buy = which_to_buy(curve, study)
+        self.external = [ExternalSystem(self.forecast_section, *system) for system in curve.external.items()]
         self.diagnoses = diagnose(curve)
         self.headline = headline(curve)
 
     @property
     def remarks(self) -> list[str]:
-        """The sentences that follow the verdict: costs, the amounts asked about, and what would mislead unsaid."""
+        """The sentences that follow the verdict: costs, amounts asked about, other systems, and any caveats."""
         sentences = [answer["sentence"] for answer in (self.target_cost, *self.extra_data) if answer]
         sentences += self.which_to_buy
+        sentences += [system.sentence for system in self.external]
         said = self.verdict.sentence + self.next_step.action
         if caveats := [diagnosis.caveat for diagnosis in self.diagnoses if diagnosis.caveat not in said]:
             sentences.append(f"Bear in mind that {', and that '.join(caveats)}.")
@@ -48,6 +51,7 @@ class Findings:
             "min_gain": self.curve.settings.min_gain,
             "target_cost": self.target_cost,
             "extra_data": self.extra_data,
+            "external": {system.name: system.as_json() for system in self.external},
             **self.forecast_section.figures(),
             "format": FORMAT_VERSION,
         }

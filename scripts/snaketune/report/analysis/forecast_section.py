@@ -67,22 +67,29 @@ class ForecastSection:
 
     @cached_property
     def needed(self) -> Needed | None:
-        """Between the measured sizes by their own intervals, and beyond them by the band."""
-        curve, target = self.curve, self.curve.settings.target
-        if not self.forecast or not target:
+        if not self.forecast or not (target := self.curve.settings.target):
             return None
-        ahead = np.geomspace(1, HORIZON, _SEARCHED_SIZES)[1:] * self.forecast.largest
-        sizes = np.log([*(size.examples for size in curve.sizes), *ahead])
-        scores = np.array([*(size.totals.estimate() for size in curve.sizes), *self.forecast.band(ahead).T])
-        goal = curve.in_measure(target)
+        return self.needed_for(self.curve.in_measure(target))
 
-        def first_below(edge: np.ndarray) -> int | None:
-            if not len(below := np.flatnonzero(edge <= goal)):
+    def needed_for(self, goal: float, start: int = 0) -> Needed:
+        """Between the measured sizes by their own intervals, and beyond them by the band, if there is one.
+
+        Up to `start` examples, only the band's lower edge may count as reaching the goal.
+        """
+        examples = [size.examples for size in self.curve.sizes]
+        scores = np.array([size.totals.estimate() for size in self.curve.sizes])
+        if self.forecast:
+            ahead = np.geomspace(1, HORIZON, _SEARCHED_SIZES)[1:] * self.forecast.largest
+            examples, scores = [*examples, *ahead], np.concatenate([scores, self.forecast.band(ahead).T])
+        sizes = np.log(examples)
+
+        def first_below(edge: np.ndarray, after: int) -> int | None:
+            if not len(below := np.flatnonzero((edge <= goal) & (np.array(examples) > after))):
                 return None
             around = [below[0], max(below[0] - 1, 0)]
             return round(math.exp(np.interp(goal, edge[around], sizes[around])))
 
-        expected, low, high = map(first_below, scores.T)
+        expected, low, high = map(first_below, scores.T, (start, 0, start))
         return Needed(low, expected, high)
 
     @property

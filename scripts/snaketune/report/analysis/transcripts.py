@@ -103,11 +103,14 @@ class Errors:
         return [self._group(f"{seconds[own].min():.1f} to {seconds[own].max():.1f} s", own) for own in members]
 
     def _group(self, name: str, members: np.ndarray) -> Group:
+        return Group(name, int(members.sum()), self.rate_of(members))
+
+    def rate_of(self, members: np.ndarray) -> Estimate:
         _, units = np.unique(self.rows["unit"].to_numpy()[members], return_inverse=True)
         if not units.any():  # a single speaker's clips
             units = np.arange(len(units))
         totals = (sum_by_unit(column[members], units) for column in (self.errors, self.lengths))
-        return Group(name, len(units), rate(*totals))
+        return rate(*totals)
 
     def wrong_stretches(self) -> Iterator[Stretch]:
         wrong = self.rows.filter(self.errors > 0)

@@ -68,6 +68,7 @@ def learning_curve(section: ForecastSection) -> Chart:
         axes = figure.subplots()
         _draw_points(axes, curve, _MEASURED, _MEASURED_LABEL)
         _draw_seeds(axes, curve)
+        _draw_greedy(axes, curve)
         _draw_extra_tests(axes, curve)
         _draw_forecast(axes, section, _FORECAST, f"Forecast: {section.label}", _BAND_LABEL)
         if curve.baseline:
@@ -75,6 +76,9 @@ def learning_curve(section: ForecastSection) -> Chart:
             label = "Untouched model, 95% interval"
             axes.axhline(value, color=_BASELINE, linestyle=(0, (6, 3)), linewidth=1.2, label=label)
             axes.axhspan(low, high, color=_BASELINE, alpha=0.1, linewidth=0)
+        for (name, totals), colour in zip(curve.external.items(), cycle(_EXTRA_TESTS[::-1])):
+            label = f"System: {wording.shortened(name, 24)}"
+            axes.axhline(totals.value, color=colour, linestyle="-.", linewidth=1.2, label=label)
         if curve.settings.target:
             axes.axhline(curve.settings.target, color=_TARGET, linestyle=":", label="Target")
         _label_axes(axes, [section], is_narrow)
@@ -186,6 +190,12 @@ def _draw_seeds(axes: Axes, curve: Curve) -> None:
         axes.plot(places, scores, "x", color="#222222", markersize=3.5, markeredgewidth=0.7, label="Single seeds")
 
 
+def _draw_greedy(axes: Axes, curve: Curve) -> None:
+    if points := [(size.examples, score.value) for size in curve.sizes if (score := curve.greedy(size))]:
+        style: dict[str, Any] = {"color": _MEASURED, "markerfacecolor": "white", "markersize": 4, "linewidth": 1}
+        axes.plot(*zip(*points, strict=True), "o:", label="Without the language model", **style)
+
+
 def _draw_extra_tests(axes: Axes, curve: Curve) -> None:
     if not curve.sizes:
         return
@@ -250,6 +260,8 @@ def _ceiling(curve: Curve) -> float:
     """A looping model's interval can reach thousands of percent. It leaves the frame, or the curve would be flat."""
     keys = [curve.metric, *(f"{name}_{curve.metric}" for name in curve.settings.data.extra_tests)]
     scores = [model.score(key).value for model in curve.models for key in keys]
+    scores += [score.value for size in curve.sizes if (score := curve.greedy(size))]
+    scores += [totals.value for totals in curve.external.values()]
     if curve.baseline:
         scores.append(curve.baseline.score(curve.metric).value)
     return max(1.5 * max(scores), 1.05)

@@ -7,6 +7,7 @@ import yaml
 
 from snaketune.config.tasks import DESCRIPTIONS
 from snaketune.files import atomically
+from snaketune.pipeline.paths import LANGUAGE_MODEL
 
 
 def write_model_card(folder: Path, run: dict[str, Any], metrics: dict[str, Any]) -> None:
@@ -28,13 +29,22 @@ def write_model_card(folder: Path, run: dict[str, Any], metrics: dict[str, Any])
         f"Trained on {run['train_examples']:,} rows with snaketune {run['versions']['snaketune']}.",
         f"## Scores\n\nOn {metrics['test_examples']:,} held-out rows.",
         "\n".join(["| Metric | Value | 95% interval |", "|---|---|---|", *scores]),
-        f"## Limits\n\nThe scores hold for data like the test set. {task.limits}",
+        f"## Limits\n\nThe scores hold for data like the test set. {task.limits}{_decoding(run, metrics)}",
         f"## Base model\n\n{_block(origin)}",
         f"## Data\n\n{_block(data)}",
         f"## Training\n\n{_block(training)}",
     ]
     with atomically(folder / "README.md") as draft:
         draft.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
+
+
+def _decoding(run: dict[str, Any], metrics: dict[str, Any]) -> str:
+    if "wer_greedy" in metrics:
+        return (
+            f" It was scored with the language model in `{LANGUAGE_MODEL}/`, which `snaketune predict` uses. "
+            "A pipeline of transformers does not, and gives the greedy scores."
+        )
+    return " It was scored without a language model." if run["task"] == "speech_ctc" else ""
 
 
 def _interval(metrics: dict[str, Any], name: str) -> str:

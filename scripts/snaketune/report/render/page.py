@@ -22,6 +22,7 @@ from snaketune.report.analysis.findings import Findings
 from snaketune.report.analysis.transcripts import Errors
 from snaketune.report.render import charts, provenance, tables
 from snaketune.report.render.audio import LONGEST_SECONDS, clips_as_mp3
+from snaketune.report.render.groups import GroupTable, group_tables, write_groups
 
 _FEW_CONFUSIONS = 4
 _MEDIA_TYPES = {"pdf": "application/pdf", "png": "image/png", "csv": "text/csv"}
@@ -33,18 +34,22 @@ class Section:
     chart: charts.Chart
     loss_chart: charts.Chart | None
     speech: dict[str, Any] | None
+    groups: list[GroupTable]
 
 
 def write_page(experiments: list[ExperimentResults]) -> None:
-    """Also writes `curve.svg` and `forecast.json` for each experiment that has a result."""
+    """Also writes `curve.svg`, `forecast.json` and any `groups.csv` for each experiment that has a result."""
     sections, empty = [], []
     scored = {results.name: Curve(results) for results in experiments if results.baseline or results.points}
     curves = list(scored.values())
     for results in experiments:
+        remove(results.paths.groups)
         if results.name in scored:
             section = _section(Findings(scored[results.name], curves))
             write_json(results.paths.forecast, section.findings.as_json())
             _write(results.paths.curve, section.chart.files["svg"])
+            if results.has_groups:
+                write_groups(section.findings.curve)
             sections.append(section)
         else:
             # Those on disk would be of other settings or data.
@@ -74,6 +79,7 @@ def _section(findings: Findings) -> Section:
         charts.learning_curve(findings.forecast_section),
         charts.loss_curves(curve) if curve.sizes else None,
         _speech_errors(curve) if curve.is_speech else None,
+        group_tables(curve),
     )
 
 

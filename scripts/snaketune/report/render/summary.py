@@ -57,4 +57,6 @@ def _row(experiment: ExperimentResults, result: Result) -> dict[str, Any]:
         for column, suffix in (("value", ""), ("low", "_low"), ("high", "_high")):
             # A name may start with a dash, which a spreadsheet would take for a formula.
             row[f"extra_{prefix}{column}" if prefix else column] = metrics[f"{prefix}{metric}{suffix}"]
+    if f"{metric}_greedy" in metrics:
+        row["value_greedy"] = metrics[f"{metric}_greedy"]
     return row

@@ -15,6 +15,8 @@ _SPOTLIGHTS = 4
 _FURTHER_METRICS = {
     "wer": "WER",
     "cer": "CER",
+    "wer_greedy": "WER without the language model",
+    "cer_greedy": "CER without the language model",
     "wer_raw": "WER with case and punctuation",
     "substitution_rate": "Substituted words",
     "deletion_rate": "Deleted words",
@@ -91,7 +93,9 @@ def curves_as_csv(sections: Sequence[ForecastSection]) -> str:
     for section in sections:
         curve = section.curve
         rows = [("baseline", 0, curve.baseline.score(curve.metric))] if curve.baseline else []
+        rows += [(f"external {name}", 0, totals.estimate()) for name, totals in curve.external.items()]
         rows += [("measured", size.examples, size.score) for size in curve.sizes]
+        rows += [("greedy", size.examples, score) for size in curve.sizes if (score := curve.greedy(size))]
         rows += [("forecast", n * curve.sizes[-1].examples, score) for n in (2, HORIZON) if (score := section.at(n))]
         for kind, examples, (value, low, high) in rows:
             lines.append(f"{as_text(curve.name)},{kind},{examples},{curve.metric},{value:.6g},{low:.6g},{high:.6g}")

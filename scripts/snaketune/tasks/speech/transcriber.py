@@ -49,7 +49,9 @@ class Transcript:
     hit_length_cap: bool = False
 
 
-def load_transcriber(folder: Path | str, trust_remote_code: bool = False) -> "CtcTranscriber | WhisperTranscriber":
+def load_transcriber(
+    folder: Path | str, trust_remote_code: bool = False, decoder: CtcDecoder | None = None
+) -> "CtcTranscriber | WhisperTranscriber":
     import transformers
 
     trust = {"trust_remote_code": trust_remote_code}
@@ -57,11 +59,12 @@ def load_transcriber(folder: Path | str, trust_remote_code: bool = False) -> "Ct
     kind = transformers.AutoModelForSpeechSeq2Seq if is_whisper else transformers.AutoModelForCTC
     # On a GPU it would look for kernels on the Hub.
     model = kind.from_pretrained(folder, dtype=torch.float32, use_kernels=False, **trust)
-    return (WhisperTranscriber if is_whisper else CtcTranscriber)(
+    parts = (
         model.to("cuda" if torch.cuda.is_available() else "cpu"),
         transformers.AutoFeatureExtractor.from_pretrained(folder, **trust),
         transformers.AutoTokenizer.from_pretrained(folder, **trust),
     )
+    return WhisperTranscriber(*parts) if is_whisper else CtcTranscriber(*parts, decoder)
 
 
 @dataclass

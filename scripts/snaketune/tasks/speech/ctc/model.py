@@ -10,11 +10,12 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCTC, Wav2Vec2CTCTokenizer, Wav2Vec2FeatureExtractor, Wav2Vec2Processor
 
 from snaketune.config.train import Decoding
+from snaketune.evaluation.ngram.frames import frame_columns
 from snaketune.store import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import HeadlessError, ModelSpec, block_activations
 from snaketune.tasks.examples import Batch
 from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
-from snaketune.tasks.speech.ctc.checkpoint import checkpoint_tokenizer, has_adapter
+from snaketune.tasks.speech.ctc.checkpoint import checkpoint_tokenizer, has_adapter, is_marker
 from snaketune.tasks.speech.ctc.group_norm import convolve_and_normalize
 from snaketune.tasks.speech.ctc.prepare import CtcMetadata
 from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
@@ -22,6 +23,8 @@ from snaketune.tasks.speech.transcriber import CTC_WINDOW, SHORTEST_CTC_INPUT, C
 
 
 class CtcRecognizer(SpeechTask):
+    _keeps_frames = False
+
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         assert spec.weights, "the settings allow no new weights for speech"
@@ -122,7 +125,18 @@ class CtcRecognizer(SpeechTask):
         if self.spec.train and any(has_labels := [row is not None for row in labels]):
             inputs = to_device(_label_inputs(labels), self.device) | {"frames": [len(clip) for clip in clips]}
             losses = np.where(has_labels, self._losses(pad_sequence(clips, batch_first=True), inputs).tolist(), 0.0)
-        return transcript_records(batch, hypotheses, [False] * len(batch), losses.tolist())
+        records = transcript_records(batch, hypotheses, [False] * len(batch), losses.tolist())
+        if self._keeps_frames:
+            return [record | frame_columns(clip.numpy()) for record, clip in zip(records, on_host, strict=True)]
+        return records
+
+    def keep_frames(self) -> list[str]:
+        """Have `score` add what a language model's search reads. Returns the text of each row of the head."""
+        self._keeps_frames, tokenizer = True, self.processor.tokenizer
+        texts = {id_: symbol for symbol, id_ in tokenizer.get_vocab().items() if not is_marker(symbol)}
+        texts |= {id_: " " for id_, symbol in texts.items() if symbol == tokenizer.word_delimiter_token}
+        texts[tokenizer.pad_token_id] = ""
+        return [texts.get(id_, "") for id_ in range(self.model.lm_head.out_features)]
 
     def log_probabilities(self, batch: Batch) -> list[torch.Tensor]:
         """Of each clip's own frames. A long clip is heard in windows, as `predict` hears it."""

@@ -1,0 +1,60 @@
+"""Further columns of the manifest for the test clips. They are read on demand, so naming one prepares nothing again."""
+
+from dataclasses import dataclass
+
+import pyarrow as pa
+
+from snaketune.config.messages import did_you_mean
+from snaketune.data.prepare.dropped_rows import DroppedRows
+from snaketune.data.prepare.speech_rows import SpeechRows
+from snaketune.data.readers.columns import ColumnFinder
+from snaketune.data.readers.records import Reading
+from snaketune.data.readers.sources import read_sources
+from snaketune.data.source_state import Watched
+from snaketune.errors import UserError
+from snaketune.pipeline.jobs import PreprocessJob
+
+IDENTIFYING = ["key", "recording"]
+
+
+@dataclass(frozen=True)
+class _FinderOfGroup(ColumnFinder):
+    column: str = ""
+
+    @property
+    def group_columns(self) -> dict[str, str]:
+        return {"group": self.column}
+
+
+def groups_of(clips: pa.Table, column: str, corpus: PreprocessJob, is_carved: bool) -> list[str]:
+    """Each clip's cell, or "". Cells that differ only in case or outer spaces get one spelling."""
+    cells = clips["speaker"].to_pylist() if column == "speaker" else _read(clips, column, corpus, is_carved)
+    spellings: dict[str, str] = {}
+    groups = [spellings.setdefault(name.casefold(), name) for name in ((cell or "").strip() for cell in cells)]
+    if not any(groups):
+        raise UserError(f"evaluate.by has {column}, but no test clip has a value for it.")
+    return groups
+
+
+def _read(clips: pa.Table, column: str, corpus: PreprocessJob, is_carved: bool) -> list[str | None]:
+    reading, watched = Reading(_FinderOfGroup("speech", corpus.data, column)), Watched(corpus.data)
+    converter = SpeechRows(DroppedRows(), watched, corpus.data)
+    wanted = _identities(clips)
+    cells: dict[tuple, str | None] = dict.fromkeys(wanted)
+    for piece in read_sources(corpus, reading, watched, []):
+        names = piece.table.column_names
+        if "group" in names and (is_carved or piece.part != "train" or "split" in names):
+            rows = converter.convert(piece)
+            for identity, cell in zip(_identities(rows), rows["group"].to_pylist(), strict=True):
+                if identity in cells:
+                    cells[identity] = cells[identity] or cell
+    if not any("group" in layout.roles for layout in reading.layouts.values()):
+        names = list(dict.fromkeys(name for layout in reading.layouts.values() for name in layout.names))
+        raise UserError(
+            f"evaluate.by has {column}, but the columns are: {', '.join(names) or 'none'}.{did_you_mean(column, names)}"
+        )
+    return [cells[identity] for identity in wanted]
+
+
+def _identities(rows: pa.Table) -> list[tuple]:
+    return list(zip(*(rows[name].to_pylist() for name in IDENTIFYING), strict=True))

@@ -1,0 +1,81 @@
+"""The curve against other systems that transcribed the same test clips."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from snaketune.evaluation.comparison import Change, Totals, compare
+from snaketune.evaluation.forecast import HORIZON
+from snaketune.evaluation.intervals import Estimate
+from snaketune.report import wording
+from snaketune.report.analysis.forecast_section import ForecastSection, Needed, as_dict
+
+
+@dataclass(frozen=True)
+class ExternalSystem:
+    section: ForecastSection
+    name: str
+    totals: Totals
+
+    @property
+    def score(self) -> Estimate:
+        return self.totals.estimate()
+
+    def change(self, ours: Totals) -> Change | None:
+        return compare(ours, self.totals)
+
+    @property
+    def latest(self) -> Change | None:
+        """Of the largest size. Without points, of the baseline."""
+        curve = self.section.curve
+        return self.change(curve.sizes[-1].totals if curve.sizes else curve.best.totals)
+
+    @property
+    def crossing(self) -> Needed | None:
+        """Where the curve falls below this system's score to stay there, if it starts above it."""
+        sizes, goal = self.section.curve.sizes, self.totals.value
+        behind = [size.examples for size in sizes if size.totals.value > goal]
+        if not behind or not self.latest:
+            return None
+        needed = self.section.needed_for(goal, start=behind[-1])
+        return needed if needed.expected else None
+
+    @property
+    def sentence(self) -> str:
+        curve, latest = self.section.curve, self.latest
+        system = f"{self.name} ({curve.metric_name} {curve.say(self.totals.value)})"
+        if not latest:
+            return f"{system} was not scored on the same words as the models. Run snakemake -R evaluate."
+        subject = f"With {curve.amount(curve.sizes[-1])} you are" if curve.sizes else "The untouched model is"
+        gap = wording.size_of_change(latest.estimate.value, curve.metric)
+        standing = {"better": f"{gap} points ahead of", "worse": f"{gap} points behind"}
+        return f"{subject} {standing.get(latest.verdict, 'not measurably different from')} {system}.{self._outlook()}"
+
+    def _outlook(self) -> str:
+        curve, crossing = self.section.curve, self.crossing
+        if crossing and crossing.expected:
+            is_measured = crossing.expected <= curve.sizes[-1].examples
+            verb = "pass" if is_measured and self.latest and self.latest.verdict == "better" else "should pass"
+            earliest = curve.rough_amount(crossing.low) if crossing.low else ""
+            latest = curve.rough_amount(crossing.high) if crossing.high else ""
+            if crossing.low == curve.sizes[0].examples:
+                earliest += " or less"
+            spread = f"from {earliest} to {latest}" if latest else f"from {earliest}, with no upper bound in sight"
+            return f" You {verb} it at about {curve.rough_amount(crossing.expected)} ({spread})."
+        if curve.sizes and curve.sizes[-1].totals.value > self.totals.value:
+            if self.section.withheld:
+                return f" Whether more data would pass it is unknown, because {self.section.withheld.value}."
+            return f" You are not expected to pass it within {HORIZON} times the data."
+        smallest = self.change(curve.sizes[0].totals) if curve.sizes[1:] else None
+        return " Even the smallest size is ahead of it." if smallest and smallest.verdict == "better" else ""
+
+    def as_json(self) -> dict[str, Any]:
+        curve, crossing, latest = self.section.curve, self.crossing, self.latest
+        examples = {"value": crossing.expected, "low": crossing.low, "high": crossing.high} if crossing else None
+        return {
+            "score": as_dict(self.score),
+            "difference": as_dict(latest.estimate) if latest else None,
+            "verdict": latest.verdict if latest else None,
+            "examples_to_pass": examples,
+            "hours_to_pass": examples and {end: count and curve.hours(count) for end, count in examples.items()},
+            "sentence": self.sentence,
+        }
