@@ -1,4 +1,4 @@
-"""The two studies that decide a default: `train.pack` for Whisper, and Muon for a new masked model.
+"""The two studies that decide a default: `train.subsample_silence` for Whisper, and Muon for a new masked model.
 
 They run the real workflow on the corpora in SNAKETUNE_CORPORA, in results/.bench/, and resume if interrupted.
 """
@@ -28,12 +28,14 @@ def pack(corpora: Path) -> None:
         "data": data | {"extra_tests": {"others": str(corpora / "speech/commonvoice/de")}},
         "model": {"pretrained": "openai/whisper-tiny"},
         # One validation, at the end, so that it chooses no checkpoint.
-        "train": {"steps": 32, "eval_steps": 32, "batch_size": 8, "learning_rate": 4e-5, "pack": False},
+        "train": {"steps": 32, "eval_steps": 32, "batch_size": 8, "learning_rate": 4e-5, "subsample_silence": False},
         "dataset_size": 256,
         "seed": [0, 1, 2],
         "gpus": 1,
     }
-    points = _run({"unpacked": unpacked, "packed": {"extends": "unpacked", "train": {"pack": True}}}, "unpacked")
+    points = _run(
+        {"unpacked": unpacked, "packed": {"extends": "unpacked", "train": {"subsample_silence": True}}}, "unpacked"
+    )
     for test_set in ("test", "others"):
         totals = {name: [read_totals(point.test_set(test_set), "wer") for point in points[name]] for name in points}
         for name, seeds in totals.items():

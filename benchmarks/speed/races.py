@@ -36,7 +36,7 @@ class Rules:
 
 
 def training(name: str, experiment: Experiment, rules: Rules) -> list[Row]:
-    facts = _survey(name, _with(experiment, pack=False))
+    facts = _survey(name, _with(experiment, subsample_silence=False))
 
     def our(label: str, settings: Experiment) -> Contender:
         return rules.ready(Contender(label, rules.steps_a_turn, ours.train, name, settings))
@@ -47,7 +47,7 @@ def training(name: str, experiment: Experiment, rules: Rules) -> list[Row]:
 
     sides = {name: our("snaketune", experiment)}
     if experiment.task == "speech_seq2seq":
-        sides[f"{name}_unpacked"] = our("snaketune, unpacked", _with(experiment, pack=False))
+        sides[f"{name}_unpacked"] = our("snaketune, unpacked", _with(experiment, subsample_silence=False))
     candidates = [Flags("group_by_length", accumulation=4)]
     if experiment.task in ("masked_lm", "speech_ctc"):  # In the others, all inputs are of one length, or nearly.
         candidates += [Flags("group_by_length"), Flags("batch_rebalance", accumulation=4)]

@@ -120,8 +120,15 @@ def test_the_command_line_narrows_and_overrides(load):
     study = load(text, experiment="b", percent_sample=0.25, seed=1, experiments=nested)
     [(name, selected)] = study.selected.items()
     assert (name, selected.percent_sample, selected.seed) == ("b", [Decimal("0.25")], [1])
-    assert (selected.train.pack, selected.train.learning_rate) == (False, 0.001)
+    assert (selected.train.subsample_silence, selected.train.learning_rate) == (False, 0.001)
     assert list(study.experiments) == ["a", "b"]
+
+
+def test_either_name_of_a_renamed_key_overrides_the_other_and_both_at_once_must_agree(load):
+    text = MINIMAL + "    train: {subsample_silence: true}\n  b: {extends: a, train: {pack: false}}\n"
+    assert [each.train.subsample_silence for each in load(text).experiments.values()] == [True, False]
+    with pytest.raises(UserError, match=r"train\.pack is the earlier name of train\.subsample_silence"):
+        load(MINIMAL + "    train: {pack: true, subsample_silence: false}\n")
 
 
 def test_a_setting_that_differs_only_from_its_tasks_default_survives_the_trip_to_a_step(load):

@@ -38,7 +38,7 @@ FAULTS = {
 @pytest.mark.parametrize("name", FAULTS)
 def test_a_broken_fast_path_is_given_up_and_changes_no_number(project, messages, monkeypatch, name):
     task, *fault = FAULTS[name]
-    speech = {"spec_augment": True} | ({"pack": False} if task == "speech_seq2seq" else {})
+    speech = {"spec_augment": True} | ({"subsample_silence": False} if task == "speech_seq2seq" else {})
     train = {"dropout": 0} | (speech if "speech" in task else {})
     model = {"config": {"initializer_range": 0.2}} if task == "masked_lm" else {}
     prepared = project.prepare(experiment(task, train=train, model=model))

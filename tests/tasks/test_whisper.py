@@ -12,8 +12,8 @@ from snaketune.errors import UserError
 from snaketune.tasks.speech.model import waveforms
 from snaketune.tasks.speech.transcriber import load_transcriber
 from snaketune.tasks.speech.whisper.decoding import decode_greedily
-from snaketune.tasks.speech.whisper.packing import Thinning
 from snaketune.tasks.speech.whisper.prepare import Encoder
+from snaketune.tasks.speech.whisper.subsampling import Thinning
 from tests.project import loss_of
 from tests.tiny import (
     LANGUAGES,
@@ -38,7 +38,7 @@ def decoder_inputs(task, call):
 
 
 def test_loss_and_gradient_equal_those_of_plain_transformers(project):
-    prepared = project.prepare(experiment("speech_seq2seq", train={"dropout": 0, "pack": False}))
+    prepared = project.prepare(experiment("speech_seq2seq", train={"dropout": 0, "subsample_silence": False}))
     task = prepared.task()
     batch = prepared.batch(task, count=5)
     loss, targets = loss_of(task, batch)
@@ -77,7 +77,7 @@ def test_the_prefix_stands_once_in_training_in_decoding_and_after_a_reload(proje
 
 @pytest.mark.parametrize("beams", [1, 3])
 def test_batched_decoding_equals_generate_clip_by_clip(project, beams):
-    train = {"steps": 100, "learning_rate": 2e-2, "pack": False}
+    train = {"steps": 100, "learning_rate": 2e-2, "subsample_silence": False}
     settings = experiment("speech_seq2seq", train=train, evaluate={"beams": beams})
     prepared = project.prepare(settings)
     folder = prepared.train().paths.model
@@ -183,11 +183,11 @@ def test_a_language_column_gives_each_clip_its_own_token(project):
     assert len(set(seen)) == 2
 
 
-def test_packing_is_exact_where_all_silent_frames_are_alike(project):
+def test_subsampling_is_exact_where_all_silent_frames_are_alike(project):
     prepared = project.prepare(experiment("speech_seq2seq", train={"dropout": 0}))
     results = []
-    for pack in (False, True):
-        task = prepared.but(pack=pack).task()
+    for subsamples in (False, True):
+        task = prepared.but(subsample_silence=subsamples).task()
         task.model.train()
         batch = prepared.batch(task, count=8)
         batch = batch.only(np.flatnonzero(batch.length < 16_000 * WHISPER_SECONDS * 0.7))
@@ -197,26 +197,26 @@ def test_packing_is_exact_where_all_silent_frames_are_alike(project):
         loss.backward()
         gradients = [value.grad for value in task.model.parameters() if value.requires_grad]
         results.append((task.positions(batch, True), loss, gradients))
-    (whole, *expected), (kept, *packed) = results
+    (whole, *expected), (kept, *subsampled) = results
     assert len(set(kept)) > 1
     assert (kept < whole).all()
-    torch.testing.assert_close(packed, expected, atol=1e-4, rtol=1e-3)
+    torch.testing.assert_close(subsampled, expected, atol=1e-4, rtol=1e-3)
 
 
-def test_packing_keeps_each_frame_at_its_own_position(project, monkeypatch):
+def test_subsampling_keeps_each_frame_at_its_own_position(project, monkeypatch):
     def every_frame_backwards(self, frames, key):
         return np.arange(self.window)[::-1], np.ones(self.window)
 
     monkeypatch.setattr(Thinning, "keep", every_frame_backwards)
-    prepared = project.prepare(experiment("speech_seq2seq", train={"dropout": 0, "pack": True}))
+    prepared = project.prepare(experiment("speech_seq2seq", train={"dropout": 0, "subsample_silence": True}))
     task = prepared.task()
     batch = prepared.batch(task, count=4)
-    expected = loss_of(task, batch, training=False)[0].item()  # Only training packs.
+    expected = loss_of(task, batch, training=False)[0].item()  # Only training subsamples.
     assert loss_of(task, batch)[0].item() == pytest.approx(expected, rel=1e-6)
 
 
 @pytest.mark.parametrize("frames", [1, 230, 1347, 1348, 1500])
-def test_a_packed_window_keeps_the_clip_and_weighs_every_frame_once_on_average(frames):
+def test_a_subsampled_window_keeps_the_clip_and_weighs_every_frame_once_on_average(frames):
     thinning, draws = Thinning(1500), 3000
     total = np.zeros(1500)
     for key in range(draws):

@@ -19,7 +19,7 @@ CASES = {
     **{task: experiment(task, train=EXACT | {"save_steps": 10}) for task in TASKS},
     "adamw": experiment("causal_lm", train=EXACT | {"optimizer": "adamw"}),
     "unpacked": experiment(
-        "speech_seq2seq", train=EXACT | {"pack": False, "speed_perturbation": True, "spec_augment": True}
+        "speech_seq2seq", train=EXACT | {"subsample_silence": False, "speed_perturbation": True, "spec_augment": True}
     ),
     "idle_rank": experiment("causal_lm", data={"validation_size": 1, "test_size": 1}, train=EXACT | {"batch_size": 1}),
 }

@@ -23,7 +23,9 @@ CASES = {
     "electra": experiment("masked_lm", model={"architecture": "electra", "config": LLAMA}),
     "wav2vec2": experiment("speech_ctc", train=AUGMENTED | {"freeze": "nothing"}),
     "whisper": experiment("speech_seq2seq", data={"language": None}, train=AUGMENTED),
-    "whisper_exact": experiment("speech_seq2seq", train={"pack": False, "lora": {"rank": 2}}, evaluate={"beams": 2}),
+    "whisper_exact": experiment(
+        "speech_seq2seq", train={"subsample_silence": False, "lora": {"rank": 2}}, evaluate={"beams": 2}
+    ),
 }
 
 

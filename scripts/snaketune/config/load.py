@@ -12,6 +12,7 @@ from pydantic import ValidationError
 from snaketune.config.base import NAME_PATTERN, as_list
 from snaketune.config.experiment import SWEEP_KEYS, Experiment
 from snaketune.config.messages import did_you_mean, explain
+from snaketune.config.train import with_current_names
 from snaketune.errors import UserError
 
 # Setting one of a pair unsets what an earlier file or a parent said of the other.
@@ -46,7 +47,7 @@ class Study:
 def load_study(files: Sequence[Path], overrides: Mapping[str, Any]) -> Study:
     content: dict[str, Any] = {}
     for layer in (*map(read_yaml, files), _retyped(overrides)):
-        content = _layered(content, _without_empty_sections(layer))
+        content = _layered(content, _with_current_names(_without_empty_sections(layer)))
     for key in content.keys() - {"experiments", "experiment", *SWEEP_KEYS}:
         hint = did_you_mean(key, ["experiments", "experiment", *SWEEP_KEYS])
         raise UserError(f"{key}: unknown key.{hint or ' Settings belong under experiments.<name>.'}")
@@ -138,6 +139,19 @@ def _without_empty_sections(content: dict[str, Any]) -> dict[str, Any]:
         for section in _OPTIONAL_SECTIONS:
             if isinstance(settings, dict) and settings.get(section, {}) is None:
                 del settings[section]
+    return content
+
+
+def _with_current_names(content: dict[str, Any]) -> dict[str, Any]:
+    """Before files and parents are merged, so that either name of a key overrides the other."""
+    experiments = content.get("experiments")
+    if not isinstance(experiments, dict):
+        return content
+    for name, settings in experiments.items():
+        try:
+            experiments[name] = with_current_names(settings)
+        except ValueError as error:
+            raise UserError(f"experiments.{name}: {error}.") from error
     return content
 
 

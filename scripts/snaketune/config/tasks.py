@@ -42,7 +42,7 @@ _UNSPACED_LANGUAGES = {
     *("chinese", "mandarin", "cantonese", "japanese", "thai", "lao", "myanmar", "burmese", "khmer", "tibetan"),
 }
 _SPEECH_TRAINING: dict[str, dict[str, Any]] = {
-    "speech_seq2seq": {"epochs": 3, "batch_size": 16, "learning_rate": 2e-5, "pack": True},
+    "speech_seq2seq": {"epochs": 3, "batch_size": 16, "learning_rate": 2e-5, "subsample_silence": True},
     "speech_ctc": {"epochs": 10, "batch_size": 8, "learning_rate": 1e-4, "freeze": "features"},
 }
 _FINE_TUNING = {"epochs": 3, "batch_size": 16, "learning_rate": 5e-5}

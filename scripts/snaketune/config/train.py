@@ -9,6 +9,23 @@ from snaketune.config.base import SPEECH, TEXT, Count, Name, Positive, Settings,
 from snaketune.config.language_model import LanguageModelSettings
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
+_STORED_NAMES = {"subsample_silence": "pack"}
+"""Keys of `train` that have been renamed. Configs may use either name; run.json and MLflow keep the first one."""
+
+
+def with_stored_names(train: dict[str, Any]) -> dict[str, Any]:
+    return {_STORED_NAMES.get(key, key): value for key, value in train.items()}
+
+
+def with_current_names(settings: Any) -> Any:
+    """Of an experiment's settings, as they were written."""
+    if not (isinstance(settings, dict) and isinstance(settings.get("train"), dict)):
+        return settings
+    train = dict(settings["train"])
+    for new, old in _STORED_NAMES.items():
+        if old in train and train.setdefault(new, value := train.pop(old)) != value:
+            raise ValueError(f"train.{old} is the earlier name of train.{new}: give only one of them")
+    return settings | {"train": train}
 
 
 def _auto_or_number(value: Any, validate: Callable[[Any], Any]) -> Any:
@@ -76,8 +93,8 @@ class TrainConfig(Settings):
     """Mask stretches of the features. Default: as the checkpoint says."""
     speed_perturbation: Annotated[bool, only_for(*SPEECH)] = False
     """Play each clip at 0.9, 1 or 1.1 times its speed."""
-    pack: Annotated[bool, only_for("speech_seq2seq")] = False
-    """Let a weighted sample of the silence in Whisper's 30 s window stand for all of it: faster, but not exact."""
+    subsample_silence: Annotated[bool, only_for("speech_seq2seq")] = False
+    """Let a weighted sample of the silence in Whisper's window stand for all of it: faster, not exact. Also `pack`."""
 
     @model_validator(mode="after")
     def _one_length(self) -> "TrainConfig":

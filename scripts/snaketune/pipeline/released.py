@@ -12,7 +12,7 @@ from pydantic import BaseModel
 from snaketune.config.base import SPEECH
 from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
-from snaketune.config.train import TrainConfig
+from snaketune.config.train import TrainConfig, with_stored_names
 from snaketune.data.source_state import changed_corpus
 from snaketune.digests import digest_file, digest_json
 from snaketune.files import atomically, link_or_copy, read_json, remove, remove_drafts, write_json
@@ -22,7 +22,6 @@ from snaketune.pipeline.paths import CACHE, ExperimentPaths, PointPaths, held_ou
 
 _TRAIN_VERSION, _EVALUATE_VERSION = 2, 1
 _FINGERPRINT = "[0-9a-f]" * 16
-_RELEASED_NAMES = {"subsample_silence": "pack"}
 
 
 def is_released(scored: dict[str, Any]) -> bool:
@@ -55,8 +54,7 @@ def _settings_key(experiment: Experiment, trained: bool) -> str:
 
 
 def _as_released(section: BaseModel) -> dict[str, Any]:
-    settings = section.model_dump(mode="json", exclude_defaults=True)
-    return {_RELEASED_NAMES.get(name, name): value for name, value in settings.items()}
+    return with_stored_names(section.model_dump(mode="json", exclude_defaults=True))
 
 
 def entry_name(run: dict[str, Any]) -> str:

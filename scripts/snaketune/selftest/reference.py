@@ -39,7 +39,7 @@ def write_reference(case: Case, request: Request) -> None:
     assert isinstance(job, TrainJob)
     torch.manual_seed(job.point.seed)
     task = load_task(job.task, ModelSpec(job.model, request.weights, job.paths.tokenizer, job.train)).train()
-    task.uses_fast_path = job.train.pack  # transformers has no forward with subsampled silence.
+    task.uses_fast_path = job.train.subsample_silence  # transformers has no forward with subsampled silence.
     untrained = copy.deepcopy(task).requires_grad_(False)
     pool = Rows(job.paths.rows(pool_part(job.point.dataset_size)))
     examples = task.examples(pool, np.load(job.paths.point(job.point).sample_rows))

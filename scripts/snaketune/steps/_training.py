@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snaketune.config.experiment import Experiment
+from snaketune.config.train import with_stored_names
 from snaketune.console import log
 from snaketune.errors import UserError
 from snaketune.files import atomically, read_json, remove, write_json
@@ -74,7 +75,7 @@ def describe_training(job: TrainJob, runtime: Runtime) -> dict[str, Any]:
         "task": job.task,
         "metric": job.metric,
         "point": job.point.model_dump(mode="json"),
-        "settings": runtime.settings,
+        "settings": runtime.settings | {"train": with_stored_names(runtime.settings["train"])},
         "data_hash": pool.digest(sample),
         "validation_hash": Rows(paths.rows("validation")).digest(),
         "tokenizer_hash": tokenizer_digest(paths.tokenizer),

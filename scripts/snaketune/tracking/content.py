@@ -9,7 +9,7 @@ from snaketune.config.base import SPEECH, TEXT, Settings
 from snaketune.config.data import DataSettings
 from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import Point, plain
-from snaketune.config.train import EvaluateSettings, TrainConfig
+from snaketune.config.train import EvaluateSettings, TrainConfig, with_current_names, with_stored_names
 from snaketune.pipeline.results import Result
 from snaketune.tracking.runs import Measurement
 
@@ -65,8 +65,9 @@ def params_of(point: Point | None, run: dict[str, Any]) -> dict[str, str]:
 
 
 def training_settings(settings: dict[str, Any]) -> dict[str, str]:
-    task = settings["task"]
+    task, settings = settings["task"], with_current_names(settings)
     sections = {name: _read_by([task], kind, settings[name]) for name, kind in _SECTIONS.items()}
+    sections["train"] = with_stored_names(sections["train"])
     sections["data"] |= {"source": corpus_name(settings["data"]["source"]), "extra_tests": None}
     return flattened({"task": task, **sections})
 

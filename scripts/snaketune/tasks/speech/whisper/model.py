@@ -28,8 +28,13 @@ from snaketune.tasks.speech.model import SpeechTask, transcript_records, wavefor
 from snaketune.tasks.speech.transcriber import WhisperTranscriber
 from snaketune.tasks.speech.whisper.decoding import CachedDecoder, decode_greedily
 from snaketune.tasks.speech.whisper.features import LogMel
-from snaketune.tasks.speech.whisper.packing import SILENT_FRAMES_NEEDED, Thinning, decode_packed, encode_packed
 from snaketune.tasks.speech.whisper.prepare import WhisperMetadata
+from snaketune.tasks.speech.whisper.subsampling import (
+    SILENT_FRAMES_NEEDED,
+    Thinning,
+    decode_subsampled,
+    encode_subsampled,
+)
 
 _CLIPS_FOR_LANGUAGE = 9
 _TYPICAL_LABELS = 64
@@ -40,7 +45,7 @@ class WhisperRecognizer(SpeechTask):
         super().__init__(spec)
         self.metadata = WhisperMetadata.read(spec.tokenizer)
         config = self.stored_config()
-        config._attn_implementation = "sdpa"  # Packing and decoding give the decoder no mask, and need it causal.
+        config._attn_implementation = "sdpa"  # Subsampling and decoding give the decoder no mask, and need it causal.
         self.choose_spec_augment(config)
         self.build(WhisperForConditionalGeneration, config)
         extractor = WhisperFeatureExtractor.from_pretrained(spec.weights)
@@ -80,7 +85,7 @@ class WhisperRecognizer(SpeechTask):
         return samples <= self.metadata.window_samples
 
     def positions(self, batch: Batch, training: bool) -> NDArray:
-        if self._packs(training):
+        if self._subsamples(training):
             return self._thinning.size(self._frames(batch))
         return np.full(len(batch), self._thinning.window)
 
@@ -92,7 +97,7 @@ class WhisperRecognizer(SpeechTask):
     def collate(self, batch: Batch, training: bool) -> Inputs:
         frames = self._thinning.window
         inputs = self._label_inputs(batch, with_prefix=True)
-        if self._packs(training):
+        if self._subsamples(training):
             frames = self.padded_length(min(self._frames(batch).max() + SILENT_FRAMES_NEEDED, frames), frames)
             inputs |= self._kept_frames(batch)
         inputs |= self._audio_inputs(waveforms(batch), frames * self._frame_samples)
@@ -103,7 +108,7 @@ class WhisperRecognizer(SpeechTask):
     def fast_logits(self, inputs: Inputs) -> torch.Tensor:
         encoder, features = self.model.model.encoder, self._input_features(inputs)
         if "kept_frames" in inputs:
-            return self._decode(encode_packed(encoder, features, inputs["kept_frames"], inputs["bias"]), inputs)
+            return self._decode(encode_subsampled(encoder, features, inputs["kept_frames"], inputs["bias"]), inputs)
         return self._decode(encoder(features).last_hidden_state, inputs)
 
     def reference_logits(self, inputs: Inputs) -> torch.Tensor:
@@ -126,7 +131,7 @@ class WhisperRecognizer(SpeechTask):
         yield torch.stack([decoder.next_logits(part) for part in tokens.split([4, 1, 1], 1)], 1), reference[:, 3:]
         bias = encoded.new_zeros(2, 1, 1, 8)
         bias[..., 7] = -torch.inf
-        yield self.model.proj_out(decode_packed(self.model.model.decoder, tokens, encoded, bias)), reference
+        yield self.model.proj_out(decode_subsampled(self.model.model.decoder, tokens, encoded, bias)), reference
 
     def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
         waves, labels = waveforms(batch), batch.cells("labels")
@@ -165,8 +170,8 @@ class WhisperRecognizer(SpeechTask):
         super().save(folder)
         self.processor.feature_extractor.save_pretrained(folder)  # faster-whisper reads its own file.
 
-    def _packs(self, training: bool) -> bool:
-        return bool(training and self.uses_fast_path and self.spec.train and self.spec.train.pack)
+    def _subsamples(self, training: bool) -> bool:
+        return bool(training and self.uses_fast_path and self.spec.train and self.spec.train.subsample_silence)
 
     def _audio_inputs(self, waves: list[NDArray], samples: int) -> Inputs:
         if self.uses_fast_path:
@@ -239,7 +244,7 @@ class WhisperRecognizer(SpeechTask):
         """The logits at the targets' places only."""
         decoder = self.model.model.decoder
         if "bias" in inputs:
-            hidden = decode_packed(decoder, inputs["tokens"], encoded, inputs["bias"])
+            hidden = decode_subsampled(decoder, inputs["tokens"], encoded, inputs["bias"])
         else:
             hidden = decoder(input_ids=inputs["tokens"], encoder_hidden_states=encoded, use_cache=False)[0]
         return self.model.proj_out(hidden.flatten(0, 1)[inputs["places"]])

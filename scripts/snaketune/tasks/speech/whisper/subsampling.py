@@ -52,7 +52,7 @@ class Thinning:
         return frames + 3 * self.run
 
 
-def encode_packed(encoder: Any, features: torch.Tensor, places: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+def encode_subsampled(encoder: Any, features: torch.Tensor, places: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
     """Whisper's encoder at `places` only. `features` may stop `SILENT_FRAMES_NEEDED` after the longest clip."""
     frames = gelu(encoder.conv2(gelu(encoder.conv1(features)))).mT
     last = frames.shape[1] - 1
@@ -64,7 +64,7 @@ def encode_packed(encoder: Any, features: torch.Tensor, places: torch.Tensor, bi
     return encoder.layer_norm(hidden)
 
 
-def decode_packed(decoder: Any, inputs: torch.Tensor, encoded: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
+def decode_subsampled(decoder: Any, inputs: torch.Tensor, encoded: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
     """Whisper's decoder, whose own `forward` takes no mask for the attention to the encoder."""
     hidden = decoder.embed_tokens(inputs) + decoder.embed_positions.weight[: inputs.shape[1]]
     hidden = dropout(hidden, decoder.dropout, decoder.training)
