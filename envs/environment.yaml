@@ -27,6 +27,7 @@ dependencies:
       - pyyaml==6.0.5
       - regex==2026.12.23
       - scipy==1.17.1
+      - setproctitle==1.3.8
       - soundfile==0.14.0
       - soxr==1.2.0
       - tokenizers==0.23.3

@@ -97,11 +97,22 @@ def machine_with_gpus(folder, have_bf16=(True, True), memory_bytes=2 << 30):
     """The environment in which commands find these cards, and their ranks each get a stand-in."""
     cards = [f"GPU-stand-in-{os.getpid()}-{index}" for index in range(len(have_bf16))]
     start = f"""
-if "CUDA_VISIBLE_DEVICES" in os.environ and any(word.endswith(".worker") for word in sys.orig_argv[:4]):
-    sys.path.append({str(Path(__file__).parents[1])!r})
-    from tests.stand_in_gpu import StandInGpu
-    card = os.environ["CUDA_VISIBLE_DEVICES"].split(",")[int(os.environ.get("LOCAL_RANK", 0))]
-    gpu = StandInGpu({dict(zip(cards, have_bf16, strict=True))}[card], {memory_bytes}).__enter__()
+import runpy
+
+def start(module):
+    global gpu
+    if module.endswith(".worker") and "CUDA_VISIBLE_DEVICES" in os.environ:
+        sys.path.append({str(Path(__file__).parents[1])!r})
+        from tests.stand_in_gpu import StandInGpu
+        card = os.environ["CUDA_VISIBLE_DEVICES"].split(",")[int(os.environ.get("LOCAL_RANK", 0))]
+        gpu = StandInGpu({dict(zip(cards, have_bf16, strict=True))}[card], {memory_bytes}).__enter__()
+
+def in_a_fork(module, run=runpy.run_module, **options):
+    start(module)
+    return run(module, **options)
+
+runpy.run_module = in_a_fork
+start(sys.orig_argv[sys.orig_argv.index("-m") + 1] if "-m" in sys.orig_argv else "")
 """
     environment = starting_with(folder, start)
     # A build for the CPU alone is taken to have no GPU.

@@ -149,7 +149,7 @@ def install():
         "log_experiment": {"log_experiment": log_nothing},
     }.items():
         vars(MODULES[module]).update(replacements)
-    run.start_mirror = lambda names: None
+    run.start_mirror = run.start_fork_server = lambda _: None
     run.summary_table = lambda *_: ""
 
 
@@ -160,7 +160,7 @@ def step_of(module):
 def _shell(cls, command, *arguments, **context):
     """The rule's command, as a call."""
     words = shlex.split(snakemake.utils.format(command, stepout=2))
-    at = words.index("-m") + 1
+    at = next(at for at, word in enumerate(words) if word.startswith("snaketune.steps."))
     module, sys.argv = words[at].rpartition(".")[2], words[at:-2]
     Path(words[-1]).touch()
     print(f"RAN {module} {sys.argv[2]}", flush=True)

@@ -11,6 +11,7 @@ from snaketune.errors import UserError
 from snaketune.files import remove
 from snaketune.launch.budget import real_cores
 from snaketune.launch.devices import lease, visible_gpus
+from snaketune.launch.forked import python_options
 from snaketune.pipeline.jobs import EvaluateJob
 from snaketune.training.requests import Request
 from snaketune.watchdog import minds_hangups, own_descendants
@@ -47,17 +48,18 @@ def _command(request: Request) -> list[str]:
         return [sys.executable, "-m", "snaketune.launch.ray_train", str(request.file)]
     worker = ("snaketune.training.worker", str(request.file))
     if request.runtime.ranks == 1 and isinstance(request.job, EvaluateJob):
-        return [sys.executable, "-m", *worker]  # torchrun's own start is a quarter of a small scoring job.
+        # torchrun's own start is a quarter of a small scoring job.
+        return [sys.executable, *python_options(), "-m", *worker]
     return torchrun_command(request.runtime.ranks, *worker)
 
 
 def torchrun_command(ranks: int, module: str, *arguments: str) -> list[str]:
     return [
-        *(sys.executable, "-m", "snaketune.launch.torchrun"),
+        *(sys.executable, *python_options(), "-m", "snaketune.launch.torchrun"),
         "--standalone",  # A free port, so that jobs can run side by side.
         "--local-addr=127.0.0.1",
         f"--nproc-per-node={ranks}",
-        *("-m", module, *arguments),
+        *("--no-python", sys.executable, "-u", *python_options(), "-m", module, *arguments),
     ]
 
 

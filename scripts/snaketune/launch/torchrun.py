@@ -29,6 +29,10 @@ def _stop(*_: object) -> None:
     _signal_ranks(signal.SIGTERM)
 
 
+def preload() -> None:
+    import torch.distributed.run  # noqa: F401
+
+
 def main() -> None:
     end_with_owner()
     from torch.distributed import run

@@ -12,6 +12,7 @@ from typing import Any
 from snaketune.config.experiment import Experiment
 from snaketune.digests import digest_json
 from snaketune.errors import UserError
+from snaketune.launch import forked
 from snaketune.launch.budget import Budget, settle_budget
 from snaketune.launch.devices import usable_together, visible_gpus
 from snaketune.launch.slurm import early_signal
@@ -183,8 +184,13 @@ class Plan:
     # How jobs run. No result depends on these.
 
     def python(self, wildcards: Any) -> list[str]:
-        # Snakemake clears PYTHONPATH in a conda environment, so the command has to set it.
-        return ["env", f"PYTHONPATH={LENT_TO_CONDA.resolve()}", "python"] if self.uses_conda else [sys.executable]
+        if self.uses_conda:  # Snakemake clears PYTHONPATH in a conda environment, so the command has to set it.
+            return ["env", f"PYTHONPATH={LENT_TO_CONDA.resolve()}", "python"]
+        return [sys.executable, *(forked.OPTIONS if self.uses_fork_server else ())]
+
+    @property
+    def uses_fork_server(self) -> bool:
+        return self.budget.is_local and not self.uses_conda and os.environ.get(forked.ADDRESS_VARIABLE) != "off"
 
     def training_gpus(self, wildcards: Any) -> int:
         return self._requested(wildcards, self.budget.training_gpus(self._experiment(wildcards)))

@@ -16,8 +16,9 @@ import psutil
 
 import snaketune
 from snaketune.files import remove
+from snaketune.launch.fork_server import start_fork_server
 from snaketune.pipeline.graph import Graph
-from snaketune.pipeline.paths import LENT_TO_CONDA, REPORT, RESULTS, RUN_STARTED, SUMMARY
+from snaketune.pipeline.paths import LENT_TO_CONDA, LOGS, REPORT, RESULTS, RUN_STARTED, SUMMARY
 from snaketune.pipeline.records import RunStart
 from snaketune.planning.plan import PLAN_VARIABLE, Plan, refusing_plainly
 from snaketune.planning.upkeep import secure_trainings, sole_use_of_results, withdraw_stale
@@ -30,6 +31,7 @@ class Run:
     def __init__(self, plan: Plan) -> None:
         self._plan = plan
         self._mirror: subprocess.Popen[bytes] | None = None
+        self._fork_server: subprocess.Popen[bytes] | None = None
 
     def start(self) -> None:
         with refusing_plainly():
@@ -46,6 +48,8 @@ class Run:
         if self._plan.uses_conda:
             _lend_package_to_conda()
         self._mirror = start_mirror(list(self._plan.experiments))
+        if self._plan.uses_fork_server:
+            self._fork_server = start_fork_server(LOGS / "fork_server.log")
 
     def succeed(self) -> None:
         self._stop_mirror()

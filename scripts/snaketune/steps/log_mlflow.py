@@ -3,7 +3,7 @@
 from snaketune.pipeline.jobs import LogPointJob
 from snaketune.pipeline.results import read_result
 from snaketune.steps._entry import run_step
-from snaketune.tracking.connection import log_or_postpone
+from snaketune.tracking.connection import import_mlflow, log_or_postpone
 from snaketune.tracking.points import log_result
 from snaketune.tracking.runs import ExperimentRuns
 from snaketune.tracking.state import Outcome, write_marker
@@ -15,6 +15,10 @@ def log_mlflow(job: LogPointJob) -> None:
     else:
         outcome = Outcome("nothing to log")
     write_marker(job.paths.scored_at(job.point).mlflow, outcome)
+
+
+def preload() -> None:
+    import_mlflow()
 
 
 if __name__ == "__main__":

@@ -38,5 +38,9 @@ def check_later_settings(action: Action) -> None:
         check_lora(experiment.task, checkpoint, experiment.model, experiment.train.lora)
 
 
+def preload() -> None:
+    import transformers.modeling_utils  # noqa: F401
+
+
 if __name__ == "__main__":
     run_step(train_tokenizer, after=check_later_settings)

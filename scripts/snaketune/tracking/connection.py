@@ -45,7 +45,7 @@ class TrackingError(Exception):
 @contextmanager
 def connected() -> Iterator["MlflowClient"]:
     try:
-        mlflow = _import_mlflow()  # before the lock is taken, since it takes longer than the logging
+        mlflow = import_mlflow()  # before the lock is taken, since it takes longer than the logging
         RESULTS.mkdir(exist_ok=True)
         if database := sqlite_file():
             with locked(_LOCK):
@@ -90,7 +90,7 @@ def _first_cause(error: BaseException) -> str:
 
 
 @cache
-def _import_mlflow() -> ModuleType:
+def import_mlflow() -> ModuleType:
     os.environ.update(_SWITCHES)
     with _without_garbage_collection():
         import mlflow

@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 from contextlib import suppress
+from importlib import import_module
 from pathlib import Path
 
 from snaketune.console import start_logging
@@ -29,18 +30,22 @@ def work(request: Request) -> None:
         raise
 
 
+def preload() -> None:
+    gc.disable()  # Collecting while these are imported takes a second and finds nothing.
+    for module in ("transformers.modeling_utils", "snaketune.evaluation.runner", "snaketune.training.trainer"):
+        import_module(module)
+    gc.freeze()
+    gc.enable()
+
+
 def _work(request: Request) -> None:
     require_supported_versions()
-    gc.disable()  # Collecting while these are imported takes a second and finds nothing.
+    preload()
     import torch
-    import transformers.modeling_utils  # noqa: F401
 
     from snaketune.evaluation.runner import run_tests
     from snaketune.training.ranks import Ranks
     from snaketune.training.trainer import Trainer
-
-    gc.freeze()
-    gc.enable()
 
     ranks = Ranks(request.runtime)
     try:
