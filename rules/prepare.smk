@@ -66,9 +66,13 @@ rule sample:
         POINT.receipt("sample"),
     log:
         POINT.log("sample"),
+    priority: plan.small_points_first
     localrule: True
     conda:
         "../envs/environment.yaml"
+    resources:
+        # One at a time, or a large point could be ready first, and take the GPUs.
+        sampling=1,
     params:
         python=plan.python,
         job=plan.job("sample"),

@@ -9,6 +9,7 @@ rule train:
         POINT.receipt("train"),
     log:
         POINT.log("train"),
+    priority: plan.small_points_first
     conda:
         "../envs/environment.yaml"
     threads: plan.training_threads

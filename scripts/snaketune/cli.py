@@ -18,7 +18,6 @@ from snaketune.launch.budget import real_cores, settle_budget
 from snaketune.launch.devices import visible_gpus
 from snaketune.pipeline.execution import perform
 from snaketune.pipeline.graph import Graph
-from snaketune.pipeline.paths import REPORT
 from snaketune.planning.project import create_project, recipe_names
 from snaketune.planning.study import checked_study
 
@@ -54,7 +53,7 @@ def check(arguments: argparse.Namespace) -> None:
 
 
 def report(arguments: argparse.Namespace) -> None:
-    from snaketune.report.render.terminal import print_verdicts, print_warnings, summary_table
+    from snaketune.report.render.terminal import places, print_verdicts, print_warnings, summary_table
     from snaketune.steps.report import write_report
     from snaketune.steps.summary import write_summary
 
@@ -62,7 +61,7 @@ def report(arguments: argparse.Namespace) -> None:
     perform(graph.action("summary"), write_summary)
     perform(graph.action("report"), write_report)
     print_verdicts(graph.experiments)
-    print(f"\n{summary_table()}\n\nThe report: {REPORT}")
+    print(f"\n{summary_table()}\n\n{places(graph.experiments)}")
     print_warnings(graph.experiments)
 
 

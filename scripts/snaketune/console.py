@@ -1,20 +1,36 @@
 """Messages for the person watching.
 
-A job's standard output is the terminal and its standard error is the rule's log. Messages go to both;
-what libraries print to standard error, and tracebacks, go to the log alone.
+A job's standard output is the terminal and its standard error is the rule's log. Messages go to both. Those of
+`log.debug`, such as each step's loss, go to the log alone, as do tracebacks and what libraries print there.
 """
 
 import logging
 import os
 import sys
+from typing import TextIO
 
 log = logging.getLogger("snaketune")
+CLEAR_LINE = "\r\x1b[K"
+"""Takes the run's progress bar off the terminal's last line."""
+
+
+def has_terminal() -> bool:
+    return sys.stdout.isatty() and os.environ.get("TERM") != "dumb"
 
 
 def start_logging(label: str) -> None:
-    streams = [sys.stdout] if os.path.sameopenfile(1, 2) else [sys.stdout, sys.stderr]
-    log.handlers = [logging.StreamHandler(stream) for stream in streams]
-    for handler in log.handlers:
-        handler.setFormatter(logging.Formatter("[%(label)s] %(message)s", defaults={"label": label}))
-    log.setLevel(logging.INFO)
+    def handler(stream: TextIO, level: int, prefix: str = "") -> logging.Handler:
+        made = logging.StreamHandler(stream)
+        made.setLevel(level)
+        made.setFormatter(logging.Formatter(prefix + "[%(label)s] %(message)s", defaults={"label": label}))
+        return made
+
+    if os.path.sameopenfile(1, 2):
+        log.handlers = [handler(sys.stdout, logging.DEBUG)]
+    else:
+        log.handlers = [
+            handler(sys.stdout, logging.INFO, CLEAR_LINE * has_terminal()),
+            handler(sys.stderr, logging.DEBUG),
+        ]
+    log.setLevel(logging.DEBUG)
     log.propagate = False

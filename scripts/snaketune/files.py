@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 _LARGE_FILES = (".arrow", ".npy", ".safetensors", ".bin", ".arpa")
+_TAIL_BYTES = 1 << 16
 
 
 @contextmanager
@@ -75,3 +76,13 @@ def read_json_lines(path: Path) -> list[dict[str, Any]]:
     if not path.exists():
         return []
     return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
+
+
+def last_json_line(path: Path) -> dict[str, Any]:
+    """Empty if the file is absent, or has no complete line yet."""
+    try:
+        with path.open("rb") as file:
+            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
+            return json.loads(file.read().split(b"\n")[-2])
+    except (OSError, IndexError, ValueError):
+        return {}

@@ -47,7 +47,7 @@ def load(tmp_path, monkeypatch):
         ("dataset_size: 1.0005k", "is not a size"),
         ("dataset_size: 30m", "write 30min or 30M"),
         ("dataset_size: [1,000]", "write it without the comma"),
-        ("target: 10", "write 0.1 for 10%"),
+        ("target: 10", "write 0.1 or 10%"),
         ("extends: a", "is a circle"),
         ("extends: b", "there is no b"),
         ("task: causal_lm", "`task` is given twice"),
@@ -104,6 +104,11 @@ def test_shares_are_exact_in_paths_and_in_sizes(load):
     folders = [str(ExperimentPaths("a").point(point).root) for point in experiment.points]
     assert folders == [f"results/a/size_10000/percent_{percent}/seed_0" for percent in ("29", "0.5", "100")]
     assert experiment.points[0].sample_size(100) == 29
+
+
+@pytest.mark.parametrize("typed", ["0.2", "20%", '"20 %"'])
+def test_a_target_is_a_fraction_or_a_percentage(load, typed):
+    assert load(f"{MINIMAL}    target: {typed}\n").experiments["a"].target == 0.2
 
 
 def test_extends_and_later_files_change_only_what_they_say(load):

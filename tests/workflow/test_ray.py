@@ -56,7 +56,7 @@ def test_ray_matches_torchrun(project, cluster):
     points = {name: f"results/{name}/size_all/percent_100/seed_0" for name in ("torchrun", "nodes", "local")}
     output = project.snakemake(*(f"{point}/model" for point in points.values()), gpus=2)
     expected, *others = (Trained(TrainingPaths(project.root / point)) for point in points.values())
-    assert output.count("step 20/20") == 3
+    assert output.count("training on") == 3
     has_rays_records = {name: any(project.root.glob(f"{point}/work/*/ray/*")) for name, point in points.items()}
     assert has_rays_records == {"torchrun": False, "nodes": True, "local": True}
     for trained in others:

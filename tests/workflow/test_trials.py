@@ -166,7 +166,7 @@ def test_a_study_killed_among_its_trials_ends_as_an_unbroken_one(project, materi
     wait_for(lambda: all_gone(processes))
     output = project.snakemake()
     unbroken.snakemake()
-    assert (output.count("] trial: "), "resuming from step" in output) == (2, True)
+    assert (output.count(", with learning_rate "), "resuming from step" in output) == (2, True)
     for file in ("model/model.safetensors", "history.jsonl", "metrics.json"):
         assert (point / file).read_bytes() == (unbroken.root / "results/a" / POINT / file).read_bytes()
     assert [row | {"train_seconds": 0} for row in trials(project)] == [

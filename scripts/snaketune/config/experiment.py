@@ -10,7 +10,7 @@ from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, m
 from snaketune.config.base import Count, Name, Positive, Settings, TaskName, Whole, as_list
 from snaketune.config.data import DataSettings
 from snaketune.config.model import ModelSettings, TokenizerSettings
-from snaketune.config.sweep import SECONDS, Gain, Point, SampleShare, Size, unit_of
+from snaketune.config.sweep import SECONDS, Gain, Point, SampleShare, Size, Target, unit_of
 from snaketune.config.tasks import Metric, main_metric, modality, with_training_defaults
 from snaketune.config.train import EvaluateSettings, TrainSettings, with_current_names
 from snaketune.config.trials import Listed, combinations, listed_in, value_at, with_values
@@ -45,8 +45,8 @@ class Experiment(Settings):
     """Seeds of the sample, the new weights and the training order."""
     main_metric: Literal["exact_match"] | None = None
     """For conversations: what the curve shows and validation chooses by, in place of perplexity. It retrains."""
-    target: Positive | None = None
-    """The main metric to reach, such as 0.1 for 10% WER. The report says how much data that needs."""
+    target: Target | None = None
+    """The main metric to reach, such as 0.1 or 10% for a WER. The report says how much data that needs."""
     min_gain: Gain = 0.05
     """The least gain from twice the data that is worth having: 0.05 is a WER of 20% falling to 19%."""
     extra_data: Annotated[list[Size], _ONE_OR_MORE, _DISTINCT] = []
@@ -166,7 +166,7 @@ class Experiment(Settings):
         if self.ray_address and self.launcher != "ray":
             yield "ray_address needs launcher: ray"
         if self.target and self.metric != "perplexity" and self.target >= 1:
-            yield f"target is a fraction: write {self.target / 100:g} for {self.target:g}%"
+            yield f"target is a fraction: write {self.target / 100:g} or {self.target:g}%"
         if self.target and self.metric == "perplexity" and self.target <= 1:
             yield "target is a perplexity, which is always above 1"
 

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from pydantic import BeforeValidator, Field, PlainSerializer, WithJsonSchema
 
-from snaketune.config.base import Settings, Whole
+from snaketune.config.base import Positive, Settings, Whole
 
 # Each number has one spelling in a path.
 PERCENT_PATTERN = r"(?:0|[1-9]\d*)(?:\.\d*[1-9])?"
@@ -44,6 +44,10 @@ def parse_fraction(value: Any) -> Decimal:
     return abs(number / 100 if in_percent else number)
 
 
+def parse_target(value: Any) -> Any:
+    return parse_fraction(value) if str(value).strip().endswith("%") else value
+
+
 def parse_size(value: Any) -> str:
     text = re.sub(r"[_ ]", "", str(value))
     if text.lower() == "all":
@@ -76,6 +80,7 @@ def number_of(size: str) -> Decimal:
 _NUMBER_OR_TEXT = WithJsonSchema({"type": ["number", "string"]})
 SampleShare = Annotated[Decimal, BeforeValidator(parse_fraction), PlainSerializer(plain), _NUMBER_OR_TEXT]
 Gain = Annotated[float, Field(gt=0, lt=1), BeforeValidator(parse_fraction), _NUMBER_OR_TEXT]
+Target = Annotated[Positive, BeforeValidator(parse_target), _NUMBER_OR_TEXT]
 Size = Annotated[str, BeforeValidator(parse_size), _NUMBER_OR_TEXT]
 """`all`, a count of rows such as `1000`, or with a unit: `2.5h`, `30min`, `2000000tokens`."""
 

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
-from snaketune.pipeline.paths import POINT_PATTERN, RESULTS, ExperimentPaths, PointPaths, point_of
+from snaketune.pipeline.paths import LOGS, POINT_PATTERN, RESULTS, ExperimentPaths, PointPaths, point_of
 
 if TYPE_CHECKING:
     from snaketune.pipeline.graph import Graph
@@ -57,6 +57,10 @@ class Action:
     @cached_property
     def receipt(self) -> Path:
         return self.folder.receipt(self.label)
+
+    @property
+    def log(self) -> Path:
+        return self.folder.log(self.label) if self.name else LOGS / f"{self.label}.log"
 
     @property
     def attempt(self) -> Path:

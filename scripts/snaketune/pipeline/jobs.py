@@ -357,6 +357,8 @@ class Runtime(Settings):
     ray_address: str | None = None
     pacing: PerformanceSettings = PerformanceSettings()
     prompts: list[str] = []
+    trial: str = ""
+    """The listed values that this training tries, in words."""
     forced: bool = False
     """Asked for by `-R` or `-F`: work that is already done is done again."""
     cached_only: bool = False

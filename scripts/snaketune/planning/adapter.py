@@ -1,11 +1,11 @@
-"""All that touches Snakemake's internals.
+"""All that touches Snakemake's internals, but for its log.
 
 Snakemake would decide what to run by file times and `.snakemake/`, neither of which survives a copy. For this
 workflow's rules the receipts decide in their place. Rules that users add are planned as usual.
 """
 
 import os
-from collections.abc import Callable, Collection, Iterable
+from collections.abc import Callable, Collection, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -57,8 +57,32 @@ class Snakemake:
     def gpus(self) -> Any:
         return self._workflow.global_resources.get("gpu").value
 
-    def limit_gpus(self, count: int) -> None:
-        self._workflow.register_resource("gpu", count)
+    @property
+    def shows_job_blocks(self) -> bool:
+        output = self._workflow.output_settings
+        return output.dryrun or output.verbose or output.printshellcmds or self.is_cluster_job
+
+    @property
+    def shows_failed_logs(self) -> bool:
+        return self._workflow.output_settings.show_failed_logs
+
+    @property
+    def is_quiet(self) -> bool:
+        return any(about.name in ("ALL", "PROGRESS") for about in self._workflow.output_settings.quiet or ())
+
+    def limit(self, resource: str, count: int) -> None:
+        self._workflow.register_resource(resource, count)
+
+    def use_cores(self, count: int) -> None:
+        """As if `--cores` had said so."""
+        self._workflow.resource_settings.cores = count
+        self.limit("_cores", count)
+
+    def jobs_to_run(self) -> Iterator[tuple[int, str, dict[str, str], int]]:
+        """Each one's number, rule, wildcards and GPUs."""
+        dag = self._workflow.dag
+        for job in dag.needrun_jobs():
+            yield dag.jobid(job), job.rule.name, job.wildcards_dict, job.resources.get("gpu", 0)
 
     def default_resource(self, name: str, wildcards: Any, **context: Any) -> Any:
         default = self._workflow.resource_settings._parsed_default_resources.get(name)

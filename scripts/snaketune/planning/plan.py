@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -10,10 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from snaketune.config.experiment import Experiment
+from snaketune.config.sweep import Point
 from snaketune.digests import digest_json
 from snaketune.errors import UserError
 from snaketune.launch import forked
-from snaketune.launch.budget import Budget, settle_budget
+from snaketune.launch.budget import Budget, real_cores, settle_budget
 from snaketune.launch.devices import usable_together, visible_gpus
 from snaketune.launch.slurm import early_signal
 from snaketune.pipeline.actions import BASELINE, Action
@@ -24,6 +26,8 @@ from snaketune.pipeline.paths import LENT_TO_CONDA, PLANS, ExperimentPaths
 from snaketune.pipeline.records import RunPlan
 from snaketune.pipeline.stages import STAGES, is_forced
 from snaketune.planning.adapter import Snakemake
+from snaketune.planning.progress import PlannedJob
+from snaketune.planning.snakemake_log import keep_off_terminal
 from snaketune.planning.study import checked_study
 from snaketune.tracking.state import is_logged
 from snaketune.versions import require_supported_versions
@@ -32,8 +36,8 @@ from snaketune.watchdog import own_descendants
 PLAN_VARIABLE = "SNAKETUNE_PLAN"
 """Tells the Snakemake of a cluster job the run's plan, since the config may have been edited while the job queued."""
 
-_RULES = {stage.rule or name for name, stage in STAGES.items()}
-_RULES |= {f"{name}_{BASELINE}" for name, stage in STAGES.items() if stage.at_baseline}
+_STAGE_OF_RULE = {stage.rule or name: name for name, stage in STAGES.items()} | {"download": "download_{what}"}
+_STAGE_OF_RULE |= {f"{name}_{BASELINE}": name for name, stage in STAGES.items() if stage.at_baseline}
 
 
 @contextmanager
@@ -57,11 +61,19 @@ class Plan:
                 require_supported_versions()
             self.experiments, self.selected = self._read_config(config_beside_snakefile)
         self.graph = Graph(self.experiments, self.selected)
-        self.must_run = cache(self._must_run)
+        self.must_run, self._ranks_by_size = cache(self._must_run), cache(self._rank_by_size)
         self.names_in_run: set[str] = set()
         """The experiments that have a job to run."""
         own_descendants()
+        self.is_quiet = self._snakemake.is_quiet
+        if not self._snakemake.shows_job_blocks:
+            # Only Snakemake knows why a cluster ended a job.
+            hides_failures = not (self._snakemake.has_job_limit or self._snakemake.shows_failed_logs)
+            keep_off_terminal({*_STAGE_OF_RULE, "all", "export"}, hides_failures)
+        self._snakemake.limit("sampling", 1)
         if not self._snakemake.has_job_limit:
+            if not self._snakemake.cores:
+                self._snakemake.use_cores(real_cores())
             _ = self.budget  # Refuse early. With `--jobs` it has to wait until Snakemake has chosen its executor.
 
     def _read_config(self, beside_snakefile: Path) -> tuple[dict[str, Experiment], dict[str, Experiment]]:
@@ -89,7 +101,7 @@ class Plan:
                 if budget.has_cuda and experiment.device != "cpu":
                     usable_together(visible_gpus(), budget.scoring_gpus(experiment))
         if is_local:
-            snakemake.limit_gpus(budget.gpus)
+            snakemake.limit("gpu", budget.gpus)
         return budget
 
     @cached_property
@@ -135,7 +147,7 @@ class Plan:
             ]
             if snakemake.is_cluster_job:
                 return list(map(str, files))
-            snakemake.ignore_metadata(_RULES)
+            snakemake.ignore_metadata(_STAGE_OF_RULE)
             with refusing_plainly():
                 if not self.must_run(action):
                     return snakemake.keep_job(files)
@@ -181,7 +193,29 @@ class Plan:
             place = BASELINE
         return self.graph.action(stage, at.get("experiment", ""), place, at.get("part", ""))
 
+    def jobs_to_run(self) -> dict[int, PlannedJob]:
+        """By Snakemake's numbers, once it has built the DAG."""
+        jobs = [job for job in self._snakemake.jobs_to_run() if job[1] in _STAGE_OF_RULE]
+        devices = self.budget.gpus if self.budget.is_local else max(1, sum(gpus for *_, gpus in jobs))
+        return {
+            number: PlannedJob(self._action(_STAGE_OF_RULE[rule], wildcards), gpus / devices)
+            for number, rule, wildcards, gpus in jobs
+        }
+
     # How jobs run. No result depends on these.
+
+    def small_points_first(self, wildcards: Any) -> float:
+        """A priority under 1, so that a curve appears early."""
+        return 1 / (
+            2 + self._ranks_by_size(wildcards.experiment).get(self._action("train", wildcards).trained_point, 0)
+        )
+
+    def _rank_by_size(self, name: str) -> dict[Point, int]:
+        def amount(point: Point) -> float:
+            number = re.match(r"[\d.]+", point.dataset_size)
+            return float(point.percent_sample) * (float(number[0]) if number else 1e15)
+
+        return {point: rank for rank, point in enumerate(sorted(self.experiments[name].points, key=amount))}
 
     def python(self, wildcards: Any) -> list[str]:
         if self.uses_conda:  # Snakemake clears PYTHONPATH in a conda environment, so the command has to set it.

@@ -1,8 +1,9 @@
-"""What happens around the jobs of one run: the folder's lock, the live mirror, and the closing words."""
+"""What happens around the jobs of one run: the folder's lock, the live mirror, its progress, and the closing words."""
 
 import atexit
 import logging
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -17,12 +18,16 @@ import psutil
 import snaketune
 from snaketune.files import remove
 from snaketune.launch.fork_server import start_fork_server
+from snaketune.pipeline.actions import Action
 from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.paths import LENT_TO_CONDA, LOGS, REPORT, RESULTS, RUN_STARTED, SUMMARY
 from snaketune.pipeline.records import RunStart
+from snaketune.pipeline.stages import job_of
 from snaketune.planning.plan import PLAN_VARIABLE, Plan, refusing_plainly
+from snaketune.planning.progress import Progress
+from snaketune.planning.snakemake_log import follow_jobs
 from snaketune.planning.upkeep import secure_trainings, sole_use_of_results, withdraw_stale
-from snaketune.report.render.terminal import print_verdicts, print_warnings, summary_table
+from snaketune.report.render.terminal import places, print_corpora, print_verdicts, print_warnings, summary_table
 from snaketune.tracking.live import start_mirror, stop_mirror
 from snaketune.watchdog import minds_hangups
 
@@ -32,6 +37,7 @@ class Run:
         self._plan = plan
         self._mirror: subprocess.Popen[bytes] | None = None
         self._fork_server: subprocess.Popen[bytes] | None = None
+        self._progress = Progress({})
 
     def start(self) -> None:
         with refusing_plainly():
@@ -50,24 +56,28 @@ class Run:
         self._mirror = start_mirror(list(self._plan.experiments))
         if self._plan.uses_fork_server:
             self._fork_server = start_fork_server(LOGS / "fork_server.log")
+        self._progress = Progress(self._plan.jobs_to_run())
+        follow_jobs(self._progress.note)
+        if not self._plan.is_quiet:
+            self._progress.show()
 
     def succeed(self) -> None:
-        self._stop_mirror()
+        self._stop_following()
         plan = self._plan
         if count := withdraw_stale(Graph(plan.experiments, plan.selected), plan.names_in_run):
             print(f"Outdated results taken out of {RESULTS}/: {count}. `snaketune status` says why.", flush=True)
         if SUMMARY.exists() and REPORT.exists():
             print_verdicts(plan.selected)
-            print(
-                f"\n{summary_table()}\n\nThe report: {REPORT}\nThe table:  {SUMMARY}\nThe runs:   mlflow ui",
-                flush=True,
-            )
+            print(f"\n{summary_table()}\n\n{places(plan.selected)}\nThe runs:   mlflow ui", flush=True)
+        elif not any(job.action.stage in ("train", "evaluate") for job in self._progress.jobs.values()):
+            print_corpora(plan.selected)
         print_warnings(self._plan.selected)
 
     def fail(self) -> None:
-        self._stop_mirror()
-        for cause in self._causes():
-            print(cause, file=sys.stderr)
+        self._stop_following()
+        for job in self._progress.jobs.values():
+            if job.has_failed:
+                print(f"\n{_cause(job.action)}", file=sys.stderr)
         print(
             "\nWhat is finished is kept, and the same command goes on from there. "
             "For a report of the finished points: snaketune report",
@@ -100,17 +110,20 @@ class Run:
         # Snakemake's own handler would let a training run on for hours, or until a SIGKILL.
         start_no_more = signal.signal(signal.SIGTERM, stop_jobs)
 
-    def _causes(self) -> list[str]:
-        """Said again at the end, since other jobs may have scrolled them away."""
-        since = RUN_STARTED.stat().st_mtime
-        patterns = (".logs/*.log", "*/logs/*.log", "*/baseline/logs/*.log", "*/size_*/*/*/logs/*.log")
-        logs = [log for pattern in patterns for log in sorted(RESULTS.glob(pattern)) if log.stat().st_mtime >= since]
-        lines = [line for log in logs for line in log.read_text(errors="replace").splitlines()]
-        return [line for line in lines if line.startswith("[") and "] Error: " in line]
-
-    def _stop_mirror(self) -> None:
+    def _stop_following(self) -> None:
+        self._progress.close()
         if self._mirror:
             stop_mirror(self._mirror)
+
+
+def _cause(action: Action) -> str:
+    """Said again at the end, since other jobs may have scrolled it away."""
+    said = action.log.read_text(errors="replace") if action.log.exists() else ""
+    causes = re.findall(r"^\[[^\n]*\] Error: .*", said, re.MULTILINE | re.DOTALL)
+    last_words = "".join(f" It last wrote: {line}" for line in said.strip().splitlines()[-1:])
+    unknown = f"The {action.label} job was killed or crashed, as when memory runs out.{last_words}"
+    cause = causes[0].strip() if causes else f"[{job_of(action).label}] Error: {unknown}"
+    return f"{cause}\n  Its log: {action.log}"
 
 
 def _lend_package_to_conda() -> None:

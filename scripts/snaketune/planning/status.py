@@ -1,15 +1,14 @@
 """`snaketune status`: where each point stands, read from receipts and never from Snakemake."""
 
-import json
-import os
 import socket
 from dataclasses import dataclass
 from datetime import timedelta
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 import psutil
 
+from snaketune.files import last_json_line
 from snaketune.locks import locked
 from snaketune.pipeline.actions import Action
 from snaketune.pipeline.graph import NOT_MADE, Graph
@@ -20,7 +19,6 @@ from snaketune.pipeline.stages import job_of
 
 State = Literal["done", "running", "interrupted", "failed", "stale", "waiting"]
 STATES: tuple[State, ...] = ("done", "running", "interrupted", "failed", "stale", "waiting")
-_TAIL_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -90,7 +88,7 @@ def _state_of_attempt(action: Action, attempt: Attempt, is_running: bool) -> tup
         return "failed", f"{action.label}: {attempt.error.splitlines()[0]}"
     state: State = "running" if is_running and not attempt.error else "interrupted"
     training = current_training(action.folder) if action.stage == "train" else None
-    step, speed = (_last_line(file) for file in (training.history, training.speed)) if training else ({}, {})
+    step, speed = (last_json_line(file) for file in (training.history, training.speed)) if training else ({}, {})
     if not step:
         return state, action.label
     detail = f"step {step['step']}" + (f"/{speed['steps']}" if "steps" in speed else "")
@@ -104,15 +102,6 @@ def _changed(file: Path) -> float:
         return file.stat().st_mtime
     except FileNotFoundError:  # Its job has just ended.
         return 0
-
-
-def _last_line(path: Path) -> dict[str, Any]:
-    try:
-        with path.open("rb") as file:
-            file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))
-            return json.loads(file.read().split(b"\n")[-2])
-    except (OSError, IndexError, ValueError):
-        return {}
 
 
 def status_table(rows: list[Status]) -> str:

@@ -36,7 +36,7 @@ def run_trials(job: TrainJob, runtime: Runtime) -> list[Trial]:
 
 def as_trial(job: TrainJob, runtime: Runtime, values: Values) -> tuple[TrainJob, Runtime]:
     settings = runtime.settings | {"train": with_values(runtime.settings["train"], values)}
-    return job.trial(values), runtime.model_copy(update={"settings": settings})
+    return job.trial(values), runtime.model_copy(update={"settings": settings, "trial": label(values)})
 
 
 def _run_trial(job: TrainJob, runtime: Runtime, values: Values) -> Trial:
@@ -50,7 +50,6 @@ def _run_trial(job: TrainJob, runtime: Runtime, values: Values) -> Trial:
             completed_run(training)
         source = next((paths for paths in (training, kept) if _has_ended(paths) and not runtime.forced), None)
         if not source:
-            log.info("trial: %s", label(values))
             source = _train_on_trial(job, runtime, record, training)
         run = read_json(source.run)
         if source is not kept:

@@ -67,7 +67,7 @@ def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
             record |= {"search": searched["settings"]} if searched else {}
             metrics = _score(job, request, searched.get("hypotheses", {}))
             metrics |= {"train_examples": run.get("train_examples", 0)}
-            log.info("%s %s: %.4f", "test" if point else "baseline", job.metric, metrics[job.metric])
+            log.debug("%s %s: %.4f", "test" if point else "baseline", job.metric, metrics[job.metric])
     write_json(scored.metrics, metrics)
     if point:
         write_model_card(point.published.model, run, metrics)

@@ -75,11 +75,11 @@ class History:
         line = {"step": step, "examples_per_second": speed, "memory_bytes": memory_bytes}
         if last_step is None:
             _append(self._paths.speed, [line])
-            log.info("step %d, loss %.4f, %.1f examples/s", step, loss, speed)
+            log.debug("step %d, loss %.4f, %.1f examples/s", step, loss, speed)
             return
         left = timedelta(seconds=round((last_step - step) * (now - self._start[1]) / (step - self._start[0])))
         _append(self._paths.speed, [line | {"steps": last_step, "seconds_left": left.total_seconds()}])
-        log.info("step %d/%d, loss %.4f, %.1f examples/s, %s left", step, last_step, loss, speed, left)
+        log.debug("step %d/%d, loss %.4f, %.1f examples/s, %s left", step, last_step, loss, speed, left)
 
 
 def require_finite(loss: float, name: str, step: int) -> None:

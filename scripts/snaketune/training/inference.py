@@ -34,6 +34,6 @@ def score_examples(
                 batcher.shrink(waiting[:1], training=False)
                 waiting[:] = [part for batch in waiting for part in batcher.micro_batches(batch, training=False)]
             if ranks.is_main and time.monotonic() - last_message > _SECONDS_BETWEEN_MESSAGES:
-                log.info("scored %.0f%% of %s examples", 100 * len(records) / len(share), f"{len(examples):,}")
+                log.debug("scored %.0f%% of %s examples", 100 * len(records) / len(share), f"{len(examples):,}")
                 last_message = time.monotonic()
     return ranks.gather(records)

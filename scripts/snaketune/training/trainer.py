@@ -141,7 +141,7 @@ class Trainer:
             self.history.amend(values)
             require_finite(loss, "validation loss", progress.step)
             note = " (best so far)" if is_best else ""
-            log.info("step %d: validation %s %.4f, loss %.4f%s", progress.step, metric, scores[metric], loss, note)
+            log.debug("step %d: validation %s %.4f, loss %.4f%s", progress.step, metric, scores[metric], loss, note)
             if is_best:
                 self.checkpoints.save_best(self.task.trained_weights())
         progress.validated_step = progress.step
@@ -152,7 +152,7 @@ class Trainer:
             self.ranks.barrier()  # The best weights may only now be written.
             self.task.load_trained_weights(self.checkpoints.load_best())
             if self.ranks.is_main:
-                log.info("lowering the learning rate from the weights of step %d", progress.best_step)
+                log.debug("lowering the learning rate from the weights of step %d", progress.best_step)
 
     def _try_prompts(self) -> list[dict[str, Any]]:
         self.task.eval()
@@ -190,10 +190,10 @@ class Trainer:
     def _announce(self) -> None:
         if not self.ranks.is_main:
             return
-        steps, warmup, is_auto = self.sampler.steps, self.schedule.warmup_steps, self.config.epochs == "auto"
+        steps, warmup, trial = self.sampler.steps, self.schedule.warmup_steps, self.request.runtime.trial
         sizes = f"{len(self.sample):,} of {len(self.pool):,}"
-        length = f"until validation stops improving, or for {steps} steps," if is_auto else f"{steps} steps"
-        log.info("training on %s rows: %s in %s", sizes, length, self.stepper.precision)
+        length = "until it levels off," if self.config.epochs == "auto" else f"{steps} steps"
+        log.info("training on %s rows: %s in %s%s", sizes, length, self.stepper.precision, trial and f", with {trial}")
         if warmup > steps:
             log.warning(
                 "The warm-up (%d steps) is longer than the run, which never reaches its learning rate.",
@@ -216,7 +216,7 @@ class Trainer:
         if hit_cap:
             log.warning("Validation had not levelled off after train.max_epochs, so this point is undertrained.")
         elif stopped_early:
-            log.info("validation has stopped improving; the best is that of step %d", progress.best_step)
+            log.debug("validation has stopped improving; the best is that of step %d", progress.best_step)
         self.task.load_trained_weights(self.checkpoints.load_best())
         with atomically(self.paths.model) as draft:
             self.task.save(draft)

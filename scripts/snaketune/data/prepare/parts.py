@@ -173,7 +173,7 @@ def _write_part(job: EncodeJob, part: _Part) -> None:
             np.save(folder / "sounds.npy", np.concatenate(part.written.sounds)[kept])
         write_dropped(folder, dropped.take(pc.sort_indices(dropped["position"])))
         write_json(folder / "part.json", {"format": _FORMAT, "rows": len(kept), "examined": examined})
-    log.info("%s: %s rows%s", job.part, f"{len(kept):,}", f", {len(dropped):,} left out" if len(dropped) else "")
+    log.debug("%s: %s rows%s", job.part, f"{len(kept):,}", f", {len(dropped):,} left out" if len(dropped) else "")
 
 
 def _empty(job: EncodeJob, dropped: pa.Table) -> UserError:

@@ -39,7 +39,7 @@ def edges(curve: Curve) -> Iterator[Edge]:
 def _wins_outright(trials: list[Trial], key: str, value: float) -> bool:
     """Not by a tie, as among values that made no difference."""
     best = min(trials, key=lambda trial: trial.rank, default=None)
-    return bool(best) and all(trial.values[key] == value for trial in trials if trial.validation == best.validation)
+    return best is not None and all(each.values[key] == value for each in trials if each.validation == best.validation)
 
 
 def _beyond(curve: Curve, key: str, end: float, neighbour: float) -> Any:

@@ -8,13 +8,13 @@ from collections.abc import Iterable
 from decimal import Decimal
 from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 from snaketune.doubts import gathered_doubts
 from snaketune.files import read_json
-from snaketune.pipeline.paths import ExperimentPaths
+from snaketune.pipeline.paths import REPORT, SUMMARY, ExperimentPaths
 from snaketune.report import wording
 
-_SUMMARY = Path("results/summary.csv")
 _HEADER = ["experiment", "size", "sample", "seed", "examples", "metric", "test", "95% interval", "time"]
 _ROWS_PER_EXPERIMENT = 20
 _WIDEST = 120
@@ -39,7 +39,7 @@ def _wrapped(line: str) -> str:
     return textwrap.fill(line, width, subsequent_indent="  ") if sys.stdout.isatty() else line
 
 
-def summary_table(summary: Path = _SUMMARY) -> str:
+def summary_table(summary: Path = SUMMARY) -> str:
     rows = []
     if summary.exists():
         with summary.open(encoding="utf-8", newline="") as file:
@@ -54,6 +54,38 @@ def summary_table(summary: Path = _SUMMARY) -> str:
     if any(cells[0].startswith("...") for cells in table):
         lines.append(f"Every row is in {summary}.")
     return "\n".join(lines)
+
+
+def places(experiments: Iterable[str]) -> str:
+    lines = []
+    for name in experiments:
+        path = ExperimentPaths(name).forecast
+        if path.exists() and (content := read_json(path)).get("champion"):
+            in_vain = " (not measurably better than the untouched model)" * (content["beats_baseline"] is False)
+            lines.append(f"Best model: {content['champion']}{in_vain}")
+    return "\n".join([*lines, f"The report: {REPORT}", f"The table:  {SUMMARY}"])
+
+
+def print_corpora(experiments: Iterable[str]) -> None:
+    for name in experiments:
+        if (path := ExperimentPaths(name).audit).exists():
+            audit = read_json(path)
+            lines = [f"{name}: {audit['read']:,} rows read, {audit['kept']:,} kept ({path})"]
+            lines += [f"  {split}: {_split_figures(figures)}" for split, figures in audit["splits"].items()]
+            for kind in ("filtered", "rejected"):
+                lines += [f"  {kind}, {reason}: {count:,}" for reason, count in audit[kind].items()]
+            print("", *lines, *(_wrapped(f"  {note}") for note in audit["notes"]), sep="\n", flush=True)
+
+
+def _split_figures(split: dict[str, Any]) -> str:
+    figures = [wording.counted(split["rows"], "row")]
+    if split["hours"]:
+        figures.append(wording.duration(3600 * split["hours"]))
+    if split["speakers"]:
+        figures.append(wording.counted(split["speakers"], "speaker"))
+    if lengths := split.get("lengths"):
+        figures.append("{min:g} to {max:g} {unit} each, median {median:g}".format(**lengths))
+    return ", ".join(figures)
 
 
 def print_warnings(experiments: Iterable[str]) -> None:
