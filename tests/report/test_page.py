@@ -3,7 +3,6 @@ import csv
 import io
 import os
 import re
-import shutil
 from contextlib import chdir
 from pathlib import Path
 from xml.etree import ElementTree
@@ -23,33 +22,6 @@ CROWDED_TABLES = """() => {
     const overlaps = (a, b) => a !== b && !apart(a.getBoundingClientRect(), b.getBoundingClientRect());
     return tables.filter(a => a.offsetWidth > a.parentNode.clientWidth + 1 || tables.some(b => overlaps(a, b))).length;
 }"""
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        pytest.skip("needs chromium on PATH")
-    playwright = pytest.importorskip("playwright.sync_api")
-    with playwright.sync_playwright() as driver:
-        launched = driver.chromium.launch(executable_path=chromium, args=QUIET)
-        yield launched
-        launched.close()
-
-
-@pytest.fixture
-def page(browser):
-    opened = browser.new_page()
-    yield opened
-    opened.close()
 
 
 @pytest.fixture(scope="module")

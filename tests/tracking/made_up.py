@@ -9,7 +9,7 @@ from snaketune.digests import digest_json
 from snaketune.files import read_json, write_json
 from snaketune.pipeline.jobs import LogExperimentJob, LogPointJob
 from snaketune.pipeline.model_cache import current_training
-from snaketune.pipeline.paths import REPORT, ExperimentPaths
+from snaketune.pipeline.paths import ExperimentPaths
 from snaketune.pipeline.results import current_inputs
 from snaketune.steps.log_experiment import log_experiment
 from snaketune.steps.log_mlflow import log_mlflow
@@ -97,7 +97,7 @@ def score(settings, at, value=0.25, extra_tests=(), prompts=()):
     }
     write_json(paths.scored, scored)
     vouch_for(NAME, settings, at)
-    REPORT.write_text(f"<p>{value}</p>")
+    PATHS.report.write_text(f"<p>{value}</p>")
 
 
 def finish(settings, at, value=0.25, **training):

@@ -238,6 +238,11 @@ class ExperimentPaths:
         return ScoredPaths(self.root / "baseline")
 
     @property
+    def report(self) -> Path:
+        """The report of this experiment alone, for MLflow."""
+        return self.root / "work" / "report.html"
+
+    @property
     def forecast(self) -> Path:
         return self.root / "forecast.json"
 

@@ -113,7 +113,7 @@ def _outside_places(action: Action) -> list[str]:
 
 def _figures(action: Action) -> list[Path]:
     folders = [paths.ExperimentPaths(name) for name in action.graph.experiments]
-    return [file for folder in folders for file in (folder.curve, folder.forecast, folder.groups)]
+    return [file for folder in folders for file in (folder.curve, folder.forecast, folder.groups, folder.report)]
 
 
 def _study_job(action: Action) -> jobs.StudyJob:
@@ -268,7 +268,7 @@ STAGES = {
     ),
     "log_experiment": Stage(
         job=lambda a: jobs.LogExperimentJob(experiment=a.name, experiments=dict(a.graph.experiments)),
-        inputs=lambda a: [a.graph.action("report"), *a.graph.at_points("log_mlflow", a.name)],
+        inputs=lambda a: [*map(a.graph.action, ("report", "lock_config")), *a.graph.at_points("log_mlflow", a.name)],
         outputs=lambda a: [a.paths.mlflow],
         names_experiment=True,
     ),

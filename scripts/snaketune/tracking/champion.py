@@ -13,12 +13,14 @@ from snaketune.evaluation.ngram import KENLM_PACKAGE
 from snaketune.pipeline.model_cache import has_dropped_weights
 from snaketune.pipeline.paths import CHAT_FILE
 from snaketune.pipeline.results import Result
-from snaketune.tracking.runs import ExperimentRuns, point_name
+from snaketune.tracking import descriptions
+from snaketune.tracking.runs import CHAMPION_TAG, ExperimentRuns, point_name
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
 
 ALIAS = "champion"
+_OWN_DESCRIPTIONS = ("The best point on validation. Trained on", "The points with the best validation score.")
 _MODEL_CODE = Path(__file__).with_name("served_model.py")
 _SPEECH_CODE = {"transcriber": Path(__file__).parents[1] / "tasks/speech/transcriber.py"}
 _CHAT_CODE = {"chat": Path(__file__).parents[1] / "tasks/text/causal_lm/chat.py"}
@@ -26,24 +28,36 @@ _SEARCH_CODE = {"beam_search": Path(__file__).parents[1] / "evaluation/ngram/bea
 """Standalone modules that the model's code loads by these names."""
 
 
-def register_champion(runs: ExperimentRuns, run: "Run", result: Result, remark: str = "") -> None:
+def register_champion(runs: ExperimentRuns, run: "Run", result: Result, remark: str = "") -> bool:
+    """Returns whether it could."""
     client, name, run_id = runs.client, runs.name, run.info.run_id
     artifact = _artifact(result)
     if not runs.has_artifact(run, f"{artifact}/MLmodel"):
         if not (model := result.paths.root / "model").is_dir() or has_dropped_weights(model):
             log.warning("The best point is not registered in MLflow, since %s has no weights.", model)
-            return
+            return False
         _upload(runs, run_id, result)
-    if not client.search_registered_models(f"name = '{name}'"):
-        client.create_registered_model(name, description="The points with the best validation score.")
+    models, about = client.search_registered_models(f"name = '{name}'"), descriptions.of_model(name, result)
+    if not models:
+        client.create_registered_model(name, description=about)
+    elif (models[0].description or "").startswith(_OWN_DESCRIPTIONS):
+        client.update_registered_model(name, description=about)
     of_run = client.search_model_versions(f"name = '{name}' AND run_id = '{run_id}'")
     if versions := [each for each in of_run if each.source.endswith(f"/{artifact}")]:
         number = versions[0].version
     else:
         source = f"{run.info.artifact_uri}/{artifact}"
-        number = client.create_model_version(name, source, run_id, description=point_name(result.point)).version
+        number = client.create_model_version(
+            name, source, run_id, description=descriptions.of_result(name, result)
+        ).version
         log.info("registered %s in MLflow as models:/%s@%s%s", point_name(result.point), name, ALIAS, remark)
     client.set_registered_model_alias(name, ALIAS, number)
+    for earlier in runs.search(f"tags.{CHAMPION_TAG} = 'true' AND attributes.run_id != '{run_id}'"):
+        runs.set_tags(earlier, {CHAMPION_TAG: "false"})
+        runs.describe(earlier, descriptions.without_loading(runs.description(earlier)))
+    runs.set_tags(run, {CHAMPION_TAG: "true"})
+    runs.describe(run, descriptions.of_result(name, result, is_champion=True))
+    return True
 
 
 def _artifact(result: Result) -> str:

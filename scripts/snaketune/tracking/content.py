@@ -64,6 +64,15 @@ def params_of(point: Point | None, run: dict[str, Any]) -> dict[str, str]:
     }
 
 
+def sweep_figures(point: Point | None, examples: int) -> dict[str, float]:
+    """MLflow sorts and filters params as text, so these are metrics too. A size is in rows, whatever its unit."""
+    if point is None:
+        return dict.fromkeys(("dataset_size", "percent_sample", "train_examples"), 0)
+    share, size = float(point.percent_sample), point.dataset_size
+    rows = int(size) if size.isdigit() else round(examples / share)
+    return {"dataset_size": rows, "percent_sample": share, "train_examples": examples}
+
+
 def training_settings(settings: dict[str, Any]) -> dict[str, str]:
     task, settings = settings["task"], with_current_names(settings)
     sections = {name: _read_by([task], kind, settings[name]) for name, kind in _SECTIONS.items()}

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING
 
 from snaketune.digests import digest_files, digest_json
 from snaketune.files import read_json
-from snaketune.pipeline.paths import REPORT
+from snaketune.pipeline.paths import CONFIG_LOCK, PACKAGES_LOCK
 from snaketune.pipeline.results import ExperimentResults, Result
+from snaketune.tracking import descriptions
 from snaketune.tracking.champion import register_champion
 from snaketune.tracking.content import training_settings
 from snaketune.tracking.points import log_result
@@ -32,22 +33,31 @@ def log_results(runs: ExperimentRuns, results: ExperimentResults) -> Outcome:
     current_ids = {outcome.run_id for outcome in outcomes.values()}
     # `log_result` has already told a point's present trials from its outdated ones.
     current_ids |= {run.info.run_id for each in current if each.trials for run in runs.at(each.point)}
+    sizes = sorted({result.metrics["train_examples"] for result in current})
     for child in runs.children():
         runs.nest(child, parent)
+        if (size := child.data.metrics.get("train_examples")) in sizes:
+            runs.shade(child, (sizes.index(size) + 0.5) / len(sizes))
         if child.info.run_id not in current_ids and CONTENT_TAG in child.data.tags:
             runs.set_superseded(child, True)
 
-    files = [
-        path for path in (REPORT, results.paths.curve, results.paths.forecast, results.paths.groups) if path.exists()
-    ]
+    paths = results.paths
+    wanted = (paths.report, paths.curve, paths.forecast, paths.groups, CONFIG_LOCK, PACKAGES_LOCK)
+    files = [path for path in wanted if path.exists()]
     for path in files:
         runs.client.log_artifact(parent.info.run_id, str(path))
     runs.client.log_text(parent.info.run_id, _curve_table(results.settings.metric, current), "curve.csv")
-    if best := min(results.points, key=lambda result: result.rank, default=None):
-        register_champion(runs, runs.client.get_run(outcomes[best.point].run_id), best, _remark(results))
+    best = min(results.points, key=lambda result: result.rank, default=None)
+    if best and not register_champion(runs, runs.client.get_run(outcomes[best.point].run_id), best, _remark(results)):
+        best = None
+    runs.describe_experiment(descriptions.of_experiment(results, best))
+    runs.describe(parent, descriptions.of_curve(results, best))
+    # MLflow opens an experiment with only this row showing, and without columns of metrics.
+    name = f"{runs.name}: learning curve" + (f", {descriptions.headline(best)}" if best else "")
+    runs.client.update_run(parent.info.run_id, name=name)
 
     digest = digest_json([digest_files(files), [outcome.content for outcome in outcomes.values()]])
-    runs.set_tags(parent, {"mlflow.note.content": _description(results), CONTENT_TAG: digest})
+    runs.set_tags(parent, {CONTENT_TAG: digest})
     return Outcome("logged", parent.info.run_id, digest)
 
 
@@ -81,11 +91,3 @@ def _curve_table(metric: str, current: list[Result]) -> str:
     columns = ["train_examples", metric, f"{metric}_low", f"{metric}_high"]
     rows = [[result.metrics.get(column, "") for column in columns] for result in current]
     return "".join(",".join(map(str, row)) + "\n" for row in [columns, *rows])
-
-
-def _description(results: ExperimentResults) -> str:
-    metric = results.settings.metric
-    return (
-        f"`curve_{metric}` is the test {metric}, averaged over seeds; its step is the number of training "
-        "examples. The report is under Artifacts, and each point is a child run."
-    )

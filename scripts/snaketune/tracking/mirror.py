@@ -1,7 +1,6 @@
 """Following the trainings that are under way, into the runs that `log_result` later completes."""
 
 import json
-import time
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from snaketune.files import read_json
 from snaketune.pipeline.model_cache import current_training
 from snaketune.pipeline.paths import ExperimentPaths, TrainingPaths
 from snaketune.tracking.connection import connected
-from snaketune.tracking.content import history_curves, params_of, speed_curves
+from snaketune.tracking.content import history_curves, params_of, speed_curves, sweep_figures
 from snaketune.tracking.points import HISTORY_TAG
 from snaketune.tracking.runs import FINGERPRINT_TAG, ExperimentRuns
 
@@ -57,11 +56,14 @@ class FollowedTraining:
         same = [run for run in runs.at(point) if run.data.tags[FINGERPRINT_TAG] == record["fingerprint"]]
         if any(HISTORY_TAG in run.data.tags for run in same):
             return  # the logging job has taken over, or this is a forced repeat of a finished training
-        run = same[0] if same else runs.create(point, record["fingerprint"], started=time.time())
+        # The record is written as the training starts, and again as it ends. This may come much later.
+        started = self.paths.run.stat().st_mtime - record.get("train_seconds", 0)
+        run = same[0] if same else runs.create(point, record["fingerprint"], started)
         if run.info.run_id != self.run_id:  # the first time, or the database was replaced
             self.history, self.speed = GrowingFile(self.paths.history), GrowingFile(self.paths.speed)
             self.run_id, self.logged = run.info.run_id, {}
         runs.add_params(run, params_of(point, record))
+        runs.add_figures(run, sweep_figures(point, record["train_examples"]))
         history, speed = self.history.new_lines(), self.speed.new_lines()
         curves = [*history_curves(history), *speed_curves(speed, self.speed.count - len(speed))]
         runs.add_new_steps(run, curves, self.logged)

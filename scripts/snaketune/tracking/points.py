@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING
 
 from snaketune.digests import digest_file, digest_json
 from snaketune.files import read_json_lines
+from snaketune.pipeline.paths import ExperimentPaths, held_out_part
 from snaketune.pipeline.results import Result
-from snaketune.tracking import content
-from snaketune.tracking.runs import FINGERPRINT_TAG, ExperimentRuns
+from snaketune.store import Rows
+from snaketune.tracking import content, descriptions
+from snaketune.tracking.runs import CHAMPION_TAG, FINGERPRINT_TAG, ExperimentRuns
 from snaketune.tracking.state import CONTENT_TAG, FORMAT_VERSION, Outcome
 from snaketune.tracking.trials import CHOSEN_TAG, log_other_trials
 
@@ -37,6 +39,9 @@ def log_result(runs: ExperimentRuns, result: Result) -> Outcome:
         _fill(runs, run, result)
         runs.set_status(run, "FINISHED", ended)
         runs.client.set_tag(run.info.run_id, CONTENT_TAG, digest)
+        run = runs.client.get_run(run.info.run_id)
+    runs.add_figures(run, content.sweep_figures(result.point, result.metrics["train_examples"]))
+    runs.describe(run, descriptions.of_result(runs.name, result, run.data.tags.get(CHAMPION_TAG) == "true"))
     runs.set_superseded(run, False, trial="")
     if result.trials:
         runs.set_tags(run, {CHOSEN_TAG: "true"})
@@ -71,8 +76,7 @@ def _log_figures(runs: ExperimentRuns, run: "Run", result: Result) -> None:
     gone = set(run.data.tags.get("test_sets", "").split()) - set(result.scored["test_hashes"])
     known = run.data.metrics
     figures = {name: math.nan for name in known for test_set in gone if name.startswith(f"{test_set}_")}
-    figures |= content.figures_of(result)
-    runs.add_metrics(run, [(name, 0, value) for name, value in figures.items() if known.get(name) != value])
+    runs.add_figures(run, figures | content.figures_of(result))
 
 
 def _log_tags(runs: ExperimentRuns, run: "Run", result: Result) -> None:
@@ -90,6 +94,15 @@ def _log_data_sets(runs: ExperimentRuns, run: "Run", result: Result) -> None:
     if result.point:
         sample = digest_json([result.run["data_hash"], str(result.point)])
         inputs += [("train", "training", sample), ("validation", "validation", result.run["validation_hash"])]
+    # An input cannot be taken off a run, so one that 0.1.0 has logged stays the only one of its name.
+    logged = {(given.dataset.name, given.dataset.digest) for given in run.inputs.dataset_inputs}
+    inputs = [
+        (name, use, _rows_digest(runs.name, name, use) or digest)
+        for name, use, digest in inputs
+        if (name, digest) not in logged
+    ]
+    if not inputs:
+        return
     source = json.dumps({"uri": f"results/{runs.name}/data"})
     runs.client.log_inputs(
         run.info.run_id,
@@ -98,6 +111,16 @@ def _log_data_sets(runs: ExperimentRuns, run: "Run", result: Result) -> None:
             for name, use, digest in inputs
         ],
     )
+
+
+def _rows_digest(experiment: str, name: str, use: str) -> str | None:
+    """Of held-out rows as the corpus has them. The recorded hashes cover the tokens, which differ between models."""
+    file = ExperimentPaths(experiment).rows(held_out_part(name) if use == "testing" else name)
+    if use == "training" or not file.exists():
+        return None
+    rows = Rows(file)
+    columns = rows.take(rows.column("key").argsort(), [each for each in ("key", "text") if each in rows.schema.names])
+    return digest_json(columns.to_pydict())
 
 
 def _log_files(runs: ExperimentRuns, run: "Run", result: Result) -> None:

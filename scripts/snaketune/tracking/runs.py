@@ -1,10 +1,12 @@
 """Finding, making and labelling the runs of one experiment."""
 
+import colorsys
 import time
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
 from snaketune.config.sweep import Point
+from snaketune.digests import digest_json
 from snaketune.tracking.database import OURS_TAG
 from snaketune.tracking.state import FORMAT_VERSION
 
@@ -15,7 +17,14 @@ if TYPE_CHECKING:
 POINT_TAG = "snaketune.point"
 FINGERPRINT_TAG = "snaketune.fingerprint"
 SUPERSEDED_TAG = "superseded"
+CHAMPION_TAG = "champion"
 _PARENT_TAG = "snaketune.parent"
+_COLOR_TAG = "mlflow.runColor"
+_NOTE_TAG = "mlflow.note.content"
+_OWN_NOTE_TAG = "snaketune.note"
+"""The digest of the description that was written last, which tells it from one that a user has edited."""
+_RELEASED_NOTE = "The report is under Artifacts, and each point is a child run."
+_GOLDEN_RATIO = 0.618  # Hues that are this far apart stay distinct, however many there are.
 _NESTING_TAG = "mlflow.parentRunId"
 _SUPERSEDED_SUFFIX = " (superseded)"
 _TRIAL_INFIX = " (trial: "
@@ -29,6 +38,13 @@ Measurement = tuple[str, int, float]
 
 def point_name(point: Point | None) -> str:
     return f"{point.percent}% of {point.dataset_size}, seed {point.seed}" if point else "baseline"
+
+
+def _new_note(tags: dict[str, str], text: str) -> dict[str, str]:
+    """The tags that set a description, or none if the user has written one."""
+    note, digest = tags.get(_NOTE_TAG, ""), tags.get(_OWN_NOTE_TAG)
+    is_ours = digest == digest_json(note) if digest else note.endswith(_RELEASED_NOTE)
+    return {_NOTE_TAG: text, _OWN_NOTE_TAG: digest_json(text)} if text != note and (is_ours or not note) else {}
 
 
 class ExperimentRuns:
@@ -65,14 +81,16 @@ class ExperimentRuns:
         if found := self.search(f"tags.`{_PARENT_TAG}` = 'true'"):
             run = found[0]
         else:
-            run = self.client.create_run(self.id, tags={_PARENT_TAG: "true"}, run_name="learning curve")
+            tags = {_PARENT_TAG: "true", _COLOR_TAG: self._color(0.5)}
+            run = self.client.create_run(self.id, tags=tags, run_name=f"{self.name}: learning curve")
         self.set_status(run, "FINISHED")
         return run
 
     def create(self, point: Point | None, fingerprint: str, started: float) -> "Run":
-        name = point_name(point)
+        name = f"{self.name}: {point_name(point)}"
         tags = {
-            POINT_TAG: name,
+            POINT_TAG: point_name(point),
+            _COLOR_TAG: self._color(0.5),
             FINGERPRINT_TAG: fingerprint,
             SUPERSEDED_TAG: "false",
             _NESTING_TAG: self.parent().info.run_id,
@@ -81,6 +99,25 @@ class ExperimentRuns:
 
     def nest(self, run: "Run", parent: "Run") -> None:
         self.set_tags(run, {_NESTING_TAG: parent.info.run_id})
+
+    def description(self, run: "Run") -> str:
+        return run.data.tags.get(_NOTE_TAG, "")
+
+    def describe(self, run: "Run", text: str) -> None:
+        self.set_tags(run, _new_note(run.data.tags, text))
+
+    def describe_experiment(self, text: str) -> None:
+        for key, value in _new_note(self.client.get_experiment(self.id).tags, text).items():
+            self.client.set_experiment_tag(self.id, key, value)
+
+    def shade(self, run: "Run", darkness: float) -> None:
+        self.set_tags(run, {_COLOR_TAG: self._color(darkness)})
+
+    def _color(self, darkness: float) -> str:
+        """Each experiment has a hue of its own."""
+        hue = int(self.id) * _GOLDEN_RATIO % 1 + 0.08 * (darkness - 0.5)
+        channels = colorsys.hls_to_rgb(hue % 1, 0.75 - 0.5 * darkness, 0.75)
+        return "#" + "".join(f"{round(255 * channel):02x}" for channel in channels)
 
     def set_status(self, run: "Run", status: str, ended: float | None = None) -> None:
         if run.info.status == status:
@@ -125,6 +162,11 @@ class ExperimentRuns:
         now = int(time.time() * 1000)
         metrics = [Metric(name, float(value), now, step) for name, step, value in measurements]
         self._send(run, "metrics", metrics, _METRICS_A_REQUEST)
+
+    def add_figures(self, run: "Run", figures: dict[str, float]) -> None:
+        self.add_metrics(
+            run, [(name, 0, value) for name, value in figures.items() if run.data.metrics.get(name) != value]
+        )
 
     def add_new_steps(self, run: "Run", measurements: Iterable[Measurement], logged: dict[str, set[int]]) -> None:
         """MLflow keeps every value that it is sent, so a step that a resumed training repeats is left out.

@@ -6,7 +6,7 @@ from snaketune.config.trials import label
 from snaketune.files import read_json, read_json_lines
 from snaketune.pipeline.paths import PointPaths
 from snaketune.pipeline.results import Result
-from snaketune.tracking import content
+from snaketune.tracking import content, descriptions
 from snaketune.tracking.runs import FINGERPRINT_TAG, ExperimentRuns
 
 if TYPE_CHECKING:
@@ -29,10 +29,11 @@ def log_other_trials(runs: ExperimentRuns, result: Result, at_point: list["Run"]
         if run.data.tags.get(CHOSEN_TAG) != "false":
             runs.add_params(run, content.params_of(result.point, record))
             runs.add_new_steps(run, content.history_curves(read_json_lines(files.history), trial.steps), {})
-            figures = content.training_figures(record).items()
-            runs.add_metrics(run, [(name, 0, value) for name, value in figures if name not in run.data.metrics])
+            sweep = content.sweep_figures(result.point, record["train_examples"])
+            runs.add_figures(run, content.training_figures(record) | sweep)
             runs.set_status(run, "FINISHED" if trial.validation else "FAILED", ended)
             runs.set_tags(run, {CHOSEN_TAG: "false"})
+        runs.describe(run, descriptions.of_trial(result, label(trial.values)))
         runs.set_superseded(run, False, trial=label(trial.values))
         ids.add(run.info.run_id)
     return ids

@@ -2,6 +2,7 @@
 
 import base64
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, cast
 
@@ -38,8 +39,8 @@ class Section:
 
 
 def write_page(experiments: list[ExperimentResults]) -> None:
-    """Also writes `curve.svg`, `forecast.json` and any `groups.csv` for each experiment that has a result."""
-    sections, empty = [], []
+    """Also writes `curve.svg`, `forecast.json`, any `groups.csv` and a page for each experiment that has a result."""
+    sections = []
     scored = {results.name: Curve(results) for results in experiments if results.baseline or results.points}
     curves = list(scored.values())
     for results in experiments:
@@ -50,26 +51,30 @@ def write_page(experiments: list[ExperimentResults]) -> None:
             _write(results.paths.curve, section.chart.files["svg"])
             if results.has_groups:
                 write_groups(section.findings.curve)
+            _write(results.paths.report, _page([results], [section], has_links=False))
             sections.append(section)
         else:
             # Those on disk would be of other settings or data.
             remove(results.paths.forecast)
             remove(results.paths.curve)
-            empty.append(results.name)
-    page = (
-        _environment()
-        .get_template("page.html")
-        .render(
-            sections=sections,
-            empty=empty,
-            experiments=experiments,
-            warnings={each.name: gathered_doubts(each.paths.audit, each.paths.baseline.root) for each in experiments},
-            date=provenance.last_scored(curves),
-            contests=[(contest, _comparison(contest, sections)) for contest in ranking.contests(curves)],
-            incomparable=ranking.incomparable(curves),
-        )
+            remove(results.paths.report)
+    _write(paths.REPORT, _page(experiments, sections, has_links=True))
+
+
+def _page(experiments: list[ExperimentResults], sections: list[Section], has_links: bool) -> bytes:
+    """MLflow shows a page in a frame that can reach no other file, and that allows no download."""
+    curves = [section.findings.curve for section in sections]
+    template = _environment(has_links).get_template("page.html")
+    page = template.render(
+        sections=sections,
+        empty=[each.name for each in experiments if not (each.baseline or each.points)],
+        experiments=experiments,
+        warnings={each.name: gathered_doubts(each.paths.audit, each.paths.baseline.root) for each in experiments},
+        date=provenance.last_scored(curves),
+        contests=[(contest, _comparison(contest, sections)) for contest in ranking.contests(curves)],
+        incomparable=ranking.incomparable(curves),
     )
-    _write(paths.REPORT, page.encode())
+    return page.encode()
 
 
 def _section(findings: Findings) -> Section:
@@ -105,7 +110,8 @@ def _speech_errors(curve: Curve) -> dict[str, Any]:
     }
 
 
-def _environment() -> jinja2.Environment:
+@cache
+def _environment(has_links: bool) -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("snaketune.report.render"),
         autoescape=True,
@@ -114,6 +120,7 @@ def _environment() -> jinja2.Environment:
         lstrip_blocks=True,
     )
     environment.globals.update(
+        has_links=has_links,
         say=wording,
         tables=tables,
         provenance=provenance,

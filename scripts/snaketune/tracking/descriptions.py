@@ -1,0 +1,84 @@
+"""What MLflow's pages say of an experiment, a run and a model, in Markdown."""
+
+import re
+
+from snaketune.files import read_json
+from snaketune.pipeline.results import ExperimentResults, Result
+from snaketune.report import wording
+
+_ROWS_SHOWN = 30
+_AS_CHAMPION = "\n\nThis is the champion. "
+
+
+def of_result(experiment: str, result: Result, is_champion: bool = False) -> str:
+    subject = f"Trained on {_amount(result)}" if result.point else "The pretrained model, untouched"
+    text = f"{subject}: test {_score(result)} (95% interval {_interval(result)})."
+    return f"{text}{_AS_CHAMPION}{_loading(experiment)}" if is_champion else text
+
+
+def without_loading(description: str) -> str:
+    """For a run that is no longer the champion."""
+    return description.partition(_AS_CHAMPION)[0]
+
+
+def of_trial(result: Result, values: str) -> str:
+    return f"Trained on {_amount(result)} with {_as_text(values)}. Not chosen, so it has no test score."
+
+
+def of_model(experiment: str, champion: Result) -> str:
+    return f"The best point on validation. {of_result(experiment, champion)}\n\n{_loading(experiment)}"
+
+
+def of_experiment(results: ExperimentResults, champion: Result | None) -> str:
+    forecast = read_json(results.paths.forecast) if results.paths.forecast.exists() else {}
+    parts = [_as_text(forecast.get("summary", ""))]
+    if champion:
+        parts += [f"Champion: {_score(champion)} with {_amount(champion)}. {_loading(results.name)}"]
+    return "\n\n".join(filter(None, parts))
+
+
+def of_curve(results: ExperimentResults, champion: Result | None) -> str:
+    metric = results.settings.metric
+    shown = [*filter(None, [results.baseline]), *results.points[-_ROWS_SHOWN:]]
+    table = [f"| Training data | Seed | Test {wording.METRIC_NAMES[metric]} | 95% interval |", "|---|---|---|---|"]
+    for each in shown:
+        amount, seed = (_amount(each), each.point.seed) if each.point else ("none", "")
+        table.append(f"| {amount} | {seed} | {wording.score(each.metrics[metric], metric)} | {_interval(each)} |")
+    explanation = (
+        f"`curve_{metric}` is that score, averaged over seeds; its step is the number of training examples. "
+        "The report is under Artifacts, and each point is a child run."
+    )
+    return "\n\n".join(filter(None, [of_experiment(results, champion), "\n".join(table), explanation]))
+
+
+def headline(champion: Result) -> str:
+    return f"{_score(champion)} with {wording.counted(champion.metrics['train_examples'], 'example')}"
+
+
+def _loading(experiment: str) -> str:
+    return (
+        "To load it, in the project's folder or with `MLFLOW_TRACKING_URI` set:\n\n```python\nimport mlflow\n\n"
+        f"model = mlflow.pyfunc.load_model('models:/{experiment}@champion')\n```"
+    )
+
+
+def _amount(result: Result) -> str:
+    sample = result.run.get("sample", {})
+    examples = wording.counted(result.metrics["train_examples"], "example")
+    if "hours" in sample:
+        return f"{examples} ({wording.duration(3600 * sample['hours'])})"
+    return f"{examples} ({wording.counted(sample['tokens'], 'token')})" if "tokens" in sample else examples
+
+
+def _score(result: Result) -> str:
+    metric = result.scored["metric"]
+    return f"{wording.METRIC_NAMES[metric]} {wording.score(result.metrics[metric], metric)}"
+
+
+def _interval(result: Result) -> str:
+    metric = result.scored["metric"]
+    return wording.span(result.metrics[f"{metric}_low"], result.metrics[f"{metric}_high"], metric)
+
+
+def _as_text(text: str) -> str:
+    return re.sub(r"([\\`*_\[\]<>|#!&~])", r"\\\1", text)

@@ -1,0 +1,125 @@
+"""What someone sees who opens MLflow."""
+
+import os
+import re
+
+import pytest
+
+from snaketune.files import write_json
+from snaketune.tracking.connection import connected
+from snaketune.tracking.mirror import Mirror
+from snaketune.tracking.runs import ExperimentRuns
+from tests.tracking.made_up import (
+    NAME,
+    PATHS,
+    experiment,
+    finish,
+    history_lines,
+    log_all,
+    log_point,
+    point,
+    score,
+    start_training,
+    write_lines,
+)
+from tests.tracking.reading import champion, client, mlflow, point_runs
+
+NOTE = "mlflow.note.content"
+
+
+def notes():
+    return {run.data.params["percent_sample"]: run.data.tags[NOTE] for run in point_runs()}
+
+
+def test_runs_sort_and_filter_by_size_as_numbers(project):
+    for percent in ("9", "100", "12.5"):
+        finish(experiment(), point(percent))
+    log_all(experiment())
+
+    found = client().search_runs(
+        [point_runs()[0].info.experiment_id],
+        "metrics.percent_sample > 0.1 AND metrics.dataset_size = 1000",
+        order_by=["metrics.train_examples DESC"],
+    )
+
+    assert [run.info.run_name for run in found] == ["calls: 100% of 1000, seed 0", "calls: 12.5% of 1000, seed 0"]
+
+
+def test_a_run_starts_with_its_training_and_not_when_it_is_noticed(project):
+    mirror = Mirror([NAME])
+    paths = start_training(experiment(), point("50"))
+    write_lines(paths.history, history_lines([1]))
+    os.utime(paths.run, (1e9, 1e9))
+    mirror.update()
+    assert [run.info.start_time for run in point_runs()] == [1e12]
+
+
+def test_the_champion_is_marked_and_its_description_loads_it(project, monkeypatch):
+    score(experiment(), None, 0.75)
+    finish(experiment(), point("10"), 0.5, validation=0.25)
+    write_json(PATHS.forecast, {"summary": "Yes: <b>more</b> [data](x)."})
+    log_all(experiment())
+    assert "100 examples (30 min): test WER 50.0% (95% interval 45.0% to 55.0%)" in notes()["0.1"]
+    assert "load_model" in notes()["0.1"]
+
+    finish(experiment(), point("100"), 0.125, validation=0.125)
+    parent = client().get_run(log_all(experiment()))
+
+    assert [run.info.run_id for run in point_runs() if run.data.tags.get("champion") == "true"] == [champion().run_id]
+    assert [share for share, note in notes().items() if "load_model" in note] == ["1"]
+    assert parent.info.run_name == "calls: learning curve, WER 12.5% with 1,000 examples"
+    assert "| none |  | 75.0% |" in parent.data.tags[NOTE]
+    about_experiment = client().get_experiment_by_name(NAME).tags[NOTE]
+    assert about_experiment.startswith(r"Yes: \<b\>more\</b\> \[data\](x).")
+    loaded = []
+    monkeypatch.setattr(mlflow.pyfunc, "load_model", loaded.append)
+    for text in (about_experiment, notes()["1"], client().get_registered_model(NAME).description):
+        assert "WER 12.5%" in text
+        exec(re.search(r"```python(.*)```", text, re.DOTALL)[1])
+    assert loaded == ["models:/calls@champion"] * 3
+
+
+def test_descriptions_that_a_user_wrote_stay(project):
+    finish(experiment(), point("10"), 0.5)
+    log_all(experiment())
+    run = point_runs()[0].info
+    client().set_tag(run.run_id, NOTE, "Mine.")
+    client().set_experiment_tag(run.experiment_id, NOTE, "Mine.")
+    client().update_registered_model(NAME, "Mine.")
+
+    score(experiment(), point("10"), 0.25)
+    log_all(experiment())
+
+    assert notes() == {"0.1": "Mine."} and client().get_experiment_by_name(NAME).tags[NOTE] == "Mine."
+    assert client().get_registered_model(NAME).description == "Mine."
+
+
+def test_each_experiment_has_a_hue_and_more_data_is_darker(project):
+    for percent in ("10", "50", "100"):
+        finish(experiment(), point(percent))
+    log_all(experiment())
+    with connected() as connection:
+        other = ExperimentRuns(connection, "other").create(point("50"), "f", 0)
+
+    runs = sorted(point_runs(), key=lambda run: run.data.metrics["train_examples"])
+    colors = [bytes.fromhex(run.data.tags["mlflow.runColor"][1:]) for run in (*runs, other)]
+    assert sum(colors[0]) > sum(colors[1]) > sum(colors[2])
+    assert max(abs(ours - theirs) for ours, theirs in zip(colors[1], colors[3], strict=True)) > 100
+    assert other.info.run_name != runs[1].info.run_name
+
+
+@pytest.mark.parametrize(("texts", "is_same"), [(["a", "b"], True), (["a", "c"], False)])
+def test_a_test_set_has_one_digest_whatever_the_tokenizer(project, texts, is_same):
+    import pyarrow as pa
+
+    from snaketune.store import row_writer
+
+    def logged(percent, texts, labels):
+        rows = pa.table({"key": [1, 2], "text": texts, "labels": labels})
+        with row_writer(PATHS.rows("test"), rows.schema) as writer:
+            writer.write_table(rows)
+        finish(experiment(), point(percent))
+        inputs = client().get_run(log_point(point(percent))).inputs.dataset_inputs
+        return next(given.dataset.digest for given in inputs if given.dataset.name == "test")
+
+    assert (logged("10", ["a", "b"], [5, 6]) == logged("20", texts, [7, 8])) == is_same
