@@ -14,14 +14,11 @@ from snaketune.config.load import load_study
 from snaketune.config.schema import config_schema
 from snaketune.errors import UserError
 from snaketune.inference.formats import SUFFIXES
-from snaketune.launch.budget import real_cores, settle_budget
-from snaketune.launch.devices import visible_gpus
 from snaketune.pipeline.execution import perform
 from snaketune.pipeline.graph import Graph
 from snaketune.planning.project import create_project, recipe_names
 from snaketune.planning.study import checked_study
-
-_POINTS_SHOWN = 20
+from snaketune.weight_files import require_whole_weights
 
 
 def init(arguments: argparse.Namespace) -> None:
@@ -32,24 +29,11 @@ def init(arguments: argparse.Namespace) -> None:
 
 
 def check(arguments: argparse.Namespace) -> None:
-    experiments = checked_study(_config_files(arguments), {}).selected
-    gpus = visible_gpus()
-    print(f"Devices: {', '.join(gpu.uuid for gpu in gpus) or 'no CUDA device'}; {real_cores()} CPU cores")
-    for name, experiment in experiments.items():
-        points, model = experiment.points, experiment.model
-        origin = model.pretrained or f"a new {model.architecture}"
-        print(f"\n{name}: {experiment.task} from {origin}; points: {len(points)}")
-        for point in points[:_POINTS_SHOWN]:
-            is_known = point.dataset_size.isdigit() and experiment.data.sample_by == "row"
-            rows = f": {point.sample_size(int(point.dataset_size)):,} rows" if is_known else ""
-            print(f"  {point}{rows}")
-        if len(points) > _POINTS_SHOWN:
-            print(f"  and {len(points) - _POINTS_SHOWN} more")
-    print("\nThe config is valid.")
-    try:
-        settle_budget(experiments, None, None, len(gpus), is_local=True)
-    except UserError as error:
-        print(f"It needs a cluster or another machine: {error}")
+    from snaketune.check.run import run_check
+
+    if any(count is not None and count < 1 for count in (arguments.gpus, arguments.cores)):
+        raise UserError("--gpus and --cores take a number from 1 up.")
+    run_check(_config_files(arguments), arguments.estimate, arguments.gpus, arguments.cores)
 
 
 def report(arguments: argparse.Namespace) -> None:
@@ -107,6 +91,7 @@ def predict(arguments: argparse.Namespace) -> None:
     from snaketune.inference.predict import predictions
 
     model = _model_folder(arguments)
+    require_whole_weights(model)
     for line in predictions(model, arguments.inputs, arguments.trust_remote_code, arguments.format, arguments.output):
         print(line, flush=True)
 
@@ -153,7 +138,7 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
     helps = {
         init: "start a project in a folder",
-        check: "validate a config, and print the devices and the planned points",
+        check: "validate a config and its models, and say what a run would do",
         report: "write the summary and the report of the points that are finished",
         forecast: "forecast a learning curve that was measured elsewhere",
         status: "list each point as done, running, interrupted, failed, stale or waiting",
@@ -171,6 +156,11 @@ def _parser() -> argparse.ArgumentParser:
         parsers[command].add_argument("--configfile", type=Path, nargs="+", default=[], metavar="FILE")
         parsers[command].add_argument("--directory", type=Path, default=Path(), metavar="DIR")
     parsers[check].add_argument("configfile", type=Path, nargs="*", action="extend", metavar="FILE")
+    parsers[check].add_argument(
+        "--estimate", action="store_true", help="prepare the data, time a few steps, and say what each point will cost"
+    )
+    parsers[check].add_argument("--gpus", type=int, metavar="N", help="as in the run's --resources gpu=N")
+    parsers[check].add_argument("--cores", type=int, metavar="N", help="as in the run's --cores")
     parsers[forecast].add_argument("file", type=Path, metavar="FILE", help="CSV: size,value; also curve,low,high")
     parsers[forecast].add_argument(
         "--at",

@@ -55,11 +55,9 @@ def test_init_overwrites_nothing(tmp_path):
     assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("config.yaml", "mine")]
 
 
-def test_check_lists_the_points_and_planning_imports_nothing_heavy():
-    code = "import sys, snaketune.cli as cli, snaketune.planning.run; cli.main(); print(*sys.modules)"
-    command = [sys.executable, "-c", code, "check", "--configfile", str(Path(ROOT, "config.yaml"))]
-    *lines, modules = subprocess.run(command, capture_output=True, text=True, check=True).stdout.splitlines()
-    assert "  size 1600, 25%, seed 0: 400 rows" in lines
+def test_planning_imports_nothing_heavy():
+    code = "import sys, snaketune.cli, snaketune.planning.run; print(*sys.modules)"
+    modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"torch", "transformers", "pandas", "pyarrow", "mlflow"} & set(modules.split())
 
 

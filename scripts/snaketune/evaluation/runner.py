@@ -3,7 +3,6 @@
 import time
 from typing import TYPE_CHECKING, cast
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
@@ -25,6 +24,7 @@ BYTES_PER_ACTIVATION = 1.0  # Without a backward pass, few activations live at o
 
 
 def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
+    began = time.monotonic()
     torch.manual_seed(0)
     try:
         task = load_task(job.task, ModelSpec(job.model, request.weights, job.paths.tokenizer))
@@ -35,7 +35,7 @@ def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
     require_room(task, ranks.device)
     task.move_to(ranks.device)
     test_sets = {name: Rows(job.paths.rows(part)) for name, part in job.parts.items()}
-    examples = {name: task.examples(rows, np.arange(len(rows)), job.evaluate) for name, rows in test_sets.items()}
+    examples = {name: task.examples(rows, request.scored_rows(rows), job.evaluate) for name, rows in test_sets.items()}
     for held_out in examples.values():
         task.detect_language(held_out)
     if len(examples["test"]):
@@ -51,4 +51,8 @@ def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
     if ranks.is_main:
         with torch.no_grad():
             prompts = task.try_prompts(decoding.prompts)
-        write_json(request.outcome, outcome | {"prompts": prompts, "seconds": time.monotonic() - start})
+        outcome |= {"prompts": prompts, "seconds": time.monotonic() - start}
+        if request.runtime.is_timing:
+            count = sum(len(request.scored_rows(rows)) for rows in test_sets.values())
+            outcome |= {"loading_seconds": start - began, "rows": count}
+        write_json(request.outcome, outcome)

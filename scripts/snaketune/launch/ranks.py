@@ -15,9 +15,12 @@ from snaketune.launch.forked import python_options
 from snaketune.pipeline.jobs import EvaluateJob
 from snaketune.training.requests import Request
 from snaketune.watchdog import minds_hangups, own_descendants
+from snaketune.weight_files import require_whole_weights
 
 
 def launch(request: Request) -> None:
+    if request.weights:
+        require_whole_weights(request.weights)
     runtime = request.runtime
     on_cluster = runtime.launcher == "ray" and runtime.ray_address is not None
     gpus = [] if runtime.device == "cpu" or on_cluster else visible_gpus()

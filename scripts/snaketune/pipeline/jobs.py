@@ -363,5 +363,7 @@ class Runtime(Settings):
     """Asked for by `-R` or `-F`: work that is already done is done again."""
     cached_only: bool = False
     """Work that is not in the cache is an error."""
+    is_timing: bool = False
+    """For an estimate: a few steps, and a few of the held-out rows."""
     settings: dict[str, Any] = {}
     """The experiment as resolved, for `run.json`."""

@@ -116,6 +116,11 @@ class TrainingPaths:
         return self.root / "outcome.json"
 
     @property
+    def times(self) -> Path:
+        """Only of a training that is timed for an estimate."""
+        return self.root / "times.json"
+
+    @property
     def on_trial(self) -> Path:
         """There until some point publishes the training. Until then, losing costs it its weights."""
         return self.root / "on_trial"

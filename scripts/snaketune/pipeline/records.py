@@ -87,6 +87,18 @@ class Trial(BaseModel):
         return list(self.validation.values()) if self.validation else [math.inf], str(self.values)
 
 
+class TrainingTimes(Record):
+    """What a few steps say of a whole training."""
+
+    seconds_per_example: float
+    validation_seconds: float
+    fixed_seconds: float
+    """Loading the model, checking it, and saving it."""
+    examples_per_row: float
+    peak_memory_bytes: int
+    checkpoint_bytes: int
+
+
 class RunPlan(Record):
     """The config as one run read it. Its jobs read this, so editing the config does not reach them."""
 

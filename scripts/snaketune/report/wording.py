@@ -58,6 +58,16 @@ def duration(seconds: float) -> str:
     return f"{seconds / 60:.0f} min" if seconds < 3570 else f"{seconds / 3600:,.1f} h"
 
 
+def file_size(count: float) -> str:
+    return f"{count / 1e9:,.1f} GB" if count >= 1e9 else f"{count / 1e6:.{int(count < 1e7)}f} MB"
+
+
+def aligned(table: Sequence[Sequence[str]]) -> list[str]:
+    """Lines with the first column at the left, and the others at the right."""
+    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
+    return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for name, *cells in table]
+
+
 def listed(items: Sequence[str]) -> str:
     if len(items) > _LISTED:
         items = [*items[: _LISTED - 1], f"{len(items) - _LISTED + 1} more"]

@@ -34,14 +34,18 @@ class Preparation:
     def sample(self) -> list[dict[str, Any]]:
         return [row for batch in self.rows(_SAMPLE_PER_SPLIT) for row in batch.to_pylist()]
 
-    def checkpoint_config(self) -> Any:
-        from transformers import AutoConfig
 
-        model = self.job.model
-        config = AutoConfig.from_pretrained(self.checkpoint, trust_remote_code=model.trust_remote_code)
-        refuse_unknown_entries(config, model.config)
-        config.update(model.config)
-        return config
+def checkpoint_config(job: TokenizerJob, checkpoint: Path) -> Any:
+    from transformers import AutoConfig
+
+    try:
+        config = AutoConfig.from_pretrained(checkpoint, trust_remote_code=job.model.trust_remote_code)
+    except (OSError, ValueError) as error:
+        reason = str(error).strip().splitlines()[0]
+        raise UserError(f"The config.json of {job.model.pretrained} cannot be used: {reason}") from error
+    refuse_unknown_entries(config, job.model.config)
+    config.update(job.model.config)
+    return config
 
 
 class Metadata(Settings):

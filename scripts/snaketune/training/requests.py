@@ -1,8 +1,12 @@
 """What a step asks of its ranks. Importing this costs no torch."""
 
+from collections.abc import Sized
 from pathlib import Path
 
-from snaketune.config.base import Settings
+import numpy as np
+from numpy.typing import NDArray
+
+from snaketune.config.base import SPEECH, Settings
 from snaketune.pipeline.jobs import EvaluateJob, Runtime, TrainJob
 
 RANK_PATIENCE_SECONDS = 24 * 3600
@@ -38,6 +42,14 @@ class Request(Settings):
     def outcome(self) -> Path:
         """Written last, so it stands for success."""
         return self.folder / "outcome.json"
+
+    def scored_rows(self, held_out: Sized) -> NDArray:
+        """All of them, or for a timing enough to fill some batches."""
+        enough = (
+            (16 if self.job.task in SPEECH else 200) * self.runtime.ranks * (8 if self.runtime.device == "cuda" else 1)
+        )
+        count = min(enough, len(held_out)) if self.runtime.is_timing else len(held_out)
+        return np.arange(count) * len(held_out) // max(1, count)
 
     def records(self, test_set: str) -> Path:
         return self.folder / f"{test_set}.parquet"

@@ -27,6 +27,7 @@ from snaketune.training.ranks import Ranks
 from snaketune.training.requests import Request
 from snaketune.training.schedule import PlateauSchedule, Progress, Schedule
 from snaketune.training.stepper import CollatedStep, Stepper
+from snaketune.weight_files import follow_umask
 
 _EPOCHS_EXPECTED = 3  # of `epochs: auto`, to decide on compiling
 
@@ -50,7 +51,7 @@ class Trainer:
         if not len(self.examples):
             raise UserError("No row of the sample is long enough to hold a target.")
         held_out = Rows(job.paths.rows("validation"))
-        self.validation = self.task.examples(held_out, np.arange(len(held_out)))
+        self.validation = self.task.examples(held_out, request.scored_rows(held_out))
         self.task.detect_language(self.validation)
         self.task.check_fast_path(self.examples)
         self.stepper = Stepper(self.task, ranks, self.config, self.performance)
@@ -220,6 +221,7 @@ class Trainer:
         self.task.load_trained_weights(self.checkpoints.load_best())
         with atomically(self.paths.model) as draft:
             self.task.save(draft)
+            follow_umask(draft)
         outcome = {
             "hardware": self.ranks.hardware(),
             "precision": self.stepper.precision,

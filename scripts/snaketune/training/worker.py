@@ -45,12 +45,13 @@ def _work(request: Request) -> None:
 
     from snaketune.evaluation.runner import run_tests
     from snaketune.training.ranks import Ranks
+    from snaketune.training.timing import TimedTrainer
     from snaketune.training.trainer import Trainer
 
     ranks = Ranks(request.runtime)
     try:
         if isinstance(request.job, TrainJob):
-            Trainer(request.job, request, ranks).run()
+            (TimedTrainer if request.runtime.is_timing else Trainer)(request.job, request, ranks).run()
         else:
             run_tests(request.job, request, ranks)
     except torch.OutOfMemoryError as error:

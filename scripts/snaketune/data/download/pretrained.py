@@ -1,5 +1,7 @@
 """Bringing a pretrained checkpoint into the project, at a recorded revision."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +11,15 @@ from snaketune.errors import UserError
 from snaketune.files import atomically, link_or_copy, write_json
 from snaketune.pipeline import cache
 from snaketune.pipeline.jobs import DownloadModelJob
+from snaketune.weight_files import require_whole_weights
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.tiktoken", "*.jinja"]
 _SAFETENSORS, _PICKLES = "model*.safetensors", "pytorch_model*.bin"
 _OTHER_FRAMEWORKS = ["*/*", "*fp32*", "flax_*", "tf_*"]
+
+
+class HubUnreachableError(UserError):
+    """As against a Hub that answers, and does not have the model."""
 
 
 def fetch_model(job: DownloadModelJob) -> None:
@@ -32,10 +39,50 @@ def fetch_model(job: DownloadModelJob) -> None:
         else:
             folder, record["revision"] = _from_hub(job.pretrained, job.revision, job.trust_remote_code)
             files = _model_files(folder, job.trust_remote_code)
-        if not (folder / "config.json").exists():
-            raise UserError(f"model.pretrained: {job.pretrained} has no config.json, so it is no transformers model.")
+        _require_config(job.pretrained, folder)
+        require_whole_weights(folder)
         record |= {"folder": str(folder), "digest": digest_files(files)}
     write_json(job.paths.download("model"), record)
+
+
+def config_files(name: str, revision: str | None) -> Path:
+    """A folder with the checkpoint's `config.json` and `generation_config.json`, if not with its weights."""
+    from huggingface_hub import snapshot_download
+
+    folder = Path(name).expanduser()
+    if not folder.is_dir():
+        with _explaining_the_hub(name, revision):
+            names = ["config.json", "generation_config.json"]
+            folder = Path(snapshot_download(name, revision=revision, allow_patterns=names))
+    _require_config(name, folder)
+    return folder
+
+
+def _require_config(name: str, folder: Path) -> None:
+    if not (folder / "config.json").exists():
+        raise UserError(f"model.pretrained: {name} has no config.json, so it is no transformers model.")
+
+
+@contextmanager
+def _explaining_the_hub(name: str, revision: str | None) -> Iterator[None]:
+    from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RevisionNotFoundError
+
+    try:
+        yield
+    except GatedRepoError as error:
+        raise UserError(f"{name} is gated. Accept its terms on huggingface.co, then run `hf auth login`.") from error
+    except RevisionNotFoundError as error:
+        raise UserError(f"model.revision: {name} has no revision {revision}.") from error
+    except (OSError, ValueError) as error:
+        answers = [each.response for each in (error, error.__cause__) if isinstance(each, HfHubHTTPError)]
+        if any(answer.status_code in (401, 403, 404) for answer in answers):
+            raise UserError(
+                f"model.pretrained: {name} is no folder, and the Hub has no such model that you may read. Check the "
+                "spelling; for a private one, run `hf auth login`."
+            ) from error
+        reason = str(error).strip().splitlines()[0]
+        kind = HubUnreachableError if isinstance(error, OSError) else UserError
+        raise kind(f"model.pretrained: {name} is no folder, and the Hub did not give it: {reason}") from error
 
 
 def _patterns(weights: str, with_code: bool) -> list[str]:
@@ -56,7 +103,6 @@ def _model_files(folder: Path, with_code: bool) -> list[Path]:
 
 def _from_hub(name: str, revision: str | None, with_code: bool) -> tuple[Path, str]:
     from huggingface_hub import snapshot_download
-    from huggingface_hub.errors import GatedRepoError, RevisionNotFoundError
 
     def snapshot(patterns: list[str], revision: str | None) -> Path:
         return Path(
@@ -64,17 +110,10 @@ def _from_hub(name: str, revision: str | None, with_code: bool) -> tuple[Path, s
         )
 
     log.info("fetching %s", name)
-    try:
+    with _explaining_the_hub(name, revision):
         source = snapshot(_patterns(_SAFETENSORS, with_code), revision)
         if not any(path.suffix == ".safetensors" for path in _model_files(source, with_code)):
             snapshot([_PICKLES], source.name)
-    except GatedRepoError as error:
-        raise UserError(f"{name} is gated. Accept its terms on huggingface.co, then run `hf auth login`.") from error
-    except RevisionNotFoundError as error:
-        raise UserError(f"model.revision: {name} has no revision {revision}.") from error
-    except (OSError, ValueError) as error:
-        reason = str(error).strip().splitlines()[0]
-        raise UserError(f"model.pretrained: {name} is no folder, and the Hub did not give it: {reason}") from error
     # Inside the project, so that compute nodes need neither the network nor this user's cache.
     with cache.entry(f"models/{name.replace('/', '--')}", source.name) as folder:
         folder.mkdir(exist_ok=True)

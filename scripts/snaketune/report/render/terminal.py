@@ -49,8 +49,7 @@ def summary_table(summary: Path = SUMMARY) -> str:
     table = [_HEADER]
     for _, group in groupby(rows, key=lambda row: row["experiment"]):
         table += _without_the_middle([_cells(row) for row in group])
-    widths = [max(map(len, column)) for column in zip(*table, strict=True)]
-    lines = ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for name, *cells in table]
+    lines = wording.aligned(table)
     if any(cells[0].startswith("...") for cells in table):
         lines.append(f"Every row is in {summary}.")
     return "\n".join(lines)

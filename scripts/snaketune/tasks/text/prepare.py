@@ -15,8 +15,9 @@ from snaketune.config.messages import did_you_mean
 from snaketune.console import log
 from snaketune.errors import UserError
 from snaketune.files import read_json
+from snaketune.pipeline.jobs import TokenizerJob
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Metadata, Preparation, refuse_unknown_entries
+from snaketune.tasks.preparation import Metadata, Preparation, checkpoint_config, refuse_unknown_entries
 from snaketune.tasks.text.checks import id_doubts, refuse_tokens_without_embeddings, text_doubts
 
 _DEFAULT_VOCABULARY = 8_000
@@ -71,7 +72,7 @@ class Family:
 
 def make_tokenizer(preparation: Preparation, family: Family, folder: Path) -> tuple[Any, Any, TextMetadata]:
     """Save the tokenizer. Returns it, the model's config, and metadata that have no prefix and suffix yet."""
-    config = _config(preparation, family)
+    config = model_config(preparation.job, preparation.checkpoint, family)
     is_new = preparation.checkpoint is None
     if not is_new and any((preparation.checkpoint / name).exists() for name in _TOKENIZER_FILES):  # type: ignore[operator]
         tokenizer = _checkpoint_tokenizer(preparation)
@@ -134,14 +135,14 @@ def start_token(folder: Path, tokenizer: Tokenizer, metadata: TextMetadata) -> i
     return None if framed.ids[0] == placeholder or framed.tokens[0] == end else framed.ids[0]
 
 
-def _config(preparation: Preparation, family: Family) -> Any:
+def model_config(job: TokenizerJob, checkpoint: Path | None, family: Family) -> Any:
     from transformers import AutoConfig
     from transformers.models.auto import modeling_auto
 
-    model, task = preparation.job.model, preparation.job.task
+    model, task = job.model, job.task
     able = getattr(modeling_auto, family.model_names)
-    if preparation.checkpoint:
-        config = preparation.checkpoint_config()
+    if checkpoint:
+        config = checkpoint_config(job, checkpoint)
         if config.model_type not in able and not model.trust_remote_code:
             raise UserError(f"{model.pretrained} is a {config.model_type} model, which cannot do {task}.")
         return config

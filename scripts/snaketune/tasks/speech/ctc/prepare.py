@@ -14,8 +14,9 @@ from snaketune.config.tasks import base_language
 from snaketune.doubts import Doubt
 from snaketune.errors import UserError
 from snaketune.files import write_json
+from snaketune.pipeline.jobs import TokenizerJob
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Metadata, Preparation
+from snaketune.tasks.preparation import Metadata, Preparation, checkpoint_config
 from snaketune.tasks.speech.checks import checked_feature_extractor
 from snaketune.tasks.speech.ctc.checkpoint import (
     checkpoint_tokenizer,
@@ -58,17 +59,22 @@ class CtcMetadata(Metadata):
         return self.frames(samples) >= len(labels) + sum(left == right for left, right in pairwise(labels))
 
 
-def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
-    from transformers import Wav2Vec2CTCTokenizer, Wav2Vec2FeatureExtractor
-
-    job, checkpoint = preparation.job, preparation.checkpoint
-    assert checkpoint, "the settings allow no new weights for speech"
-    config = preparation.checkpoint_config()
+def checked_config(job: TokenizerJob, checkpoint: Path) -> Any:
+    config = checkpoint_config(job, checkpoint)
     if config.model_type not in _MODEL_TYPES or getattr(config, "add_adapter", False):
         raise UserError(
             f"{job.model.pretrained} is a {config.model_type} model. speech_ctc takes "
             f"{', '.join(_MODEL_TYPES)}, without a convolutional adapter."
         )
+    return config
+
+
+def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
+    from transformers import Wav2Vec2CTCTokenizer, Wav2Vec2FeatureExtractor
+
+    job, checkpoint = preparation.job, preparation.checkpoint
+    assert checkpoint, "the settings allow no new weights for speech"
+    config = checked_config(job, checkpoint)
     extractor = checked_feature_extractor(preparation, Wav2Vec2FeatureExtractor)
     adapter, blank = choose_adapter(preparation, checkpoint), find_blank(preparation, checkpoint, config, extractor)
     cleaning = job.tokenizer

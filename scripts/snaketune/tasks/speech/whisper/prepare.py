@@ -11,9 +11,10 @@ from snaketune.config.messages import did_you_mean
 from snaketune.config.tasks import base_language
 from snaketune.errors import UserError
 from snaketune.files import read_json
+from snaketune.pipeline.jobs import TokenizerJob
 from snaketune.store import SAMPLE_RATE
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Metadata, Preparation
+from snaketune.tasks.preparation import Metadata, Preparation, checkpoint_config
 from snaketune.tasks.speech.checks import checked_feature_extractor
 
 _SAMPLES_A_POSITION = 320
@@ -32,31 +33,27 @@ class WhisperMetadata(Metadata):
     end_id: int
 
 
+def checked_config(job: TokenizerJob, checkpoint: Path) -> Any:
+    config = checkpoint_config(job, checkpoint)
+    if config.model_type != "whisper":
+        raise UserError(f"{job.model.pretrained} is a {config.model_type} model; speech_seq2seq takes Whisper.")
+    _languages(job, checkpoint)
+    return config
+
+
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
     from transformers import AutoTokenizer, WhisperFeatureExtractor
 
     job, checkpoint = preparation.job, preparation.checkpoint
     assert checkpoint, "the settings allow no new weights for speech"
-    config = preparation.checkpoint_config()
-    if config.model_type != "whisper":
-        raise UserError(f"{job.model.pretrained} is a {config.model_type} model; speech_seq2seq takes Whisper.")
+    config = checked_config(job, checkpoint)
     extractor = checked_feature_extractor(preparation, WhisperFeatureExtractor)
     if extractor.feature_size != config.num_mel_bins:
         raise UserError(
             f"{job.model.pretrained} takes {config.num_mel_bins} mel bins, but its preprocessor_config.json makes "
             f"{extractor.feature_size}. Copy that file from the Whisper model that this one was trained from."
         )
-    generation_file = checkpoint / "generation_config.json"
-    generation = read_json(generation_file) if generation_file.exists() else {}
-    if "no_timestamps_token_id" not in generation:
-        raise UserError(
-            f"{job.model.pretrained} has no complete generation_config.json. "
-            "Copy it from the Whisper model that this one was trained from."
-        )
-    multilingual = bool(generation.get("is_multilingual", "lang_to_id" in generation))
-    known = [token.strip("<|>") for token in generation["lang_to_id"]] if multilingual else ["en"]
-    stand_in = job.model.stand_in_language and _code(job.model.stand_in_language, known, None)
-    language = _code(job.language, known, stand_in) if job.language else None
+    multilingual, known, stand_in, language = _languages(job, checkpoint)
     codes = {value: _code(value, known, stand_in) for value in preparation.corpus["languages"]}
     if not job.language and not codes:
         language = stand_in
@@ -72,6 +69,22 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
         end_id=tokenizer.eos_token_id,
     ).write(folder)
     return config
+
+
+def _languages(job: TokenizerJob, checkpoint: Path) -> tuple[bool, list[str], str | None, str | None]:
+    """Whether it is multilingual, its codes, and those of `stand_in_language` and `language`."""
+    generation_file = checkpoint / "generation_config.json"
+    generation = read_json(generation_file) if generation_file.exists() else {}
+    if "no_timestamps_token_id" not in generation:
+        raise UserError(
+            f"{job.model.pretrained} has no complete generation_config.json. "
+            "Copy it from the Whisper model that this one was trained from."
+        )
+    multilingual = bool(generation.get("is_multilingual", "lang_to_id" in generation))
+    known = [token.strip("<|>") for token in generation["lang_to_id"]] if multilingual else ["en"]
+    stand_in = job.model.stand_in_language and _code(job.model.stand_in_language, known, None)
+    language = _code(job.language, known, stand_in) if job.language else None
+    return multilingual, known, stand_in, language
 
 
 def _code(language: str, known: list[str], stand_in: str | None) -> str:

@@ -10,6 +10,7 @@ import pyarrow as pa
 from snaketune.config.train import Decoding
 from snaketune.errors import UserError
 from snaketune.files import remove
+from snaketune.pipeline.jobs import TokenizerJob
 from snaketune.store import IGNORED_LABEL
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Preparation
@@ -22,6 +23,7 @@ from snaketune.tasks.text.prepare import (
     TextMetadata,
     check_encoding,
     make_tokenizer,
+    model_config,
     saved_tokenizer,
     special_ids,
     start_token,
@@ -38,6 +40,10 @@ _FAMILY = Family(
     template=f"{_END} $A",
     id_special_tokens={},
 )
+
+
+def checked_config(job: TokenizerJob, checkpoint: Path | None) -> Any:
+    return model_config(job, checkpoint, _FAMILY)
 
 
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:

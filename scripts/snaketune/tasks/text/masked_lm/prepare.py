@@ -8,6 +8,7 @@ import pyarrow as pa
 from snaketune.config.train import Decoding
 from snaketune.errors import UserError
 from snaketune.files import read_json
+from snaketune.pipeline.jobs import TokenizerJob
 from snaketune.tasks.preparation import Preparation
 from snaketune.tasks.text.prepare import (
     Family,
@@ -15,6 +16,7 @@ from snaketune.tasks.text.prepare import (
     TextMetadata,
     check_encoding,
     make_tokenizer,
+    model_config,
     saved_tokenizer,
 )
 
@@ -30,6 +32,10 @@ _FAMILY = Family(
     template="<s> $A </s>",
     id_special_tokens={"pad_token": "<pad>", "mask_token": "<mask>"},
 )
+
+
+def checked_config(job: TokenizerJob, checkpoint: Path | None) -> Any:
+    return model_config(job, checkpoint, _FAMILY)
 
 
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:

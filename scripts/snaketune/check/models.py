@@ -1,0 +1,26 @@
+"""Whether an experiment's model exists and can do its task, from its config files alone."""
+
+from pathlib import Path
+
+from snaketune.config.experiment import Experiment
+from snaketune.data.download.pretrained import HubUnreachableError, config_files
+from snaketune.data.source_state import local_checkpoint
+from snaketune.pipeline.jobs import TokenizerJob
+from snaketune.tasks import task_module
+
+
+def check_model(name: str, experiment: Experiment, starts_from_experiment: bool) -> str | None:
+    """Raises what the run would. Returns what could not be checked, and why."""
+    model = experiment.model
+    folder: Path | None = local_checkpoint(model)
+    if model.trust_remote_code:
+        return "the model, since that would run its code"
+    if starts_from_experiment and not (folder and (folder / "config.json").exists()):
+        return "the model, which another experiment has yet to train"
+    if model.pretrained:
+        try:
+            folder = config_files(model.pretrained, model.revision)
+        except HubUnreachableError:
+            return f"the model {model.pretrained}, since the Hub cannot be reached"
+    task_module(experiment.task, "prepare").checked_config(TokenizerJob.of(name, experiment), folder)
+    return None

@@ -1,0 +1,89 @@
+"""Preparing the data as a run would, and timing a few steps and some scoring of each experiment."""
+
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from snaketune import SNAKEFILE
+from snaketune.config.experiment import Experiment
+from snaketune.config.sweep import Point
+from snaketune.config.train import PerformanceSettings
+from snaketune.config.trials import combinations
+from snaketune.digests import files_in
+from snaketune.errors import UserError
+from snaketune.files import read_json
+from snaketune.launch.budget import Budget
+from snaketune.launch.ranks import launch
+from snaketune.pipeline import jobs
+from snaketune.pipeline.paths import CACHE, ExperimentPaths, TrainingPaths
+from snaketune.pipeline.records import TrainingTimes
+from snaketune.pipeline.results import corpus_metric, pretrained_folder
+from snaketune.store import Rows
+from snaketune.training.requests import Request
+
+_NEVER = 10**9
+
+
+@dataclass(frozen=True)
+class Timing:
+    training: TrainingTimes | None
+    """None for an experiment of the baseline alone."""
+    scoring_seconds: float
+    """Of one model on all test sets, loading included."""
+    import_seconds: float
+    """Of torch and transformers, by which the jobs' other fixed costs are judged."""
+    model_bytes: int = 0
+
+
+def prepare_data(files: list[Path], experiments: dict[str, Experiment], budget: Budget) -> None:
+    targets = [ExperimentPaths(name).audit for name in experiments]
+    targets += [ExperimentPaths(name).point(at).sample_rows for name, each in experiments.items() for at in each.points]
+    options = ["--cores", budget.cores, "--resources", f"gpu={budget.gpus}", "--quiet", "all", "--configfile", *files]
+    command = [sys.executable, "-m", "snakemake", *targets, "--snakefile", SNAKEFILE, *options]
+    if subprocess.run(list(map(str, command)), check=False).returncode:
+        raise UserError("The data could not be prepared, so there is no estimate.")
+
+
+def sample_rows(name: str, experiment: Experiment) -> dict[Point, np.ndarray]:
+    return {point: np.load(ExperimentPaths(name).point(point).sample_rows) for point in experiment.points}
+
+
+def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing:
+    """On this machine and through torchrun, wherever the run itself will train."""
+    paths, ranks = ExperimentPaths(name), budget.scoring_gpus(experiment)
+    experiment = experiment.with_metric(corpus_metric(paths, experiment.metric))
+    runtime = jobs.Runtime(
+        ranks=ranks,
+        threads=budget.threads(experiment, ranks),
+        device=experiment.device,
+        pacing=jobs.part_of(experiment.train, PerformanceSettings),
+        prompts=experiment.evaluate.prompts,
+        is_timing=True,
+    )
+    weights, training, model_bytes = pretrained_folder(paths), None, 0
+    with tempfile.TemporaryDirectory(dir=CACHE, prefix=".timing") as scratch:
+        if samples := sample_rows(name, experiment):
+            job = jobs.TrainJob.of(name, experiment, max(samples, key=lambda point: len(samples[point])))
+            # The lowest rate, since another may be one that diverges.
+            trials = (job.trial(values) for values in combinations(job.listed))
+            job = min(trials, key=lambda trial: trial.train.learning_rate)
+            job = job.model_copy(update={"train": job.train.model_copy(update={"eval_steps": _NEVER})})
+            folder = TrainingPaths(Path(scratch, "training"))
+            launch(Request(job=job, runtime=runtime, weights=weights, folder=folder.root))
+            weights, training = folder.model, TrainingTimes.read(folder.times)
+            model_bytes = sum(file.stat().st_size for file in files_in(folder.model))
+        scoring = jobs.EvaluateJob.of(name, experiment, None)
+        request = Request(job=scoring, runtime=runtime, weights=weights, folder=Path(scratch, "scoring"))
+        start = time.monotonic()
+        launch(request)
+        whole, outcome = time.monotonic() - start, read_json(request.outcome)
+    if "unavailable" in outcome:
+        return Timing(training, 0, whole, model_bytes)
+    rows = sum(len(Rows(paths.rows(part))) for part in scoring.parts.values())
+    seconds = outcome["loading_seconds"] + outcome["seconds"] * rows / outcome["rows"]
+    return Timing(training, seconds, whole - outcome["loading_seconds"] - outcome["seconds"], model_bytes)
