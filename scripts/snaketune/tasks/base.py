@@ -52,6 +52,7 @@ class Task(torch.nn.Module, ABC):
     probe_length: int
     """The longest example, in tokens or samples, on which the fast path is checked."""
     probe_examples = 2
+    is_causal = False
     skips_padding = False
     """Whether padding costs the model nothing outside of attention."""
 

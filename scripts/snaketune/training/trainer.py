@@ -20,6 +20,7 @@ from snaketune.tasks.base import ModelSpec, load_task
 from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.checkpoints import Checkpoints
 from snaketune.training.compilation import compile_task, repays_compiling
+from snaketune.training.cpu_attention import fastest_attention
 from snaketune.training.history import History, require_finite
 from snaketune.training.inference import score_examples
 from snaketune.training.memory import peak_memory_bytes, require_room
@@ -95,7 +96,8 @@ class Trainer:
         collated = self._next_step.result() if self._next_step else self.collate(step)
         self._next_step = self._collator.submit(self.collate, step + 1) if step != self.schedule.last_step else None
         rate = self.schedule.learning_rate(step)
-        loss = self.stepper.step(collated, rate)
+        with fastest_attention(self.task, collated.whole, self.stepper.precision):
+            loss = self.stepper.step(collated, rate)
         self.progress.step = step
         if self.history:
             peak = max(self.progress.peak_memory_bytes, peak_memory_bytes(self.ranks.device))

@@ -24,6 +24,7 @@ _CONTINUATION_TOKENS = 40
 
 
 class CausalLanguageModel(TextTask):
+    is_causal = True
     auto_class = AutoModelForCausalLM
 
     def __init__(self, spec: ModelSpec) -> None:
