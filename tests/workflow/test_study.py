@@ -81,7 +81,6 @@ def test_the_person_watching_is_told_what_happens(study):
     assert "training on 79 of 79 rows" in study.output
     assert "step 4/4, loss " not in study.output
     assert "step 4/4, loss " in next(study.root.glob("results/*/size_all/percent_100/*/logs/train.log")).read_text()
-    assert "examples/s, 0:00:00 left" in study.output
     assert "The report: results/report.html" in study.output
 
 

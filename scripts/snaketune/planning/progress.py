@@ -103,7 +103,10 @@ def _score(scoring: Action) -> str:
 
 
 def _activity(action: Action) -> str:
-    place = f"{action.name} {action.point.percent}%" if action.point else action.name
+    place = action.name
+    if point := action.point:
+        has_sizes = len(action.experiment.dataset_size) > 1
+        place += f" {point.percent}%" + f" of {point.dataset_size}" * has_sizes
     speed = _speed(action)
     step = f"step {speed['step']}" + (f"/{speed['steps']}" if "steps" in speed else "") if speed else action.label
     return f"{place}: {step}" if place else step
