@@ -25,6 +25,8 @@ def test_damaged_weights_are_named_with_a_remedy(project, name, spoil, message):
     if name.endswith(".bin"):
         torch.save(load_file(folder / "model.safetensors"), folder / name)
         (folder / "model.safetensors").unlink()
+    else:
+        (folder / "pytorch_model.bin").write_bytes(spoil(b"PK" * 100))  # never loaded
     require_whole_weights(folder)
 
     (folder / name).write_bytes(spoil((folder / name).read_bytes()))

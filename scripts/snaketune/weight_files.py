@@ -8,7 +8,15 @@ from snaketune.errors import UserError
 
 def require_whole_weights(folder: Path) -> None:
     """It reads only each file's index, which shows a download or a copy that was cut short."""
-    for file in sorted([*folder.glob("*.safetensors"), *folder.glob("pytorch_model*.bin")]):
+    # Only those that transformers would load: a clone may hold the other kinds as pointers.
+    patterns = (
+        "model.safetensors",
+        "model-*.safetensors",
+        "adapter_model.safetensors",
+        "pytorch_model.bin",
+        "pytorch_model-*.bin",
+    )
+    for file in next(filter(None, (sorted(folder.glob(pattern)) for pattern in patterns)), []):
         if _is_lfs_pointer(file):
             raise UserError(f"{file} is a Git LFS pointer, and not the weights. Run `git lfs pull` in {folder}.")
         if not _is_whole(file):

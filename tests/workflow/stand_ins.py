@@ -25,6 +25,7 @@ from snakemake.exceptions import WorkflowError
 from snakemake.shell import shell
 
 from snaketune import SNAKEFILE, cli
+from snaketune.data.download import pretrained
 from snaketune.digests import digest_json
 from snaketune.errors import UserError
 from snaketune.files import atomically, write_json
@@ -150,6 +151,7 @@ def install():
     }.items():
         vars(MODULES[module]).update(replacements)
     run.start_mirror = run.start_fork_server = lambda _: None
+    pretrained.require_whole_weights = lambda _: None
     run.summary_table = lambda *_: ""
 
 
