@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass, replace
 from typing import Any
 
-from benchmarks.speed import ours, trainer
+from benchmarks.speed import faster_whisper_peer, ours, trainer
 from benchmarks.speed.trainer import Flags
 from benchmarks.speed.turns import CONTEXT, Contender
 from snaketune.config.experiment import Experiment
@@ -27,6 +27,7 @@ class Rules:
     """The cases in which the Trainer also tries `torch_compile`."""
     loaders: int
     """The tuned Trainer's loader processes. On a CPU they would only take cores from the model."""
+    faster_whisper_types: Collection[str] = ()
 
     def ready(self, contender: Contender, compiles: bool = False) -> Contender:
         if self.warm_up or compiles:
@@ -67,7 +68,13 @@ def scoring(name: str, experiment: Experiment, rules: Rules) -> list[Row]:
 
     sides = {f"{name}_scoring": rules.ready(Contender("snaketune", 1, ours.transcribe, name, experiment))}
     tuned = (their("sorted, no labels", batch_size, True) for batch_size in (8, 32))
-    return _race(sides, their("with labels", 8, False), tuned, rules, facts)
+    peers = {
+        f"faster-whisper {kind}": rules.ready(
+            Contender(kind, 1, faster_whisper_peer.transcribe, name, experiment, kind)
+        )
+        for kind in rules.faster_whisper_types
+    }
+    return _race(sides, their("with labels", 8, False), tuned, rules, facts, peers)
 
 
 def time_to_perplexity(name: str, experiment: Experiment, rules: Rules) -> list[Row]:
@@ -109,10 +116,16 @@ def time_to_perplexity(name: str, experiment: Experiment, rules: Rules) -> list[
 
 
 def _race(
-    sides: dict[str, Contender], stock: Contender, candidates: Iterator[Contender], rules: Rules, facts: Row
+    sides: dict[str, Contender],
+    stock: Contender,
+    candidates: Iterator[Contender],
+    rules: Rules,
+    facts: Row,
+    peers: dict[str, Contender] | None = None,
 ) -> list[Row]:
     """Memory would not hold all candidates, and one turn cannot tell close ones apart, so the fastest two go on."""
-    for contender in (*sides.values(), stock):
+    others = {"stock": stock} | (peers or {})
+    for contender in (*sides.values(), *others.values()):
         contender.take_turn()
     finalists: list[Contender] = []
     for candidate in candidates:
@@ -121,11 +134,11 @@ def _race(
         if len(finalists) > 2:
             finalists.pop().retire()
     for _ in range(rules.rounds - 1):
-        for contender in (*sides.values(), stock, *finalists):
+        for contender in (*sides.values(), *others.values(), *finalists):
             contender.take_turn()
-    for contender in (*sides.values(), stock, *finalists):
+    for contender in (*sides.values(), *others.values(), *finalists):
         contender.retire()
-    baselines = {"stock": stock, "tuned": max(stock, *finalists, key=lambda contender: contender.rate)}
+    baselines = others | {"tuned": max(stock, *finalists, key=lambda contender: contender.rate)}
     return [
         _row(case, versus, our, baseline, facts)
         for case, our in sides.items()
