@@ -42,6 +42,13 @@ SPEECH_SCHEMA = pa.schema(
         ("language", pa.string()),
     ]
 )
+SPEECH_POOL_SCHEMA = pa.schema(
+    [
+        *SPEECH_SCHEMA,
+        ("recording", pa.uint64()),  # equal for the segments of one file and channel; null for a whole file
+        ("start", pa.float64()),  # in that recording, in seconds
+    ]
+)
 
 
 @contextmanager

@@ -84,6 +84,8 @@ def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing
         whole, outcome = time.monotonic() - start, read_json(request.outcome)
     if "unavailable" in outcome:
         return Timing(training, 0, whole, model_bytes)
-    rows = sum(len(Rows(paths.rows(part))) for part in scoring.parts.values())
+    # Whole recordings take about as long as their segments.
+    passes = {name: 2 if jobs.long_form_of(name) in scoring.recordings else 1 for name in scoring.clip_rows}
+    rows = sum(passes[name] * len(Rows(file)) for name, file in scoring.clip_rows.items())
     seconds = outcome["loading_seconds"] + outcome["seconds"] * rows / outcome["rows"]
     return Timing(training, seconds, whole - outcome["loading_seconds"] - outcome["seconds"], model_bytes)

@@ -20,8 +20,8 @@ DESCRIPTIONS = {
     "speech_seq2seq": Description(
         "Speech to text",
         "automatic-speech-recognition",
-        "Timestamps were not trained and may have got worse, as may other languages and translation. Pass "
-        "`generate_kwargs={'num_beams': 1}` to a pipeline to get the greedy transcripts that are scored by default.",
+        "Other languages and translation may have got worse. Pass `generate_kwargs={'num_beams': 1}` to a pipeline "
+        "to get the greedy transcripts that are scored by default.",
     ),
     "speech_ctc": Description(
         "Speech to text (CTC)",

@@ -93,6 +93,8 @@ class TrainConfig(Settings):
     """Mask stretches of the features. Default: as the checkpoint says."""
     speed_perturbation: Annotated[bool, only_for(*SPEECH)] = False
     """Play each clip at 0.9, 1 or 1.1 times its speed."""
+    timestamps: Annotated[bool, only_for("speech_seq2seq")] = False
+    """Also learn from windows of several clips with their times, for [long recordings](long-recordings.md)."""
     subsample_silence: Annotated[bool, only_for("speech_seq2seq")] = False
     """Let a weighted sample of the silence in Whisper's window stand for all of it: faster, not exact. Also `pack`."""
 

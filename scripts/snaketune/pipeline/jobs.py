@@ -16,11 +16,16 @@ from snaketune.config.train import EvaluateSettings, PerformanceSettings, TrainC
 from snaketune.config.trials import Listed, Values, with_values
 from snaketune.digests import digest_file
 from snaketune.files import read_json
-from snaketune.pipeline.paths import ExperimentPaths, TextPaths, held_out_part
+from snaketune.pipeline.paths import LONG_FORM, ExperimentPaths, TextPaths, held_out_part
 
 Part = TypeVar("Part", bound=BaseModel)
 FOR_TUNING = "validation.tuning"
 """Names the records of the validation clips, as no extra test set can be named."""
+
+
+def long_form_of(test_set: str) -> str:
+    """Names the records of its whole recordings."""
+    return f"{test_set}.{LONG_FORM}"
 
 
 def part_of(settings: BaseModel, kind: type[Part]) -> Part:
@@ -289,10 +294,20 @@ class EvaluateJob(ExperimentJob):
         return settings is not None and not (settings.is_of_sample and self.point is None)
 
     @property
-    def parts(self) -> dict[str, str]:
-        """The encoded rows that the model runs on, by the name of their records."""
-        parts = {name: held_out_part(name) for name in self.test_sets}
-        return parts | ({FOR_TUNING: "validation"} if self.uses_language_model else {})
+    def clip_rows(self) -> dict[str, Path]:
+        """The files of the encoded rows that the model runs on, by the name of their records."""
+        rows = {name: self.paths.rows(held_out_part(name)) for name in self.test_sets}
+        return rows | ({FOR_TUNING: self.paths.rows("validation")} if self.uses_language_model else {})
+
+    @property
+    def recordings(self) -> dict[str, Path]:
+        """The same of the test sets' whole recordings."""
+        files = {long_form_of(name): self.paths.recordings(held_out_part(name)) for name in self.test_sets}
+        return {name: file for name, file in files.items() if file.exists()}
+
+    @property
+    def rows(self) -> dict[str, Path]:
+        return self.clip_rows | self.recordings
 
 
 class ListTestJob(ExperimentJob):

@@ -18,6 +18,7 @@ TRAININGS, SCORINGS = "train", "evaluate"
 def training_key(job: TrainJob, run: dict[str, Any]) -> str:
     """`run` is its `run.json`. Of the point only the seed counts, since the sample's digest says the rest."""
     hashes = [run[name] for name in ("data_hash", "validation_hash", "tokenizer_hash")]
+    hashes += [run["neighbours_hash"]] if job.train.timestamps else []
     checkpoint = run["model_revision"] or run["model_hash"]
     return digest_json([job.settings() | {"point": job.point.seed}, hashes, checkpoint])
 
@@ -25,7 +26,7 @@ def training_key(job: TrainJob, run: dict[str, Any]) -> str:
 def scoring_key(job: EvaluateJob, weights: str, tokenizer_hash: str) -> str:
     """Without what is applied to the outputs afterwards, so that a new normalizer decodes nothing again."""
     decoding = part_of(job.evaluate, Decoding).model_dump(mode="json", exclude_defaults=True)
-    rows = {name: digest_file(job.paths.rows(part)) for name, part in job.parts.items()}
+    rows = {name: digest_file(file) for name, file in job.rows.items()}
     settings = job.settings() | {"evaluate": decoding, "point": None, "metric": None}
     return digest_json([settings, weights, tokenizer_hash, rows])
 

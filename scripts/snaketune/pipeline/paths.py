@@ -28,6 +28,8 @@ RUN_STARTED = LOGS / "started"
 MODEL_CARD = "README.md"
 LANGUAGE_MODEL = "ngram"
 """Within a `model/`. Like the model card, scoring puts it there, and it is no part of the training."""
+LONG_FORM = "long_form"
+"""Beside a test set's scores: those of its whole recordings."""
 DROPPED_WEIGHTS = "weights-dropped.txt"
 """Stands in a `model/` whose weights `snaketune clean` was told to remove."""
 CHAT_FILE = "chat.json"
@@ -73,7 +75,7 @@ class ScoredPaths:
     @property
     def score_tables(self) -> list[Path]:
         """The rows behind the metrics."""
-        return [self.root / name for name in ("scores.parquet", "predictions.csv", "extra_tests")]
+        return [self.root / name for name in ("scores.parquet", "predictions.csv", LONG_FORM, "extra_tests")]
 
     def test_set(self, name: str) -> Path:
         """Holds `scores.parquet` and, for speech, `predictions.csv`."""
@@ -237,6 +239,10 @@ class ExperimentPaths:
 
     def rows(self, part: str) -> Path:
         return self.encoded(part) / "rows.arrow"
+
+    def recordings(self, part: str) -> Path:
+        """Rows of whole recordings, if a test set has any."""
+        return self.encoded(part) / "recordings.arrow"
 
     @property
     def baseline(self) -> ScoredPaths:

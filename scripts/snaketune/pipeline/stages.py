@@ -154,7 +154,7 @@ STAGES = {
         cached=True,
     ),
     "encode": Stage(
-        version=2,
+        version=lambda a: 3 if a.experiment.task in SPEECH else 2,
         job=lambda a: jobs.EncodeJob.of(a.name, a.experiment, a.part),
         inputs=lambda a: [*_prepared(a), *_held_out_for_pool(a)],
         outputs=lambda a: [a.paths.encoded(a.part)],

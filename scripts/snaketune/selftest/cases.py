@@ -19,7 +19,9 @@ _UNCLIPPED = {"max_grad_norm": None}  # Clipping would hide a gradient of the wr
 _LLAMA = {"num_hidden_layers": 2, "hidden_size": 32, "num_attention_heads": 2, "intermediate_size": 64}
 _SETTINGS = {
     "whisper": experiment("speech_seq2seq", train=_SPEECH),
-    "whisper-exact": experiment("speech_seq2seq", train=_SPEECH | _UNCLIPPED | {"subsample_silence": False}),
+    "whisper-exact": experiment(
+        "speech_seq2seq", train=_SPEECH | _UNCLIPPED | {"subsample_silence": False, "timestamps": True}
+    ),
     "wav2vec2": experiment("speech_ctc", train=_SPEECH),
     "roberta": experiment("masked_lm", train=_TRAIN),
     "gpt2": experiment("causal_lm", train=_TRAIN),

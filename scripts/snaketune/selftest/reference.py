@@ -43,13 +43,14 @@ def write_reference(case: Case, request: Request) -> None:
     untrained = copy.deepcopy(task).requires_grad_(False)
     pool = Rows(job.paths.rows(pool_part(job.point.dataset_size)))
     examples = task.examples(pool, np.load(job.paths.point(job.point).sample_rows))
+    augment = task.augmentation(examples)
     sampler = BatchSampler(len(examples), job.train, job.point.seed)
     optimizers = Optimizers(task.model, job.train, torch.float32)
     weights = [weight for weight in task.model.parameters() if weight.requires_grad]
     gradients, losses, untrained_losses = [], [], []
     for step in range(1, sampler.steps + 1):
         indices, epochs = sampler.step(step)
-        batch = task.perturb_speed(examples.batch(indices, job.point.seed, epochs))
+        batch = augment(examples.batch(indices, job.point.seed, epochs))
         loss = _mean_loss(task, batch)
         for weight in weights:
             weight.grad = torch.zeros_like(weight)

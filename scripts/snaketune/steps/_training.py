@@ -20,6 +20,7 @@ from snaketune.pipeline.paths import PointPaths, TrainingPaths, pool_part
 from snaketune.pipeline.results import FORMAT_VERSION, package_versions, pretrained_folder
 from snaketune.store import SAMPLE_RATE, Rows
 from snaketune.tasks.preparation import tokenizer_digest
+from snaketune.tasks.speech.whisper.neighbours import Neighbours
 from snaketune.training.requests import Request
 
 _SECTIONS = ("data", "model", "tokenizer", "train", "evaluate")
@@ -77,6 +78,7 @@ def describe_training(job: TrainJob, runtime: Runtime) -> dict[str, Any]:
         "point": job.point.model_dump(mode="json"),
         "settings": runtime.settings | {"train": with_stored_names(runtime.settings["train"])},
         "data_hash": pool.digest(sample),
+        **({"neighbours_hash": Neighbours.of(pool, sample).digest} if job.train.timestamps else {}),
         "validation_hash": Rows(paths.rows("validation")).digest(),
         "tokenizer_hash": tokenizer_digest(paths.tokenizer),
         "model_hash": model["digest"],

@@ -18,9 +18,9 @@ from snaketune.files import read_json, remove, write_json
 from snaketune.launch.budget import real_cores
 from snaketune.launch.ranks import launch
 from snaketune.pipeline import cache
-from snaketune.pipeline.jobs import EvaluateJob, Runtime
+from snaketune.pipeline.jobs import EvaluateJob, Runtime, long_form_of
 from snaketune.pipeline.model_cache import SCORINGS, has_dropped_weights, scoring_key
-from snaketune.pipeline.paths import LANGUAGE_MODEL, held_out_part
+from snaketune.pipeline.paths import LANGUAGE_MODEL, LONG_FORM, held_out_part
 from snaketune.pipeline.results import (
     FORMAT_VERSION,
     corpus_metric,
@@ -34,6 +34,10 @@ from snaketune.store import Rows
 from snaketune.tasks.preparation import tokenizer_digest
 from snaketune.tasks.score_checks import write_score_doubts
 from snaketune.training.requests import Request
+
+_OF_RECORDINGS = [
+    rate + end for rate in ("wer", "cer", "deletion_rate", "insertion_rate") for end in ("", "_low", "_high")
+]
 
 
 def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
@@ -79,7 +83,7 @@ def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
 def _outputs_of_model(job: EvaluateJob, request: Request) -> dict[str, Any]:
     """Run the model over the test sets, unless the cache has what it said."""
     outcome = read_json(request.outcome) if request.outcome.exists() else {}
-    is_whole = outcome and ("unavailable" in outcome or all(request.records(name).exists() for name in job.parts))
+    is_whole = outcome and ("unavailable" in outcome or all(request.records(name).exists() for name in job.rows))
     if request.runtime.forced or not is_whole:
         if request.runtime.cached_only:
             raise UserError("it would have to be scored again")
@@ -101,7 +105,7 @@ def _search(job: EvaluateJob, request: Request, symbols: list[str]) -> dict[str,
     """Decode with the language model, unless the cache has the result, and leave the search beside the weights."""
     assert job.evaluate.language_model
     built = job.paths.built_language_model(job.point if job.evaluate.language_model.is_of_sample else None)
-    search = Search(built, request.records, job.test_sets, symbols, cast(ErrorMetric, job.metric))
+    search = Search(built, request.records, [*job.test_sets, *job.recordings], symbols, cast(ErrorMetric, job.metric))
     stored = request.folder / f"search_{search.key}.json"
     if request.runtime.forced or not stored.exists():
         if request.runtime.cached_only:
@@ -121,9 +125,19 @@ def _score(job: EvaluateJob, request: Request, searched: dict[str, list[str]]) -
             raise UserError(f"No row of the test set `{name}` is long enough to hold a target.")
         scores = score_likelihood(records) if job.task in TEXT else _score_speech(job, records, searched.get(name))
         scores.write(job.paths.scored_at(job.point).test_set(name))
-        prefix = "" if name == "test" else f"{name}_"
-        metrics = {prefix + key: value for key, value in scores.metrics.items()} | metrics
+        metrics = _of_test_set(name, scores.metrics) | metrics
+    for name in job.test_sets:
+        if (whole := long_form_of(name)) in job.recordings:
+            scores = _score_speech(job, pq.read_table(request.records(whole)), searched.get(whole))
+            scores.write(job.paths.scored_at(job.point).test_set(name) / LONG_FORM)
+            figures = {key: value for key, value in scores.metrics.items() if key in _OF_RECORDINGS}
+            figures["recordings"] = scores.metrics["test_examples"]
+            metrics = _of_test_set(name, {f"{LONG_FORM}_{key}": value for key, value in figures.items()}) | metrics
     return metrics
+
+
+def _of_test_set(name: str, metrics: dict[str, Any]) -> dict[str, Any]:
+    return metrics if name == "test" else {f"{name}_{key}": value for key, value in metrics.items()}
 
 
 def _score_speech(job: EvaluateJob, records: pa.Table, searched: list[str] | None) -> Scores:

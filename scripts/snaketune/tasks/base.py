@@ -109,9 +109,9 @@ class Task(torch.nn.Module, ABC):
     def detect_language(self, held_out: Examples) -> None:
         """Detect the language if the model needs one and the config names none."""
 
-    def perturb_speed(self, step: Batch) -> Batch:
-        """It changes lengths, so it comes before a step is dealt to the ranks."""
-        return step
+    def augmentation(self, sample: Examples) -> Callable[[Batch], Batch]:
+        """What is done to each step of this sample. It changes lengths, so it comes before the step is dealt."""
+        return lambda step: step
 
     def try_prompts(self, prompts: list[str]) -> list[dict[str, Any]]:
         return []

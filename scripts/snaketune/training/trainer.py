@@ -55,6 +55,7 @@ class Trainer:
         self.validation = self.task.examples(held_out, request.scored_rows(held_out))
         self.task.detect_language(self.validation)
         self.task.check_fast_path(self.examples)
+        self._augment = self.task.augmentation(self.examples)
         self.stepper = Stepper(self.task, ranks, self.config, self.performance)
 
         self.sampler = BatchSampler(len(self.examples), self.config, job.point.seed)
@@ -107,7 +108,7 @@ class Trainer:
     def collate(self, step: int) -> CollatedStep:
         indices, epochs = self.sampler.step(step)
         batch = self.examples.batch(indices, self.job.point.seed, epochs)
-        return self.stepper.collate(self.task.perturb_speed(batch), step)
+        return self.stepper.collate(self._augment(batch), step)
 
     def _compile(self) -> bool:
         task, wanted = self.task, self.performance.compile

@@ -19,7 +19,7 @@ from snaketune.data.prepare.decoded_audio import DecodedAudio
 from snaketune.data.prepare.dropped_rows import DroppedRows, Outcome
 from snaketune.data.prepare.hashing import Hashes, hash_cells, one_array
 from snaketune.rng import keyed_bits
-from snaketune.store import CONVERSATION_SCHEMA, SAMPLE_RATE, SPEECH_SCHEMA, TEXT_SCHEMA
+from snaketune.store import CONVERSATION_SCHEMA, SAMPLE_RATE, SPEECH_POOL_SCHEMA, SPEECH_SCHEMA, TEXT_SCHEMA
 from snaketune.tasks.encoding import Encoded, Encoder
 
 _BATCH_SAMPLES = 16 << 20
@@ -54,7 +54,9 @@ class RowEncoder:
     def schema(self) -> pa.Schema:
         if self.corpus.has_conversations:
             return CONVERSATION_SCHEMA
-        return SPEECH_SCHEMA if self.is_speech else TEXT_SCHEMA
+        if self.is_speech:
+            return SPEECH_POOL_SCHEMA if self.training else SPEECH_SCHEMA
+        return TEXT_SCHEMA
 
     def encode(self, positions: Positions) -> Iterator[Usable]:
         positions = self._within_word_limits(np.sort(positions))
@@ -101,6 +103,8 @@ class RowEncoder:
         columns, is_usable = self._accept(encoded, rows, positions)
         seen = map(hash_cells, (columns["labels"], rows["text"], rows["language"]))
         columns["digest"] = keyed_bits(sounds, *seen)
+        if self.training:
+            columns |= _places(clips)
         return Usable(self._table(rows, columns, is_usable), positions[is_usable], sounds[is_usable])
 
     def _accept(
@@ -141,6 +145,16 @@ class RowEncoder:
         if seconds < (self.filters.min_seconds or 0):
             return "under min_seconds"
         return "over max_seconds" if seconds > (self.filters.max_seconds or np.inf) else None
+
+
+def _places(clips: list[Clip]) -> dict[str, pa.Array]:
+    """Where segments lie. It is no part of their digest, since only training with timestamps reads it."""
+    is_file = np.array([clip["start"] is None and clip["end"] is None for clip in clips])
+    channels = [0 if clip["channel"] is None else clip["channel"] + 1 for clip in clips]
+    return {
+        "recording": pa.array(keyed_bits([clip["recording"] for clip in clips], channels), mask=is_file),
+        "start": pa.array(np.array([clip["start"] or 0.0 for clip in clips]), mask=is_file),
+    }
 
 
 def _recordings(corpus: PreparedCorpus, positions: Positions) -> Iterator[list[Clip]]:

@@ -21,6 +21,7 @@ from snaketune.data.prepare.duplicates import suspect_sounds
 from snaketune.data.prepare.encoding import RowEncoder
 from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.hashing import Hashes
+from snaketune.data.prepare.recordings import write_recordings
 from snaketune.data.prepare.splits import is_among
 from snaketune.errors import UserError
 from snaketune.files import atomically, read_json, write_json
@@ -171,6 +172,8 @@ def _write_part(job: EncodeJob, part: _Part) -> None:
             _keep_only(path, kept, part.encoder.schema)
         if part.encoder.is_speech:
             np.save(folder / "sounds.npy", np.concatenate(part.written.sounds)[kept])
+            if job.part.startswith("test"):
+                write_recordings(part.corpus, positions[kept], folder / job.paths.recordings(job.part).name)
         write_dropped(folder, dropped.take(pc.sort_indices(dropped["position"])))
         write_json(folder / "part.json", {"format": _FORMAT, "rows": len(kept), "examined": examined})
     log.debug("%s: %s rows%s", job.part, f"{len(kept):,}", f", {len(dropped):,} left out" if len(dropped) else "")

@@ -53,6 +53,12 @@ def decode_file(path: Path | str) -> Samples:
         raise UserError(f"{path}: {': '.join(error.args)}.") from error
 
 
+def decode_recording(audio: str | bytes, channel: int | None) -> Samples:
+    """All of a recording that a corpus cuts into segments."""
+    with _opened(audio) as file:
+        return _decode_whole(audio, file, channel, MAX_RECORDING_SECONDS, check=False)
+
+
 def decode_segments(audio: str | bytes, segments: list[Segment], check: bool = True) -> list[Samples | BrokenAudio]:
     """Segments of one recording, given as a path or bytes. No stretch of a channel is decoded twice.
 

@@ -44,6 +44,8 @@ def _decoding(run: dict[str, Any], metrics: dict[str, Any]) -> str:
             f" It was scored with the language model in `{LANGUAGE_MODEL}/`, which `snaketune predict` uses. "
             "A pipeline of transformers does not, and gives the greedy scores."
         )
+    if run["task"] == "speech_seq2seq" and not run["settings"]["train"].get("timestamps"):
+        return " Timestamps were not trained, so they and long recordings may have got worse."
     return " It was scored without a language model." if run["task"] == "speech_ctc" else ""
 
 

@@ -17,6 +17,8 @@ _FURTHER_METRICS = {
     "cer": "CER",
     "wer_greedy": "WER without the language model",
     "cer_greedy": "CER without the language model",
+    "long_form_wer": "WER of whole recordings",
+    "long_form_cer": "CER of whole recordings",
     "wer_raw": "WER with case and punctuation",
     "substitution_rate": "Substituted words",
     "deletion_rate": "Deleted words",

@@ -1,6 +1,7 @@
 """Audio, augmentation and transcripts for both speech tasks."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -11,7 +12,7 @@ from snaketune.evaluation.error_rates import error_rate
 from snaketune.rng import keyed_bits, keyed_uniform
 from snaketune.store import SAMPLE_RATE
 from snaketune.tasks.base import Task
-from snaketune.tasks.examples import Batch
+from snaketune.tasks.examples import Batch, Examples
 
 _SPEEDS = np.array([0.9, 1.0, 1.1])
 _DEFAULT_TIME_MASK_SHARE = 0.05
@@ -24,6 +25,9 @@ class SpeechTask(Task):
     @abstractmethod
     def can_train_on(self, samples: int, labels: NDArray) -> bool:
         """Whether a clip of this length can carry these labels."""
+
+    def augmentation(self, sample: Examples) -> Callable[[Batch], Batch]:
+        return self.perturb_speed
 
     def perturb_speed(self, step: Batch) -> Batch:
         if not (self.spec.train and self.spec.train.speed_perturbation):

@@ -1,7 +1,8 @@
 """Whisper's loss and transcripts."""
 
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from snaketune.config.train import Decoding
 from snaketune.console import log
+from snaketune.errors import UserError
 from snaketune.rng import keyed_bits
 from snaketune.store import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import ModelSpec, block_activations, token_losses
@@ -35,9 +37,10 @@ from snaketune.tasks.speech.whisper.subsampling import (
     decode_subsampled,
     encode_subsampled,
 )
+from snaketune.tasks.speech.whisper.windows import TimestampRules, WindowedBatch, WindowMaker
 
 _CLIPS_FOR_LANGUAGE = 9
-_TYPICAL_LABELS = 64
+_TYPICAL_LABELS, _TYPICAL_WINDOW_LABELS = 64, 160
 
 
 class WhisperRecognizer(SpeechTask):
@@ -81,6 +84,34 @@ class WhisperRecognizer(SpeechTask):
         generation.language = self.processor.tokenizer.decode([heard.most_common(1)[0][0]]).strip("<|>")
         log.warning('data.language is not set. Whisper hears "%s": set it if that is wrong.', generation.language)
 
+    def augmentation(self, sample: Examples) -> Callable[[Batch], Batch]:
+        if not self._learns_timestamps:
+            return self.perturb_speed
+        windows = WindowMaker(sample, self._languages(sample), self.timestamp_rules)
+        return lambda step: self.perturb_speed(windows(step))
+
+    @cached_property
+    def timestamp_rules(self) -> TimestampRules:
+        """The ids differ between Whisper's vocabularies. Generation takes all after `<|notimestamps|>` for times."""
+        config, generation, ids = self.model.config, self.model.generation_config, self.processor.tokenizer.get_vocab()
+        first, times = generation.no_timestamps_token_id + 1, config.max_source_positions
+        if ids.get("<|0.00|>", first) != first or first + times >= config.vocab_size or "<|startofprev|>" not in ids:
+            raise UserError(
+                "train.timestamps needs Whisper's tokens for times and prompts, and this checkpoint's vocabulary "
+                "lacks them or has them elsewhere than its generation_config.json says."
+            )
+        latest = getattr(generation, "max_initial_timestamp_index", None)
+        return TimestampRules(
+            window=self.metadata.window_samples,
+            step=self._frame_samples,
+            first_id=first,
+            latest_start=times if latest is None else latest,
+            prompt_id=ids["<|startofprev|>"],
+            end_id=self.metadata.end_id,
+            positions=config.max_target_positions,
+            prefix=config.max_target_positions - self.metadata.label_room - 1,
+        )
+
     def can_train_on(self, samples: int, labels: NDArray) -> bool:
         return samples <= self.metadata.window_samples
 
@@ -92,7 +123,8 @@ class WhisperRecognizer(SpeechTask):
     def activation_values(self, length: int) -> int:
         config = self.model.config
         encoder = block_activations(length, config.d_model, config.encoder_layers, heads=0)
-        return encoder + 4 * config.decoder_layers * length * config.d_model + 3 * _TYPICAL_LABELS * config.vocab_size
+        labels = _TYPICAL_WINDOW_LABELS if self._learns_timestamps else _TYPICAL_LABELS
+        return encoder + 4 * config.decoder_layers * length * config.d_model + 3 * labels * config.vocab_size
 
     def collate(self, batch: Batch, training: bool) -> Inputs:
         frames = self._thinning.window
@@ -102,7 +134,7 @@ class WhisperRecognizer(SpeechTask):
             inputs |= self._kept_frames(batch)
         inputs |= self._audio_inputs(waveforms(batch), frames * self._frame_samples)
         if training and self.model.config.apply_spec_augment:
-            inputs |= tensors(masked=self._augmentation(batch, inputs["samples"]))
+            inputs |= tensors(masked=self._spec_augment(batch, inputs["samples"]))
         return inputs
 
     def fast_logits(self, inputs: Inputs) -> torch.Tensor:
@@ -134,13 +166,13 @@ class WhisperRecognizer(SpeechTask):
         yield self.model.proj_out(decode_subsampled(self.model.model.decoder, tokens, encoded, bias)), reference
 
     def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
-        waves, labels = waveforms(batch), batch.cells("labels")
+        audio, labels = batch.cells("audio"), batch.cells("labels")
         prefixes, languages = self._prefixes(batch), self._languages(batch)
-        short = [clip for clip, wave in enumerate(waves) if len(wave) <= self.metadata.window_samples]
+        short = np.flatnonzero(batch.length <= self.metadata.window_samples).tolist()
         tokens: dict[int, list[int]] = {}
         losses = np.zeros(len(batch))
         if short:
-            encoded = self._encode([waves[clip] for clip in short])
+            encoded = self._encode(waveforms(batch.only(np.array(short))))
             if decoding.beams == 1 and self.uses_fast_path:
                 given = torch.tensor([prefixes[clip] for clip in short], device=self.device)
                 outputs = decode_greedily(self.model, encoded, given)
@@ -152,12 +184,12 @@ class WhisperRecognizer(SpeechTask):
                 losses[clips] = self._clip_losses(encoded[rows], batch.only(np.array(clips)))
         decode = self.processor.tokenizer.decode
         hypotheses, capped = [], []
-        for clip, wave in enumerate(waves):
+        for clip, samples in enumerate(audio):
             if clip in tokens:
                 hypotheses.append(decode(tokens[clip], skip_special_tokens=True).strip())
                 capped.append(self._hit_cap(tokens[clip]))
             else:
-                transcript = self.transcriber(languages[clip], decoding.beams).transcribe(wave)
+                transcript = self.transcriber(languages[clip], decoding.beams).transcribe(samples)
                 hypotheses.append(transcript.text)
                 capped.append(transcript.hit_length_cap)
         return transcript_records(batch, hypotheses, capped, losses.tolist())
@@ -169,6 +201,10 @@ class WhisperRecognizer(SpeechTask):
     def save(self, folder: Path) -> None:
         super().save(folder)
         self.processor.feature_extractor.save_pretrained(folder)  # faster-whisper reads its own file.
+
+    @property
+    def _learns_timestamps(self) -> bool:
+        return bool(self.spec.train and self.spec.train.timestamps)
 
     def _subsamples(self, training: bool) -> bool:
         return bool(training and self.uses_fast_path and self.spec.train and self.spec.train.subsample_silence)
@@ -203,11 +239,11 @@ class WhisperRecognizer(SpeechTask):
         bias = padded([np.log(row) for row in weights], -np.inf, np.float32, length)
         return tensors(kept_frames=padded(list(places), 0, length=length), bias=bias[:, None, None])
 
-    def _languages(self, batch: Batch) -> list[str | None]:
+    def _languages(self, clips: Examples) -> list[str | None]:
         if not self.metadata.multilingual:
-            return [None] * len(batch)
-        default = self.model.generation_config.language
-        return [self.metadata.codes.get(value, default) for value in batch.texts("language")]
+            return [None] * len(clips)
+        default, given = self.model.generation_config.language, clips.store.take(clips.row, ["language"])["language"]
+        return [self.metadata.codes.get(value, default) for value in given.to_pylist()]
 
     def _prefixes(self, batch: Batch) -> list[list[int]]:
         ids = self.model.generation_config
@@ -219,7 +255,7 @@ class WhisperRecognizer(SpeechTask):
             [ids.decoder_start_token_id, *middle(code), ids.no_timestamps_token_id] for code in self._languages(batch)
         ]
 
-    def _augmentation(self, batch: Batch, samples: int) -> NDArray:
+    def _spec_augment(self, batch: Batch, samples: int) -> NDArray:
         channels, hop = self.model.config.num_mel_bins, self.processor.feature_extractor.hop_length
         masked = np.zeros((len(batch), channels, samples // hop), dtype=bool)
         for clip, frames in enumerate((batch.length // hop).tolist()):
@@ -229,16 +265,25 @@ class WhisperRecognizer(SpeechTask):
 
     def _label_inputs(self, batch: Batch, with_prefix: bool) -> Inputs:
         """The decoder's tokens, and the targets with their places among them. Training learns the prefix too."""
-        prefixes = self._prefixes(batch)
-        labels: list[Any] = [[] if row is None else row for row in batch.cells("labels")]
-        sequences = [np.concatenate(parts) for parts in zip(prefixes, labels, strict=True)]
+        parts = list(self._decoder_parts(batch))
+        sequences = [np.concatenate(each) for each in parts]
         length = self.padded_length(max(map(len, sequences)) - 1, self.model.config.max_target_positions)
         targets = padded([row[1:] for row in sequences], IGNORED_LABEL, length=length)
-        if not with_prefix:
-            targets[:, : len(prefixes[0]) - 1] = IGNORED_LABEL
+        for row, (prompt, prefix, _) in zip(targets, parts, strict=True):
+            row[: len(prompt) + (0 if with_prefix else len(prefix) - 1)] = IGNORED_LABEL
         places = np.flatnonzero(targets != IGNORED_LABEL)
         tokens = padded([row[:length] for row in sequences], self.metadata.end_id, length=length)
         return tensors(tokens=tokens, places=places, targets=targets.ravel()[places])
+
+    def _decoder_parts(self, batch: Batch) -> Iterator[tuple[list[int], list[int], Any]]:
+        """Each example's prompt, prefix and labels. The prompt and the start token are never targets."""
+        windows = batch.windows if isinstance(batch, WindowedBatch) else [None] * len(batch)
+        examples = zip(self._prefixes(batch), batch.cells("labels"), windows, batch.length.tolist(), strict=True)
+        for prefix, labels, window, length in examples:
+            if window:
+                yield window.prompt, prefix[:-1], window.labels(self.timestamp_rules, length)
+            else:
+                yield [], prefix, [] if labels is None else labels
 
     def _decode(self, encoded: torch.Tensor, inputs: Inputs) -> torch.Tensor:
         """The logits at the targets' places only."""
