@@ -49,6 +49,15 @@ def test_the_digest_covers_what_is_fetched_and_nothing_else_in_the_caches(hub_ca
     assert fetched()["digest"] == digest
 
 
+def test_only_the_adapter_of_the_language_is_fetched_and_the_digest_stays(hub_cache):
+    config, *_ = hub_cache([*RELEASED, "adapter.deu.safetensors", "adapter.swe.safetensors"])
+    config.write_text('{"adapter_attn_dim": 16}')
+    digest = fetched()["digest"]
+    record = fetched(languages=["deu-CH", "gsw"])
+    assert [path.name for path in Path(record["folder"]).glob("adapter*")] == ["adapter.deu.safetensors"]
+    assert record["digest"] == digest
+
+
 def test_a_stray_safetensors_file_does_not_hide_pickled_weights(hub_cache):
     needed = hub_cache(["config.json", "pytorch_model.bin"])
     hub_cache(["consolidated.safetensors"])

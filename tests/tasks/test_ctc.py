@@ -1,4 +1,5 @@
 import json
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +16,7 @@ from snaketune.tasks.base import HeadlessError
 from snaketune.tasks.speech.ctc.labels import clean
 from snaketune.tasks.speech.ctc.prepare import Encoder
 from snaketune.tasks.speech.model import waveforms
+from tests.layouts import build_w2v_bert
 from tests.project import loss_of
 from tests.tiny import WORDS, build_wav2vec2, experiment
 
@@ -40,10 +42,13 @@ def test_the_head_has_a_row_a_symbol_and_keeps_the_old_rows_whatever_their_case(
         ("wav2vec2", {"feat_extract_norm": "layer", "do_stable_layer_norm": True}),
         ("hubert", {}),
         ("wavlm", {}),
+        ("wav2vec2-bert", {}),
+        ("wav2vec2-bert", {"add_adapter": True, "num_adapter_layers": 2, "use_intermediate_ffn_before_adapter": True}),
     ],
 )
 def test_a_padded_batch_has_the_loss_and_gradient_of_its_clips_alone_in_plain_transformers(project, kind, entries):
-    checkpoint = build_wav2vec2(Path("checkpoint"), kind, head=False, **entries)
+    build = build_w2v_bert if kind == "wav2vec2-bert" else partial(build_wav2vec2, kind=kind, head=False)
+    checkpoint = build(Path("checkpoint"), **entries)
     settings = experiment("speech_ctc", model={"pretrained": checkpoint}, train={"dropout": 0, "freeze": "nothing"})
     prepared = project.prepare(settings)
     with pytest.raises(HeadlessError):
@@ -59,7 +64,10 @@ def test_a_padded_batch_has_the_loss_and_gradient_of_its_clips_alone_in_plain_tr
     )
     labels = [processor.tokenizer(text.lower().rstrip("."))["input_ids"] for text in batch.texts("text")]
     expected = sum(
-        plain(**processor(wave, sampling_rate=16_000, return_tensors="pt"), labels=torch.tensor([ids])).loss
+        plain(
+            **processor(wave, sampling_rate=16_000, return_tensors="pt", pad_to_multiple_of=None),
+            labels=torch.tensor([ids]),
+        ).loss
         for wave, ids in zip(waveforms(batch), labels, strict=True)
     )
     expected.backward()

@@ -2,7 +2,7 @@
 
 import pytest
 
-from snaketune.tasks.speech.ctc import model as ctc
+from snaketune.tasks.speech.ctc import front_ends
 from snaketune.tasks.speech.whisper import decoding, features
 from snaketune.tasks.text.causal_lm import model as causal
 from snaketune.tasks.text.masked_lm import unpadded
@@ -27,7 +27,7 @@ def too_loud(self, audio, samples, log_mel=features.LogMel.forward):
 
 
 FAULTS = {
-    "group norm": ("speech_ctc", ctc, "convolve_and_normalize", hearing_the_padding),
+    "group norm": ("speech_ctc", front_ends, "convolve_and_normalize", hearing_the_padding),
     "decoder cache": ("speech_seq2seq", decoding._Layer, "__call__", forgetting_earlier_tokens),
     "log-mel": ("speech_seq2seq", features.LogMel, "forward", too_loud),
     "mask": ("masked_lm", unpadded, "scaled_dot_product_attention", attending_to_padding),

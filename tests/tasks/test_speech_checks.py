@@ -126,6 +126,32 @@ def test_mms_uses_the_adapter_of_the_language_and_keeps_what_training_makes_of_i
     )
 
 
+@pytest.mark.parametrize(
+    ("train", "changed"),
+    [
+        ({}, {"adapter", "head"}),
+        ({"adapter_only": False}, {"adapter", "head", "body"}),
+        ({"freeze": "encoder"}, {"head"}),
+    ],
+)
+def test_mms_trains_its_adapter_alone_unless_told_otherwise(project, train, changed):
+    build_mms()
+    sections = {"data": {"language": "gsw"}, "tokenizer": {"vocabulary": "checkpoint"}, "train": train}
+    prepared = project.prepare(on_checkpoint(model={"stand_in_language": "swe"}, **sections))
+    before = load_file("checkpoint/model.safetensors") | load_file("checkpoint/adapter.swe.safetensors")
+    after = AutoModelForCTC.from_pretrained(prepared.train().paths.model).state_dict()
+    moved = {name for name in before if not torch.equal(before[name], after[name])}
+    assert {
+        "adapter" if "adapter_layer" in name else "head" if "lm_head" in name else "body" for name in moved
+    } == changed
+    assert all((before[name] - after[name]).abs().max() < 0.01 for name in moved)
+
+
+def test_adapter_only_needs_adapters(project):
+    with pytest.raises(UserError, match="adapter_only is for a checkpoint with language adapters"):
+        project.prepare(experiment("speech_ctc", train={"adapter_only": True})).task()
+
+
 def test_mms_never_uses_its_english_adapter_in_silence(project):
     build_mms()
     for language, message in (("sv", 'no adapter for the language "sv"'), ("fin", "adapter.fin.safetensors, is not")):

@@ -22,6 +22,7 @@ CASES = {
     "roberta": experiment("masked_lm", evaluate={"prompts": ["alle <mask>"]}),
     "electra": experiment("masked_lm", model={"architecture": "electra", "config": LLAMA}),
     "wav2vec2": experiment("speech_ctc", train=AUGMENTED | {"freeze": "nothing"}),
+    "whisper_timestamps": experiment("speech_seq2seq", train=AUGMENTED | {"timestamps": True}),
     "whisper": experiment("speech_seq2seq", data={"language": None}, train=AUGMENTED),
     "whisper_exact": experiment(
         "speech_seq2seq", train={"subsample_silence": False, "lora": {"rank": 2}}, evaluate={"beams": 2}

@@ -5,7 +5,14 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from snaketune.config.base import TEXT, Count, Settings, only_for
+from snaketune.config.base import SPEECH, TEXT, Count, Settings, only_for
+
+
+def local_folder(name: str | None) -> Path | None:
+    """None for a name on the Hub."""
+    if name and (name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(name).is_dir()):
+        return Path(name).expanduser()
+    return None
 
 
 class ModelSettings(Settings):
@@ -23,8 +30,8 @@ class ModelSettings(Settings):
     """For [conversations](conversations.md): a Jinja template, its file, or `default`. Default: the checkpoint's."""
     trust_remote_code: bool = False
     """Let Python code that comes with the checkpoint run."""
-    stand_in_language: Annotated[str | None, only_for("speech_seq2seq")] = None
-    """Whose token to use for a language that Whisper lacks."""
+    stand_in_language: Annotated[str | None, only_for(*SPEECH)] = None
+    """For a language that the checkpoint lacks: whose token Whisper uses, or from whose adapter MMS starts."""
 
     @model_validator(mode="before")
     @classmethod

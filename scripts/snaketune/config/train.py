@@ -89,6 +89,8 @@ class TrainConfig(Settings):
     """Share of tokens masked in training. Scoring always masks 15%."""
     freeze: Annotated[Literal["nothing", "features", "encoder"], only_for(*SPEECH)] = "nothing"
     """What is not trained: the convolutions over the audio, or the whole encoder."""
+    adapter_only: Annotated[bool | None, only_for("speech_ctc")] = None
+    """Train only the language adapter and the head of [MMS](models.md#mms). Default: if a language's is loaded."""
     spec_augment: Annotated[bool | None, only_for(*SPEECH)] = None
     """Mask stretches of the features. Default: as the checkpoint says."""
     speed_perturbation: Annotated[bool, only_for(*SPEECH)] = False
@@ -99,9 +101,11 @@ class TrainConfig(Settings):
     """Let a weighted sample of the silence in Whisper's window stand for all of it: faster, not exact. Also `pack`."""
 
     @model_validator(mode="after")
-    def _one_length(self) -> "TrainConfig":
+    def _consistent(self) -> "TrainConfig":
         if (self.epochs is None) == (self.steps is None):
             raise ValueError("give either `epochs` or `steps`")
+        if self.adapter_only and (self.lora or self.freeze != "features"):
+            raise ValueError("adapter_only says what is trained: leave out `lora` and `freeze`")
         return self
 
 

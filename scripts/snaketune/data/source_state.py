@@ -10,7 +10,7 @@ from pathlib import Path
 from stat import S_ISREG
 
 from snaketune.config.data import DataSettings, all_sources
-from snaketune.config.model import ModelSettings
+from snaketune.config.model import ModelSettings, local_folder
 from snaketune.data.readers.listing import is_audio, is_recording, matches, may_hold_rows, walk
 from snaketune.digests import digest_file, digest_json, files_in
 from snaketune.files import atomically, read_json
@@ -29,10 +29,7 @@ def changed_corpus(record_file: Path, data: DataSettings) -> str | None:
 
 
 def local_checkpoint(model: ModelSettings | DownloadModelJob) -> Path | None:
-    name = model.pretrained
-    if name and (name.startswith((".", "/", "~")) or name.count("/") > 1 or Path(name).is_dir()):
-        return Path(name).expanduser()
-    return None
+    return local_folder(model.pretrained)
 
 
 def changed_checkpoint(record_file: Path, folder: Path) -> str | None:

@@ -9,7 +9,7 @@ from snaketune.config.base import Settings, TaskName
 from snaketune.config.data import HUB_PREFIX, Corpus, DataSettings, Filters, Sources
 from snaketune.config.experiment import Experiment
 from snaketune.config.language_model import LanguageModelSettings
-from snaketune.config.model import ModelSettings, TokenizerSettings
+from snaketune.config.model import ModelSettings, TokenizerSettings, local_folder
 from snaketune.config.sweep import Point
 from snaketune.config.tasks import Metric, Modality, modality, validation_metric
 from snaketune.config.train import EvaluateSettings, PerformanceSettings, TrainConfig
@@ -118,11 +118,16 @@ class DownloadModelJob(ExperimentJob):
     pretrained: str | None = None
     revision: str | None = None
     trust_remote_code: bool = False
+    languages: list[str] = []
+    """Whose adapters to fetch, if the checkpoint has any."""
 
     @classmethod
     def of(cls, name: str, experiment: Experiment) -> Self:
         model = experiment.model
+        may_fetch_adapter = experiment.task == "speech_ctc" and not local_folder(model.pretrained)
+        languages = [experiment.data.language, model.stand_in_language] if may_fetch_adapter else []
         return cls(
+            languages=list(filter(None, languages)),
             experiment=name,
             pretrained=model.pretrained,
             revision=model.revision,

@@ -142,6 +142,7 @@ def build_whisper(
     seconds: int = WHISPER_SECONDS,
     shape: dict[str, Any] = TINY_WHISPER,
     positions: int = WHISPER_POSITIONS,
+    codes: list[str] = LANGUAGES,
 ) -> str:
     """Stored in fp16, with a token a byte."""
     import torch
@@ -149,7 +150,7 @@ def build_whisper(
     from tokenizers.pre_tokenizers import ByteLevel
 
     torch.manual_seed(0)
-    names = ["startoftranscript", *LANGUAGES, "translate", "transcribe", "startofprev", "nospeech", "notimestamps"]
+    names = ["startoftranscript", *codes, "translate", "transcribe", "startofprev", "nospeech", "notimestamps"]
     specials = [f"<|{name}|>" for name in names]
     vocabulary = {token: id_ for id_, token in enumerate([*sorted(ByteLevel.alphabet()), "<|endoftext|>"])}
     tokenizer = transformers.WhisperTokenizer(vocab=vocabulary, merges=[], pad_token="<|endoftext|>")
@@ -167,7 +168,7 @@ def build_whisper(
     )
     model = transformers.WhisperForConditionalGeneration(config).half()
     languages = {
-        "lang_to_id": {f"<|{code}|>": ids[f"<|{code}|>"] for code in LANGUAGES},
+        "lang_to_id": {f"<|{code}|>": ids[f"<|{code}|>"] for code in codes},
         "task_to_id": {task: ids[f"<|{task}|>"] for task in ("transcribe", "translate")},
     }
     model.generation_config = transformers.GenerationConfig(
@@ -182,5 +183,5 @@ def build_whisper(
     )
     model.save_pretrained(folder)
     tokenizer.save_pretrained(folder)
-    transformers.WhisperFeatureExtractor(chunk_length=seconds).save_pretrained(folder)
+    transformers.WhisperFeatureExtractor(config.num_mel_bins, chunk_length=seconds).save_pretrained(folder)
     return str(folder)

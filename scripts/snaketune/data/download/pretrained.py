@@ -1,14 +1,16 @@
 """Bringing a pretrained checkpoint into the project, at a recorded revision."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from snaketune.config.tasks import base_language
 from snaketune.console import log
 from snaketune.digests import digest_files, files_in
 from snaketune.errors import UserError
-from snaketune.files import atomically, link_or_copy, write_json
+from snaketune.files import atomically, link_or_copy, read_json, write_json
 from snaketune.pipeline import cache
 from snaketune.pipeline.jobs import DownloadModelJob
 from snaketune.weight_files import require_whole_weights
@@ -37,7 +39,7 @@ def fetch_model(job: DownloadModelJob) -> None:
             # A README may be rewritten, as snaketune's own model card is, without the model changing.
             files = [path for path in files_in(folder) if path.suffix != ".md"]
         else:
-            folder, record["revision"] = _from_hub(job.pretrained, job.revision, job.trust_remote_code)
+            folder, record["revision"] = _from_hub(job.pretrained, job.revision, job.trust_remote_code, job.languages)
             files = _model_files(folder, job.trust_remote_code)
         _require_config(job.pretrained, folder)
         require_whole_weights(folder)
@@ -101,7 +103,16 @@ def _model_files(folder: Path, with_code: bool) -> list[Path]:
     return matching(_patterns(_SAFETENSORS if matching([_SAFETENSORS]) else _PICKLES, with_code))
 
 
-def _from_hub(name: str, revision: str | None, with_code: bool) -> tuple[Path, str]:
+def _adapters(folder: Path, languages: list[str]) -> list[str]:
+    """MMS has a thousand. They stay out of the digest, which the commit and the tokenizer's language make up for."""
+    config = folder / "config.json"
+    if not (languages and config.exists() and read_json(config).get("adapter_attn_dim")):
+        return []
+    codes = {code for language in languages for code in (language, base_language(language))}
+    return [f"adapter.{code}.safetensors" for code in sorted(codes) if re.fullmatch(r"[\w-]+", code)]
+
+
+def _from_hub(name: str, revision: str | None, with_code: bool, languages: list[str]) -> tuple[Path, str]:
     from huggingface_hub import snapshot_download
 
     def snapshot(patterns: list[str], revision: str | None) -> Path:
@@ -114,11 +125,13 @@ def _from_hub(name: str, revision: str | None, with_code: bool) -> tuple[Path, s
         source = snapshot(_patterns(_SAFETENSORS, with_code), revision)
         if not any(path.suffix == ".safetensors" for path in _model_files(source, with_code)):
             snapshot([_PICKLES], source.name)
+        if adapters := _adapters(source, languages):
+            snapshot(adapters, source.name)
     # Inside the project, so that compute nodes need neither the network nor this user's cache.
     with cache.entry(f"models/{name.replace('/', '--')}", source.name) as folder:
         folder.mkdir(exist_ok=True)
         # Only added to, since another experiment may be loading from it.
-        for path in _model_files(source, with_code):
+        for path in [*_model_files(source, with_code), *filter(Path.exists, map(source.joinpath, adapters))]:
             if not (folder / path.name).exists():
                 with atomically(folder / path.name) as draft:
                     link_or_copy(path, draft)

@@ -112,7 +112,9 @@ class CtcTranscriber:
 
     def _logits(self, samples: NDArray) -> torch.Tensor:
         wave = np.pad(_as_floats(samples), (0, max(0, SHORTEST_CTC_INPUT - len(samples))))
-        inputs = self.extractor(wave, sampling_rate=RATE, return_attention_mask=False, return_tensors="pt")
+        # w2v-BERT's extractor would pad an odd frame, and the model would hear that.
+        unpadded = {"return_attention_mask": False, "pad_to_multiple_of": None}
+        inputs = self.extractor(wave, sampling_rate=RATE, return_tensors="pt", **unpadded)
         return self.model(**inputs.to(self.model.device)).logits[0]
 
     def _greedy(self, log_probabilities: NDArray[np.float32]) -> list[Emission]:

@@ -47,6 +47,9 @@ def choose_adapter(preparation: Preparation, checkpoint: Path) -> str | None:
         return None
     name, loaded = preparation.job.model.pretrained, tokenizer.target_lang
     languages = [preparation.job.language] if preparation.job.language else preparation.corpus["languages"]
+    is_known = len(languages) == 1 and not tokenizer.vocab.keys().isdisjoint([*languages, base_language(languages[0])])
+    if (stand_in := preparation.job.model.stand_in_language) and not is_known:
+        languages = [stand_in]
     if len(languages) != 1:
         message = f'{name} has an adapter for each language, and data.language names none, so it uses "{loaded}".'
         preparation.doubts.append(Doubt(message, setting=f"data.language: {loaded}"))
@@ -58,14 +61,13 @@ def choose_adapter(preparation: Preparation, checkpoint: Path) -> str | None:
     if code not in tokenizer.vocab:
         raise UserError(
             f'{name} has no adapter for the language "{language}".{did_you_mean(code, tokenizer.vocab)} Set '
-            "data.language to a key of its vocab.json: an ISO 639-3 code, such as deu for German."
+            "data.language to a key of its vocab.json: an ISO 639-3 code, such as deu for German. For a language "
+            "that it lacks, give a related one as model.stand_in_language."
         )
     if not has_adapter(checkpoint, code):
         raise UserError(
-            f"The adapter of {name} for {code}, adapter.{code}.safetensors, is not in {checkpoint}. Put it into a "
-            "folder with the checkpoint, and give that folder as model.pretrained. For a model on the Hub: "
-            f"hf download NAME --local-dir mms --include '*.json' --include 'model*.safetensors' "
-            f"--include adapter.{code}.safetensors"
+            f"The adapter of {name} for {code}, adapter.{code}.safetensors, is not in {checkpoint}. Put it into the "
+            f"folder with the checkpoint. For a model on the Hub, data.language: {code} fetches it."
         )
     return code
 

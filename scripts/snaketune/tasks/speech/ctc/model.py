@@ -7,16 +7,17 @@ import torch
 from numpy.typing import NDArray
 from torch.nn.functional import ctc_loss
 from torch.nn.utils.rnn import pad_sequence
-from transformers import AutoModelForCTC, Wav2Vec2CTCTokenizer, Wav2Vec2FeatureExtractor, Wav2Vec2Processor
+from transformers import AutoModelForCTC, Wav2Vec2CTCTokenizer
 
-from snaketune.config.train import Decoding
+from snaketune.config.train import Decoding, TrainConfig
+from snaketune.errors import UserError
 from snaketune.evaluation.ngram.frames import frame_columns
 from snaketune.store import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import HeadlessError, ModelSpec, block_activations
 from snaketune.tasks.examples import Batch
 from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
 from snaketune.tasks.speech.ctc.checkpoint import checkpoint_tokenizer, has_adapter, is_marker
-from snaketune.tasks.speech.ctc.group_norm import convolve_and_normalize
+from snaketune.tasks.speech.ctc.front_ends import front_end_for
 from snaketune.tasks.speech.ctc.prepare import CtcMetadata
 from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
 from snaketune.tasks.speech.transcriber import CTC_WINDOW, SHORTEST_CTC_INPUT, CtcTranscriber
@@ -38,7 +39,7 @@ class CtcRecognizer(SpeechTask):
         self.build(AutoModelForCTC, config)
         if has_adapter(spec.weights, self.metadata.adapter):  # Trained weights hold it already.
             self.model.load_adapter(self.metadata.adapter)
-        body = self.model.base_model
+        body, self.front_end = self.model.base_model, front_end_for(self.model, spec.weights)
         if any(name.endswith("masked_spec_embed") for name in self.missing_weights):
             torch.nn.init.uniform_(body.masked_spec_embed)  # Loading leaves it as uninitialised memory.
         if spec.train:
@@ -47,11 +48,8 @@ class CtcRecognizer(SpeechTask):
                 old, tokenizer = tokenizer, Wav2Vec2CTCTokenizer.from_pretrained(spec.tokenizer)
                 self._replace_head(tokenizer, old if has_head else None)
             self.model.config.pad_token_id = tokenizer.pad_token_id
-            if spec.train.freeze != "nothing":
-                self.model.freeze_feature_encoder()
-            if spec.train.freeze == "encoder":
-                body.requires_grad_(False)
-        self.processor = Wav2Vec2Processor(Wav2Vec2FeatureExtractor.from_pretrained(spec.weights), tokenizer)
+            self._freeze(spec.train)
+        self.processor = self.front_end.processor_class(self.front_end.extractor, tokenizer)
 
     def new_parameters(self) -> list[torch.nn.Parameter]:
         return [*super().new_parameters(), *self.model.lm_head.parameters()]
@@ -64,29 +62,27 @@ class CtcRecognizer(SpeechTask):
 
     def activation_values(self, length: int) -> int:
         config, train = self.model.config, self.spec.train
-        blocks = block_activations(length, config.hidden_size, config.num_hidden_layers, config.num_attention_heads)
-        # The convolutions work at up to 64 times the frame rate.
-        copies = 3 if train and train.freeze == "nothing" else 1
-        return blocks + copies * 128 * config.conv_dim[0] * length
+        shape = (config.hidden_size, config.num_hidden_layers, config.num_attention_heads)
+        is_frozen = not train or train.freeze != "nothing"
+        return self.front_end.activation_values(length, lambda frames: block_activations(frames, *shape), is_frozen)
 
     def blocks(self) -> list[torch.nn.Module]:
         return list(self.model.base_model.encoder.layers)
 
     def collate(self, batch: Batch, training: bool) -> Inputs:
         waves = [np.pad(wave, (0, max(0, SHORTEST_CTC_INPUT - len(wave)))) for wave in waveforms(batch)]
-        if self.processor.feature_extractor.do_normalize:
-            waves = [(wave - wave.mean()) / np.sqrt(wave.var() + 1e-7) for wave in waves]
         samples, frames = np.array([len(wave) for wave in waves]), self.positions(batch, training)
-        audio = padded(waves, 0, np.float32, self.padded_length(samples.max()))
-        is_real = np.arange(self.metadata.frames(audio.shape[1])) < frames[:, None]
-        inputs = tensors(audio=audio, samples=samples, is_real=is_real) | _label_inputs(batch.cells("labels"))
-        inputs |= {"frames": frames.tolist(), "is_padded": not is_real.all()}  # ctc_loss wants lengths on the host.
+        longest, heard = self.padded_length(samples.max()), self.metadata.encoder_frames(samples)
+        is_heard = np.arange(self.metadata.encoder_frames(longest)) < heard[:, None]
+        inputs = self.front_end.collate(waves, longest, is_heard.shape[1]) | _label_inputs(batch.cells("labels"))
+        inputs |= tensors(is_heard=is_heard, is_real=np.arange(self.metadata.frames(longest)) < frames[:, None])
+        inputs |= {"frames": frames.tolist(), "is_padded": not is_heard.all()}  # ctc_loss wants lengths on the host.
         if training and self.model.config.apply_spec_augment:
             width = self.model.config.hidden_size
-            masks = [self.spec_augment_masks(batch, clip, count, width) for clip, count in enumerate(frames.tolist())]
+            masks = [self.spec_augment_masks(batch, clip, count, width) for clip, count in enumerate(heard.tolist())]
             in_time, in_channels = zip(*masks, strict=True)
             inputs |= tensors(
-                masked_frames=padded(list(in_time), False, bool, is_real.shape[1]),
+                masked_frames=padded(list(in_time), False, bool, is_heard.shape[1]),
                 masked_channels=np.stack(in_channels),
             )
         return inputs
@@ -95,10 +91,9 @@ class CtcRecognizer(SpeechTask):
         return self._losses(self.logits(inputs), inputs).sum(), (inputs["labels"] != IGNORED_LABEL).sum()
 
     def fast_logits(self, inputs: Inputs) -> torch.Tensor:
-        body = self.model.base_model
-        hidden = body.feature_projection(self._convolve(inputs).transpose(1, 2))
-        hidden = self._augmented(hidden[0] if isinstance(hidden, tuple) else hidden, inputs)
-        hidden = body.encoder(hidden, attention_mask=inputs["is_real"] if inputs["is_padded"] else None)[0]
+        hidden = self._augmented(self.front_end.project(inputs), inputs)
+        mask = inputs["is_heard"] if inputs["is_padded"] else None
+        hidden = self.front_end.after_encoder(self.model.base_model.encoder(hidden, attention_mask=mask)[0], inputs)
         return self.model.lm_head(self.model.dropout(hidden))
 
     def reference_logits(self, inputs: Inputs) -> torch.Tensor:
@@ -152,15 +147,22 @@ class CtcRecognizer(SpeechTask):
     def transcriber(self) -> CtcTranscriber:
         return CtcTranscriber(self.model, self.processor.feature_extractor, self.processor.tokenizer)
 
-    def _convolve(self, inputs: Inputs) -> torch.Tensor:
-        convolutions = self.model.base_model.feature_extractor
-        if self.model.config.feat_extract_norm == "layer":
-            return convolutions(inputs["audio"])
-        first, *others = convolutions.conv_layers
-        hidden = convolve_and_normalize(first, inputs["audio"], inputs["samples"])
-        for layer in others:
-            hidden = layer(hidden)
-        return hidden
+    def _freeze(self, train: TrainConfig) -> None:
+        body = self.model.base_model
+        adapters = [module for name, module in body.named_modules() if name.endswith(".adapter_layer")]
+        is_usual = self.metadata.adapter is not None and train.freeze == "features" and not train.lora
+        adapter_only = is_usual if train.adapter_only is None else train.adapter_only
+        if adapter_only and not adapters:
+            raise UserError("train.adapter_only is for a checkpoint with language adapters, such as MMS.")
+        if train.freeze != "nothing":
+            self.front_end.freeze_convolutions()
+        if adapter_only or train.freeze == "encoder":
+            body.requires_grad_(False)
+            for name, parameter in self.model.named_parameters():
+                if name in self.missing_weights and ".adapter." in name:  # `add_adapter` has added it untrained.
+                    parameter.requires_grad_(True)
+        for adapter in adapters if adapter_only else ():
+            adapter.requires_grad_(True)
 
     def _augmented(self, hidden: torch.Tensor, inputs: Inputs) -> torch.Tensor:
         if "masked_frames" not in inputs:

@@ -27,8 +27,10 @@ from snaketune.tasks.speech.ctc.checkpoint import (
 )
 from snaketune.tasks.speech.ctc.labels import SPACE, clean
 
-# Others, such as the conformer, run further convolutions over the padding.
-_MODEL_TYPES = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat")
+FILTER_BANK_MODEL = "wav2vec2-bert"
+# Others, such as wav2vec2-conformer, run further convolutions over the padding.
+_WAVEFORM_MODELS = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat")
+_FILTER_BANK_WINDOW = (400, 160)
 _BLANK, _UNKNOWN = "<pad>", "<unk>"
 _TURKIC_LANGUAGES = {"tr", "tur", "turkish", "az", "aze", "azj", "azerbaijani", "crh", "gag"}
 _MISSING_SHARE = 0.05
@@ -42,6 +44,8 @@ class CtcMetadata(Metadata):
     convolutions: list[tuple[int, int]]
     """Kernel and stride of each layer between samples and frames."""
     fewest_frames: int
+    adapter_layers: int = 0
+    """How many of the convolutions come after the encoder."""
     turkic: bool = False
     """Whether I is the capital of ı even in a row that has no other sign of Turkish."""
     adapter: str | None = None
@@ -50,32 +54,45 @@ class CtcMetadata(Metadata):
     """The checkpoint's blank, where that is not its tokenizer's padding token."""
 
     def frames(self, samples: Any) -> Any:
-        for kernel, stride in self.convolutions:
-            samples = (samples - kernel) // stride + 1
-        return samples
+        return _convolved(samples, self.convolutions)
+
+    def encoder_frames(self, samples: Any) -> Any:
+        return _convolved(samples, self.convolutions[: len(self.convolutions) - self.adapter_layers])
 
     def can_align(self, samples: int, labels: Sequence[int]) -> bool:
         """CTC needs a frame for each label, and a blank between two that are the same."""
         return self.frames(samples) >= len(labels) + sum(left == right for left, right in pairwise(labels))
 
 
+def _convolved(length: Any, layers: list[tuple[int, int]]) -> Any:
+    for kernel, stride in layers:
+        length = (length - kernel) // stride + 1
+    return length
+
+
 def checked_config(job: TokenizerJob, checkpoint: Path) -> Any:
     config = checkpoint_config(job, checkpoint)
-    if config.model_type not in _MODEL_TYPES or getattr(config, "add_adapter", False):
+    takes_waveform = config.model_type in _WAVEFORM_MODELS and not getattr(config, "add_adapter", False)
+    if not takes_waveform and config.model_type != FILTER_BANK_MODEL:
         raise UserError(
-            f"{job.model.pretrained} is a {config.model_type} model. speech_ctc takes "
-            f"{', '.join(_MODEL_TYPES)}, without a convolutional adapter."
+            f"{job.model.pretrained} is a {config.model_type} model. speech_ctc takes {FILTER_BANK_MODEL}, and "
+            f"{', '.join(_WAVEFORM_MODELS)} without a convolutional adapter."
         )
     return config
 
 
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
-    from transformers import Wav2Vec2CTCTokenizer, Wav2Vec2FeatureExtractor
+    from transformers import SeamlessM4TFeatureExtractor, Wav2Vec2CTCTokenizer, Wav2Vec2FeatureExtractor
 
     job, checkpoint = preparation.job, preparation.checkpoint
     assert checkpoint, "the settings allow no new weights for speech"
     config = checked_config(job, checkpoint)
-    extractor = checked_feature_extractor(preparation, Wav2Vec2FeatureExtractor)
+    if config.model_type == FILTER_BANK_MODEL:
+        extractor = checked_feature_extractor(preparation, SeamlessM4TFeatureExtractor)
+        layers, adapter_layers = [_FILTER_BANK_WINDOW, (extractor.stride,) * 2], _adapter_layers(config)
+    else:
+        extractor = checked_feature_extractor(preparation, Wav2Vec2FeatureExtractor)
+        layers, adapter_layers = list(zip(config.conv_kernel, config.conv_stride, strict=True)), []
     adapter, blank = choose_adapter(preparation, checkpoint), find_blank(preparation, checkpoint, config, extractor)
     cleaning = job.tokenizer
     if cleaning.vocabulary == "checkpoint":
@@ -98,7 +115,8 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
         cleaning=cleaning,
         ids=_label_ids(tokenizer),
         unknown_id=tokenizer.unk_token_id,
-        convolutions=list(zip(config.conv_kernel, config.conv_stride, strict=True)),
+        convolutions=layers + adapter_layers,
+        adapter_layers=len(adapter_layers),
         fewest_frames=config.mask_time_length,
         turkic=turkic,
         adapter=adapter,
@@ -111,6 +129,12 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
         preparation.doubts.extend(_missing_symbols(preparation, encoder))
     preparation.doubts.extend(missing_space(preparation, checkpoint_tokenizer(checkpoint, adapter)))
     return config
+
+
+def _adapter_layers(config: Any) -> list[tuple[int, int]]:
+    """Padding shortens a kernel, as far as the count of frames goes."""
+    layer = (config.adapter_kernel_size - 2 * (config.adapter_stride // 2), config.adapter_stride)
+    return [layer] * config.num_adapter_layers if config.add_adapter else []
 
 
 def _label_ids(tokenizer: Any) -> dict[str, int]:
@@ -183,6 +207,6 @@ class Encoder:
             return "no text left after clean-up", ""
         if not self.metadata.can_align(samples, ids):
             return "clip too short for its transcript", f"{frames} frames for {len(ids)} labels"
-        if frames < self.metadata.fewest_frames:
+        if self.metadata.encoder_frames(samples) < self.metadata.fewest_frames:
             return "clip too short for time masking", f"{frames} frames"
         return None
