@@ -23,7 +23,7 @@ def rows_of(path):
 
 class InProcess:
     def __init__(self, monkeypatch):
-        for module in ("_training", "evaluate"):
+        for module in ("_training", "evaluate", "find_suspects"):
             monkeypatch.setattr(f"snaketune.steps.{module}.launch", self._launch)
 
     def make(self, settings, *stages):
@@ -32,10 +32,13 @@ class InProcess:
         self.experiment = Experiment.model_validate(settings)
         self.graph = graph = Graph({NAME: self.experiment})
         wanted = [graph.action(stage, "" if stage in _FUNCTIONS else NAME) for stage in stages]
-        for action in graph.upstream(*(wanted or graph.at_points("evaluate", NAME))):
-            if not graph.is_current(action):
+        return self.perform(*(wanted or graph.at_points("evaluate", NAME)))
+
+    def perform(self, *wanted):
+        for action in self.graph.upstream(*wanted):
+            if not self.graph.is_current(action):
                 perform(action, partial(self._step, action))
-                graph.forget()
+                self.graph.forget()
         return self
 
     def _step(self, action, job):

@@ -155,6 +155,8 @@ class Filters(Settings):
     """Leave rows with fewer words out of training."""
     max_words: Count | None = None
     """Leave rows with more words out of training."""
+    exclude: Annotated[str, Field(min_length=1)] | None = None
+    """Leave [these rows](wrong-labels.md) out of training: a file with an id a line, or a CSV with the column `id`."""
 
     @model_validator(mode="after")
     def _leave_something(self) -> "Filters":

@@ -88,6 +88,10 @@ class Experiment(Settings):
         keys = product(self.dataset_size, self.percent_sample, self.seed)
         return [Point(dataset_size=size, percent_sample=share, seed=seed) for size, share, seed in keys if share]
 
+    @property
+    def has_training_clips(self) -> bool:
+        return modality(self.task) == "speech" and bool(self.data.source.whole or self.data.source.train)
+
     @model_validator(mode="before")
     @classmethod
     def _add_defaults(cls, given: Any) -> Any:

@@ -1,11 +1,13 @@
 """Running a finished model over the test sets. The `evaluate` step turns the records into scores."""
 
 import time
-from typing import TYPE_CHECKING, cast
+from typing import TYPE_CHECKING, Any, cast
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import torch
+from numpy.typing import NDArray
 
 from snaketune.files import write_json
 from snaketune.pipeline.jobs import EvaluateJob
@@ -34,16 +36,15 @@ def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
         return
     require_room(task, ranks.device)
     task.move_to(ranks.device)
-    files = job.clip_rows if request.runtime.is_timing else job.rows  # One recording may take an hour.
-    test_sets = {name: Rows(file) for name, file in files.items()}
-    examples = {name: task.examples(rows, request.scored_rows(rows), job.evaluate) for name, rows in test_sets.items()}
+    test_sets = _test_sets(job, request)
+    examples = {name: task.examples(store, rows, job.evaluate) for name, (store, rows) in test_sets.items()}
     for held_out in examples.values():
         task.detect_language(held_out)
     if len(examples["test"]):
         task.check_fast_path(examples["test"])
     decoding = job.evaluate.model_copy(update={"precision": ranks.choose_precision(job.evaluate.precision)})
     batcher = Batcher(task, ranks, request.runtime.pacing.micro_batch_size, BYTES_PER_ACTIVATION)
-    outcome = {"symbols": cast("CtcRecognizer", task).keep_frames()} if job.uses_language_model else {}
+    outcome: dict[str, Any] = {"symbols": cast("CtcRecognizer", task).keep_frames()} if job.uses_language_model else {}
     start = time.monotonic()
     for name, held_out in examples.items():
         records = score_examples(task, held_out, ranks, batcher, decoding)
@@ -54,6 +55,14 @@ def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
             prompts = task.try_prompts(decoding.prompts)
         outcome |= {"prompts": prompts, "seconds": time.monotonic() - start}
         if request.runtime.is_timing:
-            count = sum(len(request.scored_rows(rows)) for rows in test_sets.values())
+            count = sum(len(rows) for _, rows in test_sets.values())
             outcome |= {"loading_seconds": start - began, "rows": count}
         write_json(request.outcome, outcome)
+
+
+def _test_sets(job: EvaluateJob, request: Request) -> dict[str, tuple[Rows, NDArray]]:
+    if request.fold:
+        return {"test": (Rows(request.fold.pool), np.load(request.fold.positions))}
+    files = job.clip_rows if request.runtime.is_timing else job.rows  # One recording may take an hour.
+    stores = {name: Rows(file) for name, file in files.items()}
+    return {name: (store, request.scored_rows(store)) for name, store in stores.items()}

@@ -119,7 +119,7 @@ class Graph:
         for name in self.experiments:
             for action in (self.action(stage, name) for stage in ("download_corpus", "download_model", "audit")):
                 state[f"{name}/{action.stage}"] = receipt.digest if (receipt := self.receipt(action)) else ""
-            for action in (self.action(stage, name) for stage in ("list_test", "score_external")):
+            for action in (self.action(stage, name) for stage in ("list_test", "score_external", "find_suspects")):
                 if (receipt := self.receipt(action)) and self.is_current(action):
                     state[f"{name}/{action.stage}"] = receipt.digest
             for action in self.on_disk("evaluate", name):

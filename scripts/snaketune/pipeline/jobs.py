@@ -210,6 +210,7 @@ class EncodeJob(ExperimentJob):
     part: str
     """`validation`, `test`, `test_<name>` or `size_<size>`."""
     filters: Filters = Filters()
+    excluded: SmallFile | None = None
     max_broken_share: float
     sample_by: str = "row"
     seed: int = 0
@@ -217,12 +218,14 @@ class EncodeJob(ExperimentJob):
 
     @classmethod
     def of(cls, name: str, experiment: Experiment, part: str) -> Self:
+        filters = part_of(experiment.data, Filters) if part.startswith("size_") else Filters()
         is_grouped = experiment.data.sample_by != "row" and part.startswith("size_") and part != "size_all"
         return cls(
             experiment=name,
             task=experiment.task,
             part=part,
-            filters=part_of(experiment.data, Filters) if part.startswith("size_") else Filters(),
+            filters=filters,
+            excluded=SmallFile.at(filters.exclude) if filters.exclude else None,
             max_broken_share=experiment.data.max_broken_share,
             sample_by=experiment.data.sample_by if is_grouped else "row",
             seed=experiment.data.seed if is_grouped else 0,
@@ -313,6 +316,28 @@ class EvaluateJob(ExperimentJob):
     @property
     def rows(self) -> dict[str, Path]:
         return self.clip_rows | self.recordings
+
+
+class SuspectsJob(ExperimentJob):
+    sizes: list[str]
+    task: TaskName
+    model: ModelSettings
+    train: TrainConfig
+    """For judges that have to be tuned. Of a list it has the first value."""
+    evaluate: EvaluateSettings = EvaluateSettings()
+    metric: Metric
+
+    @classmethod
+    def of(cls, name: str, experiment: Experiment) -> Self:
+        return cls(
+            experiment=name,
+            sizes=sorted(experiment.dataset_size),
+            task=experiment.task,
+            model=experiment.model,
+            train=part_of(experiment.train, TrainConfig),
+            evaluate=experiment.evaluate.model_copy(update={"by": [], "external": {}, "language_model": None}),
+            metric=validation_metric(experiment.metric),
+        )
 
 
 class ListTestJob(ExperimentJob):

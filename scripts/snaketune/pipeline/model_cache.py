@@ -12,7 +12,7 @@ from snaketune.files import atomically, remove, share, write_json
 from snaketune.pipeline.jobs import EvaluateJob, TrainJob, part_of
 from snaketune.pipeline.paths import CACHE, DROPPED_WEIGHTS, LANGUAGE_MODEL, MODEL_CARD, PointPaths, TrainingPaths
 
-TRAININGS, SCORINGS = "train", "evaluate"
+TRAININGS, SCORINGS, JUDGEMENTS = "train", "evaluate", "find_suspects"
 
 
 def training_key(job: TrainJob, run: dict[str, Any]) -> str:

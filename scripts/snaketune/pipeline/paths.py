@@ -208,6 +208,15 @@ class ExperimentPaths:
         return self.data / "rejected.csv"
 
     @property
+    def suspects(self) -> Path:
+        return self.data / "suspects.csv"
+
+    @property
+    def top_suspects(self) -> Path:
+        """What the report says of them."""
+        return self.root / "work" / "top_suspects.json"
+
+    @property
     def test_list(self) -> Path:
         return self.data / "test.csv"
 

@@ -67,6 +67,7 @@ class ExperimentResults:
     has_groups: bool = False
     external: list[str] = field(default_factory=list)
     """The other systems whose scores are current."""
+    has_suspects: bool = False
 
     @cached_property
     def outside_config(self) -> list[Point]:
@@ -113,7 +114,8 @@ def read_experiment(name: str, settings: Experiment, graph: Graph | None = None)
     points.sort(key=lambda result: (result.metrics["train_examples"], result.paths.root))
     has_groups = bool(settings.evaluate.by) and graph.is_current(graph.action("list_test", name))
     external = list(settings.evaluate.external) if graph.is_current(graph.action("score_external", name)) else []
-    return ExperimentResults(name, settings.with_metric(metric), baseline, points, left_out, has_groups, external)
+    extras = (has_groups, external, graph.is_current(graph.action("find_suspects", name)))
+    return ExperimentResults(name, settings.with_metric(metric), baseline, points, left_out, *extras)
 
 
 def current_inputs(paths: ExperimentPaths) -> dict[str, str | None]:

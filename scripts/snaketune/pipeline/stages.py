@@ -64,6 +64,11 @@ def _encoded_parts(action: Action) -> list[Action]:
     return [*(action.above("encode", part) for part in parts), *_test_sets(action)]
 
 
+def _for_judges(action: Action) -> list[Action]:
+    parts = ["validation", *map(pool_part, sorted(action.experiment.dataset_size))]
+    return [action.above("download_model"), *_prepared(action), *(action.above("encode", part) for part in parts)]
+
+
 def _starting_point(action: Action) -> list[Action]:
     """The training of another experiment whose model this one starts from."""
     return [parent] if (parent := action.graph.parent(action.name)) else []
@@ -226,6 +231,12 @@ STAGES = {
         job=lambda a: jobs.ExternalJob.of(a.name, a.experiment),
         inputs=lambda a: [*_test_clips(a), a.above("list_test")],
         outputs=lambda a: [a.paths.external],
+    ),
+    "find_suspects": Stage(
+        job=lambda a: jobs.SuspectsJob.of(a.name, a.experiment),
+        inputs=_for_judges,
+        outputs=lambda a: [a.paths.suspects],
+        extras=lambda a: [a.paths.top_suspects],
     ),
     "export": Stage(
         job=lambda a: jobs.EvaluateJob.of(a.name, a.experiment, a.point),

@@ -12,7 +12,14 @@ from snaketune.files import read_json, remove
 from snaketune.pipeline.actions import Action
 from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.jobs import TrainJob
-from snaketune.pipeline.model_cache import SCORINGS, TRAININGS, current_training, has_dropped_weights, training_key
+from snaketune.pipeline.model_cache import (
+    JUDGEMENTS,
+    SCORINGS,
+    TRAININGS,
+    current_training,
+    has_dropped_weights,
+    training_key,
+)
 from snaketune.pipeline.paths import (
     CACHE,
     DECODED_AUDIO,
@@ -55,7 +62,9 @@ def plan_cleaning(graph: Graph, removed_experiments: bool, champions_only: bool)
         for scoring in dict.fromkeys([*graph.at_points("evaluate", name), *graph.on_disk("evaluate", name)])
     ]
     exports = [scoring.here("export") for scoring in scorings if scoring.point]
-    actions = graph.upstream(*scorings, *exports, *(graph.action("audit", name) for name in graph.experiments))
+    suspects = [each for name in graph.experiments if graph.is_current(each := graph.action("find_suspects", name))]
+    audits = [graph.action("audit", name) for name in graph.experiments]
+    actions = graph.upstream(*scorings, *exports, *suspects, *audits)
     needed = _needed_entries(graph, actions, scorings)
     for paths in [] if removed_experiments else removed:
         needed |= _last_used(paths)
@@ -66,7 +75,7 @@ def plan_cleaning(graph: Graph, removed_experiments: bool, champions_only: bool)
 
     cleaning = Cleaning()
     cleaning.removals = {
-        "earlier trainings and scores": unneeded(TRAININGS, SCORINGS, "export"),
+        "earlier trainings and scores": unneeded(TRAININGS, SCORINGS, JUDGEMENTS, "export"),
         "earlier prepared data": [*unneeded(*_PREPARED), *_unused_parts(graph, actions)],
         "unused downloads": unneeded(*_DOWNLOADS),
         "plans of earlier runs": sorted(PLANS.glob("*")),

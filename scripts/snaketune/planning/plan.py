@@ -123,6 +123,9 @@ class Plan:
             if experiment.task == "speech_seq2seq"
         ]
 
+    def suspects(self) -> list[Path]:
+        return [ExperimentPaths(name).suspects for name, each in self.selected.items() if each.has_training_clips]
+
     @cached_property
     def forced(self) -> list[str]:
         """What `-R` names, and the models that are asked for after `clean` has dropped their weights."""

@@ -12,6 +12,7 @@ from snaketune.data.source_state import local_checkpoint, missing_sources
 from snaketune.demo import NAMES as DEMO_NAMES
 from snaketune.errors import UserError
 from snaketune.pipeline.graph import Graph
+from snaketune.pipeline.paths import RESULTS
 
 
 def checked_study(files: Sequence[Path], overrides: Mapping[str, Any], check_files: bool = True) -> Study:
@@ -46,6 +47,13 @@ def _problems(experiment: Experiment, has_parent: bool) -> list[str]:
     for system, path in experiment.evaluate.external.items():
         if not Path(path).expanduser().is_file():
             problems.append(f"evaluate.external.{system}: {path} is no file.{_nearby(path)}")
+    if listing := experiment.data.exclude:
+        if not Path(listing).expanduser().is_file():
+            problems.append(f"data.exclude: {listing} is no file.{_nearby(listing)}")
+        elif Path(listing).expanduser().resolve().is_relative_to(RESULTS.resolve()):
+            problems.append(
+                f"data.exclude: a run may replace {listing}. Copy the wrong rows to a file outside of {RESULTS}/."
+            )
     demos = [f"demo:{name}" for name in DEMO_NAMES]
     for _, source in all_sources(experiment.data.source, experiment.data.extra_tests):
         if source.path.startswith("demo:") and source.path not in demos:

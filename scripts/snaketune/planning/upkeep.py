@@ -14,7 +14,7 @@ from snaketune.pipeline.graph import LEFT_OUT, Graph
 from snaketune.pipeline.model_cache import recover_training
 from snaketune.pipeline.paths import RESULTS, RUN_LOCK, experiments_on_disk
 
-_PUBLIC_ABOVE_POINTS = ("train_tokenizer", "audit", "list_test", "copy_test_audio", "score_external")
+_PUBLIC_ABOVE_POINTS = ("train_tokenizer", "audit", "list_test", "copy_test_audio", "score_external", "find_suspects")
 _PUBLIC_AT_POINTS = ("sample", "train", "evaluate", "export")
 
 

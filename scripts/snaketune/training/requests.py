@@ -16,6 +16,14 @@ SECONDS_TO_SAVE = 300
 """How long ranks that were told to stop may take over their checkpoint."""
 
 
+class Fold(Settings):
+    """Some of a pool's rows."""
+
+    pool: Path
+    positions: Path
+    """A NumPy file."""
+
+
 class Request(Settings):
     job: TrainJob | EvaluateJob
     runtime: Runtime
@@ -23,6 +31,8 @@ class Request(Settings):
     """The checkpoint to start from or to score; None for new weights."""
     folder: Path
     """Where the ranks write."""
+    fold: Fold | None = None
+    """In place of the point's sample, or of the test set."""
 
     @property
     def file(self) -> Path:

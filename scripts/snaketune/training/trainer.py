@@ -47,7 +47,7 @@ class Trainer:
         self.task.move_to(ranks.device)
 
         self.pool = Rows(job.paths.rows(pool_part(job.point.dataset_size)))
-        self.sample = np.load(job.paths.point(job.point).sample_rows)
+        self.sample = np.load(request.fold.positions if request.fold else job.paths.point(job.point).sample_rows)
         self.examples = self.task.examples(self.pool, self.sample)
         if not len(self.examples):
             raise UserError("No row of the sample is long enough to hold a target.")

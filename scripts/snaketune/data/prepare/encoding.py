@@ -45,6 +45,7 @@ class RowEncoder:
     filters: Filters
     dropped: DroppedRows
     earlier: DecodedAudio | None = None
+    excluded: Positions | None = None
 
     @property
     def is_speech(self) -> bool:
@@ -59,16 +60,25 @@ class RowEncoder:
         return TEXT_SCHEMA
 
     def encode(self, positions: Positions) -> Iterator[Usable]:
-        positions = self._within_word_limits(np.sort(positions))
+        positions = self._within_word_limits(self._not_excluded(np.sort(positions)))
         if self.is_speech:
             return map(self._speech, self._clip_batches(positions))
         return map(self._text, self.corpus.batches(positions))
+
+    def _not_excluded(self, positions: Positions) -> Positions:
+        if self.excluded is None:
+            return positions
+        is_out = np.isin(positions, self.excluded)
+        self.dropped.add_all(
+            "filtered", "in data.exclude", self.corpus.take(positions[is_out], ["id"])["id"], positions[is_out]
+        )
+        return positions[~is_out]
 
     def _within_word_limits(self, positions: Positions) -> Positions:
         least, most = self.filters.min_words or 0, self.filters.max_words or np.inf
         if not (self.filters.min_words or self.filters.max_words):
             return positions
-        kept = []
+        kept = [positions[:0]]
         for batch in self.corpus.batches(positions):
             table = self.corpus.take(batch, ["id", "size", "text"])
             if self.corpus.facts["has_ids"]:

@@ -19,10 +19,12 @@ from snaketune.data.prepare.decoded_audio import DecodedAudio, decoded_audio
 from snaketune.data.prepare.dropped_rows import DroppedRows, check_broken_share, commonest, count_reasons, write_dropped
 from snaketune.data.prepare.duplicates import suspect_sounds
 from snaketune.data.prepare.encoding import RowEncoder
+from snaketune.data.prepare.exclusion import excluded_rows
 from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.hashing import Hashes
 from snaketune.data.prepare.recordings import write_recordings
 from snaketune.data.prepare.splits import is_among
+from snaketune.doubts import write_doubts
 from snaketune.errors import UserError
 from snaketune.files import atomically, read_json, write_json
 from snaketune.pipeline.jobs import EncodeJob
@@ -56,7 +58,8 @@ class _Part:
         self.order = self.groups.rows if self.groups else self.corpus.part("train" if self.is_pool else job.part)
         self.rank = np.zeros(len(self.corpus.rows), np.int64)
         self.rank[self.order] = np.arange(len(self.order))
-        self.encoder = RowEncoder(self.corpus, encoder, self.is_pool, job.filters, self.dropped, earlier)
+        excluded, self.doubts = excluded_rows(self.corpus, job.filters.exclude)
+        self.encoder = RowEncoder(self.corpus, encoder, self.is_pool, job.filters, self.dropped, earlier, excluded)
         self.written = _Written()
         self.unit = unit_of(self.size)
         self.goal = np.inf if self.size == "all" else self._goal()
@@ -175,6 +178,7 @@ def _write_part(job: EncodeJob, part: _Part) -> None:
             if job.part.startswith("test"):
                 write_recordings(part.corpus, positions[kept], folder / job.paths.recordings(job.part).name)
         write_dropped(folder, dropped.take(pc.sort_indices(dropped["position"])))
+        write_doubts(folder, part.doubts)
         write_json(folder / "part.json", {"format": _FORMAT, "rows": len(kept), "examined": examined})
     log.debug("%s: %s rows%s", job.part, f"{len(kept):,}", f", {len(dropped):,} left out" if len(dropped) else "")
 

@@ -1,7 +1,10 @@
 """Tables that users write about clips of the corpus, such as another system's transcripts."""
 
+import csv
+import io
 import re
 import unicodedata
+from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -25,6 +28,26 @@ def read_hypotheses(path: Path) -> Iterator[tuple[str, str]]:
         if row.get("problem"):
             raise UserError(f"{path}, row {row['line']}: {row['problem']}.")
         yield plain_id(row.get("id") or row.get("audio") or ""), (row.get("text") or "").strip()
+
+
+def read_ids(path: Path) -> set[str]:
+    """From the column `id`, or without one from whole lines, since an id may hold a comma."""
+    content = path.read_bytes()
+    try:
+        text = content.decode("utf-16" if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise UserError(f"{path} is not UTF-8. Save it as that.") from error
+    lines = list(io.StringIO(text, newline=""))
+    for delimiter in ",;\t":
+        try:
+            header = [name.strip().lower() for name in next(csv.reader(lines[:1], delimiter=delimiter), [])]
+            if "id" in header:
+                at = header.index("id")
+                lines = [row[at] for row in csv.reader(lines[1:], delimiter=delimiter) if row[at:]]
+                break
+        except csv.Error as error:
+            raise UserError(f"{path} cannot be read as a table: {error}.") from error
+    return set(map(plain_id, lines)) - {""}
 
 
 def _rows(path: Path) -> list[Record]:

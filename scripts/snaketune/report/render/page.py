@@ -13,7 +13,7 @@ from snaketune.config.tasks import DESCRIPTIONS
 from snaketune.doubts import gathered_doubts
 from snaketune.evaluation.error_rates import ErrorMetric
 from snaketune.evaluation.scores import read_rows
-from snaketune.files import atomically, remove, write_json
+from snaketune.files import atomically, read_json, remove, write_json
 from snaketune.pipeline import paths
 from snaketune.pipeline.results import ExperimentResults
 from snaketune.report import wording
@@ -36,6 +36,7 @@ class Section:
     loss_chart: charts.Chart | None
     speech: dict[str, Any] | None
     groups: list[GroupTable]
+    suspects: dict[str, Any] | None
 
 
 def write_page(experiments: list[ExperimentResults]) -> None:
@@ -46,7 +47,7 @@ def write_page(experiments: list[ExperimentResults]) -> None:
     for results in experiments:
         remove(results.paths.groups)
         if results.name in scored:
-            section = _section(Findings(scored[results.name], curves))
+            section = _section(Findings(scored[results.name], curves), results.has_suspects)
             write_json(results.paths.forecast, section.findings.as_json())
             _write(results.paths.curve, section.chart.files["svg"])
             if results.has_groups:
@@ -77,7 +78,7 @@ def _page(experiments: list[ExperimentResults], sections: list[Section], has_lin
     return page.encode()
 
 
-def _section(findings: Findings) -> Section:
+def _section(findings: Findings, has_suspects: bool) -> Section:
     curve = findings.curve
     return Section(
         findings,
@@ -85,7 +86,13 @@ def _section(findings: Findings) -> Section:
         charts.loss_curves(curve) if curve.sizes else None,
         _speech_errors(curve) if curve.is_speech else None,
         group_tables(curve),
+        _suspects(curve.paths) if has_suspects else None,
     )
+
+
+def _suspects(experiment: paths.ExperimentPaths) -> dict[str, Any]:
+    found = read_json(experiment.top_suspects)
+    return found | {"audio": clips_as_mp3(experiment.rows(found["part"]), [clip["id"] for clip in found["top"]])}
 
 
 def _comparison(contest: ranking.Contest, sections: list[Section]) -> charts.Chart | None:
