@@ -1,6 +1,9 @@
 """FFmpeg reads what `predict` writes."""
 
 import json
+import os
+import subprocess
+import sys
 from pathlib import Path
 
 import av
@@ -53,3 +56,17 @@ def test_files_that_would_share_an_output_are_refused(project):
         predictions(folder, clips, False, "srt")
     with pytest.raises(UserError, match=r"2 inputs would be written to out/0\.srt"):
         predictions(folder, [clips[0], f"./{clips[0]}"], False, "srt", Path("out"))
+
+
+def test_threads_are_told_not_to_spin_before_torch_starts_them(project):
+    """OpenMP reads the variable once, when it is loaded."""
+    script = (
+        "import os, sys; from snaketune.cli import main\n"
+        "def note(event, arguments):\n"
+        "    if event == 'import' and arguments[0].partition('.')[0] == 'torch':\n"
+        "        print(os.environ.get('OMP_WAIT_POLICY'), flush=True); os._exit(0)\n"
+        "sys.addaudithook(note); main()"
+    )
+    command = [sys.executable, "-c", script, "predict", "materials/whisper", "materials/speech/0.wav"]
+    environment = {name: value for name, value in os.environ.items() if name != "OMP_WAIT_POLICY"}
+    assert subprocess.run(command, env=environment, capture_output=True, text=True).stdout == "PASSIVE\n"

@@ -50,6 +50,7 @@ def test_a_padded_batch_has_the_loss_and_gradient_of_its_clips_alone_in_plain_tr
     build = build_w2v_bert if kind == "wav2vec2-bert" else partial(build_wav2vec2, kind=kind, head=False)
     checkpoint = build(Path("checkpoint"), **entries)
     settings = experiment("speech_ctc", model={"pretrained": checkpoint}, train={"dropout": 0, "freeze": "nothing"})
+    settings["data"]["max_broken_share"] = 1  # Two adapter layers leave many clips too few frames.
     prepared = project.prepare(settings)
     with pytest.raises(HeadlessError):
         prepared.task(training=False)

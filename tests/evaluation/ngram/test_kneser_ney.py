@@ -3,6 +3,7 @@
 import random
 import shutil
 import subprocess
+from collections import Counter
 from itertools import product
 
 import kenlm
@@ -49,7 +50,19 @@ def test_it_gives_what_lmplz_gave(tmp_path):
     """`lmplz -o 3` of KenLM 0.3.0 on this text."""
     write_arpa(zipf_text(2000, 3000), 3, tmp_path / "lm.arpa")
     ours = entries(tmp_path / "lm.arpa")
-    expected = {}
+    assert Counter(len(ngram.split()) for ngram in ours) == {1: 1372, 2: 6479, 3: 10462}
+    expected = {
+        "<unk>": (-3.7862248, 0),
+        "</s>": (-1.1698315, 0),
+        "w0": (-1.1071823, -0.5308131),
+        "w40": (-2.4650743, -0.2640393),
+        "w3 </s>": (-0.8917702, 0),
+        "w0 w1": (-1.2274187, -0.3893396),
+        "<s> w0": (-0.6170197, -0.43253276),
+        "w1 w0 </s>": (-0.73585016, 0),
+        "w0 w1 w0": (-0.71787816, 0),
+        "<s> w0 w0": (-0.6342372, 0),
+    }
     for ngram, scores in expected.items():
         assert ours[ngram] == pytest.approx(scores, abs=1e-4)
 

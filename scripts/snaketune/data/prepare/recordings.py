@@ -58,7 +58,8 @@ def _fully_tested(corpus: PreparedCorpus, tested: Positions) -> Iterator[tuple[s
         segments = sorted(
             corpus.take(positions, _COLUMNS).to_pylist(), key=lambda each: (each["start"] or 0, each["id"])
         )
-        if all(each["start"] is not None or each["end"] is not None for each in segments):
+        spans = {(each["start"], each["end"]) for each in segments} - {(None, None)}
+        if len(spans) == len(segments):  # A given test set may list the same audio twice.
             [source] = corpus.take(positions[:1], ["audio", "audio_bytes"]).to_pylist()
             yield source["audio"] or source["audio_bytes"], segments
 

@@ -79,7 +79,9 @@ def spotlights(curve: Curve) -> list[Model]:
 
 
 def further_metrics(curve: Curve) -> dict[str, str]:
-    return {key: name for key, name in _FURTHER_METRICS.items() if key in curve.test_facts}
+    """A score of an earlier release may lack one."""
+    shown = [model.result.metrics for model in spotlights(curve)]
+    return {key: name for key, name in _FURTHER_METRICS.items() if all(key in metrics for metrics in shown)}
 
 
 def prompt_outputs(curve: Curve) -> dict[str, list[tuple[Model, list[str]]]]:
