@@ -21,6 +21,7 @@ def hub_cache(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    monkeypatch.setattr("snaketune.data.download.pretrained.require_whole_weights", lambda _: None)  # They are names.
 
     def add(names, commit=COMMIT):
         folder = tmp_path / "hub/models--owner--model/snapshots" / commit
