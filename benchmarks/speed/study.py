@@ -13,7 +13,8 @@ from snaketune.files import read_json
 _SLOTS = 2
 
 
-def whole_study(config: Path = SNAKEFILE.with_name("config.yaml")) -> dict[str, Any]:
+def whole_study() -> dict[str, Any]:
+    config = SNAKEFILE.with_name("config.yaml")
     with tempfile.TemporaryDirectory(dir=Path.cwd()) as folder:
         command = [sys.executable, "-m", "snakemake", "--snakefile", SNAKEFILE, "--configfile", config]
         start = time.perf_counter()
