@@ -12,7 +12,7 @@ import pytest
 from matplotlib.image import imread
 
 from snaketune.files import read_json
-from snaketune.pipeline.paths import CONFIG_LOCK, REPORT, SUMMARY
+from snaketune.pipeline.paths import CONFIG_LOCK, REPORT, SUMMARY, ExperimentPaths
 from tests.report.studies import FIVE_SIZES, IMPROVING, Study, publish
 
 MARKUP = "<script>document.title = 'ran'</script><img src=x> =1+1"
@@ -195,6 +195,12 @@ def test_letters_stand_in_where_no_word_is_confused_twice():
     html = publish(study)
     assert "Most confused words" not in html
     assert '<td dir="auto">ɛ</td><td dir="auto">e</td><td>3</td>' in html
+
+
+def test_each_experiment_has_a_page_of_its_own_without_links_for_mlflow(study_folder):
+    with chdir(study_folder):
+        text = ExperimentPaths("wav2vec2_base").report.read_text()
+    assert 'id="answer.wav2vec2_base"' in text and 'id="answer.whisper"' not in text and "<a " not in text
 
 
 def test_the_same_results_give_the_same_bytes():

@@ -42,7 +42,7 @@ def test_runs_sort_and_filter_by_size_as_numbers(project):
         order_by=["metrics.train_examples DESC"],
     )
 
-    assert [run.info.run_name for run in found] == ["calls: 100% of 1000, seed 0", "calls: 12.5% of 1000, seed 0"]
+    assert [run.info.run_name for run in found] == ["100% of 1000, seed 0 (calls)", "12.5% of 1000, seed 0 (calls)"]
 
 
 def test_a_run_starts_with_its_training_and_not_when_it_is_noticed(project):
@@ -67,7 +67,7 @@ def test_the_champion_is_marked_and_its_description_loads_it(project, monkeypatc
 
     assert [run.info.run_id for run in point_runs() if run.data.tags.get("champion") == "true"] == [champion().run_id]
     assert [share for share, note in notes().items() if "load_model" in note] == ["1"]
-    assert parent.info.run_name == "calls: learning curve, WER 12.5% with 1,000 examples"
+    assert parent.info.run_name == "WER 12.5% with 1,000 examples: learning curve (calls)"
     assert "| none |  | 75.0% |" in parent.data.tags[NOTE]
     about_experiment = client().get_experiment_by_name(NAME).tags[NOTE]
     assert about_experiment.startswith(r"Yes: \<b\>more\</b\> \[data\](x).")

@@ -16,7 +16,7 @@ def test_a_point_becomes_one_complete_run(project):
     run_id = log_point(point("29", seed=3))
 
     run = client().get_run(run_id)
-    assert (run.info.run_name, run.info.status) == ("calls: 29% of 1000, seed 3", "FINISHED")
+    assert (run.info.run_name, run.info.status) == ("29% of 1000, seed 3 (calls)", "FINISHED")
     assert {
         "dataset_size": "1000",
         "percent_sample": "0.29",

@@ -12,6 +12,7 @@ from pathlib import Path
 import yaml
 
 from snaketune.config.load import load_study, merged
+from snaketune.config.train import PerformanceSettings
 from snaketune.pipeline.execution import perform
 from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.jobs import Runtime
@@ -148,6 +149,8 @@ def _public_files(root, name, places):
     }
     for file in [file for file in files if file.endswith("run.json")]:
         run = json.loads(files[file])
+        for key in PerformanceSettings.model_fields:  # It says how the training ran, which an edit does not change.
+            del run["settings"]["train"][key]
         # The sweep is the one of the run that published the point.
         files[file] = run | {"settings": {key: run["settings"][key] for key in ("data", "model", "tokenizer", "train")}}
     return files

@@ -53,7 +53,7 @@ def log_results(runs: ExperimentRuns, results: ExperimentResults) -> Outcome:
     runs.describe_experiment(descriptions.of_experiment(results, best))
     runs.describe(parent, descriptions.of_curve(results, best))
     # MLflow opens an experiment with only this row showing, and without columns of metrics.
-    name = f"{runs.name}: learning curve" + (f", {descriptions.headline(best)}" if best else "")
+    name = (f"{descriptions.headline(best)}: " if best else "") + f"learning curve ({runs.name})"
     runs.client.update_run(parent.info.run_id, name=name)
 
     digest = digest_json([digest_files(files), [outcome.content for outcome in outcomes.values()]])

@@ -82,12 +82,12 @@ class ExperimentRuns:
             run = found[0]
         else:
             tags = {_PARENT_TAG: "true", _COLOR_TAG: self._color(0.5)}
-            run = self.client.create_run(self.id, tags=tags, run_name=f"{self.name}: learning curve")
+            run = self.client.create_run(self.id, tags=tags, run_name=f"learning curve ({self.name})")
         self.set_status(run, "FINISHED")
         return run
 
     def create(self, point: Point | None, fingerprint: str, started: float) -> "Run":
-        name = f"{self.name}: {point_name(point)}"
+        name = f"{point_name(point)} ({self.name})"  # MLflow's table shows only the start.
         tags = {
             POINT_TAG: point_name(point),
             _COLOR_TAG: self._color(0.5),

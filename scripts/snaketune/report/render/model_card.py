@@ -6,6 +6,7 @@ from typing import Any
 import yaml
 
 from snaketune.config.tasks import DESCRIPTIONS
+from snaketune.config.train import PerformanceSettings
 from snaketune.files import atomically
 from snaketune.pipeline.paths import LANGUAGE_MODEL
 
@@ -17,7 +18,8 @@ def write_model_card(folder: Path, run: dict[str, Any], metrics: dict[str, Any])
         header["base_model"] = settings["model"]["pretrained"]
     origin = {"model": settings["model"], "model_revision": run["model_revision"]}
     data = {"data": settings["data"], **run["point"], **run["sample"], "data_hash": run["data_hash"]}
-    training = {"train": settings["train"], **{key: run[key] for key in ("steps", "best_step", "precision")}}
+    shaping = {key: value for key, value in settings["train"].items() if key not in PerformanceSettings.model_fields}
+    training = {"train": shaping, **{key: run[key] for key in ("steps", "best_step", "precision")}}
     scores = [
         f"| {name} | {value:.4g} | {_interval(metrics, name)} |"
         for name, value in metrics.items()

@@ -1,6 +1,7 @@
 """results/report.html, which needs no other file, no network and no script."""
 
 import base64
+import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
@@ -26,6 +27,7 @@ from snaketune.report.render.audio import LONGEST_SECONDS, clips_as_mp3
 from snaketune.report.render.groups import GroupTable, group_tables, write_groups
 
 _FEW_CONFUSIONS = 4
+_LINK_WITHIN_PAGE = re.compile(r'<a href="#[^"]*">([^<]*)</a>')
 _MEDIA_TYPES = {"pdf": "application/pdf", "png": "image/png", "csv": "text/csv"}
 
 
@@ -63,7 +65,7 @@ def write_page(experiments: list[ExperimentResults]) -> None:
 
 
 def _page(experiments: list[ExperimentResults], sections: list[Section], has_links: bool) -> bytes:
-    """MLflow shows a page in a frame that can reach no other file, and that allows no download."""
+    """MLflow shows a page in a frame in which no link works, not even one within the page."""
     curves = [section.findings.curve for section in sections]
     template = _environment(has_links).get_template("page.html")
     page = template.render(
@@ -75,7 +77,7 @@ def _page(experiments: list[ExperimentResults], sections: list[Section], has_lin
         contests=[(contest, _comparison(contest, sections)) for contest in ranking.contests(curves)],
         incomparable=ranking.incomparable(curves),
     )
-    return page.encode()
+    return (page if has_links else _LINK_WITHIN_PAGE.sub(r"\1", page)).encode()
 
 
 def _section(findings: Findings, has_suspects: bool) -> Section:
