@@ -53,7 +53,7 @@ def test_a_falling_curve_is_a_yes():
 
 def test_a_flat_curve_is_a_no():
     assert outcome(text(FLAT)) == ("no", {})
-    assert outcome(text(FLAT, how={"best_step": 800}, train={"steps": 800, "batch_size": 8})) == ("no", {})
+    assert outcome(text(FLAT, how={"best_step": 20, "stopped_early": True}, train={"epochs": "auto"})) == ("no", {})
 
 
 def test_the_gain_worth_having_can_be_set():
@@ -67,6 +67,7 @@ def test_the_gain_worth_having_can_be_set():
         ({"losses": IMPROVING}, {}, {"epochs": "auto"}),
         ({"losses": IMPROVING}, {"train": {"steps": 150}}, {"epochs": "auto", "steps": None}),
         ({"best_step": 150}, {"train": {"steps": 150, "batch_size": 8}}, {"epochs": "auto", "steps": None}),
+        ({"losses": [3, 2.3, 2.01, 2.004]}, {"train": {"epochs": 1}}, {"epochs": "auto"}),
         ({"losses": [2.0]}, {}, {"epochs": "auto"}),
         ({"hit_cap": True}, {"train": {"epochs": "auto"}}, {"max_epochs": 600}),
     ],
@@ -79,6 +80,53 @@ def test_an_undertrained_curve_is_never_a_no(how, config, advice, target):
 def test_blank_output_is_undertrained():
     study = speech(60).with_levels([0.5] * 5, edit=lambda row, clip: {"hypothesis": ""})
     assert outcome(study) == ("unknown", {"train": {"epochs": "auto"}})
+
+
+def test_silence_that_is_rightly_left_blank_is_not():
+    study = speech(60).finish(edit=lambda row, clip: {"reference": "", "hypothesis": ""} if row % 3 else {})
+    assert study.findings().curve.undertrained is None
+
+
+def trials(key, values, chosen):
+    each = [{"values": {key: value}, "validation": {"perplexity": 8 + (value != chosen)}} for value in values]
+    return {"trials": [trial | {"cache_entry": "", "chosen": trial["values"][key] == chosen} for trial in each]}
+
+
+@pytest.mark.parametrize("rates", [[1e-7, 3e-7, 1e-6], [1e-6, 1e-7, 3e-7]])
+def test_a_flat_curve_whose_best_rate_is_at_the_edge_is_no_no(rates):
+    def choosing(rate):
+        return outcome(text(FLAT, how=trials("learning_rate", rates, rate), train={"learning_rate": rates}))
+
+    assert choosing(1e-6) == ("unknown", {"train": {"learning_rate": [*rates, 3e-6]}})
+    assert choosing(3e-7) == ("no", {})
+
+
+def test_advice_follows_the_chosen_trial_and_not_the_first_of_a_list():
+    how = trials("epochs", [3, "auto"], "auto") | {"hit_cap": True}
+    assert outcome(text(FLAT, how=how, train={"epochs": [3, "auto"]}))[1] == {"train": {"max_epochs": 600}}
+
+
+def test_a_lower_rate_is_not_advised_where_the_highest_wins():
+    study = speech(60, train={"learning_rate": [1e-7, 1e-6]})
+    study.finish(level=0.8, **trials("learning_rate", [1e-7, 1e-6], 1e-6))
+    assert outcome(study)[1] == {"train": {"learning_rate": [1e-7, 1e-6, 3e-6]}}
+
+
+@pytest.mark.parametrize("level", [0.7, 0.9])
+def test_an_untouched_model_that_meets_the_target_is_the_one_to_use(level):
+    study = speech(60, target=0.8).finish(level=level)
+    assert outcome(study) == ("no", {}) and "use the pretrained model" in action(study)
+
+
+def test_rows_that_max_rows_left_out_are_read_before_any_are_bought():
+    study = text(FALLING, data={"source": "corpus", "max_rows": 2000}).add_audit(cut_by_max_rows=True)
+    assert outcome(study) == ("yes", {"data": {"max_rows": 4000}})
+    assert text(FALLING, target=math.exp(true_loss(3000)), price_per_example=1).findings().target_cost is None
+
+
+def test_a_larger_test_set_is_not_taken_from_rows_that_a_size_needs():
+    study = speech(60, dataset_size=POOL).with_levels([0.3, 0.28, 0.265, 0.25, 0.235]).add_audit()
+    assert outcome(study) == ("unknown", {}) and "must be collected" in action(study)
 
 
 def test_a_run_is_not_told_that_it_overfits_and_should_train_longer():
@@ -172,6 +220,7 @@ def test_the_untouched_model_alone():
     study = speech(60, percent_sample=0)
     study.score(None)
     assert outcome(study) == ("unknown", {"percent_sample": FIVE_SIZES})
+    assert study.findings().as_json()["champion"] is None
 
 
 def test_what_the_target_and_an_amount_cost():

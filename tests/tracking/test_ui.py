@@ -20,7 +20,6 @@ def test_runs_sort_by_size_and_the_champion_says_how_to_load_it(project, page):
         page.get_by_test_id("sort-select-dropdown").click()
         page.get_by_test_id("sort-select-train_examples").first.click()  # The metric comes before the param.
         page.wait_for_url("**orderByKey=metrics*train_examples**")
-        page.locator("button[data-component-id*=runnamecellrenderer]").first.click()
         links = page.get_by_role("link", name="of 1000, seed 0")
         links.nth(2).wait_for()
         from_the_top = sorted(links.all(), key=lambda link: link.bounding_box()["y"])

@@ -59,7 +59,7 @@ def audit(job: AuditJob) -> None:
             "rejected": dict(count_reasons(tables, "rejected").most_common()),
             "splits": splits,
             **{name: facts[name] for name in ("split_by", "rare_characters", "overlap")},
-            "unused": facts.get("unused"),
+            **{name: facts.get(name) for name in ("unused", "cut_by_max_rows")},
             **({"example": _example(job)} if facts.get("has_conversations") else {}),
             "notes": notes,
             "warnings": list(map(asdict, warnings)),

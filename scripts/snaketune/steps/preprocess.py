@@ -67,6 +67,7 @@ def preprocess(job: PreprocessJob) -> None:
             facts["language"] = job.data.language
         # These only explain, so they are no part of the digest.
         notes = notes + pooling_notes(uses, splits)
+        facts["cut_by_max_rows"] = reading.is_cut
         write_json(folder / job.paths.corpus_facts.name, facts | {"notes": notes, "unused": unused(reading, uses)})
         write_doubts(folder, doubts)
     watched.save(job.paths.sources("preprocess"))

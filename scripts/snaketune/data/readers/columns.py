@@ -62,6 +62,12 @@ def unusual_split_in_name(name: str) -> str | None:
     return HELD_OUT if _HELD_OUT_NAME.search(name) else None
 
 
+def words_beside_split(name: str) -> set[str]:
+    """`metadata` of `metadata_eval.csv`."""
+    words = re.findall(r"[^\W\d_]+", _HELD_OUT_NAME.sub(" ", name.lower().partition(".")[0]))
+    return {word for word in words if word not in ("set", "data", "split") and not unusual_split_in_name(word)}
+
+
 def is_same_name(one: str, other: str) -> bool:
     return _plain(one) == _plain(other)
 

@@ -12,7 +12,13 @@ from snaketune.config.tasks import Modality
 from snaketune.data.download.archives import unpacked
 from snaketune.data.readers import listing
 from snaketune.data.readers.columnar import read_columnar
-from snaketune.data.readers.columns import HELD_OUT, SPLIT_NAMES, split_in_name, unusual_split_in_name
+from snaketune.data.readers.columns import (
+    HELD_OUT,
+    SPLIT_NAMES,
+    split_in_name,
+    unusual_split_in_name,
+    words_beside_split,
+)
 from snaketune.data.readers.delimited import read_delimited
 from snaketune.data.readers.json_lines import read_json_lines
 from snaketune.data.readers.kaldi import read_kaldi, read_librispeech, read_vivos
@@ -210,6 +216,13 @@ def _with_splits(files: list[SourceFile]) -> list[SourceFile]:
         # Among a folder of documents, `test-driven-design.txt` is not a test set.
         splits = told_by(lambda part: SPLIT_NAMES.get(part.lower().split(".")[0]))
     with_unusual = [usual or other for usual, other in zip(splits, told_by(unusual_split_in_name), strict=True)]
+    if "train" in with_unusual and None in with_unusual:
+        # Nor is `annual-evaluation.txt` one, unless it is named like the training file.
+        words = [set().union(*map(words_beside_split, parts)) for parts in names]
+        of_train = set().union(*(own for own, split in zip(words, with_unusual, strict=True) if split == "train"))
+        with_unusual = [
+            other if own <= of_train else usual for usual, other, own in zip(splits, with_unusual, words, strict=True)
+        ]
     if "train" in with_unusual:
         held_out = "validation" if "test" in with_unusual and "validation" not in with_unusual else "test"
         splits = [held_out if split == HELD_OUT else split for split in with_unusual]

@@ -50,6 +50,8 @@ class Reading:
     finder: ColumnFinder
     notes: list[str] = field(default_factory=list)
     layouts: dict[tuple, Layout] = field(default_factory=dict)
+    is_cut: bool = False
+    """By `data.max_rows`."""
 
     def checks(self, check: Check) -> bool:
         return check not in self.finder.data.skip_checks

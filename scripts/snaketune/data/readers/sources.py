@@ -64,7 +64,7 @@ def read_sources(job: PreprocessJob, reading: Reading, watched: Watched, uses: l
                     counts[file.split] += kept
                     yield Piece(table[:kept], file, label, file.split if given_as == "whole" else given_as)
                 if kept < len(table):
-                    reading.notes.append(_cut_note(job))
+                    _note_cut(job, reading)
                     break
 
 
@@ -112,7 +112,7 @@ def _with_room(
     """Once a split has its `max_rows`, its other files are not even opened."""
     for file in files:
         if counts[file.split] == job.data.max_rows:
-            reading.notes.append(_cut_note(job))
+            _note_cut(job, reading)
         else:
             yield file
 
@@ -130,8 +130,9 @@ def _settle_split_column(table: pa.Table, file: SourceFile, given_as: str, readi
     return table
 
 
-def _cut_note(job: PreprocessJob) -> str:
-    return (
+def _note_cut(job: PreprocessJob, reading: Reading) -> None:
+    reading.is_cut = True
+    reading.notes.append(
         f"data.max_rows kept the first {job.data.max_rows:,} rows of each split, from shuffled files. "
         "This is not a uniform sample."
     )
@@ -144,7 +145,7 @@ def _local_path(job: PreprocessJob, source: Source, reading: Reading) -> str:
     if entry.get("revision"):
         reading.notes.append(f"{source.path} was read at revision {entry['revision']}.")
     if entry.get("cut"):
-        reading.notes.append(_cut_note(job))
+        _note_cut(job, reading)
     return glob.escape(entry["path"])
 
 

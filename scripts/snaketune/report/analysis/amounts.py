@@ -14,6 +14,8 @@ def target_cost(section: ForecastSection) -> dict[str, Any] | None:
     curve, needed = section.curve, section.needed
     if not needed or not needed.expected or _price(curve, 1) is None or needed.expected <= curve.sizes[-1].examples:
         return None
+    if curve.has_unread_rows:  # How many is not known, and they may be enough.
+        return None
     owned = max(curve.rows_at_hand, curve.sizes[-1].examples)
     value, low, high = (
         None if count is None else _price(curve, max(count - owned, 0))

@@ -13,6 +13,8 @@ from numpy.typing import NDArray
 
 from snaketune.config.sweep import SECONDS, Point, number_of, unit_of
 from snaketune.config.tasks import modality
+from snaketune.config.train import TrainSettings
+from snaketune.config.trials import with_values
 from snaketune.evaluation.comparison import Change, Totals, average, compare, read_totals
 from snaketune.evaluation.intervals import Estimate
 from snaketune.evaluation.scores import RATIOS, perplexity_of, read_rows
@@ -23,8 +25,6 @@ from snaketune.report.analysis.training import Training
 
 _BLANK_SHARE = 0.5
 _MORE_STEPS = 1.25
-ENOUGH_PASSES = 4
-"""Up to about here, a repeated row teaches as much as a new one, so at equal steps the curve is flat by design."""
 _FEW_SPEAKERS = 3
 _DOMINANCE = 2
 """How many times an average other speaker's speech a dominant one gives."""
@@ -34,7 +34,7 @@ class Undertrained(Enum):
     """Why a curve may understate what its data can give. Each value is a clause."""
 
     BLANK = "the model still writes nothing for most clips"
-    FEW_PASSES = "train.steps ended training before the data was used up"
+    FIXED_LENGTH = "training had a fixed length, and ended before validation had passed its best"
     STILL_IMPROVING = "validation was still improving when training ended"
     ONE_VALIDATION = "one validation cannot show that training had levelled off"
 
@@ -56,10 +56,14 @@ class Model:
     def validation(self) -> float | None:
         return self.result.validation
 
-    @property
+    @cached_property
     def is_blank(self) -> bool:
-        metrics = self.result.metrics
-        return metrics.get("empty_hypotheses", 0) >= _BLANK_SHARE * metrics["test_examples"]
+        """On the clips in which something is said."""
+        if not self.result.metrics.get("empty_hypotheses"):
+            return False
+        rows = read_rows(self.result.paths.root, ["characters", "hypothesis_normalized"]).to_pydict()
+        heard = [text for said, text in zip(*rows.values(), strict=True) if said]
+        return heard.count("") >= max(1, _BLANK_SHARE * len(heard))
 
     @cached_property
     def looped_errors(self) -> NDArray:
@@ -160,8 +164,19 @@ class Curve:
         return self.audit["splits"].get("train", {}).get("rows", 0) if self.audit else 0
 
     @property
+    def has_unread_rows(self) -> bool:
+        return bool(self.audit and self.audit.get("cut_by_max_rows"))
+
+    @cached_property
+    def train(self) -> TrainSettings:
+        """With the listed values that validation chose at the largest size."""
+        chosen = [trial.values for model in self.models[-1:] for trial in model.result.trials if trial.chosen]
+        settings = self.settings.train
+        return TrainSettings.model_validate(with_values(settings.model_dump(), chosen[0])) if chosen else settings
+
+    @property
     def steps_grow(self) -> bool:
-        if self.settings.train.epochs == "auto":  # Then no size would gain from more steps alone.
+        if self.train.epochs == "auto":  # Then no size would gain from more steps alone.
             return False
         return bool(self.sizes) and self.sizes[-1].steps > _MORE_STEPS * self.sizes[0].steps
 
@@ -270,15 +285,15 @@ class Curve:
         return " and ".join(places)
 
     def _undertrained(self, model: Model) -> Undertrained | None:
-        train = self.settings.train
+        run = model.result.run
         if model.is_blank:
             return Undertrained.BLANK
-        if model.result.run.get("hit_cap") or model.training.still_improving:
+        if run.get("hit_cap") or model.training.still_improving:
             return Undertrained.STILL_IMPROVING
-        best_at_the_end = model.result.run["best_step"] == train.steps
-        if train.steps and best_at_the_end and train.steps * train.batch_size < ENOUGH_PASSES * model.examples:
-            return Undertrained.FEW_PASSES
-        return Undertrained.ONE_VALIDATION if model.training.validations < 2 else None
+        if model.training.validations < 2:
+            return Undertrained.ONE_VALIDATION
+        # A rate that decays to zero flattens validation by itself, so a small last gain shows nothing.
+        return Undertrained.FIXED_LENGTH if not run["stopped_early"] and run["best_step"] >= run["steps"] else None
 
     def _read(self, result: Result) -> Model:
         return Model(result, read_totals(result.paths.root, self.measure))

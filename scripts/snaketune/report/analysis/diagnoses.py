@@ -193,7 +193,7 @@ def _best_at_the_edge(curve: Curve) -> Found:
 
 
 def _overfitting(curve: Curve) -> Found:
-    if curve.settings.train.epochs == "auto":  # It finds the end by going past it.
+    if curve.train.epochs == "auto":  # It finds the end by going past it.
         return
     if models := [model for model in curve.models if model.training.overfitted]:
         yield Diagnosis(

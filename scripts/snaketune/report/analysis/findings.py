@@ -48,7 +48,7 @@ class Findings:
             "next_settings": self.next_step.settings,
             "remarks": self.remarks,
             "beats_baseline": self.curve.beats_baseline,
-            "champion": self.curve.best and (self.curve.best.result.paths.root / "model").as_posix(),
+            "champion": (self.curve.best.result.paths.root / "model").as_posix() if self.curve.models else None,
             "min_gain": self.curve.settings.min_gain,
             "target_cost": self.target_cost,
             "extra_data": self.extra_data,

@@ -12,6 +12,7 @@ from snaketune.evaluation.intervals import Z_95
 from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.forecast_section import ForecastSection
+from snaketune.report.analysis.trials import Edge, edges, limiting_edge
 from snaketune.report.analysis.verdict import Ground, Verdict
 
 _WORTH_MEASURING = 1.4
@@ -41,6 +42,8 @@ def next_step(section: ForecastSection, verdict: Verdict) -> NextStep:
     curve, ground = section.curve, verdict.ground
     if ground is Ground.TARGET_MET:
         return NextStep("Stop collecting, and use the model.")
+    if ground is Ground.TARGET_MET_UNTOUCHED:
+        return NextStep("Stop collecting, and use the pretrained model as it is.")
     if curve.unfinished:
         return NextStep(f"Run the workflow again to finish {wording.counted(len(curve.unfinished), 'point')}.")
     if ground is Ground.TARGET_UNCONFIRMED:
@@ -52,13 +55,15 @@ def next_step(section: ForecastSection, verdict: Verdict) -> NextStep:
     if curve.few_voices:
         return NextStep(f"Record new speakers before more hours of the same ones: {curve.few_voices}.")
     if ground is Ground.NO_BETTER_THAN_BASELINE and curve.sizes[-1].is_worse_than_baseline:
-        return _lower_learning_rate(curve)
+        return _other_learning_rate(curve)
     if curve.undertrained:
         return _longer_training(curve)
     if ground is Ground.NO_BETTER_THAN_BASELINE:
-        return _larger_test_set(curve) if curve.has_tiny_test_set else _lower_learning_rate(curve)
+        return _larger_test_set(curve) if curve.has_tiny_test_set else _other_learning_rate(curve)
     if section.withheld:
         return _towards_a_forecast(curve, section.withheld)
+    if ground is Ground.UNTUNED and (edge := limiting_edge(curve)):
+        return _longer_list(curve, edge)
     if ground is Ground.FLAT:
         return NextStep("Spend on a stronger model or on other kinds of data, not on more of the same.")
     return _narrower_band(section) if ground is Ground.WIDE_BAND else _collect(section)
@@ -69,7 +74,7 @@ def _towards_a_forecast(curve: Curve, withheld: Withheld) -> NextStep:
         return NextStep("Score the points again with snakemake -R evaluate.")
     if withheld is Withheld.SMALL_TEST_SET:
         return _larger_test_set(curve)
-    return _lower_learning_rate(curve) if withheld is Withheld.RISING else _more_sizes(curve)
+    return _other_learning_rate(curve) if withheld is Withheld.RISING else _more_sizes(curve)
 
 
 def _narrower_band(section: ForecastSection) -> NextStep:
@@ -90,10 +95,16 @@ def _narrower_band(section: ForecastSection) -> NextStep:
 
 def _collect(section: ForecastSection) -> NextStep:
     curve, largest = section.curve, section.curve.sizes[-1].examples
-    expected = section.needed and section.needed.expected
-    wanted = expected if expected and expected > largest else 2 * largest
+    needed, target = section.needed, curve.settings.target
+    # The little that a target within the score's own noise seems to need could not be told from nothing.
+    is_near = target and curve.latest.low <= target <= curve.latest.high
+    amount = needed and (needed.high if is_near else needed.expected)
+    wanted = amount if amount and amount > largest else 2 * largest
     if wanted <= curve.rows_at_hand:
         return _rest_of_corpus(curve)
+    if curve.has_unread_rows and (cap := curve.settings.data.max_rows):
+        action = "Read more of the corpus before collecting anything: data.max_rows left some of it out."
+        return NextStep(action, {"data": {"max_rows": math.ceil(cap * wanted / largest)}} | _sweep_up_to(curve, "all"))
     more = curve.rough_amount(wanted - max(largest, curve.rows_at_hand))
     return NextStep(f"Add about {more} to the corpus, and run again.", _sweep_up_to(curve, "all"))
 
@@ -134,7 +145,7 @@ def _numbers(shares: list[Decimal]) -> list[float]:
 
 
 def _longer_training(curve: Curve) -> NextStep:
-    train = curve.settings.train
+    train = curve.train
     length: dict[str, Any] = (
         {"max_epochs": math.ceil(_LONGER * train.max_epochs)} if train.epochs == "auto" else {"epochs": "auto"}
     )
@@ -143,7 +154,14 @@ def _longer_training(curve: Curve) -> NextStep:
     return NextStep("Train longer, so that the curve shows what the data can give.", {"train": length})
 
 
-def _lower_learning_rate(curve: Curve) -> NextStep:
+def _longer_list(curve: Curve, edge: Edge) -> NextStep:
+    action = f"Try train.{edge.key} {edge.to_add:g} too; only the new trials will run."
+    return NextStep(action, {"train": {edge.key: [*curve.settings.listed[edge.key], edge.to_add]}})
+
+
+def _other_learning_rate(curve: Curve) -> NextStep:
+    if edge := next((edge for edge in edges(curve) if edge.key == "learning_rate"), None):
+        return _longer_list(curve, edge)
     rates = curve.settings.listed.get("learning_rate", [curve.settings.train.learning_rate])
     return NextStep(
         "Try a lower learning rate, once you have checked that training and test text are written alike.",
@@ -154,6 +172,10 @@ def _lower_learning_rate(curve: Curve) -> NextStep:
 def _larger_test_set(curve: Curve) -> NextStep:
     wanted = max(_LARGER_TEST_SET * curve.test_facts["test_examples"], _SMALLEST_TEST_SET)
     action = f"Score on about {wanted:,} test {curve.noun}s, to narrow the intervals"
-    if not curve.settings.data.source.test and curve.rows_at_hand < 2 * wanted:
+    left = curve.rows_at_hand - (wanted - curve.test_facts["test_examples"])
+    asked = max(
+        (curve.examples_in(size) for size in curve.settings.dataset_size if size != "all" and curve.sizes), default=0
+    )
+    if not curve.settings.data.source.test and (curve.rows_at_hand < 2 * wanted or left < asked):
         return NextStep(f"{action}. The corpus has too few to spare, so they must be collected.")
     return NextStep(f"{action}. If a given test split has fewer, collect the rest.", {"data": {"test_size": wanted}})

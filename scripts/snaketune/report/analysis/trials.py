@@ -36,6 +36,11 @@ def edges(curve: Curve) -> Iterator[Edge]:
                 yield Edge(key, end, side, models, beyond)
 
 
+def limiting_edge(curve: Curve) -> Edge | None:
+    """One on a setting that decides how far training gets."""
+    return next((edge for edge in edges(curve) if edge.key in ("learning_rate", "steps", "epochs")), None)
+
+
 def _wins_outright(trials: list[Trial], key: str, value: float) -> bool:
     """Not by a tie, as among values that made no difference."""
     best = min(trials, key=lambda trial: trial.rank, default=None)

@@ -7,17 +7,20 @@ from typing import Literal
 from snaketune.evaluation.forecast import HORIZON
 from snaketune.report import wording
 from snaketune.report.analysis.forecast_section import ForecastSection
+from snaketune.report.analysis.trials import limiting_edge
 
 
 class Ground(Enum):
     """What decides a verdict."""
 
     TARGET_MET = auto()
+    TARGET_MET_UNTOUCHED = auto()
     TARGET_UNCONFIRMED = auto()
     NO_BETTER_THAN_BASELINE = auto()
     NO_FORECAST = auto()
     WORTHWHILE = auto()
     UNDERTRAINED = auto()
+    UNTUNED = auto()
     FEW_VOICES = auto()
     FLAT = auto()
     TARGET_TOO_FAR = auto()
@@ -34,7 +37,7 @@ class Verdict:
     def answer(self) -> Literal["yes", "no", "unknown"]:
         if self.ground is Ground.WORTHWHILE:
             return "yes"
-        return "no" if self.ground in (Ground.TARGET_MET, Ground.FLAT) else "unknown"
+        return "no" if self.ground in (Ground.TARGET_MET, Ground.TARGET_MET_UNTOUCHED, Ground.FLAT) else "unknown"
 
     @property
     def sentence(self) -> str:
@@ -55,6 +58,12 @@ def decide(section: ForecastSection) -> Verdict:
 
 def _ground(section: ForecastSection) -> tuple[Ground, str]:
     curve, target = section.curve, section.curve.settings.target
+    if target and curve.baseline and not curve.beats_baseline:
+        untouched = curve.baseline.score(curve.metric)
+        if max(map(curve.in_measure, untouched)) <= curve.in_measure(target):
+            score = f"{wording.a_score_of(curve.metric)} {curve.say(untouched.value)}"
+            meets = f"with {score}, the untouched model already meets the target of {curve.say(target)}"
+            return Ground.TARGET_MET_UNTOUCHED, meets
     if target and curve.in_measure(curve.latest.value) <= curve.in_measure(target):
         score = f"{wording.a_score_of(curve.metric)} {curve.say(curve.latest.value)}"
         meets = f"{score} already meets the target of {curve.say(target)}"
@@ -70,6 +79,8 @@ def _ground(section: ForecastSection) -> tuple[Ground, str]:
     # A flat curve may be flat because of its settings or its speakers, and so cannot rule more data out.
     if ground is not Ground.WORTHWHILE and curve.undertrained:
         return Ground.UNDERTRAINED, curve.undertrained.value
+    if ground is Ground.FLAT and (edge := limiting_edge(curve)):
+        return Ground.UNTUNED, f"the curve is flat, but its best train.{edge.key} is the {edge.side} that was tried"
     if ground is Ground.FLAT and curve.few_voices:
         return Ground.FEW_VOICES, f"{curve.few_voices}, so the curve does not show what new voices would bring"
     return ground, why

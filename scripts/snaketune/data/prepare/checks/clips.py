@@ -19,6 +19,7 @@ _SAMPLE_ROWS = 20_000
 _AUGMENTATION = re.compile(
     r"(?<![a-z])(sp(?=\d\.\d)|speed|tempo|pitch|vol(ume)?|gain|aug(mented)?|noise|noisy|reverb|rev(?=\d)|rir|babble"
     r"|music|perturbed|stretch(ed)?|copy|clean|orig(inal)?)(?![a-z])([_-]?\d\.\d+|\d+)?"
+    r"|[_-]x?(0\.[7-9]|1\.[0-3])\d?x?(?![\d.a-z])"  # a bare factor of speed
 )
 
 

@@ -15,9 +15,7 @@ _SPEAKER = re.compile(r"(speaker|spkr?|talker|reader|narrator|voice|actor|partic
 _OF_A_SPEAKER = {"gender", "sex", "age", "accent", "count", "num", "n", "overlap", "activity"}
 _SPLIT = {"split", "partition", "fold", "holdout", "heldout", "train", "test", "val", "dev", "eval"}
 _HARMLESS_MARKS = {"special_tokens_mask", "word_ids"}
-_DIALOGUE = re.compile(
-    r"prompt|question|instruction|input|context|response|answer|completion|output|reply|target", re.I
-)
+_DIALOGUE = re.compile(r"prompt|question|instruction|input|context|response|answer|completion|output|reply", re.I)
 
 
 def ignored_columns(reading: Reading, has_test: bool) -> Iterator[Doubt]:
@@ -71,8 +69,9 @@ def _is_free(role: str, layout: Layout, data: DataSettings) -> bool:
 def _split(layout: Layout, data: DataSettings) -> Doubt | None:
     for name, cells in layout.unused().items() if _is_free("split", layout, data) else ():
         values = set(cells)
+        may_vary = len(values) > 1 or len(cells) == SAMPLE_ROWS  # A sorted table starts with one value.
         are_splits = 2 * sum(len(cell) < 20 and bool(unusual_split_in_name(cell)) for cell in values) > len(values)
-        if 0 < len(values) <= 10 and (are_splits or (len(values) > 1 and _SPLIT & set(words_in(name)))):
+        if 0 < len(values) <= 10 and (are_splits or (may_vary and _SPLIT & set(words_in(name)))):
             what = (
                 ", but looks like a split, so rows that it holds out may be trained on. "
                 "To be used, its cells must be train, validation or test."
@@ -127,7 +126,7 @@ def _more_text(layout: Layout, data: DataSettings) -> Doubt | None:
         for name, cells in layout.unused().items()
         if cells
         and not cells[0].startswith(("{", "["))
-        and (_DIALOGUE.fullmatch(name) or prose_amount(cells) > 0.5 * max(prose_amount(text), 1))
+        and (_is_of_a_dialogue(name, cells) or prose_amount(cells) > 0.5 * max(prose_amount(text), 1))
         and not _repeats(cells, text)
     ]
     if not names:
@@ -136,6 +135,14 @@ def _more_text(layout: Layout, data: DataSettings) -> Doubt | None:
     joined = " + ".join(name for name in layout.names if name in (used, *names))
     what = f". Only {used} is trained on and scored."
     return _doubt(layout, names, what, columns_line(data, text=joined))
+
+
+def _is_of_a_dialogue(name: str, cells: list[str]) -> bool:
+    """`target` and `answer_type` may as well hold classes, so they count only with sentences."""
+    is_hinted = any(word == "target" or _DIALOGUE.fullmatch(word) for word in words_in(name))
+    return bool(_DIALOGUE.fullmatch(name)) or (
+        is_hinted and prose_amount(cells) > 0 and 2 * len(set(cells)) > len(cells)
+    )
 
 
 def _conversations(layout: Layout, finder: ColumnFinder) -> Doubt | None:

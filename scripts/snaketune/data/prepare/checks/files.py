@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from snaketune.config.tasks import Modality
-from snaketune.data.readers.columns import split_in_name, unusual_split_in_name
+from snaketune.data.readers.columns import split_in_name, unusual_split_in_name, words_beside_split
 from snaketune.data.readers.discovery import UNREAD_ARCHIVES, SourceFile, split_parts
 from snaketune.data.readers.kaldi import COMPANIONS
 from snaketune.data.readers.listing import PLAIN_SUFFIXES, is_archive, suffix_of
@@ -90,9 +90,16 @@ def ignored_splits(uses: list[SourceUse], has_test: bool) -> Iterator[Doubt]:
     splits = {parts: next(filter(None, map(_split_in, parts)), None) for parts in set(files.values())}
     pooled = [file for file in files if not file.split]
     suspects = [file for file in pooled if splits[files[file]] not in (None, "train")]
-    if len(suspects) == len(files) or (is_documents and not any(file.is_sidecar for file in files)):
+    trained = [file.name.as_posix() for file in files if splits[files[file]] == "train"]
+    if len(suspects) == len(files):
         suspects = []
-    if not has_test and (trained := [file.name.as_posix() for file in files if splits[files[file]] == "train"]):
+    if is_documents and not any(file.is_sidecar for file in files):
+        # A document's title may hold any word, so here only a name that says nothing else counts.
+        suspects = [
+            file for file in suspects if any(_split_in(part) and not words_beside_split(part) for part in files[file])
+        ]
+        trained = [name for name in trained if not words_beside_split(name)]
+    if not has_test and trained:
         suspects += [file for file in pooled if not splits[files[file]] and not _is_the_whole(file, trained[0])]
     if suspects:
         yield Doubt(
