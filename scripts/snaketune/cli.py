@@ -82,6 +82,7 @@ def clean(arguments: argparse.Namespace) -> None:
             print("Nothing.")
         elif arguments.yes or (sys.stdin.isatty() and input("Remove it? [y/N] ").lower() in ("y", "yes")):
             cleaning.carry_out()
+            secure_trainings()  # Points without weights now keep their scorings.
             print("Removed.")
         else:
             print("Nothing was removed. To remove it, add --yes.")

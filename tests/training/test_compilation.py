@@ -42,12 +42,17 @@ def miscompiling(graph, _):
     return lambda *inputs: [1.1 * value if value.requires_grad else value for value in graph(*inputs)]
 
 
+def giving_nan(graph, _):
+    return lambda *inputs: [torch.nan * value if value.requires_grad else value for value in graph(*inputs)]
+
+
 def lacking_a_compiler(graph, _):
     raise OSError("no C++ compiler")
 
 
 @pytest.mark.parametrize(
-    ("broken", "cause"), [(miscompiling, "gradients differ"), (lacking_a_compiler, "no C\\+\\+ compiler")]
+    ("broken", "cause"),
+    [(miscompiling, "gradients differ"), (giving_nan, "gradients differ"), (lacking_a_compiler, "no C\\+\\+ compiler")],
 )
 def test_a_compiler_that_does_not_work_is_an_error_if_asked_for_and_else_passed_over(
     project, backend, monkeypatch, broken, cause

@@ -138,6 +138,61 @@ def test_weights_that_were_written_into_are_not_published_again(tmp_path):
     study.check()
 
 
+def test_other_weights_of_the_same_size_are_noticed_in_a_large_file(tmp_path, monkeypatch):
+    monkeypatch.setattr("snaketune.pipeline.graph._COMPARED_BYTES", 0)
+    study = CheapProject(tmp_path / "study", a={}).snakemake()
+    weights = study.root / "results/a" / POINT / "model/model.safetensors"
+    size = weights.stat().st_size
+    weights.unlink()
+    weights.write_text("x" * size)
+    assert study.snakemake().trained == []
+    study.check()
+
+
+def test_an_edited_model_card_stays_while_its_scores_do(tmp_path):
+    study = CheapProject(tmp_path / "study", a={}).snakemake()
+    (card := study.root / "results/a" / POINT / "model/README.md").write_text("Mine.")
+    remove(study.root / "results/a/data/corpus")
+    assert "train" in study.snakemake().ran and card.read_text() == "Mine."
+    study.edit("a", train=FASTER)
+    study.snakemake().check()
+
+
+def test_results_can_be_read_and_tidied_while_the_corpus_and_the_checkpoint_are_away(tmp_path):
+    study = CheapProject(tmp_path / "study", a={}).snakemake()
+    before = study.summary()
+    for name in ("corpus.txt", "checkpoint"):
+        (study.root / name).rename(tmp_path / name)
+    study.snaketune("report")
+    study.snaketune("clean", "--yes")
+    assert study.summary() == before and list(study.root.glob("results/.cache/preprocess/*/"))
+    assert "nothing is at corpus.txt" in study.snakemake(status=2).output
+
+
+def test_a_push_to_the_hub_retrains_nothing_until_the_download_is_forced(tmp_path, monkeypatch):
+    def push(commit):
+        def from_hub(name, revision, *_):
+            return Path("checkpoint"), revision or commit
+
+        monkeypatch.setattr("snaketune.data.download.pretrained._from_hub", from_hub)
+
+    push("first")
+    study = CheapProject(tmp_path / "study", a={"model": {"pretrained": "owner/model"}}).snakemake()
+    push("second")
+    study.rename("a", "b", with_folder=False)
+    assert (study.snakemake().trained, study.scored) == ([], [])
+    assert len(study.snakemake("-R", "download").trained) == 1
+
+
+def test_scores_without_weights_outlast_the_cache(tmp_path):
+    study = CheapProject(tmp_path / "study", a={"percent_sample": [0.5, 1]}).snakemake()
+    before = [row["value"] for row in study.summary()]
+    study.snaketune("clean", "--yes", "--champions-only")
+    study.move_to_a_copy(with_dot_files=False)
+    remove(study.root / "results/a/data/corpus")
+    assert study.snakemake().trained == [] and [row["value"] for row in study.summary()] == before
+
+
 def test_the_summary_comes_back_after_a_report_of_other_settings(study):
     before = study.summary()
     study.edit("a", train=FASTER)

@@ -24,7 +24,9 @@ _HASHED_FILES = 20_000
 
 
 def changed_corpus(record_file: Path, data: DataSettings) -> str | None:
-    """What is no longer as recorded."""
+    """What is no longer as recorded. A source that is away, as on a disk that is not mounted, is no change."""
+    if missing_sources(data):
+        return None
     return _first_change(record_file, _sources(data)[1], "the list of the corpus's files")
 
 
@@ -33,7 +35,7 @@ def local_checkpoint(model: ModelSettings | DownloadModelJob) -> Path | None:
 
 
 def changed_checkpoint(record_file: Path, folder: Path) -> str | None:
-    return _first_change(record_file, digest_json(_checkpoint_files(folder)), str(folder))
+    return _first_change(record_file, digest_json(_checkpoint_files(folder)), str(folder)) if folder.is_dir() else None
 
 
 def record_checkpoint(record_file: Path, folder: Path) -> None:

@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from snaketune.digests import digest_file, digest_json
+from snaketune.digests import digest_file, digest_json, spot_check
 from snaketune.errors import describe
 from snaketune.files import atomically, remove, remove_drafts, share
 from snaketune.pipeline import cache
@@ -71,6 +71,7 @@ def _receipt(action: Action, settings: dict[str, Any], inputs: list[str], files:
         inputs=inputs,
         sources=digest_if_there(action.sources),
         files=files,
+        spot_checks={name: spot_check(action.folder.root / name) for name in files if name.endswith(".safetensors")},
         digest=digest_json(files),
         entries=sorted(cache.used),
     )

@@ -9,7 +9,7 @@ from typing import Any
 
 from snaketune.config.experiment import Experiment
 from snaketune.data.source_state import local_checkpoint
-from snaketune.digests import digest_file
+from snaketune.digests import digest_file, spot_check
 from snaketune.files import read_json
 from snaketune.pipeline import released
 from snaketune.pipeline.actions import BASELINE, Action
@@ -157,11 +157,14 @@ class Graph:
 
     def _damaged_files(self, action: Action) -> list[str]:
         receipt, root = self.receipt(action), action.folder.root
+        if not receipt:
+            return []
         damaged = []
-        for name, (size, digest) in receipt.files.items() if receipt else ():
+        for name, (size, digest) in receipt.files.items():
             file = root / name
             try:
                 is_whole = file.stat().st_size == size and (size > _COMPARED_BYTES or digest_file(file) == digest)
+                is_whole &= name not in receipt.spot_checks or spot_check(file) == receipt.spot_checks[name]
             except OSError:
                 is_whole = file.suffix == ".safetensors" and file.with_name(DROPPED_WEIGHTS).exists()
             # The model card is there to be edited.

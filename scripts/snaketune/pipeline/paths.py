@@ -14,6 +14,7 @@ RESULTS = Path("results")
 CACHE = RESULTS / ".cache"
 """Downloads, prepared rows, trainings and scores, shared between experiments."""
 PLANS = CACHE / "plans"
+MODEL_COMMITS = CACHE / "model_commits.json"
 DECODED_AUDIO = CACHE / "decoded"
 LENT_TO_CONDA = CACHE / "python"
 """Holds a link to this package, for jobs that run in the conda environment."""
@@ -153,6 +154,15 @@ class PointPaths(ScoredPaths):
     def under_way(self) -> Path:
         """A link to that training until it is published, for whoever wants to watch its history grow."""
         return self.work / "training"
+
+    @property
+    def kept_card(self) -> Path:
+        return self.work / "model_card.json"
+
+    @property
+    def kept_scorings(self) -> Path:
+        """Copies of the cache's, for a point whose weights are gone."""
+        return self.work / "scorings"
 
     @property
     def trials(self) -> Path:

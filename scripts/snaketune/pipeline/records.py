@@ -53,6 +53,8 @@ class Receipt(Record):
     """The digest of the record of the user's files that it read."""
     files: dict[str, FileSummary]
     """What it wrote, from its own folder."""
+    spot_checks: dict[str, str] = {}
+    """Of the files that hold weights."""
     digest: str
     entries: list[Path] = []
     """The folders of the cache that it rests on."""

@@ -20,6 +20,7 @@ from snaketune.files import remove
 from snaketune.launch.fork_server import start_fork_server
 from snaketune.pipeline.actions import Action
 from snaketune.pipeline.graph import Graph
+from snaketune.pipeline.model_commits import note_commits
 from snaketune.pipeline.paths import LENT_TO_CONDA, LOGS, REPORT, RESULTS, RUN_STARTED, SUMMARY
 from snaketune.pipeline.records import RunStart
 from snaketune.pipeline.stages import job_of
@@ -51,6 +52,7 @@ class Run:
         os.environ[PLAN_VARIABLE] = str(self._plan.file)
         with refusing_plainly():
             secure_trainings()
+            note_commits(forget=not {"*", "download"}.isdisjoint(self._plan.forced))
         if self._plan.uses_conda:
             _lend_package_to_conda()
         self._mirror = start_mirror(list(self._plan.experiments))

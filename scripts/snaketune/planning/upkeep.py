@@ -5,14 +5,16 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 from snaketune.errors import UserError
-from snaketune.files import read_json
+from snaketune.files import read_json, share
 from snaketune.locks import locked
 from snaketune.pipeline import released
 from snaketune.pipeline.actions import Action
 from snaketune.pipeline.execution import withdraw
 from snaketune.pipeline.graph import LEFT_OUT, Graph
-from snaketune.pipeline.model_cache import recover_training
-from snaketune.pipeline.paths import RESULTS, RUN_LOCK, experiments_on_disk
+from snaketune.pipeline.model_cache import SCORINGS, has_dropped_weights, recover_training
+from snaketune.pipeline.paths import CACHE, RESULTS, RUN_LOCK, PointPaths, experiments_on_disk
+from snaketune.pipeline.records import Receipt
+from snaketune.report.render.model_card import keep_edited_card
 
 _PUBLIC_ABOVE_POINTS = ("train_tokenizer", "audit", "list_test", "copy_test_audio", "score_external", "find_suspects")
 _PUBLIC_AT_POINTS = ("sample", "train", "evaluate", "export")
@@ -41,6 +43,20 @@ def secure_trainings() -> None:
             except (OSError, ValueError, KeyError):  # Unfinished, or not as it was written.
                 continue
             recover_training(point.published, run, name)
+            keep_edited_card(point, run)
+            if has_dropped_weights(point.published.model):
+                _secure_scorings(point)
+
+
+def _secure_scorings(point: PointPaths) -> None:
+    """Without weights they cannot be made again, so they must outlast the cache."""
+    receipt = Receipt.read(point.receipt("evaluate"))
+    for entry in receipt.entries if receipt else ():
+        if entry.parent.name == SCORINGS and entry.exists() and not (point.kept_scorings / entry.name).exists():
+            share(entry, point.kept_scorings / entry.name)
+    for kept in point.kept_scorings.glob("[!.]*"):
+        if not (entry := CACHE / SCORINGS / kept.name).exists():
+            share(kept, entry)
 
 
 def withdraw_stale(graph: Graph, names: Iterable[str]) -> int:

@@ -89,9 +89,8 @@ def _score(request: Request, ranks: Ranks, reference: Reference) -> float:
     if [record["id"] for record in scored] != [record["id"] for record in right]:
         return 1.0
     if request.job.metric == "perplexity":
-        return max(
-            abs(one["loss"] - other["loss"]) / max(1, other["loss"]) for one, other in zip(scored, right, strict=True)
-        )
+        ours, theirs = (np.array([record["loss"] for record in records]) for records in (scored, right))
+        return float(np.max(np.abs(ours - theirs) / np.maximum(1, theirs)))  # Unlike max, it passes a NaN on.
     # With the ids, since a model this small may say nothing at all.
     texts = ([f"{record['id']} {record['hypothesis']}" for record in records] for records in (right, scored))
     return error_rate(next(texts), next(texts), "cer")

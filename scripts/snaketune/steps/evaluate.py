@@ -74,7 +74,7 @@ def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
             log.debug("%s %s: %.4f", "test" if point else "baseline", job.metric, metrics[job.metric])
     write_json(scored.metrics, metrics)
     if point:
-        write_model_card(point.published.model, run, metrics)
+        write_model_card(point, run, metrics)
     else:
         write_score_doubts(job, metrics)
     write_json(scored.scored, record | {"prompts": [], "seconds": 0} | outcome)

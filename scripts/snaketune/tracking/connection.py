@@ -7,7 +7,6 @@ import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cache
 from types import ModuleType
 from typing import TYPE_CHECKING
 
@@ -89,9 +88,8 @@ def _first_cause(error: BaseException) -> str:
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 
-@cache
 def import_mlflow() -> ModuleType:
-    os.environ.update(_SWITCHES)
+    os.environ.update(_SWITCHES)  # Each time, since a fork has the module but an environment of its own.
     with _without_garbage_collection():
         import mlflow
 

@@ -67,7 +67,8 @@ def compile_task(
             compiler.is_on = False
             expected = gradient(batch).to("cpu", copy=True)
             compiler.is_on = True
-            if (gradient(batch).cpu() - expected).norm() > _GRADIENT_TOLERANCE[precision] * expected.norm():
+            difference = (gradient(batch).cpu() - expected).norm()
+            if difference.isnan() or difference > _GRADIENT_TOLERANCE[precision] * expected.norm():
                 fault = "its gradients differ from the uncompiled ones"
     except torch.OutOfMemoryError:
         raise

@@ -13,6 +13,7 @@ from snaketune.errors import UserError
 from snaketune.files import atomically, link_or_copy, read_json, write_json
 from snaketune.pipeline import cache
 from snaketune.pipeline.jobs import DownloadModelJob
+from snaketune.pipeline.model_commits import commit_in_use
 from snaketune.weight_files import require_whole_weights
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.tiktoken", "*.jinja"]
@@ -39,7 +40,8 @@ def fetch_model(job: DownloadModelJob) -> None:
             # A README may be rewritten, as snaketune's own model card is, without the model changing.
             files = [path for path in files_in(folder) if path.suffix != ".md"]
         else:
-            folder, record["revision"] = _from_hub(job.pretrained, job.revision, job.trust_remote_code, job.languages)
+            revision = commit_in_use(job.pretrained, job.revision)
+            folder, record["revision"] = _from_hub(job.pretrained, revision, job.trust_remote_code, job.languages)
             files = _model_files(folder, job.trust_remote_code)
         _require_config(job.pretrained, folder)
         require_whole_weights(folder)

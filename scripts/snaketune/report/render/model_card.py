@@ -1,17 +1,41 @@
 """The README.md of a trained model: where it comes from, how it scores, and what it cannot do."""
 
-from pathlib import Path
+from contextlib import suppress
 from typing import Any
 
 import yaml
 
 from snaketune.config.tasks import DESCRIPTIONS
 from snaketune.config.train import PerformanceSettings
-from snaketune.files import atomically
-from snaketune.pipeline.paths import LANGUAGE_MODEL
+from snaketune.digests import digest_json
+from snaketune.files import atomically, read_json, write_json
+from snaketune.pipeline.paths import LANGUAGE_MODEL, MODEL_CARD, PointPaths
+
+_SEAL = "<!-- snaketune {} -->\n"
 
 
-def write_model_card(folder: Path, run: dict[str, Any], metrics: dict[str, Any]) -> None:
+def keep_edited_card(point: PointPaths, run: dict[str, Any]) -> None:
+    """Before any job, since `model/` may be published again. One of 0.1.0 has no seal, and so is kept too."""
+    with suppress(OSError, ValueError):
+        text = (point.published.model / MODEL_CARD).read_bytes().decode()
+        if text != _sealed(text.rpartition("<!--")[0]):
+            write_json(
+                point.kept_card, {"text": text, "training": run["fingerprint"], "metrics": read_json(point.metrics)}
+            )
+
+
+def write_model_card(point: PointPaths, run: dict[str, Any], metrics: dict[str, Any]) -> None:
+    kept = read_json(point.kept_card) if point.kept_card.exists() else {}
+    still_holds = kept.get("training") == run["fingerprint"] and kept["metrics"].items() <= metrics.items()
+    with atomically(point.published.model / MODEL_CARD) as draft:
+        draft.write_bytes((kept["text"] if still_holds else _sealed(_card(run, metrics))).encode())
+
+
+def _sealed(text: str) -> str:
+    return text + _SEAL.format(digest_json(text))
+
+
+def _card(run: dict[str, Any], metrics: dict[str, Any]) -> str:
     settings, task = run["settings"], DESCRIPTIONS[run["task"]]
     header = {"library_name": "transformers", "pipeline_tag": task.pipeline, "tags": ["snaketune"]}
     if run["model_revision"]:
@@ -36,8 +60,7 @@ def write_model_card(folder: Path, run: dict[str, Any], metrics: dict[str, Any])
         f"## Data\n\n{_block(data)}",
         f"## Training\n\n{_block(training)}",
     ]
-    with atomically(folder / "README.md") as draft:
-        draft.write_text("\n\n".join(sections) + "\n", encoding="utf-8")
+    return "\n\n".join(sections) + "\n\n"
 
 
 def _decoding(run: dict[str, Any], metrics: dict[str, Any]) -> str:
