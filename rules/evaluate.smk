@@ -53,7 +53,11 @@ rule evaluate:
         gpu=plan.scoring_gpus,
         mem_mb=plan.memory_mb,
         runtime=plan.minutes,
-        nodes=1,
+        nodes=plan.nodes,
+        tasks=plan.tasks,
+        mpi=plan.mpi,
+        tasks_per_gpu=0,
+        slurm_extra=plan.slurm_options,
     params:
         python=plan.python,
         job=plan.job("evaluate"),

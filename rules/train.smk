@@ -17,9 +17,12 @@ rule train:
         gpu=plan.training_gpus,
         mem_mb=plan.memory_mb,
         runtime=plan.minutes,
-        # Or Slurm may spread the GPUs over several.
-        nodes=1,
-        slurm_extra=plan.training_slurm_options,
+        nodes=plan.nodes,
+        tasks=plan.tasks,
+        mpi=plan.mpi,
+        # One task per node, not per GPU: torchrun starts the ranks.
+        tasks_per_gpu=0,
+        slurm_extra=plan.slurm_options,
     params:
         python=plan.python,
         job=plan.job("train"),

@@ -31,7 +31,12 @@ _CROSSING = {"copy_", "__set__", "_has_compatible_shallow_copy_type"}
 
 
 def is_on_gpu(value):
-    return _is_dense(value) and getattr(value.untyped_storage(), "is_on_gpu", False)
+    return _is_dense(value) and getattr(_storage(value), "is_on_gpu", False)
+
+
+def _storage(tensor):
+    """A sharded tensor is where its shard is."""
+    return getattr(tensor, "_local_tensor", tensor).untyped_storage()
 
 
 def _is_dense(value):
@@ -40,7 +45,7 @@ def _is_dense(value):
 
 def _put_on_gpu(result):
     for value in filter(_is_dense, tree_leaves(result)):
-        value.untyped_storage().is_on_gpu = True
+        _storage(value).is_on_gpu = True
     return result
 
 
@@ -83,6 +88,8 @@ class StandInGpu(ExitStack):
         }
         for name, answer in answers.items():
             self.enter_context(patch.object(torch.cuda, name, lambda *_, answer=answer, **__: answer))
+        for name in ("Stream", "Event", "stream", "current_stream"):  # for FSDP
+            self.enter_context(patch.object(torch.cuda, name, getattr(torch.cpu, name)))
         self.enter_context(patch.object(torch.Tensor, "pin_memory", lambda tensor: tensor))
         self.enter_context(patch.object(dist, "new_group", partial(_over_gloo, dist.new_group)))
         for name in ("is_autocast_enabled", "get_autocast_dtype"):
@@ -198,7 +205,7 @@ class _Calls(TorchFunctionMode):
     def _on(self, tensor, on_gpu, shared):
         if _is_dense(tensor) and is_on_gpu(tensor) != on_gpu:
             tensor = tensor.clone() if shared else tensor
-            tensor.untyped_storage().is_on_gpu = on_gpu
+            _storage(tensor).is_on_gpu = on_gpu
         return tensor
 
     def _check(self, name, args, tensors):
@@ -223,7 +230,11 @@ class _Operations(TorchDispatchMode):
         self._gpu = gpu
 
     def __torch_dispatch__(self, func, types, args=(), kwargs=None):
+        if any(kind.__name__ in ("DTensor", "AsyncCollectiveTensor") for kind in types):
+            return NotImplemented  # It comes back as operations on plain tensors.
         with torch._C.DisableTorchFunction():
+            if _names_gpu((kwargs or {}).get("device")):  # FSDP allocates during the backward pass.
+                return _put_on_gpu(func(*args, **kwargs | {"device": HOST}))
             result = func(*args, **kwargs or {})
             if not any(map(is_on_gpu, tree_leaves(args))) or func.overloadpacket is aten.copy_:
                 return result

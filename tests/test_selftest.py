@@ -40,7 +40,7 @@ def selftest(*arguments, environment=None):
 def results(output):
     """By model, ranks, precision and mode."""
     rows = re.findall(
-        r"^(\S+) +(\d) +(\w\w\d\d) +(eager|compiled|out of memory) .*?(ok|FAILED.*|skipped.*)$", output, re.M
+        r"^(\S+) +(\d) +(\w\w\d\d) +(eager|compiled|sharded|out of memory) .*?(ok|FAILED.*|skipped.*)$", output, re.M
     )
     return {row[:4]: row[4] for row in rows}
 
@@ -51,16 +51,17 @@ def test_it_passes_where_all_is_well_and_fails_on_a_wrong_gradient(tmp_path):
     table = results(output)
     assert [table["llama", "1", precision, "eager"] for precision in ("fp32", "bf16", "fp16")] == ["ok"] * 3, output
     assert table["llama", "2", "fp32", "eager"].startswith("FAILED: gradient")
+    assert table["llama", "2", "fp32", "sharded"].startswith("FAILED: gradient")
     assert status == 1
 
 
 @pytest.mark.slow
 def test_it_passes_on_cpu_ranks_compiled_and_not(tmp_path):
     status, output = selftest(environment=starting_with(tmp_path / "site", BARE) | {"CUDA_VISIBLE_DEVICES": ""})
-    assert (status, list(results(output).values())) == (0, ["ok"] * 2 * (6 * 3 + 4)), output
+    assert (status, list(results(output).values())) == (0, ["ok"] * (2 * (6 * 3 + 4) + 6 * 2)), output
 
 
 @pytest.mark.slow
 def test_it_passes_on_stand_in_gpus_that_run_out_of_memory(tmp_path):
     status, output = selftest("--no-compile", environment=machine_with_gpus(tmp_path / "site"))
-    assert (status, list(results(output).values())) == (0, ["ok"] * 2 * 6 * 4), output
+    assert (status, list(results(output).values())) == (0, ["ok"] * (2 * 6 * 4 + 6 * 2)), output

@@ -27,6 +27,7 @@ from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.batching import Batcher
 from snaketune.training.inference import score_examples
 from snaketune.training.ranks import Ranks
+from snaketune.training.replication import Replicated
 from snaketune.training.requests import Request
 from snaketune.training.trainer import Trainer
 
@@ -61,13 +62,13 @@ def train(clock: Clock, name: str, experiment: Experiment, scored: bool = False)
 def transcribe(clock: Clock, name: str, experiment: Experiment) -> None:
     paths, ranks = ExperimentPaths(name), Ranks(_runtime())
     task = load_task(experiment.task, ModelSpec(experiment.model, pretrained_folder(paths), paths.tokenizer))
-    task.move_to(ranks.device)
+    strategy = Replicated(task, ranks)
     rows = Rows(paths.rows("test"))
     examples = task.examples(rows, np.arange(len(rows)))
-    batcher = Batcher(task, ranks, None, BYTES_PER_ACTIVATION)
+    batcher = Batcher(strategy, None, BYTES_PER_ACTIVATION)
     clock.start()
     while True:
-        clock.count(len(score_examples(task, examples, ranks, batcher, Decoding())))
+        clock.count(len(score_examples(strategy, examples, batcher, Decoding())))
         clock.step()
 
 

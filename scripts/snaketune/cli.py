@@ -118,7 +118,7 @@ def _model_folder(arguments: argparse.Namespace) -> Path:
 
     given: Path = arguments.model
     has_config = arguments.configfile or (arguments.directory / "config.yaml").exists()
-    if len(given.parts) != 1 or (given / "config.json").exists() or not has_config:
+    if len(given.parts) != 1 or any(given.glob("*config.json")) or not has_config:
         return given
     with chdir(Path.cwd()):  # The inputs are named from here.
         return champion_folder(given.name, _experiments(_config_files(arguments))).absolute()

@@ -25,7 +25,7 @@ def require_whole_weights(folder: Path) -> None:
 
 def follow_umask(folder: Path) -> None:
     """safetensors writes for its owner alone. The new folder's own mode shows the umask."""
-    for file in folder.glob("*.safetensors"):
+    for file in folder.rglob("*.safetensors"):
         file.chmod(folder.stat().st_mode & 0o666)
 
 

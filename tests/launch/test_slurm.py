@@ -8,24 +8,49 @@ import sys
 import pytest
 
 from snaketune import SNAKEFILE
+from snaketune.config.experiment import Experiment
+from snaketune.launch.budget import settle_budget
 from tests.tiny import experiment
 
 
-def test_gpus_lie_on_one_node_and_trainings_are_signalled_early_beside_the_users_own_options(project):
+def asked_with_gpus(project, default_resource, **experiments):
     pytest.importorskip("snakemake_executor_plugin_slurm")
     profile = shutil.copytree(SNAKEFILE.parent / "profiles/slurm", project.root / "slurm")
     with (profile / "config.yaml").open("a") as file:
-        file.write("""  slurm_extra: "'--nice=5'"\n""")
-    project.configure(long=experiment("causal_lm", gpus=2), short=experiment("causal_lm", gpus=2, slurm={"minutes": 4}))
+        file.write(f"  {default_resource}\n")
+    project.configure(**experiments)
     command = [sys.executable, "-m", "snakemake", "-n", "-s", str(SNAKEFILE), "--profile", str(profile)]
     run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert run.returncode == 0, run.stdout
     jobs = re.findall(r"^rule (\w+):\n(?:    .*\n)*?    resources: (.*)", run.stdout, flags=re.MULTILINE)
-    on_gpus = [
-        (rule, dict(pair.split("=", 1) for pair in asked.split(", "))) for rule, asked in jobs if "gpu=2" in asked
-    ]
+    by_rule = [(rule, dict(pair.split("=", 1) for pair in asked.split(", "))) for rule, asked in jobs]
+    return [(rule, asked) for rule, asked in by_rule if "gpu" in asked]
+
+
+def test_gpus_lie_on_one_node_and_trainings_are_signalled_early_beside_the_users_own_options(project):
+    long, short = experiment("causal_lm", gpus=2), experiment("causal_lm", gpus=2, slurm={"minutes": 4})
+    on_gpus = asked_with_gpus(project, """slurm_extra: "'--nice=5'" """, long=long, short=short)
+    assert {(asked["gpu"], asked.get("mpi")) for _, asked in on_gpus} == {("2", None)}
     assert {(rule, asked["nodes"], asked["slurm_extra"]) for rule, asked in on_gpus} == {
         ("train", "1", "--signal=TERM@300 --nice=5"),
         ("train", "1", "--signal=TERM@60 --nice=5"),
         ("evaluate", "1", "--nice=5"),
     }
+
+
+def test_several_nodes_get_one_task_and_their_share_of_gpus_and_memory(project):
+    on_gpus = asked_with_gpus(project, "gpu_model: a100", wide=experiment("causal_lm", gpus=4, nodes=3))
+    assert {rule for rule, _ in on_gpus} == {"train", "evaluate"}
+    for _, asked in on_gpus:
+        shape = [asked[name] for name in ("nodes", "tasks", "tasks_per_gpu", "mpi", "gpu", "mem_mb")]
+        assert shape == ["3", "3", "0", "srun", "12", "128000"]
+        assert asked["slurm_extra"].endswith("--ntasks-per-node=1 --gpus-per-node=a100:4")
+
+
+def test_nodes_need_slurm():
+    settings = experiment("causal_lm", nodes=2)
+    budget = settle_budget({"wide": Experiment.model_validate(settings)}, None, 1, 0, is_local=True)
+    assert budget.nodes(Experiment.model_validate(settings)) == 1
+    assert any("nodes is for Slurm" in notice for notice in budget.notices)
+    with pytest.raises(ValueError, match="Ray places its workers itself"):
+        Experiment.model_validate(settings | {"launcher": "ray"})

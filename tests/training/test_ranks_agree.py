@@ -1,9 +1,6 @@
 """The number of ranks and the size of the micro-batches change the speed, and not the experiment."""
 
-import os
 import shutil
-import subprocess
-import sys
 from contextlib import chdir
 from pathlib import Path
 
@@ -13,6 +10,7 @@ import torch
 from snaketune.pipeline.paths import TrainingPaths
 from tests.project import Project, Trained, read_records
 from tests.tiny import TASKS, experiment
+from tests.training.on_two_ranks import run_on_ranks
 
 EXACT = {"steps": 20, "dropout": 0, "eval_steps": 10}
 CASES = {
@@ -40,12 +38,7 @@ def runs(materials, tmp_path_factory):
             noisy = prepared[task].but(dropout=0.1, steps=5)
             requests += [prepared[task].training_request(f"{task}_moved", 2)]
             requests += [noisy.training_request(f"{task}_{attempt}", 2) for attempt in ("first", "second")]
-        for request in requests:
-            request.file.write_text(request.model_dump_json())
-        torchrun = [sys.executable, "-m", "torch.distributed.run", "--standalone", "--local-addr=127.0.0.1"]
-        script = [str(Path(__file__).with_name("on_two_ranks.py")), *(str(request.file) for request in requests)]
-        environment = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
-        subprocess.run([*torchrun, "--nproc-per-node=2", *script], check=True, env=environment, timeout=600)
+        run_on_ranks(requests)
         yield prepared
 
 
@@ -90,5 +83,5 @@ def test_pacing_leaves_loss_and_gradient_as_they_are(runs, task, pacing, tmp_pat
     plain.run()
     paced.run()
     assert trained(tmp_path / "1").losses == pytest.approx(trained(tmp_path / "0").losses, rel=1e-5)
-    assert plain.stepper.gradients.abs().max() > 0
-    torch.testing.assert_close(paced.stepper.gradients, plain.stepper.gradients, atol=1e-5, rtol=1e-3)
+    assert plain.stepper.gradients.values.abs().max() > 0
+    torch.testing.assert_close(paced.stepper.gradients.values, plain.stepper.gradients.values, atol=1e-5, rtol=1e-3)

@@ -98,12 +98,12 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(project, messages, da
     prepared = project.prepare(experiment("causal_lm", train={"steps": 8, "eval_steps": 2, "save_steps": 3}))
     whole = prepared.train("whole")
     shutil.copytree("whole", "run")
-    state = Path("run/checkpoints/step_6/state.pt")
+    [state] = Path("run/checkpoints/step_6/exp_avg").glob("*.distcp")
     content = bytearray(state.read_bytes())
     content[len(content) // 2] ^= damage == "flipped byte"
     state.write_bytes(content[:100] if damage == "cut short" else content)
     if damage == "no manifest":
-        state.with_name("manifest.json").unlink()
+        state.parent.with_name("manifest.json").unlink()
     resumed = prepared.train()
     assert "step_6 is damaged" in messages.text
     assert "resuming from step 3" in messages.text
@@ -320,8 +320,8 @@ def test_a_checkpoint_with_other_or_fewer_weights_is_refused(project, rename):
     prepared = project.prepare(experiment("causal_lm", train={"save_steps": 2}))
     trainer = prepared.training()
     trainer.run()
-    state = trainer.checkpoints.load_newest()
-    trainer.checkpoints.save(4, state | {"weights": {rename(name): value for name, value in state["weights"].items()}})
+    weights = {rename(name): value for name, value in trainer.task.trained_weights().items()}
+    trainer.checkpoints.save(4, weights, trainer.stepper.optimizers, {})
     with pytest.raises(UserError, match="checkpoint does not fit the model"):
         prepared.training()
 

@@ -14,10 +14,15 @@ from tests.tracking.reading import mlflow
 
 
 @pytest.mark.slow
-def test_predict_and_the_champion_give_the_answers_that_were_scored(project):
+@pytest.mark.parametrize("lora", [None, {"rank": 16, "modules": ["v_proj", "q_proj", "down_proj", "lm_head"]}])
+def test_predict_and_the_champion_give_the_answers_that_were_scored(project, lora):
     rows = conversations(120)
     source = write_rows("chats.jsonl", [{"messages": each} for each in rows])
-    settings = {"main_metric": "exact_match", "train": {"steps": 60, "eval_steps": 30}, "data": {"test_size": 12}}
+    settings = {
+        "main_metric": "exact_match",
+        "train": {"steps": 60, "eval_steps": 30, "lora": lora},
+        "data": {"test_size": 12},
+    }
     project.configure(colours=chat_experiment(build_checkpoint("qwen"), source, **settings))
     project.snakemake()
 

@@ -64,7 +64,7 @@ class Estimate:
     def disk_bytes(self) -> int:
         """With the champion's copy in MLflow."""
         points = sum(cost.disk_bytes for cost in self.to_do)
-        return points + self.timing.model_bytes + _BYTES_PER_EXPERIMENT if points else 0
+        return points + self.timing.model_bytes + self.timing.base_bytes + _BYTES_PER_EXPERIMENT if points else 0
 
     @property
     def passing_bytes(self) -> int:

@@ -5,6 +5,7 @@ from pathlib import Path
 from snaketune.config.experiment import Experiment
 from snaketune.data.download.pretrained import HubUnreachableError, config_files
 from snaketune.data.source_state import local_checkpoint
+from snaketune.pipeline.adapter_folder import is_adapter
 from snaketune.pipeline.jobs import TokenizerJob
 from snaketune.tasks import task_module
 
@@ -15,7 +16,7 @@ def check_model(name: str, experiment: Experiment, starts_from_experiment: bool)
     folder: Path | None = local_checkpoint(model)
     if model.trust_remote_code:
         return "the model, since that would run its code"
-    if starts_from_experiment and not (folder and (folder / "config.json").exists()):
+    if starts_from_experiment and not (folder and ((folder / "config.json").exists() or is_adapter(folder))):
         return "the model, which another experiment has yet to train"
     if model.pretrained:
         try:

@@ -20,6 +20,7 @@ from snaketune.files import read_json
 from snaketune.launch.budget import Budget
 from snaketune.launch.ranks import launch
 from snaketune.pipeline import jobs
+from snaketune.pipeline.adapter_folder import is_adapter
 from snaketune.pipeline.paths import CACHE, ExperimentPaths, TrainingPaths
 from snaketune.pipeline.records import TrainingTimes
 from snaketune.pipeline.results import corpus_metric, pretrained_folder
@@ -38,6 +39,8 @@ class Timing:
     import_seconds: float
     """Of torch and transformers, by which the jobs' other fixed costs are judged."""
     model_bytes: int = 0
+    base_bytes: int = 0
+    """Of the checkpoint that goes with a champion that is only an adapter."""
 
 
 def prepare_data(files: list[Path], experiments: dict[str, Experiment], budget: Budget) -> None:
@@ -65,7 +68,7 @@ def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing
         prompts=experiment.evaluate.prompts,
         is_timing=True,
     )
-    weights, training, model_bytes = pretrained_folder(paths), None, 0
+    weights, training, model_bytes, base_bytes = pretrained_folder(paths), None, 0, 0
     with tempfile.TemporaryDirectory(dir=CACHE, prefix=".timing") as scratch:
         if samples := sample_rows(name, experiment):
             job = jobs.TrainJob.of(name, experiment, max(samples, key=lambda point: len(samples[point])))
@@ -75,6 +78,8 @@ def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing
             job = job.model_copy(update={"train": job.train.model_copy(update={"eval_steps": _NEVER})})
             folder = TrainingPaths(Path(scratch, "training"))
             launch(Request(job=job, runtime=runtime, weights=weights, folder=folder.root))
+            if weights and is_adapter(folder.model):
+                base_bytes = sum(file.stat().st_size for file in files_in(weights))
             weights, training = folder.model, TrainingTimes.read(folder.times)
             model_bytes = sum(file.stat().st_size for file in files_in(folder.model))
         scoring = jobs.EvaluateJob.of(name, experiment, None)
@@ -88,4 +93,4 @@ def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing
     passes = {name: 2 if jobs.long_form_of(name) in scoring.recordings else 1 for name in scoring.clip_rows}
     rows = sum(passes[name] * len(Rows(file)) for name, file in scoring.clip_rows.items())
     seconds = outcome["loading_seconds"] + outcome["seconds"] * rows / outcome["rows"]
-    return Timing(training, seconds, whole - outcome["loading_seconds"] - outcome["seconds"], model_bytes)
+    return Timing(training, seconds, whole - outcome["loading_seconds"] - outcome["seconds"], model_bytes, base_bytes)

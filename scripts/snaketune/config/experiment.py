@@ -56,7 +56,9 @@ class Experiment(Settings):
     price_per_example: Positive | None = None
     """Instead of `price_per_hour`: the price of a new clip or row."""
     gpus: Count | None = None
-    """GPUs a job. Default: the whole budget on this machine, one on Slurm or Ray."""
+    """GPUs per job, or with `nodes` per node. Default: the whole budget on this machine, one on Slurm or Ray."""
+    nodes: Count = 1
+    """On Slurm: the nodes that share [one training](large-models.md#several-nodes), and its scoring."""
     device: Literal["auto", "cuda", "cpu"] = "auto"
     """`auto` falls back to the CPU and says so; `cuda` makes that an error."""
     launcher: Literal["torchrun", "ray"] = "torchrun"
@@ -167,6 +169,8 @@ class Experiment(Settings):
             yield "train.lora needs model.pretrained"
         if self.main_metric and self.task != "causal_lm":
             yield f"main_metric is for causal_lm, not {self.task}"
+        if self.nodes > 1 and self.launcher == "ray":
+            yield "nodes is for Slurm: Ray places its workers itself, so give their total as gpus"
         if self.ray_address and self.launcher != "ray":
             yield "ray_address needs launcher: ray"
         if self.target and self.metric != "perplexity" and self.target >= 1:

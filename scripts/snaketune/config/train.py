@@ -78,13 +78,13 @@ class TrainConfig(Settings):
     dropout: Annotated[Share, Field(lt=1)] | None = None
     """Every dropout of the model; 0 also turns off LayerDrop and SpecAugment. Default: the model's own."""
     precision: Precision = "auto"
-    """`auto` is bf16 where the hardware has it, else fp16 on CUDA, else fp32. Weights stay in fp32."""
+    """`auto` is bf16 where the hardware has it, else fp16 on CUDA, else fp32. Trained weights stay in fp32."""
     eval_steps: Count | None = None
     """Steps between validations. Default: a quarter of the run, or a tenth from 1,000 steps on; see `epochs: auto`."""
     patience: Count | None = None
     """Stop after this many validations without a new best. With `epochs: auto` the default is 4."""
     lora: LoraSettings | None = None
-    """Train low-rank adapters (`{}` for the defaults), merged into `model/` at the end."""
+    """Train low-rank adapters (`{}` for the defaults). [What is saved](large-models.md#lora) depends on the model."""
     mask_share: Annotated[Share, Field(gt=0), only_for("masked_lm")] = 0.15
     """Share of tokens masked in training. Scoring always masks 15%."""
     freeze: Annotated[Literal["nothing", "features", "encoder"], only_for(*SPEECH)] = "nothing"
@@ -118,6 +118,8 @@ class PerformanceSettings(Settings):
     """Recompute activations in the backward pass: less memory, more time."""
     compile: Annotated[Literal["auto"] | bool, BeforeValidator(_auto_or_switch)] = "auto"
     """Run the model's blocks through `torch.compile`. `auto` does on a GPU, if the run is long enough to repay it."""
+    shard: Annotated[Literal["auto"] | bool, BeforeValidator(_auto_or_switch)] = "auto"
+    """Divide weights, gradients and optimizer state among the GPUs. `auto` does if one GPU cannot hold them."""
     save_steps: Count | None = None
     """Write a checkpoint every so many steps."""
     save_minutes: Positive = 10

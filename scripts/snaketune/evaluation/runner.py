@@ -1,6 +1,7 @@
 """Running a finished model over the test sets. The `evaluate` step turns the records into scores."""
 
 import time
+from functools import partial
 from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
@@ -10,14 +11,17 @@ import torch
 from numpy.typing import NDArray
 
 from snaketune.files import write_json
+from snaketune.pipeline.adapter_folder import is_adapter
 from snaketune.pipeline.jobs import EvaluateJob
+from snaketune.pipeline.results import pretrained_folder
 from snaketune.store import Rows
 from snaketune.tasks.base import HeadlessError, ModelSpec, load_task
 from snaketune.training.batching import Batcher
 from snaketune.training.inference import score_examples
-from snaketune.training.memory import require_room
+from snaketune.training.memory import gathering_budget_bytes
 from snaketune.training.ranks import Ranks
 from snaketune.training.requests import Request
+from snaketune.training.strategy import check_fast_path, detect_language, place, try_prompts
 
 if TYPE_CHECKING:
     from snaketune.tasks.speech.ctc.model import CtcRecognizer
@@ -28,31 +32,35 @@ BYTES_PER_ACTIVATION = 1.0  # Without a backward pass, few activations live at o
 def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
     began = time.monotonic()
     torch.manual_seed(0)
+    precision, performance = ranks.choose_precision(job.evaluate.precision), request.runtime.pacing
+    adapter = request.weights if request.weights and is_adapter(request.weights) else None
+    weights = pretrained_folder(job.paths) if adapter else request.weights
+    load = partial(load_task, job.task, ModelSpec(job.model, weights, job.paths.tokenizer, None, precision, adapter))
     try:
-        task = load_task(job.task, ModelSpec(job.model, request.weights, job.paths.tokenizer))
+        strategy = place(load, weights, ranks, performance.shard, precision)
     except HeadlessError as reason:
         if ranks.is_main:
             write_json(request.outcome, {"unavailable": str(reason)})
         return
-    require_room(task, ranks.device)
-    task.move_to(ranks.device)
+    task = strategy.task
     test_sets = _test_sets(job, request)
     examples = {name: task.examples(store, rows, job.evaluate) for name, (store, rows) in test_sets.items()}
     for held_out in examples.values():
-        task.detect_language(held_out)
+        detect_language(strategy, held_out)
     if len(examples["test"]):
-        task.check_fast_path(examples["test"])
-    decoding = job.evaluate.model_copy(update={"precision": ranks.choose_precision(job.evaluate.precision)})
-    batcher = Batcher(task, ranks, request.runtime.pacing.micro_batch_size, BYTES_PER_ACTIVATION)
+        check_fast_path(strategy, examples["test"], precision)
+    decoding = job.evaluate.model_copy(update={"precision": precision})
+    if strategy.is_sharded:
+        strategy.working_bytes = gathering_budget_bytes(ranks.device)
+    batcher = Batcher(strategy, performance.micro_batch_size, BYTES_PER_ACTIVATION)
     outcome: dict[str, Any] = {"symbols": cast("CtcRecognizer", task).keep_frames()} if job.uses_language_model else {}
     start = time.monotonic()
     for name, held_out in examples.items():
-        records = score_examples(task, held_out, ranks, batcher, decoding)
+        records = score_examples(strategy, held_out, batcher, decoding)
         if ranks.is_main:
             pq.write_table(pa.Table.from_pylist(records), request.records(name))
+    prompts = try_prompts(strategy, decoding.prompts)
     if ranks.is_main:
-        with torch.no_grad():
-            prompts = task.try_prompts(decoding.prompts)
         outcome |= {"prompts": prompts, "seconds": time.monotonic() - start}
         if request.runtime.is_timing:
             count = sum(len(rows) for _, rows in test_sets.values())

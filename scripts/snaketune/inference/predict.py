@@ -8,6 +8,7 @@ from typing import Any
 from snaketune.errors import UserError
 from snaketune.files import read_json
 from snaketune.inference.transcribe import check_files, language_model_search, transcripts
+from snaketune.pipeline.adapter_folder import base_of, is_adapter, type_to_run_in
 from snaketune.pipeline.paths import CHAT_FILE
 
 _NEW_TOKENS = 100
@@ -17,10 +18,11 @@ _ANSWER_TOKENS = 512
 def predictions(
     folder: Path, inputs: list[str], trust_remote_code: bool, kind: str = "text", output: Path | None = None
 ) -> Iterator[str]:
-    if not (folder / "config.json").exists():
+    base = base_of(folder) if is_adapter(folder) else folder
+    if not (base / "config.json").exists():
         hint = f" Did you mean {folder / 'model'}?" if (folder / "model").is_dir() else ""
         raise UserError(f"{folder} holds no model.{hint}")
-    config = read_json(folder / "config.json")
+    config = read_json(base / "config.json")
     if "auto_map" in config and not trust_remote_code:
         raise UserError(f"{folder} comes with code of its own. Pass --trust-remote-code to let it run.")
     architecture = "".join(config.get("architectures") or [])
@@ -45,7 +47,16 @@ def predictions(
     if (folder / CHAT_FILE).exists():
         answer = _reply
     offline = {"use_kernels": False}  # On a GPU it would look for them on the Hub.
-    pipeline = transformers.pipeline(task, model=str(folder), trust_remote_code=trust_remote_code, model_kwargs=offline)
+    options: dict[str, Any] = {"trust_remote_code": trust_remote_code, "model_kwargs": offline}
+    if base == folder:
+        pipeline = transformers.pipeline(task, model=str(folder), **options)
+    else:
+        from snaketune.tasks.adapters import Adapter
+
+        pipeline = transformers.pipeline(task, str(base), tokenizer=str(folder), dtype=type_to_run_in(base), **options)
+        Adapter.load(pipeline.model, folder)
+        if (folder / "generation_config.json").exists():
+            pipeline.model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
     return (answer(pipeline, given) for given in inputs)
 
 

@@ -20,7 +20,11 @@ class Budget:
     has_cuda: bool = False
     notices: tuple[str, ...] = ()
 
+    def nodes(self, experiment: Experiment) -> int:
+        return 1 if self.is_local else experiment.nodes
+
     def ranks(self, experiment: Experiment) -> int:
+        """On each node."""
         takes_all = self.is_local and not experiment.ray_address and experiment.launcher != "ray"
         return experiment.gpus or (self.gpus if takes_all else 1)
 
@@ -33,7 +37,7 @@ class Budget:
         return min(self.ranks(experiment), self.gpus) if self.is_local else self.ranks(experiment)
 
     def threads(self, experiment: Experiment, ranks: int) -> int:
-        """For all of a job's ranks."""
+        """For all of a job's ranks on one node."""
         if not self.is_local:
             return _CORES_PER_GPU * max(1, ranks)
         on_gpus = self.has_cuda and experiment.device != "cpu"
@@ -81,6 +85,8 @@ def settle_budget(
         notices.append(f"--resources gpu={gpus} is more than the {visible} visible; using {visible}.")
         gpus = visible
     for name, experiment in here.items():
+        if experiment.nodes > 1:
+            notices.append(f"experiments.{name}.nodes is for Slurm. Without it, this one machine does the work.")
         if (experiment.gpus or 0) > gpus:
             raise UserError(
                 f"experiments.{name}.gpus is {experiment.gpus}, but the budget is {gpus}. "

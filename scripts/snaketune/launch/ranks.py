@@ -12,6 +12,7 @@ from snaketune.files import remove
 from snaketune.launch.budget import real_cores
 from snaketune.launch.devices import lease, visible_gpus
 from snaketune.launch.forked import python_options
+from snaketune.launch.slurm import srun_command
 from snaketune.pipeline.jobs import EvaluateJob
 from snaketune.training.requests import Request
 from snaketune.watchdog import minds_hangups, own_descendants
@@ -22,13 +23,15 @@ def launch(request: Request) -> None:
     if request.weights:
         require_whole_weights(request.weights)
     runtime = request.runtime
-    on_cluster = runtime.launcher == "ray" and runtime.ray_address is not None
+    on_cluster = runtime.nodes > 1 or (runtime.launcher == "ray" and runtime.ray_address is not None)
     gpus = [] if runtime.device == "cpu" or on_cluster else visible_gpus()
     if not on_cluster:
         if runtime.device == "cuda" and not gpus:
             raise UserError("The experiment has device: cuda, but no CUDA device is visible.")
         threads = max(1, min(runtime.threads, real_cores()) // runtime.ranks)
         runtime = runtime.model_copy(update={"device": "cuda" if gpus else "cpu", "threads": threads})
+    elif runtime.nodes > 1:
+        runtime = runtime.model_copy(update={"threads": max(1, runtime.threads * runtime.nodes // runtime.ranks)})
     request = request.model_copy(update={"runtime": runtime})
     request.folder.mkdir(parents=True, exist_ok=True)
     remove(request.failure)
@@ -40,13 +43,15 @@ def launch(request: Request) -> None:
         if not on_cluster:
             leased = stack.enter_context(lease(gpus, runtime.ranks)) if gpus else []
             environment["CUDA_VISIBLE_DEVICES"] = ",".join(gpu.uuid for gpu in leased)
-        status, last_words, was_stopped = _run(_command(request), environment)
+        status, last_words, was_stopped = _run(request, environment)
     if not request.outcome.exists():
         cause = request.failure.read_text(encoding="utf-8") if request.failure.exists() else ""
         raise UserError(_cause(cause, status, last_words, was_stopped))
 
 
 def _command(request: Request) -> list[str]:
+    if request.runtime.nodes > 1:
+        return srun_command(request)
     if request.runtime.launcher == "ray":
         return [sys.executable, "-m", "snaketune.launch.ray_train", str(request.file)]
     worker = ("snaketune.training.worker", str(request.file))
@@ -66,9 +71,10 @@ def torchrun_command(ranks: int, module: str, *arguments: str) -> list[str]:
     ]
 
 
-def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str, bool]:
+def _run(request: Request, environment: dict[str, str]) -> tuple[int, str, bool]:
     """Returns the launcher's exit status, the end of what it wrote to the log, and whether it was told to stop."""
-    if sys.platform == "linux" and "ray_train" not in command[2]:
+    command, is_srun = _command(request), request.runtime.nodes > 1
+    if sys.platform == "linux" and request.runtime.launcher != "ray" and not is_srun:
         environment.setdefault("GLOO_SOCKET_IFNAME", "lo")
     # In its own session it gets a signal once, from here, and not a second time from the terminal.
     launcher = subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, start_new_session=True)
@@ -79,7 +85,10 @@ def _run(command: list[str], environment: dict[str, str]) -> tuple[int, str, boo
         nonlocal was_stopped
         if not was_stopped:  # A second signal would cut Ray's checkpoint short.
             was_stopped = True
-            launcher.terminate()
+            if is_srun and request.running.exists():  # srun would answer a signal by killing the ranks.
+                remove(request.running)
+            else:
+                launcher.terminate()
 
     before = [signal.signal(number, stop_once) for number in signals]
     tail = b""
@@ -109,6 +118,8 @@ def _cause(recorded: str, status: int, last_words: str, was_stopped: bool) -> st
     if death and death != "SIGTERM":
         hint = ", as the system does when memory runs out" if death == "SIGKILL" else ""
         return f"A rank was ended by {death}{hint}. The same command resumes from the last checkpoint."
+    if lost := not recorded and re.search(r"srun: error: (\S+: task \d+: Killed|Node failure on \S+)", last_words):
+        return f"A node was lost ({lost[1]}). A retry resumes from the last checkpoint."
     if not recorded and (death or "SignalException" in last_words):
         return "Stopped by a signal."
     return recorded or "The ranks ended without a result: " + " ".join(last_words.strip().splitlines()[-1:])

@@ -4,13 +4,13 @@ import os
 import time
 from typing import Any
 
-import psutil
 import ray
 from ray.train.torch import TorchConfig
 from ray.util.placement_group import placement_group, remove_placement_group
 
 from snaketune.console import log
 from snaketune.errors import UserError
+from snaketune.launch.network import bind_gloo_to
 
 SECONDS_TO_GROW = 20 * 60
 """How long an autoscaler may take to start the nodes that a training needs."""
@@ -54,11 +54,7 @@ def _room(each: dict[str, int]) -> int:
 
 
 def bind_gloo_to_the_nodes_address() -> None:
-    """gloo would listen where the host's name points: on Ubuntu at 127.0.1.1, which no other node reaches."""
-    own = ray.util.get_node_ip_address()
-    for interface, addresses in psutil.net_if_addrs().items():
-        if any(address.address == own for address in addresses):
-            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
+    bind_gloo_to(ray.util.get_node_ip_address())
 
 
 class _Backend(TorchConfig().backend_cls):  # type: ignore[misc]

@@ -33,12 +33,16 @@ def preload() -> None:
     import torch.distributed.run  # noqa: F401
 
 
-def main() -> None:
-    end_with_owner()
+def run_torchrun(arguments: list[str]) -> None:
     from torch.distributed import run
 
     signal.signal(signal.SIGTERM, _stop)
-    run.main(["--signals-to-handle=SIGINT,SIGHUP,SIGQUIT", *sys.argv[1:]])
+    run.main(["--signals-to-handle=SIGINT,SIGHUP,SIGQUIT", *arguments])
+
+
+def main() -> None:
+    end_with_owner()
+    run_torchrun(sys.argv[1:])
 
 
 if __name__ == "__main__":

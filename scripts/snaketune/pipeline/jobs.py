@@ -396,6 +396,8 @@ class Runtime(Settings):
     """How a training or scoring job runs. No result depends on it."""
 
     ranks: int = 1
+    """On all nodes together."""
+    nodes: int = 1
     threads: int = 1
     device: Literal["auto", "cuda", "cpu"] = "auto"
     launcher: Literal["torchrun", "ray"] = "torchrun"

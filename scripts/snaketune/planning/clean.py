@@ -85,7 +85,7 @@ def plan_cleaning(graph: Graph, removed_experiments: bool, champions_only: bool)
     cleaning.removals["earlier prepared data"] += _decoded_audio_of(cleaning)
     if champions_only:
         cleaning.models = _models_but_the_champions(graph)
-        weights = [file for model in cleaning.models for file in model.glob("*.safetensors")]
+        weights = [file for model in cleaning.models for file in model.rglob("*.safetensors")]
         cleaning.removals["weights of all but the champions"] = weights
     return cleaning
 

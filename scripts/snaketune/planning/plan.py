@@ -17,7 +17,7 @@ from snaketune.errors import UserError
 from snaketune.launch import forked
 from snaketune.launch.budget import Budget, real_cores, settle_budget
 from snaketune.launch.devices import usable_together, visible_gpus
-from snaketune.launch.slurm import early_signal
+from snaketune.launch.slurm import early_signal, even_spread
 from snaketune.pipeline.actions import BASELINE, Action
 from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.jobs import Runtime
@@ -250,18 +250,32 @@ class Plan:
         experiment = self._experiment(wildcards)
         return 1000 * experiment.slurm.memory_gb * self.budget.ranks(experiment)
 
+    def nodes(self, wildcards: Any) -> int:
+        return self.budget.nodes(self._experiment(wildcards))
+
+    def tasks(self, wildcards: Any) -> int | None:
+        return nodes if (nodes := self.nodes(wildcards)) > 1 else None
+
+    def mpi(self, wildcards: Any) -> str | None:
+        """Only with this resource does the Slurm executor leave it to the job to start its tasks."""
+        return "srun" if self.tasks(wildcards) else None
+
     def minutes(self, wildcards: Any) -> int:
         return self._experiment(wildcards).slurm.minutes
 
-    def training_slurm_options(
+    def slurm_options(
         self, wildcards: Any, input: Any, attempt: int, threads: int, rulename: str, async_run: Any
     ) -> str | None:
         """A rule's `slurm_extra` replaces the profile's, so that is repeated here: last, where its `--signal` wins."""
         if self.budget.is_local:
             return None
         context = {"input": input, "attempt": attempt, "threads": threads, "rulename": rulename, "async_run": async_run}
-        default = self._snakemake.default_resource("slurm_extra", wildcards, **context)
-        return f"{early_signal(self.minutes(wildcards))} {default or ''}".strip()
+        options = [early_signal(self.minutes(wildcards))] if rulename == "train" else []
+        if (nodes := self.nodes(wildcards)) > 1:
+            gpu_model = self._snakemake.default_resource("gpu_model", wildcards, **context)
+            options.append(even_spread(self.training_gpus(wildcards) // nodes, gpu_model))
+        options.append(self._snakemake.default_resource("slurm_extra", wildcards, **context))
+        return " ".join(filter(None, options)) or None
 
     def training_runtime(self, wildcards: Any, threads: int) -> str:
         experiment = self._experiment(wildcards)
@@ -280,13 +294,17 @@ class Plan:
             experiment = experiment.model_copy(update={"device": "auto"})
         return self._runtime(experiment, ranks=self.budget.scoring_gpus(experiment), threads=threads)
 
-    def _runtime(self, experiment: Experiment, **settings: Any) -> str:
+    def _runtime(self, experiment: Experiment, ranks: int, **settings: Any) -> str:
         # A node that was given a GPU and has none is broken; hours on its CPU would hide that.
         device = "cuda" if experiment.device == "auto" and not self.budget.is_local else experiment.device
-        return Runtime(device=device, **settings).model_dump_json(exclude_defaults=True)
+        nodes = self.budget.nodes(experiment)
+        return Runtime(device=device, ranks=ranks * nodes, nodes=nodes, **settings).model_dump_json(
+            exclude_defaults=True
+        )
 
     def _requested(self, wildcards: Any, gpus: int) -> int:
-        return gpus if self.budget.is_local or self._experiment(wildcards).device != "cpu" else 0
+        uses_none = not self.budget.is_local and self._experiment(wildcards).device == "cpu"
+        return 0 if uses_none else gpus * self.nodes(wildcards)
 
     def _experiment(self, wildcards: Any) -> Experiment:
         return self.experiments[wildcards.experiment]

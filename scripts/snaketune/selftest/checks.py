@@ -25,11 +25,12 @@ _FP16_SCALE = 256.0  # At the usual one the first steps may overflow and be skip
 def check(row: Row, case: Case, runtime: Runtime, ranks: Ranks) -> Row:
     """All ranks call this, and the main one's answer counts."""
     reference, folder = Reference.read(case), Path("runs", row.label.replace(" ", "_"))
-    request = case.training(runtime, folder, precision=row.precision, compile=row.mode == "compiled")
+    mode = {"compile": row.mode == "compiled", "shard": row.mode == "sharded"}
+    request = case.training(runtime, folder, precision=row.precision, **mode)
 
     trainer = _start(request, ranks, row)
     trainer.train_step()
-    gradient = trainer.stepper.gradients.cpu()
+    gradient = trainer.stepper.gradients.whole()
     errors = {"gradient": float((gradient - reference.first_gradient).norm() / reference.first_gradient.norm())}
     errors["losses"] = _finish(trainer, reference)
 
@@ -40,8 +41,8 @@ def check(row: Row, case: Case, runtime: Runtime, ranks: Ranks) -> Row:
     if not trainer.task.uses_fast_path:
         return row.failed("the fast path does not match the model's own forward")
 
-    if row.mode == "eager":  # Scoring is never compiled.
-        errors["scores"] = _score(case.scoring(runtime, folder / "scores", row.precision), ranks, reference)
+    if row.mode in ("eager", "sharded"):  # Scoring is never compiled.
+        errors["scores"] = _score(case.scoring(request.runtime, folder / "scores", row.precision), ranks, reference)
     return row.model_copy(update={"errors": errors})
 
 
@@ -50,8 +51,8 @@ def _start(request: Request, ranks: Ranks, row: Row) -> Trainer:
     allow_tf32(False)  # as in a fresh process
     trainer = Trainer(request.job, request, ranks)
     if row.precision == "fp16" and not trainer.progress.step:
-        state = trainer.stepper.state_dict()
-        trainer.stepper.load_state_dict(state | {"scaler": state["scaler"] | {"scale": _FP16_SCALE}})
+        scaler = trainer.stepper.scaler
+        scaler.load_state_dict(scaler.state_dict() | {"scale": _FP16_SCALE})
     if row.mode == "out of memory":
         trainer.task.register_forward_hook(_exhaust_memory)
     return trainer

@@ -19,7 +19,7 @@ class Row(Settings, allow_inf_nan=True, ser_json_inf_nan="constants"):
     model: str
     ranks: int
     precision: str
-    mode: Literal["eager", "compiled", "out of memory"] = "eager"
+    mode: Literal["eager", "compiled", "sharded", "out of memory"] = "eager"
     errors: dict[str, float] = {}
     fault: str = ""
     skipped: str = ""

@@ -21,6 +21,9 @@ def _planned(ranks: Ranks, with_compile: bool) -> Iterator[tuple[Row, Case]]:
         row = Row(model=case.name, ranks=ranks.world_size, precision=usual)
         for precision in ("fp32", "fp16") if on_cuda and usual == "fp16" else ("fp32", "bf16", "fp16"):
             yield row.model_copy(update={"precision": precision}), case
+        if ranks.world_size > 1:
+            for precision in ("fp32", usual) if usual != "fp32" else ("fp32", "bf16"):
+                yield row.model_copy(update={"precision": precision, "mode": "sharded"}), case
         if on_cuda:
             yield row.model_copy(update={"mode": "out of memory"}), case
         if with_compile and case.name in COMPILED:

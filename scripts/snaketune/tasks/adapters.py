@@ -1,6 +1,7 @@
 """Low-rank adapters, through peft."""
 
-from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -9,10 +10,41 @@ from transformers.pytorch_utils import Conv1D
 from snaketune.config.train import LoraSettings
 from snaketune.console import log
 from snaketune.errors import UserError
+from snaketune.files import read_json, remove, write_json
+from snaketune.pipeline.adapter_folder import ADAPTER_CONFIG
+from snaketune.pipeline.paths import MODEL_CARD
 
 
-def add_lora(model: Any, lora: LoraSettings, trained_in_full: list[torch.nn.Parameter]) -> Callable[[], Any]:
-    """Changes the model in place. Returns what merges the adapters into its weights."""
+@dataclass(frozen=True)
+class Adapter:
+    """Of a model, which it has changed in place."""
+
+    wrapped: Any
+
+    @classmethod
+    def load(cls, model: Any, folder: Path) -> "Adapter":
+        from peft import PeftModel
+
+        return cls(PeftModel.from_pretrained(model, folder, torch_device="cpu"))
+
+    def save(self, folder: Path, base: str, revision: str | None) -> None:
+        self.wrapped.save_pretrained(folder, save_embedding_layers=False)
+        remove(folder / MODEL_CARD)
+        config = read_json(folder / ADAPTER_CONFIG)
+        modules = sorted(config["target_modules"])  # peft writes a set, in another order each time.
+        origin = {"base_model_name_or_path": base, "revision": revision, "task_type": "CAUSAL_LM"}
+        write_json(folder / ADAPTER_CONFIG, config | origin | {"target_modules": modules})
+
+    def merged(self) -> Any:
+        model = self.wrapped.get_base_model()
+        head = getattr(model.get_output_embeddings(), "base_layer", None)
+        if head is not None and head.weight is model.get_input_embeddings().weight:
+            head.weight = torch.nn.Parameter(head.weight.detach().clone())  # Or the inputs would change too.
+            model.config.tie_word_embeddings = False
+        return self.wrapped.merge_and_unload()
+
+
+def add_lora(model: Any, lora: LoraSettings, trained_in_full: list[torch.nn.Parameter]) -> Adapter:
     from peft import LoraConfig, get_peft_model
 
     layers = adapted_layers(model, lora)
@@ -26,7 +58,7 @@ def add_lora(model: Any, lora: LoraSettings, trained_in_full: list[torch.nn.Para
     adapted = get_peft_model(model, config)
     for parameter in trained_in_full:
         parameter.requires_grad_(True)
-    return adapted.merge_and_unload
+    return Adapter(adapted)
 
 
 def adapted_layers(model: Any, lora: LoraSettings) -> dict[str, torch.nn.Module]:

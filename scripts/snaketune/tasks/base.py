@@ -2,7 +2,10 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, nullcontext
+from copy import deepcopy
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -10,19 +13,28 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch.nn.functional import cross_entropy
+from torch.utils.weak import WeakIdKeyDictionary
 from transformers import AutoConfig
 
 from snaketune.config.base import TaskName
 from snaketune.config.model import ModelSettings
-from snaketune.config.train import Decoding, LoraSettings, TrainConfig
+from snaketune.config.train import Decoding, LoraSettings, Precision, TrainConfig
 from snaketune.console import log
-from snaketune.errors import UserError, describe
+from snaketune.errors import describe
 from snaketune.store import IGNORED_LABEL, Rows
 from snaketune.tasks import task_module
-from snaketune.tasks.adapters import add_lora, is_in_block
+from snaketune.tasks.adapters import Adapter, add_lora, is_in_block
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, round_up, to_device
 from snaketune.tasks.masks import without_mask_inspection
+from snaketune.tasks.weight_types import (
+    HALF_TYPES,
+    Widening,
+    narrowable,
+    stored_type,
+    token_tables,
+    widen_all_but_matrices,
+)
 
 _FAST_PATH_TOLERANCE = 2e-3  # Of the logits' standard deviation. fp32's rounding stays a hundred times below it.
 
@@ -35,6 +47,10 @@ class ModelSpec:
     tokenizer: Path
     train: TrainConfig | None = None
     """None when the weights are only scored."""
+    precision: Precision | None = None
+    """Of the passes. With it, the model runs only after `move_to`, which gives each weight its type."""
+    adapter: Path | None = None
+    """A trained one, to put on the weights."""
 
 
 class HeadlessError(Exception):
@@ -42,7 +58,11 @@ class HeadlessError(Exception):
 
 
 def load_task(name: TaskName, spec: ModelSpec) -> "Task":
-    return task_module(name, "model").TASK(spec).eval()
+    task = task_module(name, "model").TASK(spec)
+    task.note_narrowable()
+    if spec.adapter:
+        Adapter.load(task.model, spec.adapter)
+    return task.eval()
 
 
 class Task(torch.nn.Module, ABC):
@@ -55,6 +75,8 @@ class Task(torch.nn.Module, ABC):
     is_causal = False
     skips_padding = False
     """Whether padding costs the model nothing outside of attention."""
+    loads_as_stored = True
+    """False where `__init__` works on matrices, and needs them in fp32."""
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__()
@@ -62,7 +84,10 @@ class Task(torch.nn.Module, ABC):
         self.device = torch.device("cpu")
         self.uses_fast_path = True
         """Without it, a batch is one unpadded example and goes through the model's own forward."""
-        self._merge_adapters: Callable[[], Any] | None = None
+        self.adapter: Adapter | None = None
+        """The one that is being trained."""
+        self._narrowable: dict[str, tuple[torch.nn.Module, str]] = {}
+        self._frozen_types = WeakIdKeyDictionary()  # Sharding replaces weights, and must be able to free them.
 
     @abstractmethod
     def collate(self, batch: Batch, training: bool) -> Inputs:
@@ -120,7 +145,35 @@ class Task(torch.nn.Module, ABC):
 
     def move_to(self, device: torch.device) -> None:
         self.device = device
-        self.to(device)
+        self.move_part(self, device)
+
+    def move_part(self, part: torch.nn.Module, device: torch.device) -> torch.nn.Module:
+        """A weight at a time, so that the host never holds the model in a wider type than the checkpoint's."""
+        for weight in part.parameters():
+            if type(weight) is torch.nn.Parameter:  # A shard has been moved already.
+                weight.data = weight.data.to(device, self.type_of(weight))
+        return part.to(device)
+
+    def note_narrowable(self) -> None:
+        if half := HALF_TYPES.get(self.spec.precision or ""):
+            self._narrowable = narrowable(self.model)
+            self._frozen_types.update({getattr(*place): half for place in self._narrowable.values()})
+            for table in token_tables(self.model):
+                self._frozen_types[table.weight] = table.weight.dtype
+                table.register_forward_hook(lambda _table, _ids, rows: rows.float())
+
+    def type_of(self, weight: torch.Tensor) -> torch.dtype:
+        """On the device."""
+        is_trained = self.spec.train and weight.requires_grad
+        return torch.float32 if is_trained else self._frozen_types.get(weight, torch.float32)
+
+    def without_autocast(self) -> AbstractContextManager[Any]:
+        """For passes in fp32."""
+        return Widening() if self._narrowed() else nullcontext()
+
+    def _narrowed(self) -> dict[str, torch.Tensor]:
+        weights = {name: getattr(*place) for name, place in self._narrowable.items()}
+        return {name: weight for name, weight in weights.items() if weight.dtype != torch.float32}
 
     def inputs(self, batch: Batch, training: bool = False) -> Inputs:
         return to_device(self.collate(batch, training), self.device)
@@ -139,6 +192,10 @@ class Task(torch.nn.Module, ABC):
     def blocks(self) -> list[torch.nn.Module]:
         stacks = {name: module for name, module in self.model.named_modules() if type(module) is torch.nn.ModuleList}
         return [block for name, stack in stacks.items() if not is_in_block(name) for block in stack]
+
+    def blocks_read_directly(self) -> list[torch.nn.Module]:
+        """Those whose weights scoring uses without calling the block. A sharded model keeps them whole meanwhile."""
+        return []
 
     # The fast path
 
@@ -184,7 +241,7 @@ class Task(torch.nn.Module, ABC):
 
     def add_adapters(self, lora: LoraSettings) -> None:
         # The head, and what else the checkpoint lacked, has to be learnt in full.
-        self._merge_adapters = add_lora(self.model, lora, trained_in_full=self.new_parameters())
+        self.adapter = add_lora(self.model, lora, trained_in_full=self.new_parameters())
 
     def new_parameters(self) -> list[torch.nn.Parameter]:
         return [value for name, value in self.model.named_parameters() if name in self.missing_weights]
@@ -195,18 +252,18 @@ class Task(torch.nn.Module, ABC):
         frozen = {name for name, parameter in named if not parameter.requires_grad}
         return {name: value for name, value in self.model.state_dict().items() if name not in frozen}
 
-    def load_trained_weights(self, weights: dict[str, torch.Tensor]) -> None:
-        if unmatched := sorted(weights.keys() ^ self.trained_weights().keys()):
-            raise UserError(
-                f"The checkpoint does not fit the model: {len(unmatched)} weights, such as {unmatched[0]}, are in only "
-                "one of them. Resume with the versions of transformers and peft that its run.json names."
-            )
-        self.model.load_state_dict(self.model.state_dict() | weights)
-
     def save(self, folder: Path) -> None:
-        model = self._merge_adapters() if self._merge_adapters else self.model
-        model.save_pretrained(folder)
+        self.save_weights(folder)
         self.processor.save_pretrained(folder)
+
+    def save_weights(self, folder: Path) -> None:
+        """All in fp32, the frozen ones as the checkpoint has them: merging into 16 bits would round the update."""
+        if narrowed := self._narrowed():
+            self.model.to("cpu")
+            stored, _ = self._load_as_stored()
+            for name, weight in narrowed.items():
+                weight.data = stored.get_parameter(name).data.float()
+        (self.adapter.merged() if self.adapter else self.model).save_pretrained(folder)
 
     def stored_config(self) -> Any:
         settings = self.spec.settings
@@ -216,7 +273,7 @@ class Task(torch.nn.Module, ABC):
         return config
 
     def build(self, auto_class: Any, config: Any) -> None:
-        """Make `self.model` with fp32 weights, whatever type the checkpoint stores."""
+        """Make `self.model`, whose weights are fp32, or with `spec.precision` will get their type when they move."""
         train = self.spec.train
         if train and train.dropout is not None:
             _set_dropout(config, train.dropout)
@@ -224,14 +281,22 @@ class Task(torch.nn.Module, ABC):
         if self.spec.weights is None:
             self.model = auto_class.from_config(config, dtype=torch.float32)
             return
-        self.model, report = auto_class.from_pretrained(
+        trust = self.spec.settings.trust_remote_code
+        load = partial(
+            auto_class.from_pretrained,
             self.spec.weights,
-            config=config,
-            dtype=torch.float32,
             output_loading_info=True,
-            trust_remote_code=self.spec.settings.trust_remote_code,
+            trust_remote_code=trust,
             use_kernels=False,  # On a GPU it would look for them on the Hub, and training has no network.
         )
+        dtype = stored_type(self.spec.weights) if self.spec.precision and self.loads_as_stored else torch.float32
+        self._load_as_stored = partial(load, config=deepcopy(config), dtype=dtype)
+        if dtype != torch.float32:
+            with torch.random.fork_rng(devices=[]):
+                self.model, report = self._load_as_stored()
+            widen_all_but_matrices(self.model, auto_class, trust)
+        if dtype == torch.float32 or report["missing_keys"]:  # New weights are drawn in fp32.
+            self.model, report = load(config=config, dtype=torch.float32)
         self.missing_weights = set(report["missing_keys"])
         body = f"{self.model.base_model_prefix}."
         if not train and any(not name.startswith(body) for name in self.missing_weights):

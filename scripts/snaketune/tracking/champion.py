@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 
 from snaketune.config.tasks import DESCRIPTIONS
 from snaketune.console import log
-from snaketune.digests import digest_json
+from snaketune.digests import digest_json, files_in
 from snaketune.evaluation.ngram import KENLM_PACKAGE
+from snaketune.pipeline.adapter_folder import base_of, is_adapter, type_to_run_in
 from snaketune.pipeline.model_cache import has_dropped_weights
 from snaketune.pipeline.paths import CHAT_FILE
 from snaketune.pipeline.results import Result
@@ -68,15 +69,18 @@ def _artifact(result: Result) -> str:
 def _upload(runs: ExperimentRuns, run_id: str, result: Result) -> None:
     """A copy of its own, so that retraining leaves it alone. `MLmodel` goes last and marks it as whole."""
     with tempfile.TemporaryDirectory() as scratch:
-        wrapper = _save_wrapper(Path(scratch), result)
         weights, artifact = result.paths.root / "model", _artifact(result)
+        base = base_of(weights) if is_adapter(weights) else None
+        wrapper = _save_wrapper(Path(scratch), result, base)
+        for file in files_in(base) if base else ():
+            runs.client.log_artifact(run_id, str(file), f"{artifact}/artifacts/base")
         runs.client.log_artifacts(run_id, str(weights), f"{artifact}/artifacts/transformers")
         for file in sorted(wrapper.rglob("*"), key=lambda file: file.name == "MLmodel"):
             if file.is_file():
                 runs.client.log_artifact(run_id, str(file), (artifact / file.parent.relative_to(wrapper)).as_posix())
 
 
-def _save_wrapper(scratch: Path, result: Result) -> Path:
+def _save_wrapper(scratch: Path, result: Result, base: Path | None) -> Path:
     """The pyfunc model around an empty folder: given the weights, MLflow would copy them once more."""
     import mlflow.pyfunc
     from mlflow.models import Model, ModelSignature
@@ -86,6 +90,7 @@ def _save_wrapper(scratch: Path, result: Result) -> Path:
     packages = ["torch", "transformers", *(["soundfile", "soxr"] if "speech" in pipeline else [])]
     has_search = "search" in result.scored
     packages += [KENLM_PACKAGE] if has_search else []
+    packages += ["peft"] if base else []
     versions = {package: result.run["versions"].get(package) or version(package) for package in packages}
     # Without the likes of "+cpu", which pip would not find.
     requirements = [f"{package}=={number.partition('+')[0]}" for package, number in versions.items()]
@@ -95,6 +100,8 @@ def _save_wrapper(scratch: Path, result: Result) -> Path:
     placeholder.mkdir()
     artifacts = {"transformers": placeholder} | (_SPEECH_CODE if "speech" in pipeline else _CHAT_CODE if chats else {})
     artifacts |= _SEARCH_CODE if has_search else {}
+    if base:
+        (artifacts.setdefault("base", scratch / "base")).mkdir()
     # It asks for a type hint and an example of the input, and would import torch to try them.
     with warnings.catch_warnings(record=True):
         mlflow.pyfunc.save_model(
@@ -103,13 +110,14 @@ def _save_wrapper(scratch: Path, result: Result) -> Path:
             artifacts={name: str(path) for name, path in artifacts.items()},
             model_config={
                 "pipeline": pipeline,
+                "dtype": type_to_run_in(base) if base else "auto",
                 "trust_remote_code": result.run["settings"]["model"].get("trust_remote_code", False),
             },
             signature=length if pipeline == "text-generation" else False,
             pip_requirements=requirements,
         )
     description = Model.load(wrapper)
-    files = (result.paths.root / "model").rglob("[!.]*")
+    files = [*(result.paths.root / "model").rglob("[!.]*"), *(files_in(base) if base else ())]
     description.model_size_bytes = sum(file.stat().st_size for file in files if file.is_file())
     description.save(wrapper / "MLmodel")
     return wrapper

@@ -15,7 +15,7 @@ class PipelineModel(mlflow.pyfunc.PythonModel):
     _skip_type_hint_validation = True  # inputs come in several forms, which MLflow has no hint for
 
     def load_context(self, context: Any) -> None:
-        from transformers import pipeline
+        from transformers import GenerationConfig, pipeline
 
         self.task = context.model_config["pipeline"]
         folder, trust_remote_code = context.artifacts["transformers"], context.model_config["trust_remote_code"]
@@ -27,12 +27,21 @@ class PipelineModel(mlflow.pyfunc.PythonModel):
             load = _stored_module(context, "transcriber").load_transcriber
             self.transcriber = load(folder, trust_remote_code, search)
             return
+        base = context.artifacts.get("base")  # With it, the folder holds an adapter.
         self.pipeline = pipeline(
             self.task,
-            model=folder,
+            model=base or folder,
+            tokenizer=folder,
+            dtype=context.model_config["dtype"],
             trust_remote_code=trust_remote_code,
             model_kwargs={"use_kernels": False},  # On a GPU it would look for them on the Hub.
         )
+        if base:
+            from peft import PeftModel
+
+            PeftModel.from_pretrained(self.pipeline.model, folder)
+            if Path(folder, "generation_config.json").exists():
+                self.pipeline.model.generation_config = GenerationConfig.from_pretrained(folder)
         self.chat = _stored_module(context, "chat") if "chat" in context.artifacts else None
 
     def predict(self, context: Any, model_input: Any, params: dict[str, Any] | None = None) -> Any:

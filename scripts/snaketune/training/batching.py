@@ -8,10 +8,9 @@ from numpy.typing import NDArray
 
 from snaketune.console import log
 from snaketune.errors import UserError
-from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Batch
-from snaketune.training.memory import activation_budget_bytes
-from snaketune.training.ranks import Ranks
+from snaketune.training.memory import activation_budget_bytes, is_out_of_memory
+from snaketune.training.strategy import Strategy
 
 # What one more forward pass costs, counted in positions of padding.
 _PASS_COST = {"cpu": 48, "cuda": 4096}
@@ -19,10 +18,12 @@ _ATTENTION_SHARE = 1 / 16  # Of the cost of a position, in windows of a few hund
 
 
 class Batcher:
-    def __init__(self, task: Task, ranks: Ranks, most_examples: int | None, bytes_per_activation: float) -> None:
-        self._task, self._ranks = task, ranks
+    def __init__(self, strategy: Strategy, most_examples: int | None, bytes_per_activation: float) -> None:
+        self._task, self._ranks = strategy.task, strategy.ranks
         self._most = most_examples
-        self._budget = activation_budget_bytes(task, ranks.device) / bytes_per_activation
+        self._budget = activation_budget_bytes(self._ranks.device, strategy.working_bytes) / bytes_per_activation
+        # A sharded pass gathers the whole model, which is dear on a CPU too.
+        self._pass_cost = _PASS_COST["cuda" if strategy.is_sharded else self._ranks.device.type]
 
     def share(self, whole: Batch, training: bool) -> Batch:
         """This rank's part. Dealing in order of length gives the ranks equal work without their talking."""
@@ -35,7 +36,7 @@ class Batcher:
     def micro_batches(self, share: Batch, training: bool) -> list[Batch]:
         lengths = self._task.positions(share, training)
         order = np.argsort(-lengths, kind="stable")
-        pass_cost = _PASS_COST[self._ranks.device.type] / (_ATTENTION_SHARE if self._task.skips_padding else 1)
+        pass_cost = self._pass_cost / (_ATTENTION_SHARE if self._task.skips_padding else 1)
         return [share.only(order[start:end]) for start, end in cut(lengths[order], self._capacity, pass_cost)]
 
     def shrink(self, failed: list[Batch], training: bool) -> None:
@@ -46,7 +47,8 @@ class Batcher:
                 "One example alone does not fit into the GPU's memory. Try train.activation_checkpointing: true, "
                 "train.lora, or a lower model.max_length or data.max_seconds."
             )
-        self._budget = min(self._budget, max(count * self._activations(length) for count, length in sizes)) * 0.6
+        # They may have been cut ahead of time, before the budget was last lowered.
+        self._budget = min(self._budget, 0.6 * max(count * self._activations(length) for count, length in sizes))
         torch.cuda.empty_cache()
         log.warning("Out of memory with up to %d examples at once; going on with smaller micro-batches.", max(sizes)[0])
 
@@ -64,7 +66,9 @@ def fits(work: Callable[[], None]) -> bool:
     """Whether the work ended without running out of memory. On return, the exception has let go of its tensors."""
     try:
         work()
-    except torch.OutOfMemoryError:
+    except RuntimeError as error:
+        if not is_out_of_memory(error):
+            raise
         return False
     return True
 

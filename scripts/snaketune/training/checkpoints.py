@@ -1,84 +1,188 @@
-"""Checkpoints that are whole or absent, and that are checked before they are trusted."""
+"""Checkpoints that are whole or absent, checked before they are trusted, and the same for any number of ranks."""
 
-import os
+import shutil
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import torch
+import torch.distributed.checkpoint as dcp
 
 from snaketune.console import log
-from snaketune.digests import digest_file, files_in
+from snaketune.digests import digest_file
 from snaketune.errors import UserError
 from snaketune.files import atomically, link_or_copy, read_json, remove, write_json
+from snaketune.training.optimizers import Optimizers
+from snaketune.training.ranks import Ranks
+from snaketune.training.shards import fill
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+
+Tensors = dict[str, torch.Tensor]
+"""By the inner model's names for its weights. They are filled in place."""
 
 
 class Checkpoints:
-    """`step_<N>/` holds `state.pt`, the best weights up to then as `best.pt`, and `manifest.json`."""
+    """All ranks call each method.
 
-    def __init__(self, folder: Path, keep: int) -> None:
-        self._folder, self._keep = folder, keep
-        self._best = folder / "best.pt"
+    `step_<N>/` holds `manifest.json`, `progress.json`, and folders of `torch.distributed.checkpoint`: `weights`,
+    `best`, and one for each kind of the optimizers' state. Apart, they need a third of the host's memory to write.
+    Format 1 had `best.pt` and all else in `state.pt`.
+    """
 
-    def save_best(self, weights: dict[str, torch.Tensor]) -> None:
-        with atomically(self._best) as draft:
-            _write(weights, draft)
+    def __init__(self, folder: Path, keep: int, ranks: Ranks) -> None:
+        self._folder, self._keep, self._ranks = folder, keep, ranks
+        self._best: Path | None = None
 
-    def load_best(self) -> dict[str, torch.Tensor]:
-        return _read(self._best)
+    def save_best(self, step: int, weights: Tensors) -> None:
+        # Under a new name, since another node's cache of a network file system may still know the old one.
+        with self._writing(self._folder / f"best_{step}") as draft:
+            self._write(weights, draft)
+        self._point_to_best(self._folder / f"best_{step}")
 
-    def save(self, step: int, state: dict[str, Any]) -> None:
-        with atomically(self._folder / f"step_{step}") as draft:
-            draft.mkdir()
-            _write(state, draft / "state.pt")
-            if self._best.exists():
-                link_or_copy(self._best, draft / "best.pt")
-            digests = {path.name: digest_file(path) for path in files_in(draft)}
-            write_json(draft / "manifest.json", {"format": FORMAT_VERSION, "digests": digests})
-        for old in self._newest_first()[self._keep :]:
-            remove(old)
+    def load_best(self, weights: Tensors) -> None:
+        assert self._best, "every run validates before it ends"
+        if self._best.suffix == ".pt":
+            _fill_all(weights, _read_format_1(self._best))
+        else:
+            _read(self._best, weights)
 
-    def recover(self) -> None:
-        """Leave the folder as it was when the newest sound checkpoint was written. One rank calls this."""
-        for leftover in [self._best, *self._folder.glob(".*.draft")]:
-            remove(leftover)
-        for checkpoint in self._newest_first():
-            if _is_sound(checkpoint):
-                if (checkpoint / "best.pt").exists():
-                    link_or_copy(checkpoint / "best.pt", self._best)
-                return
-            log.warning("The checkpoint %s is damaged; going back to the state before it.", checkpoint.name)
-            remove(checkpoint)
+    def save(self, step: int, weights: Tensors, optimizers: Optimizers, values: dict[str, Any]) -> None:
+        """`values` are the main rank's."""
+        target, best = self._folder / f"step_{step}", self._best and f"best{self._best.suffix}"
+        with self._writing(target) as draft:
+            for name, tensors in {"weights": weights, **optimizers.state()}.items():
+                self._write(tensors, draft / name)
+            if self._ranks.is_main:
+                write_json(draft / "progress.json", values)
+                if self._best and best:
+                    _link(self._best, draft / best)
+            files = [str(path.relative_to(draft)) for path in sorted(draft.rglob("*")) if path.is_file()]
+            digests = self._digests(draft, self._ranks.of_main(files))
+            if self._ranks.is_main:
+                write_json(draft / "manifest.json", {"format": FORMAT_VERSION, "digests": digests})
+        self._point_to_best(target / best if best else None)
+        if self._ranks.is_main:
+            for old in self._newest_first()[self._keep :]:
+                remove(old)
 
-    def load_newest(self) -> dict[str, Any] | None:
-        newest = self._newest_first()[:1]
-        return _read(newest[0] / "state.pt") if newest else None
+    def resume(self, weights: Tensors, optimizers: Optimizers) -> dict[str, Any] | None:
+        """Fill these from the newest sound checkpoint, and return its values."""
+        if self._ranks.is_main:
+            for leftover in [*self._folder.glob("best*"), *self._folder.glob(".*.draft")]:
+                remove(leftover)
+        for checkpoint in self._ranks.of_main(self._newest_first()):
+            if manifest := self._manifest_if_sound(checkpoint):
+                parts = {Path(name).parts[0] for name in manifest["digests"]}
+                self._best = next((checkpoint / name for name in parts & {"best", "best.pt"}), None)
+                load = _load_format_1 if manifest["format"] == 1 else _load
+                return load(checkpoint, weights, optimizers)
+            if self._ranks.is_main:
+                log.warning("The checkpoint %s is damaged; going back to the state before it.", checkpoint.name)
+                remove(checkpoint)
+        return None
+
+    @contextmanager
+    def _writing(self, target: Path) -> Iterator[Path]:
+        with ExitStack() as stack:
+            draft = target
+            if self._ranks.is_main:
+                draft = stack.enter_context(atomically(target))
+                draft.mkdir()
+            yield self._ranks.of_main(draft)
+        self._ranks.barrier()  # If a rank left before the checkpoint had its name, torchrun would end the writer.
+
+    def _write(self, tensors: Tensors, folder: Path) -> None:
+        """Each rank writes its shards, and its part of what all of them hold."""
+        writer = dcp.FileSystemWriter(folder, per_thread_copy_ahead=0)
+        with _plain_errors():
+            dcp.save(tensors, storage_writer=writer, process_group=self._ranks.hosts)
+
+    def _point_to_best(self, best: Path | None) -> None:
+        if self._ranks.is_main and self._best and self._best.parent == self._folder:
+            remove(self._best)
+        self._best = best
+
+    def _manifest_if_sound(self, checkpoint: Path) -> dict[str, Any] | None:
+        manifest = self._ranks.of_main(_read_manifest(checkpoint))
+        return (
+            manifest if manifest and self._digests(checkpoint, [*manifest["digests"]]) == manifest["digests"] else None
+        )
+
+    def _digests(self, folder: Path, names: list[str]) -> dict[str, str]:
+        own = [name for name in names[self._ranks.rank :: self._ranks.world_size] if (folder / name).is_file()]
+        return dict(self._ranks.gather([(name, digest_file(folder / name)) for name in own]))
 
     def _newest_first(self) -> list[Path]:
         return sorted(self._folder.glob("step_*"), key=lambda path: -int(path.name.removeprefix("step_")))
 
 
-def _is_sound(checkpoint: Path) -> bool:
+def _read_manifest(checkpoint: Path) -> dict[str, Any] | None:
     try:
         manifest = read_json(checkpoint / "manifest.json")
         if manifest["format"] > FORMAT_VERSION:
             raise UserError(f"{checkpoint} was written by a newer snaketune. Upgrade to resume it.")
-        return all(digest_file(checkpoint / name) == digest for name, digest in manifest["digests"].items())
+        return manifest if manifest["digests"] else None
     except (FileNotFoundError, ValueError, KeyError):
-        return False
+        return None
 
 
-def _write(content: Any, path: Path) -> None:
-    with path.open("wb") as file:
-        try:
-            torch.save(content, file)
-        except RuntimeError as error:
-            # torch reports a full disk as "unexpected pos"; the true cause is the error before it.
-            raise error.__context__ or error from None
-        file.flush()
-        os.fsync(file.fileno())
+def _link(source: Path, target: Path) -> None:
+    if source.is_dir():
+        shutil.copytree(source, target, copy_function=link_or_copy)
+    else:
+        link_or_copy(source, target)
 
 
-def _read(path: Path) -> Any:
-    return torch.load(path, map_location="cpu", weights_only=True)
+def _load(checkpoint: Path, weights: Tensors, optimizers: Optimizers) -> dict[str, Any]:
+    for name, tensors in {"weights": weights, **optimizers.state()}.items():
+        _read(checkpoint / name, tensors)
+    return read_json(checkpoint / "progress.json")
+
+
+def _read(folder: Path, tensors: Tensors) -> None:
+    reader = dcp.FileSystemReader(folder)
+    _require_same_names(tensors, reader.read_metadata().state_dict_metadata)  # It would pass over the others.
+    with _plain_errors():
+        dcp.load(dict(tensors), storage_reader=reader, no_dist=True)
+
+
+@contextmanager
+def _plain_errors() -> Iterator[None]:
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "torch.distributed is (disabled|unavailable)")
+            yield
+    except dcp.CheckpointException as wrapper:  # It is no `Exception`, so nothing else would catch it.
+        error = next(iter(wrapper.failures.values()))[0]
+        # torch reports a full disk as "unexpected pos"; the true cause is the error before it.
+        raise error.__context__ or error from None
+
+
+def _require_same_names(ours: Collection[str], stored: Collection[str]) -> None:
+    if unmatched := sorted(set(ours) ^ set(stored)):
+        raise UserError(
+            f"The checkpoint does not fit the model: {len(unmatched)} weights, such as {unmatched[0]}, are in only "
+            "one of them. Resume with the versions of transformers and peft that its run.json names."
+        )
+
+
+def _load_format_1(checkpoint: Path, weights: Tensors, optimizers: Optimizers) -> dict[str, Any]:
+    state = _read_format_1(checkpoint / "state.pt")
+    _fill_all(weights, state["weights"])
+    for ours, stored in zip(optimizers.state_by_position(), state["optimizers"], strict=True):
+        for position, tensors in stored["state"].items():  # It is empty if fp16 had skipped every step.
+            _fill_all(ours[position], tensors)
+    return {name: state[name] for name in ("progress", "scaler")}
+
+
+def _read_format_1(path: Path) -> Any:
+    return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
+
+
+def _fill_all(tensors: Tensors, stored: Tensors) -> None:
+    _require_same_names(tensors, stored)
+    for name, tensor in tensors.items():
+        fill(tensor, stored[name])

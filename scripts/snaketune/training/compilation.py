@@ -12,6 +12,8 @@ from snaketune.console import log
 from snaketune.errors import UserError, describe
 from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Batch, Examples
+from snaketune.training.memory import is_out_of_memory
+from snaketune.training.strategy import Strategy
 
 _BREAK_EVEN_SECONDS = 600  # Compiling takes a minute or two, and is assumed to save a fifth of each step.
 _GPU_FLOPS = 1e14  # about what an A100 sustains in half precision
@@ -19,6 +21,7 @@ _LAUNCH_SECONDS_PER_BLOCK = 1.5e-3  # A small model waits for the host to launch
 _GRADIENT_TOLERANCE = {"fp32": 1e-3, "fp16": 0.05, "bf16": 0.15}  # as shares of the gradient's norm
 # Dropout then draws the masks that it would draw uncompiled.
 _OPTIONS: dict[str, Any] = {"fallback_random": True}
+_REFUSAL = "torch.compile does not work here: {}. Set train.compile: false, which retrains nothing."
 
 
 class NoCompilerError(UserError):
@@ -40,44 +43,59 @@ class Compiler:
 
     def __init__(self) -> None:
         self.is_on = False
+        self.failure: Exception | None = None
 
     def __call__(self, function: Callable[..., Any]) -> Callable[..., Any]:
         compiled = torch.compile(function, dynamic=True, options=_OPTIONS)
 
         @wraps(function)
         def either(*arguments: Any, **options: Any) -> Any:
-            return (compiled if self.is_on and torch.is_grad_enabled() else function)(*arguments, **options)
+            if self.is_on and not self.failure and torch.is_grad_enabled():
+                try:
+                    return compiled(*arguments, **options)
+                except torch._dynamo.exc.TorchDynamoException as error:
+                    self.failure = error  # The pass goes on uncompiled, since sharded ranks cannot leave it.
+            return function(*arguments, **options)
 
         return either
 
 
 def compile_task(
-    task: Task, examples: Examples, gradient: Callable[[Batch], torch.Tensor], precision: str, insist: bool
+    strategy: Strategy, examples: Examples, gradient: Callable[[Batch], torch.Tensor], precision: str, insist: bool
 ) -> bool:
-    """Whether the blocks now run compiled. They do only if `gradient` is as before, at two lengths."""
+    """Whether the blocks now run compiled. They do only if `gradient` is as before, at two lengths and on all ranks."""
     # Past its limit torch only warns, and runs uncompiled. Sizes that happen to be equal must not be taken as tied.
     torch._dynamo.config.recompile_limit = 64
     torch.fx.experimental._config.use_duck_shape = False
-    compiler, probe = Compiler(), task.probe(examples)
+    compiler, probe = Compiler(), strategy.task.probe(examples)
     shorter = replace(probe, length=np.maximum(probe.length * 3 // 4, probe.length.min()))
-    fault, kind = "", UserError
+    faults: list[tuple[str, type[UserError]]] = []
     try:
-        task.compile_blocks(compiler)
+        strategy.task.compile_blocks(compiler)
         for batch in (probe, shorter):
             compiler.is_on = False
             expected = gradient(batch).to("cpu", copy=True)
             compiler.is_on = True
             difference = (gradient(batch).cpu() - expected).norm()
             if difference.isnan() or difference > _GRADIENT_TOLERANCE[precision] * expected.norm():
-                fault = "its gradients differ from the uncompiled ones"
-    except torch.OutOfMemoryError:
-        raise
+                faults.append(("its gradients differ from the uncompiled ones", UserError))
     except Exception as error:
-        cause = getattr(error, "inner_exception", error)  # torch wraps it in advice for its own developers.
-        fault, kind = describe(cause).strip().splitlines()[0], NoCompilerError
+        if is_out_of_memory(error):
+            raise
+        if strategy.is_sharded:  # The others are in the middle of a pass.
+            raise UserError(_REFUSAL.format(_first_line(compiler.failure or error))) from error
+        compiler.failure = compiler.failure or error
+    if compiler.failure:
+        faults.insert(0, (_first_line(compiler.failure), NoCompilerError))
+    fault, kind = next(iter(strategy.ranks.gather(faults)), ("", UserError))
     compiler.is_on = not fault
     if fault and insist:
-        raise kind(f"torch.compile does not work here: {fault}. Set train.compile: false, which retrains nothing.")
+        raise kind(_REFUSAL.format(fault))
     if fault:
         log.warning("Training runs uncompiled, since torch.compile does not work here: %s.", fault)
     return compiler.is_on
+
+
+def _first_line(error: Exception) -> str:
+    cause = getattr(error, "inner_exception", error)  # torch wraps it in advice for its own developers.
+    return describe(cause).strip().splitlines()[0]

@@ -26,7 +26,6 @@ def start_device() -> torch.device:
     _require_kernels(device)
     # cuDNN's attention builds a plan for each new shape, and decoding meets one at every token.
     torch.backends.cuda.enable_cudnn_sdp(False)
-    allow_tf32(False)  # until the precision is chosen, which is after the fast paths are checked
     return device
 
 
@@ -46,7 +45,7 @@ def start_nccl(group: Any, device: torch.device) -> None:
         except RuntimeError as error:
             outcome.append(f"failed ({str(error).splitlines()[0]})")
 
-    # NCCL's own limit has to outlast a long validation, and does not cover all of its start.
+    # NCCL's own limit has to outlast a compilation, and does not cover all of its start.
     thread = threading.Thread(target=exchange, daemon=True)
     thread.start()
     thread.join(NCCL_START_SECONDS)

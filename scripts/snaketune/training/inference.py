@@ -8,25 +8,25 @@ import torch
 
 from snaketune.config.train import Decoding
 from snaketune.console import log
-from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Examples
 from snaketune.training.batching import Batcher, fits
-from snaketune.training.ranks import Ranks
+from snaketune.training.strategy import Strategy
 
 _SECONDS_BETWEEN_MESSAGES = 30
 
 
 def score_examples(
-    task: Task, examples: Examples, ranks: Ranks, batcher: Batcher, decoding: Decoding
+    strategy: Strategy, examples: Examples, batcher: Batcher, decoding: Decoding
 ) -> list[dict[str, Any]]:
     """The records of all ranks; incomplete if a rank was asked to stop."""
+    task, ranks = strategy.task, strategy.ranks
     # By content, so that the order of the file changes no batch and no rounding.
     order = np.lexsort((examples.start, examples.store.column("digest")[examples.row], examples.length))
     share = batcher.share(examples.batch(order), training=False)
     records: list[dict[str, Any]] = []
     waiting, last_message = batcher.micro_batches(share, training=False), time.monotonic()
     task.eval()
-    with torch.no_grad(), ranks.autocast(decoding.precision):
+    with torch.no_grad(), ranks.autocast(decoding.precision), strategy.scoring():
         while waiting and not ranks.asked_to_stop:
             if fits(lambda: records.extend(task.score(waiting[0], decoding))):
                 del waiting[0]

@@ -8,6 +8,10 @@ from collections import defaultdict
 from typing import Any
 
 import torch
+import torch.distributed as dist
+from torch.nn.functional import pad
+
+from snaketune.training.shards import is_sharded, local
 
 _MOMENTUM = 0.95
 _ITERATIONS = 5
@@ -19,6 +23,8 @@ class Muon(torch.optim.Optimizer):
     def __init__(self, parameters: list[torch.nn.Parameter], lr: float, weight_decay: float, dtype: torch.dtype):
         super().__init__(parameters, {"lr": lr, "weight_decay": weight_decay})
         self._dtype = dtype
+        for parameter in parameters:
+            self.state[parameter]["momentum"] = torch.zeros_like(parameter)
 
     @torch.no_grad()
     def step(self, closure: Any = None) -> None:  # type: ignore[override]
@@ -27,21 +33,39 @@ class Muon(torch.optim.Optimizer):
             for parameter in group["params"]:
                 by_shape[parameter.shape].append(parameter)
             for shape, parameters in by_shape.items():
-                at_once = max(1, _STACK_ELEMENTS // shape.numel())
+                ranks = parameters[0].device_mesh.size() if is_sharded(parameters[0]) else 1
+                at_once = ranks * max(1, _STACK_ELEMENTS // shape.numel())
                 for start in range(0, len(parameters), at_once):
                     self._update(parameters[start : start + at_once], group["lr"], group["weight_decay"])
 
     def _update(self, parameters: list[Any], lr: float, weight_decay: float) -> None:
-        for parameter in parameters:
-            if not self.state[parameter]:
-                self.state[parameter]["momentum"] = torch.zeros_like(parameter)
-        gradients = [parameter.grad for parameter in parameters]
-        momenta = [self.state[parameter]["momentum"] for parameter in parameters]
+        first, weights = parameters[0], list(map(local, parameters))
+        gradients = [local(parameter.grad) for parameter in parameters]
+        momenta = [local(self.state[parameter]["momentum"]) for parameter in parameters]
         torch._foreach_lerp_(momenta, gradients, 1 - _MOMENTUM)
-        nesterov = torch.stack(torch._foreach_lerp(gradients, momenta, _MOMENTUM))
-        updates = _orthogonalized(nesterov.to(self._dtype)).float()
-        torch._foreach_mul_(parameters, 1 - lr * weight_decay)
-        torch._foreach_add_(parameters, updates.unbind(), alpha=-lr * 0.2 * max(updates.shape[1:]) ** 0.5)
+        nesterov = torch.stack(torch._foreach_lerp(gradients, momenta, _MOMENTUM)).to(self._dtype)
+        if is_sharded(first):
+            updates = _orthogonalized_shards(nesterov, len(first), first.device_mesh.get_group())
+        else:
+            updates = _orthogonalized(nesterov)
+        torch._foreach_mul_(weights, 1 - lr * weight_decay)
+        torch._foreach_add_(weights, updates.float().unbind(), alpha=-lr * 0.2 * max(first.shape) ** 0.5)
+
+
+def _orthogonalized_shards(shards: torch.Tensor, rows: int, group: Any) -> torch.Tensor:
+    """A rank has some rows of every matrix. It trades them for all rows of some matrices, and then trades back."""
+
+    def traded(parts: torch.Tensor) -> torch.Tensor:
+        received = parts.new_empty(parts.shape)
+        dist.all_to_all_single(received, parts.contiguous(), group=group)
+        return received
+
+    ranks, (count, own_rows, _) = group.size(), shards.shape
+    rows_each = -(-rows // ranks)
+    even = pad(shards, (0, 0, 0, rows_each - own_rows, 0, -count % ranks))
+    matrices = traded(even.unflatten(0, (ranks, -1))).transpose(0, 1).flatten(1, 2)[:, :rows]
+    updates = pad(_orthogonalized(matrices), (0, 0, 0, ranks * rows_each - rows))
+    return traded(updates.unflatten(1, (ranks, rows_each)).transpose(0, 1)).flatten(0, 1)[:count, :own_rows]
 
 
 def _orthogonalized(matrices: torch.Tensor) -> torch.Tensor:

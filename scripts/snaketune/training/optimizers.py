@@ -1,5 +1,6 @@
 """The optimizers of a run behind one face."""
 
+from collections import defaultdict
 from typing import Any
 
 import torch
@@ -17,31 +18,39 @@ class Optimizers:
         self._parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)]
         if for_muon:
             self._parts.append(Muon(for_muon, rate, decay, muon_dtype))
-
-    @property
-    def param_groups(self) -> list[dict[str, Any]]:
-        return [group for part in self._parts for group in part.param_groups]
+        self._names: dict[torch.Tensor, str] = {weight: name for name, weight in model.named_parameters()}
+        # Made now and not in the first step, so that a checkpoint always has it, and loading has something to fill.
+        for weight in decayed + undecayed:
+            means = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
+            self._parts[0].state[weight] = means | {"step": torch.zeros((), device=weight.device)}
 
     def set_rate(self, rate: float) -> None:
-        for group in self.param_groups:
-            group["lr"] = rate
+        for part in self._parts:
+            for group in part.param_groups:
+                group["lr"] = rate
 
     def step(self) -> None:
         for part in self._parts:
             part.step()
 
-    def state_dict(self) -> list[dict[str, Any]]:
-        return [part.state_dict() for part in self._parts]
+    def state(self) -> dict[str, dict[str, torch.Tensor]]:
+        """The tensors themselves, by their kind and then by the name of their weight."""
+        by_kind: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
+        for part in self._parts:
+            for weight, tensors in part.state.items():
+                for kind, tensor in tensors.items():
+                    by_kind[kind][self._names[weight]] = tensor
+        return by_kind
 
-    def load_state_dict(self, states: list[dict[str, Any]]) -> None:
-        for part, state in zip(self._parts, states, strict=True):
-            part.load_state_dict(state)
+    def state_by_position(self) -> list[dict[int, dict[str, torch.Tensor]]]:
+        """The same tensors in torch's own layout, which checkpoints of format 1 have."""
+        return [part.state_dict()["state"] for part in self._parts]
 
 
 def state_bytes(model: torch.nn.Module, config: TrainConfig) -> int:
-    """Muon keeps one running mean for each weight, and AdamW two."""
+    """Muon keeps one running mean for each weight, and AdamW two, in fp32."""
     for_muon, decayed, undecayed = _parameter_groups(model, config)
-    return sum(weight.nbytes for weight in for_muon) + 2 * sum(weight.nbytes for weight in decayed + undecayed)
+    return 4 * sum(weight.numel() for weight in for_muon + 2 * (decayed + undecayed))
 
 
 def _parameter_groups(model: torch.nn.Module, config: TrainConfig) -> tuple[list[Any], list[Any], list[Any]]:

@@ -4,25 +4,29 @@ import os
 import signal
 import threading
 import time
-from contextlib import AbstractContextManager
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager
 from datetime import timedelta
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
+from torch.distributed.device_mesh import DeviceMesh
 
 from snaketune.config.train import Precision
 from snaketune.pipeline.jobs import Runtime
+from snaketune.tasks.weight_types import HALF_TYPES
 from snaketune.training import cuda
-from snaketune.training.requests import RANK_PATIENCE_SECONDS
+from snaketune.training.requests import NCCL_PATIENCE_SECONDS, RANK_PATIENCE_SECONDS
 
-_TYPES = {"bf16": torch.bfloat16, "fp16": torch.float16}
+T = TypeVar("T")
+
 _PATIENCE = timedelta(seconds=RANK_PATIENCE_SECONDS)
 
 
 class Ranks:
-    """Gradients travel between the devices. All else goes between the hosts, over gloo, and stalls no GPU."""
+    """Gradients and shards travel between the devices. All else goes between the hosts over gloo, and stalls no GPU."""
 
     def __init__(self, runtime: Runtime) -> None:
         torch.set_num_threads(runtime.threads)
@@ -33,10 +37,11 @@ class Ranks:
         if self.world_size != runtime.ranks:
             raise RuntimeError(f"{runtime.ranks} ranks were started, but {self.world_size} found each other")
         self.asked_to_stop = False
-        self._hosts = self._devices = None
+        self.on_this_node = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        self.hosts = self._devices = None
         if self.world_size > 1 and self.device.type == "cuda":
-            self._hosts = dist.new_group(backend="gloo", timeout=_PATIENCE)
-            self._devices = dist.new_group(backend="nccl", timeout=_PATIENCE)
+            self.hosts = dist.new_group(backend="gloo", timeout=_PATIENCE)
+            self._devices = dist.new_group(backend="nccl", timeout=timedelta(seconds=NCCL_PATIENCE_SECONDS))
             self.barrier()  # A rank that is slow to start must not count against NCCL.
             cuda.start_nccl(self._devices, self.device)
 
@@ -63,11 +68,22 @@ class Ranks:
         if self.world_size > 1:
             dist.all_reduce(tensor, group=self._devices)
 
+    def mesh(self) -> DeviceMesh:
+        """The devices, for sharding."""
+        group: Any = self._devices or dist.group.WORLD
+        return DeviceMesh.from_group(group, self.device.type)
+
+    def least(self, number: int) -> int:
+        least = torch.tensor(number)
+        if self.world_size > 1:
+            dist.all_reduce(least, dist.ReduceOp.MIN, group=self.hosts)
+        return int(least)
+
     def any(self, *flags: bool) -> list[bool]:
         """For each flag, whether some rank has raised it."""
         votes = torch.tensor(flags, dtype=torch.int32)
         if self.world_size > 1:
-            dist.all_reduce(votes, group=self._hosts)
+            dist.all_reduce(votes, group=self.hosts)
         return votes.bool().tolist()
 
     def barrier(self) -> None:
@@ -77,19 +93,34 @@ class Ranks:
         if self.world_size == 1:
             return records
         by_rank: list[Any] = [None] * self.world_size
-        dist.all_gather_object(by_rank, records, group=self._hosts)
+        dist.all_gather_object(by_rank, records, group=self.hosts)
         return [record for part in by_rank for record in part]
+
+    def of_main(self, value: T) -> T:
+        return self.gather([value] if self.is_main else [])[0]
+
+    @contextmanager
+    def in_turns(self, wanted: bool) -> Iterator[None]:
+        """The ranks of a node go through this one after another. They exchange nothing meanwhile."""
+        turns = -self.least(-self.on_this_node) if wanted else 0
+        own = int(os.environ.get("LOCAL_RANK", 0)) if wanted else 0
+        for _ in range(own):
+            self.barrier()
+        try:
+            yield
+        finally:
+            for _ in range(own, turns):
+                self.barrier()
 
     def choose_precision(self, wanted: Precision) -> Precision:
         """The same on all ranks: fp16's gradients are scaled, and must not be added to bf16's."""
         if wanted == "auto":
             [one_lacks_bf16] = self.any(not has_bf16(self.device))
             wanted = "bf16" if not one_lacks_bf16 else "fp16" if self.device.type == "cuda" else "fp32"
-        cuda.allow_tf32(wanted != "fp32")  # Whoever asks for fp32 means all of its digits.
         return wanted
 
     def autocast(self, precision: Precision) -> AbstractContextManager[Any]:
-        return torch.autocast(self.device.type, dtype=_TYPES.get(precision), enabled=precision in _TYPES)
+        return torch.autocast(self.device.type, dtype=HALF_TYPES.get(precision), enabled=precision in HALF_TYPES)
 
     def hardware(self) -> dict[str, Any]:
         on_cuda = self.device.type == "cuda"

@@ -1,6 +1,7 @@
 """What a step asks of its ranks. Importing this costs no torch."""
 
 from collections.abc import Sized
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -11,6 +12,15 @@ from snaketune.pipeline.jobs import EvaluateJob, Runtime, TrainJob
 
 RANK_PATIENCE_SECONDS = 24 * 3600
 """How long a rank waits for one that scores a long recording or writes a checkpoint. The launcher notices dead ones."""
+
+NCCL_PATIENCE_SECONDS = 30 * 60
+"""The hosts meet after every step, so an exchange between GPUs waits for no more than one step, or a compilation."""
+
+MEETING_SECONDS = 600
+"""How long the nodes of a job wait for each other at its start: first their agents, then their ranks."""
+
+SILENCE_SECONDS = 120
+"""After so long without a heartbeat, a rank of a job on several nodes counts as lost."""
 
 SECONDS_TO_SAVE = 300
 """How long ranks that were told to stop may take over their checkpoint."""
@@ -45,7 +55,7 @@ class Request(Settings):
 
     @property
     def running(self) -> Path:
-        """Signals do not reach Ray's workers, so they train for as long as this file is there."""
+        """Signals do not reach Ray's workers, nor pass through srun, so those ranks train while this file is there."""
         return self.folder / "running"
 
     @property
@@ -60,6 +70,11 @@ class Request(Settings):
         )
         count = min(enough, len(held_out)) if self.runtime.is_timing else len(held_out)
         return np.arange(count) * len(held_out) // max(1, count)
+
+    def record_failure(self, cause: str) -> None:
+        """The first rank to fail knows the cause; the others only see it go."""
+        with suppress(OSError), self.failure.open("x", encoding="utf-8") as file:
+            file.write(cause)
 
     def records(self, test_set: str) -> Path:
         return self.folder / f"{test_set}.parquet"

@@ -4,7 +4,6 @@ import time
 
 import torch
 
-from snaketune.digests import files_in
 from snaketune.pipeline.jobs import TrainJob
 from snaketune.pipeline.records import TrainingTimes
 from snaketune.store import Rows
@@ -48,15 +47,14 @@ class TimedTrainer(Trainer):
         per_example = sum(steps[skipped:]) / (seen(len(steps)) - seen(skipped))
         timed = per_example * seen(len(steps)) + self._validation_seconds + self._saving_seconds
         held_out = Rows(self.job.paths.rows("validation"))
+        checkpoint = (self.paths.checkpoints / f"step_{len(steps)}").rglob("*")
         TrainingTimes(
             seconds_per_example=per_example,
             validation_seconds=self._validation_seconds * len(held_out) / len(self.request.scored_rows(held_out)),
             fixed_seconds=max(0, self._now() - self._began - timed),
             examples_per_row=len(self.examples) / len(self.sample),
             peak_memory_bytes=self.progress.peak_memory_bytes,
-            checkpoint_bytes=sum(
-                file.stat().st_size for file in files_in(self.paths.checkpoints / f"step_{len(steps)}")
-            ),
+            checkpoint_bytes=sum(file.stat().st_size for file in checkpoint if file.is_file()),
         ).write(self.paths.times)
 
     def _now(self) -> float:

@@ -1,33 +1,36 @@
 """The training loop, for every task and launcher."""
 
+import copy
 import math
 import time
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import asdict
+from functools import partial
 from typing import Any
 
 import numpy as np
 import torch
 
-from snaketune.config.train import Decoding
+from snaketune.config.train import Decoding, Precision
 from snaketune.console import log
 from snaketune.errors import UserError
 from snaketune.files import atomically, write_json
 from snaketune.pipeline.jobs import TrainJob
 from snaketune.pipeline.paths import TrainingPaths, pool_part
 from snaketune.store import Rows
-from snaketune.tasks.base import ModelSpec, load_task
+from snaketune.tasks.base import ModelSpec, Task, load_task
 from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.checkpoints import Checkpoints
 from snaketune.training.compilation import compile_task, repays_compiling
 from snaketune.training.cpu_attention import fastest_attention
 from snaketune.training.history import History, require_finite
 from snaketune.training.inference import score_examples
-from snaketune.training.memory import peak_memory_bytes, require_room
+from snaketune.training.memory import peak_memory_bytes
 from snaketune.training.ranks import Ranks
 from snaketune.training.requests import Request
 from snaketune.training.schedule import PlateauSchedule, Progress, Schedule
 from snaketune.training.stepper import CollatedStep, Stepper
+from snaketune.training.strategy import check_fast_path, detect_language, place, try_prompts
 from snaketune.weight_files import follow_umask
 
 _EPOCHS_EXPECTED = 3  # of `epochs: auto`, to decide on compiling
@@ -39,12 +42,11 @@ class Trainer:
         self.config, self.performance = job.train, request.runtime.pacing
         self.paths = TrainingPaths(request.folder)
 
-        torch.manual_seed(job.point.seed)
-        self.task = load_task(job.task, ModelSpec(job.model, request.weights, job.paths.tokenizer, self.config))
-        if self.config.lora:
-            self.task.add_adapters(self.config.lora)
-        require_room(self.task, ranks.device)
-        self.task.move_to(ranks.device)
+        precision = ranks.choose_precision(self.config.precision)
+        self.strategy = place(
+            partial(self._load_task, precision), request.weights, ranks, self.performance.shard, precision
+        )
+        self.task = self.strategy.task
 
         self.pool = Rows(job.paths.rows(pool_part(job.point.dataset_size)))
         self.sample = np.load(request.fold.positions if request.fold else job.paths.point(job.point).sample_rows)
@@ -53,13 +55,14 @@ class Trainer:
             raise UserError("No row of the sample is long enough to hold a target.")
         held_out = Rows(job.paths.rows("validation"))
         self.validation = self.task.examples(held_out, request.scored_rows(held_out))
-        self.task.detect_language(self.validation)
-        self.task.check_fast_path(self.examples)
+        detect_language(self.strategy, self.validation)
+        check_fast_path(self.strategy, self.examples, precision)
         self._augment = self.task.augmentation(self.examples)
-        self.stepper = Stepper(self.task, ranks, self.config, self.performance)
+        self.stepper = Stepper(self.strategy, self.config, self.performance, precision)
+        self._validation_batcher = copy.copy(self.stepper.batcher)  # Where it has to shrink, training need not.
 
         self.sampler = BatchSampler(len(self.examples), self.config, job.point.seed)
-        self.checkpoints = Checkpoints(self.paths.checkpoints, self.performance.keep_checkpoints)
+        self.checkpoints = Checkpoints(self.paths.checkpoints, self.performance.keep_checkpoints, ranks)
         self.progress = self._resume()
         course = (self.config, self.sampler.steps, self.progress)
         is_auto = self.config.epochs == "auto"
@@ -72,9 +75,11 @@ class Trainer:
 
     def run(self) -> None:
         self._announce()
-        if self.request.runtime.launcher == "ray":
+        try_prompts(self.strategy, self.request.runtime.prompts)  # A faulty one should fail now, and not later.
+        runtime = self.request.runtime
+        if runtime.launcher == "ray" or runtime.nodes > 1:
             self.ranks.stop_gently_without(self.request.running)
-        else:
+        if runtime.launcher != "ray":
             self.ranks.stop_gently_on_signals()
         progress, save_steps = self.progress, self.performance.save_steps
         while True:
@@ -89,6 +94,8 @@ class Trainer:
                 self._stop()
             if overdue or (save_steps and progress.step % save_steps == 0):
                 self._save()
+        self.checkpoints.load_best(self.task.trained_weights())
+        self.strategy.gather_on_main()
         if self.ranks.is_main:
             self._finish()
 
@@ -110,6 +117,15 @@ class Trainer:
         batch = self.examples.batch(indices, self.job.point.seed, epochs)
         return self.stepper.collate(self._augment(batch), step)
 
+    def _load_task(self, precision: Precision) -> Task:
+        job = self.job
+        torch.manual_seed(job.point.seed)
+        spec = ModelSpec(job.model, self.request.weights, job.paths.tokenizer, self.config, precision)
+        task = load_task(job.task, spec)
+        if self.config.lora:
+            task.add_adapters(self.config.lora)
+        return task
+
     def _compile(self) -> bool:
         task, wanted = self.task, self.performance.compile
         if wanted == "auto":
@@ -123,14 +139,14 @@ class Trainer:
         if self.ranks.is_main:
             log.info("compiling the model")
         insist = self.performance.compile is True
-        return compile_task(task, self.examples, self.stepper.local_gradient, self.stepper.precision, insist)
+        return compile_task(self.strategy, self.examples, self.stepper.probe_gradient, self.stepper.precision, insist)
 
     def _validate(self) -> None:
         progress, metric = self.progress, self.job.metric
         if self.history:
             self.history.flush()
         decoding = Decoding(precision=self.stepper.precision)
-        records = score_examples(self.task, self.validation, self.ranks, self.stepper.batcher, decoding)
+        records = score_examples(self.strategy, self.validation, self._validation_batcher, decoding)
         if self.ranks.any(self.ranks.asked_to_stop)[0]:
             self._stop()
         targets = sum(record["targets"] for record in records)
@@ -138,58 +154,44 @@ class Trainer:
         scores = {metric: self.task.validate(records, metric), "loss": loss}
         # Early on, CTC gets every word wrong at every validation; then the loss decides.
         is_best = not progress.best or (scores[metric], loss) < (progress.best[metric], progress.best["loss"])
+        prompts = try_prompts(self.strategy, self.request.runtime.prompts) if math.isfinite(loss) else []
         if self.history:
             values: dict[str, Any] = {f"validation_{name}": value for name, value in scores.items()}
-            if math.isfinite(loss) and (prompts := self._try_prompts()):
+            if prompts:
                 values["prompts"] = prompts
             self.history.amend(values)
             require_finite(loss, "validation loss", progress.step)
             note = " (best so far)" if is_best else ""
             log.debug("step %d: validation %s %.4f, loss %.4f%s", progress.step, metric, scores[metric], loss, note)
-            if is_best:
-                self.checkpoints.save_best(self.task.trained_weights())
         progress.validated_step = progress.step
         if is_best:
+            self.checkpoints.save_best(progress.step, self.task.trained_weights())
             progress.best_step, progress.best = progress.step, scores
         says_nothing = all(record.get("hypothesis") == "" for record in records)
         if self.schedule.note_validation(scores, is_best, says_nothing):
-            self.ranks.barrier()  # The best weights may only now be written.
-            self.task.load_trained_weights(self.checkpoints.load_best())
+            self.checkpoints.load_best(self.task.trained_weights())
             if self.ranks.is_main:
                 log.debug("lowering the learning rate from the weights of step %d", progress.best_step)
-
-    def _try_prompts(self) -> list[dict[str, Any]]:
-        self.task.eval()
-        with torch.no_grad():
-            return self.task.try_prompts(self.request.runtime.prompts)
 
     def _save(self) -> None:
         if self.history:
             self.history.flush()  # It raises on a loss that is not finite, so no such state is saved.
             self._clock()
-            state = {
-                "progress": asdict(self.progress),
-                "weights": self.task.trained_weights(),
-                **self.stepper.state_dict(),
-            }
-            self.checkpoints.save(self.progress.step, state)
+        values = {"progress": asdict(self.progress), "scaler": self.stepper.scaler.state_dict()}
+        self.checkpoints.save(self.progress.step, self.task.trained_weights(), self.stepper.optimizers, values)
         self.saved_at = time.monotonic()
 
     def _stop(self) -> None:
         self._save()
-        self.ranks.barrier()  # If a rank left before the checkpoint was written, torchrun would end the writer.
         raise UserError(f"Stopped by a signal at step {self.progress.step}. The same command resumes from there.")
 
     def _resume(self) -> Progress:
-        if self.ranks.is_main:
-            self.checkpoints.recover()
-        self.ranks.barrier()
-        state = self.checkpoints.load_newest()
-        if state is None:
+        values = self.checkpoints.resume(self.task.trained_weights(), self.stepper.optimizers)
+        if values is None:
             return Progress()
-        self.task.load_trained_weights(state["weights"])
-        self.stepper.load_state_dict(state)
-        return Progress(**state["progress"])
+        if values["scaler"]:  # The run may have begun on hardware that needed none.
+            self.stepper.scaler.load_state_dict(values["scaler"])
+        return Progress(**values["progress"])
 
     def _announce(self) -> None:
         if not self.ranks.is_main:
@@ -198,6 +200,8 @@ class Trainer:
         sizes = f"{len(self.sample):,} of {len(self.pool):,}"
         length = "until it levels off," if self.config.epochs == "auto" else f"{steps} steps"
         log.info("training on %s rows: %s in %s%s", sizes, length, self.stepper.precision, trial and f", with {trial}")
+        if self.strategy.is_sharded:
+            log.info("the model is sharded over %d ranks", self.ranks.world_size)
         if warmup > steps:
             log.warning(
                 "The warm-up (%d steps) is longer than the run, which never reaches its learning rate.",
@@ -205,7 +209,6 @@ class Trainer:
             )
         if self.progress.step:
             log.info("resuming from step %d", self.progress.step)
-        self._try_prompts()  # A faulty prompt should fail now, not at the first validation.
 
     def _clock(self) -> None:
         now = time.monotonic()
@@ -221,13 +224,13 @@ class Trainer:
             log.warning("Validation had not levelled off after train.max_epochs, so this point is undertrained.")
         elif stopped_early:
             log.debug("validation has stopped improving; the best is that of step %d", progress.best_step)
-        self.task.load_trained_weights(self.checkpoints.load_best())
         with atomically(self.paths.model) as draft:
             self.task.save(draft)
             follow_umask(draft)
         outcome = {
             "hardware": self.ranks.hardware(),
             "precision": self.stepper.precision,
+            "sharded": self.strategy.is_sharded,
             "compiled": self.is_compiled,
             "fast_path": self.task.uses_fast_path,
             "steps": progress.step,

@@ -4,7 +4,6 @@ import gc
 import os
 import sys
 import traceback
-from contextlib import suppress
 from importlib import import_module
 from pathlib import Path
 
@@ -24,9 +23,7 @@ def work(request: Request) -> None:
     try:
         _work(request)
     except Exception as error:
-        # The first rank to fail knows the cause; the others only see it go.
-        with suppress(OSError), request.failure.open("x", encoding="utf-8") as file:
-            file.write(describe(error))
+        request.record_failure(describe(error))
         raise
 
 
@@ -41,25 +38,36 @@ def preload() -> None:
 def _work(request: Request) -> None:
     require_supported_versions()
     preload()
-    import torch
 
     from snaketune.evaluation.runner import run_tests
+    from snaketune.training.heartbeat import Heartbeat
+    from snaketune.training.memory import is_out_of_memory
     from snaketune.training.ranks import Ranks
     from snaketune.training.timing import TimedTrainer
     from snaketune.training.trainer import Trainer
 
+    heartbeat = Heartbeat(request) if request.runtime.nodes > 1 else None
     ranks = Ranks(request.runtime)
+    if heartbeat:
+        heartbeat.start(ranks)
     try:
         if isinstance(request.job, TrainJob):
             (TimedTrainer if request.runtime.is_timing else Trainer)(request.job, request, ranks).run()
         else:
             run_tests(request.job, request, ranks)
-    except torch.OutOfMemoryError as error:
+        ranks.barrier()
+    except RuntimeError as error:
+        if heartbeat:
+            heartbeat.wait_for_diagnosis()
+        if not is_out_of_memory(error):
+            raise
         raise UserError(
             "The GPU ran out of memory where smaller micro-batches cannot help: in the model itself or its optimizer. "
-            "See with nvidia-smi whether another program holds some; else set train.lora: {} or take a smaller model."
+            "See with nvidia-smi whether another program holds some; else set train.shard: true on several GPUs, or "
+            "train.lora: {}, or take a smaller model."
         ) from error
-    ranks.barrier()
+    if heartbeat:
+        heartbeat.stop()
 
 
 def main() -> None:

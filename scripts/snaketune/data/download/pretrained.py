@@ -1,6 +1,8 @@
 """Bringing a pretrained checkpoint into the project, at a recorded revision."""
 
 import re
+import subprocess
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +14,7 @@ from snaketune.digests import digest_files, files_in
 from snaketune.errors import UserError
 from snaketune.files import atomically, link_or_copy, read_json, write_json
 from snaketune.pipeline import cache
+from snaketune.pipeline.adapter_folder import base_of, is_adapter
 from snaketune.pipeline.jobs import DownloadModelJob
 from snaketune.pipeline.model_commits import commit_in_use
 from snaketune.weight_files import require_whole_weights
@@ -39,6 +42,9 @@ def fetch_model(job: DownloadModelJob) -> None:
         if folder.is_dir():
             # A README may be rewritten, as snaketune's own model card is, without the model changing.
             files = [path for path in files_in(folder) if path.suffix != ".md"]
+            if is_adapter(folder):
+                folder = _merged(folder, digest_files(files), job.trust_remote_code)
+                files = files_in(folder)
         else:
             revision = commit_in_use(job.pretrained, job.revision)
             folder, record["revision"] = _from_hub(job.pretrained, revision, job.trust_remote_code, job.languages)
@@ -58,6 +64,8 @@ def config_files(name: str, revision: str | None) -> Path:
         with _explaining_the_hub(name, revision):
             names = ["config.json", "generation_config.json"]
             folder = Path(snapshot_download(name, revision=revision, allow_patterns=names))
+    elif is_adapter(folder):
+        folder = base_of(folder)
     _require_config(name, folder)
     return folder
 
@@ -87,6 +95,20 @@ def _explaining_the_hub(name: str, revision: str | None) -> Iterator[None]:
         reason = str(error).strip().splitlines()[0]
         kind = HubUnreachableError if isinstance(error, OSError) else UserError
         raise kind(f"model.pretrained: {name} is no folder, and the Hub did not give it: {reason}") from error
+
+
+def _merged(adapter: Path, digest: str, with_code: bool) -> Path:
+    """In a process of its own, since nothing else here needs torch."""
+    base = base_of(adapter)
+
+    def merge(target: Path) -> None:
+        log.info("merging %s into its checkpoint", adapter)
+        command = [sys.executable, "-m", "snaketune.inference.merge", *map(str, (adapter, base, target, with_code))]
+        if (run := subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False)).returncode:
+            cause = (run.stderr.strip() or "it was killed, as happens when memory runs out").splitlines()[-1]
+            raise UserError(f"model.pretrained: the adapter {adapter} could not be merged into {base}: {cause}")
+
+    return cache.cached_folder("models/merged", [digest, digest_files(files_in(base))], merge)
 
 
 def _patterns(weights: str, with_code: bool) -> list[str]:

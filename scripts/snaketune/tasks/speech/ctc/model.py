@@ -24,6 +24,7 @@ from snaketune.tasks.speech.transcriber import CTC_WINDOW, SHORTEST_CTC_INPUT, C
 
 
 class CtcRecognizer(SpeechTask):
+    loads_as_stored = False
     _keeps_frames = False
 
     def __init__(self, spec: ModelSpec) -> None:

@@ -126,6 +126,9 @@ class WhisperRecognizer(SpeechTask):
         labels = _TYPICAL_WINDOW_LABELS if self._learns_timestamps else _TYPICAL_LABELS
         return encoder + 4 * config.decoder_layers * length * config.d_model + 3 * labels * config.vocab_size
 
+    def blocks_read_directly(self) -> list[torch.nn.Module]:
+        return list(self.model.model.decoder.layers)
+
     def collate(self, batch: Batch, training: bool) -> Inputs:
         frames = self._thinning.window
         inputs = self._label_inputs(batch, with_prefix=True)

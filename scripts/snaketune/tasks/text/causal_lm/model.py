@@ -1,5 +1,6 @@
 """Next-token loss over windows."""
 
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -20,6 +21,7 @@ from snaketune.tasks.text.model import TextTask, window_cells, windows
 from snaketune.tasks.text.prepare import TextMetadata
 
 LOGITS_AT_ONCE = 1 << 26  # 256 MB in fp32: 512 positions of Llama 3's vocabulary
+MOST_WEIGHTS_TO_MERGE = 1e9
 _CONTINUATION_TOKENS = 40
 
 
@@ -124,6 +126,18 @@ class CausalLanguageModel(TextTask):
     def try_prompts(self, prompts: list[str]) -> list[dict[str, Any]]:
         encoded = zip(prompts, prompt_ids(self.spec.tokenizer, prompts), strict=True)
         return [{"prompt": prompt, "outputs": [self._continue(ids)]} for prompt, ids in encoded]
+
+    def save_weights(self, folder: Path) -> None:
+        """An adapter is kept. It is merged too where the model is small and of plain text, or has to be."""
+        settings, checkpoint = self.spec.settings, self.spec.weights
+        # transformers would put it on the checkpoint as that is stored, without what this run changed or added.
+        if self.adapter and checkpoint and not settings.config and not self.new_parameters():
+            is_local = Path(settings.pretrained or checkpoint).expanduser().is_dir()
+            base = (str(checkpoint.resolve()), None) if is_local else (str(settings.pretrained), checkpoint.name)
+            if self.metadata.chat or self.model.num_parameters() > MOST_WEIGHTS_TO_MERGE:
+                return self.adapter.save(folder, *base)
+            self.adapter.save(folder / "adapter", *base)
+        return super().save_weights(folder)
 
     def _stride(self, decoding: Decoding | None) -> int:
         stride = checked_stride(self.metadata, decoding)

@@ -1,0 +1,75 @@
+"""Loading a task onto the ranks' devices: whole on each, or sharded."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+import torch
+
+from snaketune.config.train import Precision
+from snaketune.tasks.base import Task
+from snaketune.tasks.examples import Examples
+from snaketune.training import memory
+from snaketune.training.cuda import allow_tf32
+from snaketune.training.ranks import Ranks
+from snaketune.training.replication import Replicated
+
+if TYPE_CHECKING:
+    from snaketune.training.sharding import Sharded
+
+Strategy: TypeAlias = "Replicated | Sharded"
+
+_LARGE_CHECKPOINT_BYTES = 4 << 30
+
+
+def place(
+    load: Callable[[], Task], weights: Path | None, ranks: Ranks, shard: Literal["auto"] | bool, precision: Precision
+) -> Strategy:
+    """All ranks decide alike, by the device with the least room."""
+    free = ranks.least(memory.free_bytes(ranks))
+    # A rank holds the whole model on the host until it is on the device.
+    with ranks.in_turns(_stored_bytes(weights) > _LARGE_CHECKPOINT_BYTES):
+        task = load()
+        if ranks.world_size == 1 or not (should_shard(task, ranks, precision, free) if shard == "auto" else shard):
+            replicated = memory.replicated(task, precision)
+            memory.require_room(task, ranks, replicated, free, is_sharded=False)
+            return Replicated(task, ranks, replicated.working)
+        from snaketune.training.sharding import Sharded
+
+        sharded = memory.sharded(task, ranks.world_size)
+        memory.require_room(task, ranks, sharded, free, is_sharded=True)
+        strategy = Sharded(task, ranks, precision, sharded.working)
+    strategy.start()
+    return strategy
+
+
+def should_shard(task: Task, ranks: Ranks, precision: Precision, free: int) -> bool:
+    replicated = memory.replicated(task, precision)
+    return not replicated.leaves_room(free) and memory.sharded(task, ranks.world_size).total < replicated.total
+
+
+def detect_language(strategy: Strategy, held_out: Examples) -> None:
+    with strategy.scoring(), strategy.task.without_autocast():
+        strategy.task.detect_language(held_out)
+
+
+def try_prompts(strategy: Strategy, prompts: list[str]) -> list[dict[str, Any]]:
+    """All ranks call this, and the main one gets the answers."""
+    if not prompts:
+        return []
+    with torch.no_grad(), strategy.scoring(), strategy.task.without_autocast():
+        return strategy.task.eval().try_prompts(prompts) if strategy.ranks.is_main else []
+
+
+def check_fast_path(strategy: Strategy, examples: Examples, precision: Precision) -> None:
+    """The ranks deal a step among themselves by its lengths on that path, so all use it or none does."""
+    task = strategy.task
+    allow_tf32(False)
+    with strategy.scoring(), task.without_autocast():
+        task.check_fast_path(examples)
+    task.uses_fast_path = not strategy.ranks.any(not task.uses_fast_path)[0]
+    allow_tf32(precision != "fp32")  # Whoever asks for fp32 means all of its digits.
+
+
+def _stored_bytes(weights: Path | None) -> int:
+    return sum(file.stat().st_size for file in weights.iterdir() if file.is_file()) if weights else 0
