@@ -42,10 +42,10 @@ class Weights(NamedTuple):
 
 
 class Pruning(NamedTuple):
-    beams: int = 64
-    least_symbol: float = 1e-4
+    beams: int = 48
+    least_symbol: float = 1e-3
     """A symbol is not tried in a frame where it is less likely than this, relative to the likeliest."""
-    least_beam: float = 1e-6
+    least_beam: float = 1e-5
     """The same for a beam."""
 
 

@@ -20,7 +20,7 @@ from snaketune.pipeline.jobs import FOR_TUNING
 
 FACTS_FILE = "facts.json"
 """Beside the ARPA file of a model that was built or copied."""
-VERSION = 1
+VERSION = 2
 """Raise it when a change of the search or its tuning alters transcripts."""
 
 
