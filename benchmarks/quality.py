@@ -1,22 +1,18 @@
-"""The two studies that decide a default: `train.subsample_silence` for Whisper, and Muon for a new masked model.
+"""The studies behind the figures on quality: two that decide a default, and those of `speech`.
 
 They run the real workflow on the corpora in SNAKETUNE_CORPORA, in results/.bench/, and resume if interrupted.
 """
 
 import argparse
-import json
 import os
-import subprocess
-import sys
 from contextlib import chdir
 from pathlib import Path
-from typing import Any
 
-from snaketune import SNAKEFILE
-from snaketune.config.load import load_study
+from benchmarks import speech
+from benchmarks.studies import run
 from snaketune.evaluation.comparison import average, compare, read_totals
 from snaketune.files import read_json
-from snaketune.pipeline.paths import RESULTS, ExperimentPaths, ScoredPaths
+from snaketune.pipeline.paths import RESULTS
 
 ALLOWED_RISE = 0.05
 
@@ -33,7 +29,7 @@ def pack(corpora: Path) -> None:
         "seed": [0, 1, 2],
         "gpus": 1,
     }
-    points = _run(
+    points = run(
         {"unpacked": unpacked, "packed": {"extends": "unpacked", "train": {"subsample_silence": True}}}, "unpacked"
     )
     for test_set in ("test", "others"):
@@ -64,26 +60,12 @@ def muon(corpora: Path) -> None:
         for optimizer in ("adamw", "muon")
         for thousandths in (1, 3, 9)
     }
-    for name, [point] in _run(experiments).items():
+    for name, [point] in run(experiments).items():
         print("{}: perplexity {perplexity:.0f}".format(name, **read_json(point.metrics)))
 
 
-def _run(experiments: dict[str, Any], with_baseline: str | None = None) -> dict[str, list[ScoredPaths]]:
-    Path("config.yaml").write_text(json.dumps({"experiments": experiments}))
-    points: dict[str, list[ScoredPaths]] = {
-        name: [ExperimentPaths(name).point(point) for point in experiment.points]
-        for name, experiment in load_study([Path("config.yaml")], {}).experiments.items()
-    }
-    if with_baseline:
-        points["untouched"] = [ExperimentPaths(with_baseline).baseline]
-    targets = [str(point.metrics) for group in points.values() for point in group]
-    command = [sys.executable, "-m", "snakemake", *targets, "--snakefile", str(SNAKEFILE)]
-    subprocess.run([*command, "--cores", "16", "--resources", "gpu=2"], check=True)
-    return points
-
-
 def main() -> None:
-    studies = {"pack": pack, "muon": muon}
+    studies = {study.__name__: study for study in (pack, muon, *speech.STUDIES)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("study", choices=studies)
     name = parser.parse_args().study
