@@ -14,16 +14,20 @@ from tests.tracking.reading import mlflow
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("lora", [None, {"rank": 16, "modules": ["v_proj", "q_proj", "down_proj", "lm_head"]}])
+@pytest.mark.parametrize(
+    "lora", [None, {"rank": 16, "modules": ["q_proj", "k_proj", "v_proj", "down_proj", "lm_head"]}]
+)
 def test_predict_and_the_champion_give_the_answers_that_were_scored(project, lora):
     rows = conversations(120)
     source = write_rows("chats.jsonl", [{"messages": each} for each in rows])
     settings = {
         "main_metric": "exact_match",
-        "train": {"steps": 60, "eval_steps": 30, "lora": lora},
+        "train": {"steps": 150 if lora else 60, "eval_steps": 30, "lora": lora},
         "data": {"test_size": 12},
     }
-    project.configure(colours=chat_experiment(build_checkpoint("qwen"), source, **settings))
+    # With the usual small values, frozen embeddings are too alike for an adapter to tell the prompts apart.
+    checkpoint = build_checkpoint("qwen", initializer_range=0.15 if lora else 0.02)
+    project.configure(colours=chat_experiment(checkpoint, source, **settings))
     project.snakemake()
 
     point = Path("results/colours/size_all/percent_100/seed_0")
