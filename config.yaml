@@ -16,14 +16,14 @@ experiments:
       architecture: gpt2
       config: {n_layer: 2, n_embd: 64, n_head: 4, n_positions: 64, vocab_size: 64}
     train:
-      steps: 150 # the same compute at every point; or epochs: N
-      batch_size: 16 # examples a step, in total over all GPUs
-      learning_rate: 1e-2
+      epochs: auto # until validation stops improving; or a number, or steps: N
+      batch_size: 32 # examples a step, in total over all GPUs
+      learning_rate: [1e-3, 3e-3, 1e-2] # each is tried at each size, and validation chooses
       dropout: 0
     evaluate:
       prompts: ["19 18 17"] # continued at each validation and in the report
     # The sweep: each combination is one training. A forecast needs three sizes, and is best from five.
-    dataset_size: 1600 # training rows drawn from the corpus: counts, or all
+    dataset_size: 800 # training rows drawn from the corpus: counts, or all
     percent_sample: [0.0625, 0.125, 0.25, 0.5, 1] # shares of those; "25%" works too
     seed: 0
     gpus: 1 # a job, so that points train side by side; without it a job takes all of the budget
@@ -45,4 +45,4 @@ experiments:
     evaluate:
       prompts: ["Return the <mask> of the list."]
     dataset_size: 5000
-    percent_sample: ["25%", "100%"]
+    percent_sample: ["25%", "50%", "100%"]

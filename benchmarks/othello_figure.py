@@ -33,7 +33,9 @@ def run_study(games: Path) -> None:
         "dataset_size": SIZES,
         "gpus": 1,
     }
-    experiments = {"five": five, "sixth": {"extends": "five", "dataset_size": 4 * SIZES[-1]}}
+    # It takes longer than the five together, so it gets only the rate that most of them choose.
+    sixth = {"extends": "five", "dataset_size": 4 * SIZES[-1], "train": {"learning_rate": 3e-3}}
+    experiments = {"five": five, "sixth": sixth}
     Path("config.yaml").write_text(json.dumps({"experiments": experiments}))
     command = [sys.executable, "-m", "snakemake", "--snakefile", str(SNAKEFILE)]
     subprocess.run([*command, "--cores", "16", "--resources", "gpu=2"], check=True)

@@ -3,7 +3,7 @@
 # It needs root, and installs Slurm if there is none. Usage, after `make install`: tests/workflow/on_slurm.sh
 . "$(dirname "$0")/local_slurm.sh"
 
-point=results/othello/size_1600/percent_100/seed_0
+point=results/othello/size_800/percent_100/seed_0
 # The rank is paused, so that it cannot finish before the early signal comes. Slurm wakes it along with that.
 (
     until [ "$(cat $point/work/*/history.jsonl 2> /dev/null | wc -l)" -gt 20 ]; do sleep 0.2; done
