@@ -193,6 +193,24 @@ def test_scores_without_weights_outlast_the_cache(tmp_path):
     assert study.snakemake().trained == [] and [row["value"] for row in study.summary()] == before
 
 
+def test_a_point_outside_the_config_that_lost_its_receipts_stays_only_while_it_is_right(tmp_path):
+    study = CheapProject(tmp_path / "study", a={}).snakemake("--config", "percent_sample=0.5")
+    outside = study.root / "results/a/size_all/percent_50/seed_0"
+    remove(outside / "work")
+    assert len(study.snakemake().trained) == 1 and len(study.summary()) == 3
+    remove(outside / "work")
+    study.grow_corpus()
+    study.snakemake().check()
+    assert not (outside / "metrics.json").exists()
+
+
+def test_a_summary_that_lost_its_receipt_goes_with_the_scores_in_it(tmp_path):
+    study = CheapProject(tmp_path / "study", a={}).snakemake()
+    study.move_to_a_copy(with_dot_files=False)
+    study.edit("a", train=FASTER)
+    assert study.snakemake("--until", "train").summary() == []
+
+
 def test_the_summary_comes_back_after_a_report_of_other_settings(study):
     before = study.summary()
     study.edit("a", train=FASTER)

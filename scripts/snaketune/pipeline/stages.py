@@ -113,7 +113,7 @@ def _outside_places(action: Action) -> list[str]:
     """Of the points that were trained, but that this run does not ask for."""
     asked = {*action.graph.at_points("train", action.name), *map(action.graph.parent, action.graph.experiments)}
     others = (each for each in action.graph.on_disk("train", action.name) if each not in asked)
-    return [each.place for each in others if each.folder.current.exists()]
+    return [each.place for each in others if each.folder.current.exists() or each.folder.published.run.exists()]
 
 
 def _figures(action: Action) -> list[Path]:

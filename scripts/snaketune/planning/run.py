@@ -66,12 +66,13 @@ class Run:
     def succeed(self) -> None:
         self._stop_following()
         plan = self._plan
-        if count := withdraw_stale(Graph(plan.experiments, plan.selected), plan.names_in_run):
+        has_scored = any(job.action.stage in ("train", "evaluate") for job in self._progress.jobs.values())
+        if count := withdraw_stale(Graph(plan.experiments, plan.selected), plan.names_in_run, has_scored):
             print(f"Outdated results taken out of {RESULTS}/: {count}. `snaketune status` says why.", flush=True)
         if SUMMARY.exists() and REPORT.exists():
             print_verdicts(plan.selected)
             print(f"\n{summary_table()}\n\n{places(plan.selected)}\nThe runs:   mlflow ui", flush=True)
-        elif not any(job.action.stage in ("train", "evaluate") for job in self._progress.jobs.values()):
+        elif not has_scored:
             print_corpora(plan.selected)
         print_warnings(self._plan.selected)
 

@@ -1,11 +1,11 @@
 """Care of `results/` before the first job of a run, and after its last."""
 
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from snaketune.errors import UserError
-from snaketune.files import read_json, share
+from snaketune.files import atomically, read_json, share
 from snaketune.locks import locked
 from snaketune.pipeline import released
 from snaketune.pipeline.actions import Action
@@ -43,6 +43,9 @@ def secure_trainings() -> None:
             except (OSError, ValueError, KeyError):  # Unfinished, or not as it was written.
                 continue
             recover_training(point.published, run, name)
+            if "cache_entry" in run and not point.current.exists():  # Its work/ was deleted.
+                with atomically(point.current) as draft:
+                    draft.write_text(name)
             keep_edited_card(point, run)
             if has_dropped_weights(point.published.model):
                 _secure_scorings(point)
@@ -59,7 +62,7 @@ def _secure_scorings(point: PointPaths) -> None:
             share(kept, entry)
 
 
-def withdraw_stale(graph: Graph, names: Iterable[str]) -> int:
+def withdraw_stale(graph: Graph, names: Iterable[str], has_scored: bool) -> int:
     """After a run that stopped short of `all`, remove the files that it has outdated. Returns how many results went."""
     actions = [graph.action(stage, name) for name in names for stage in _PUBLIC_ABOVE_POINTS]
     actions += [action for name in names for stage in _PUBLIC_AT_POINTS for action in graph.on_disk(stage, name)]
@@ -73,13 +76,19 @@ def withdraw_stale(graph: Graph, names: Iterable[str]) -> int:
             scores = {place: state for place, state in shown.items() if _is_score(place, state)}
             if not scores.items() <= graph.state_of_results.items():
                 withdraw(action)
+        elif has_scored or any(each.stage == "evaluate" for each in stale):  # What it shows is not known.
+            withdraw(action)
     return len(gone)
 
 
 def _is_accounted_for(action: Action) -> bool:
     """Files of 0.1.0 have no receipt, and stay until a run has looked at them."""
     has_later_receipt = action.stage in ("sample", "train") and action.graph.receipt(action.here("evaluate"))
-    return bool(action.graph.receipt(action) or action.attempt.exists() or has_later_receipt)
+    if action.graph.receipt(action) or action.attempt.exists() or has_later_receipt:
+        return True
+    with suppress(OSError, ValueError):
+        return action.stage != "export" and "cache_entry" in read_json(action.folder.published.run)
+    return False
 
 
 def _is_score(place: str, state: str) -> bool:
