@@ -127,8 +127,10 @@ class Prepared:
 
     def _request(self, job, folder, weights, ranks):
         Path(folder).mkdir(exist_ok=True)
-        pacing = jobs.part_of(self.experiment.train, PerformanceSettings)
-        runtime = jobs.Runtime(device=self.device, ranks=ranks, pacing=pacing, prompts=self.experiment.evaluate.prompts)
+        performance = jobs.part_of(self.experiment.train, PerformanceSettings)
+        runtime = jobs.Runtime(
+            device=self.device, ranks=ranks, performance=performance, prompts=self.experiment.evaluate.prompts
+        )
         return Request(job=job, runtime=runtime, weights=weights, folder=Path(folder))
 
 

@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-_LARGE_FILES = (".arrow", ".npy", ".safetensors", ".bin", ".arpa")
+_LARGE_FILES = (".arrow", ".npy", ".safetensors", ".bin", ".arpa", "tokenizer.json")
 _TAIL_BYTES = 1 << 16
 
 
@@ -50,10 +50,10 @@ def link_or_copy(source: str | Path, target: str | Path) -> None:
 
 
 def share(source: Path, target: Path) -> None:
-    """Put a file or folder in a second place: rows and weights as links, and what people may edit as copies."""
+    """Put a file or folder in a second place: large files as links, and what people may edit as copies."""
 
     def link_if_large(file: str | Path, copy: str | Path) -> None:
-        (link_or_copy if Path(file).suffix in _LARGE_FILES else shutil.copy2)(file, copy)
+        (link_or_copy if str(file).endswith(_LARGE_FILES) else shutil.copy2)(file, copy)
 
     with atomically(target) as draft:
         if source.is_dir():

@@ -77,9 +77,9 @@ def test_a_run_begun_on_one_rank_goes_on_with_two(runs, task):
 
 
 @pytest.mark.parametrize("task", TASKS)
-@pytest.mark.parametrize("pacing", [{"micro_batch_size": 1}, {"activation_checkpointing": True}])
-def test_pacing_leaves_loss_and_gradient_as_they_are(runs, task, pacing, tmp_path):
-    plain, paced = (runs[task].but(steps=1, **more).training(tmp_path / str(len(more))) for more in ({}, pacing))
+@pytest.mark.parametrize("performance", [{"micro_batch_size": 1}, {"activation_checkpointing": True}])
+def test_performance_settings_leave_loss_and_gradient_as_they_are(runs, task, performance, tmp_path):
+    plain, paced = (runs[task].but(steps=1, **more).training(tmp_path / str(len(more))) for more in ({}, performance))
     plain.run()
     paced.run()
     assert trained(tmp_path / "1").losses == pytest.approx(trained(tmp_path / "0").losses, rel=1e-5)

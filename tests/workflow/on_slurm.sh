@@ -13,7 +13,7 @@ point=results/othello/size_800/percent_100/seed_0
 ) &
 # The stand-in is no CUDA device, so the job asks Slurm for it but computes on the CPU.
 run_snakemake --set-resources train:gpu=1 \
-    --config experiment=othello percent_sample=1 'experiments={othello: {device: cpu}}'
+    --config experiment=othello percent_sample=1 'experiments={othello: {device: cpu, train: {learning_rate: 0.01}}}'
 
 stopped_at=$(grep -rhoP -m1 "Stopped by a signal at step \K\d+" .snakemake/slurm_logs | sort -u)
 grep "resuming from step $stopped_at$" $point/logs/train.log

@@ -64,7 +64,7 @@ def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing
         ranks=ranks,
         threads=budget.threads(experiment, ranks),
         device=experiment.device,
-        pacing=jobs.part_of(experiment.train, PerformanceSettings),
+        performance=jobs.part_of(experiment.train, PerformanceSettings),
         prompts=experiment.evaluate.prompts,
         is_timing=True,
     )

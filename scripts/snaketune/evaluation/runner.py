@@ -32,7 +32,7 @@ BYTES_PER_ACTIVATION = 1.0  # Without a backward pass, few activations live at o
 def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
     began = time.monotonic()
     torch.manual_seed(0)
-    precision, performance = ranks.choose_precision(job.evaluate.precision), request.runtime.pacing
+    precision, performance = ranks.choose_precision(job.evaluate.precision), request.runtime.performance
     adapter = request.weights if request.weights and is_adapter(request.weights) else None
     weights = pretrained_folder(job.paths) if adapter else request.weights
     load = partial(load_task, job.task, ModelSpec(job.model, weights, job.paths.tokenizer, None, precision, adapter))

@@ -402,7 +402,7 @@ class Runtime(Settings):
     device: Literal["auto", "cuda", "cpu"] = "auto"
     launcher: Literal["torchrun", "ray"] = "torchrun"
     ray_address: str | None = None
-    pacing: PerformanceSettings = PerformanceSettings()
+    performance: PerformanceSettings = PerformanceSettings()
     prompts: list[str] = []
     trial: str = ""
     """The listed values that this training tries, in words."""

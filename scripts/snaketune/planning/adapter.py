@@ -4,12 +4,25 @@ Snakemake would decide what to run by file times and `.snakemake/`, neither of w
 workflow's rules the receipts decide in their place. Rules that users add are planned as usual.
 """
 
+import inspect
 import os
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
 
 _COMPARISONS = ("params_changed", "input_changed", "code_changed", "software_stack_changed")
+
+
+def with_signature(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Snakemake asks for it several times for each job, and working it out anew is a seventh of planning."""
+    signed: Any = wraps(function)(lambda *arguments, **named: function(*arguments, **named))
+    signed.__signature__ = inspect.signature(function)
+    return signed
+
+
+def for_rules(method: Callable[..., Any]) -> Any:
+    return cached_property(lambda self: with_signature(method.__get__(self)))
 
 
 class Snakemake:

@@ -25,7 +25,7 @@ from snaketune.pipeline.model_cache import has_dropped_weights
 from snaketune.pipeline.paths import LENT_TO_CONDA, PLANS, ExperimentPaths
 from snaketune.pipeline.records import RunPlan
 from snaketune.pipeline.stages import STAGES, is_forced
-from snaketune.planning.adapter import Snakemake
+from snaketune.planning.adapter import Snakemake, for_rules, with_signature
 from snaketune.planning.progress import PlannedJob
 from snaketune.planning.snakemake_log import keep_off_terminal
 from snaketune.planning.study import checked_study
@@ -51,8 +51,6 @@ def refusing_plainly() -> Iterator[None]:
 
 
 class Plan:
-    """Methods that take `wildcards` are the rules' params and resource functions."""
-
     def __init__(self, workflow: Any, config_beside_snakefile: Path) -> None:
         self._snakemake = Snakemake(workflow)
         self.uses_conda = self._snakemake.uses_conda
@@ -142,12 +140,8 @@ class Plan:
 
         def inputs(wildcards: Any) -> list[str]:
             action, snakemake = self._action(stage, wildcards), self._snakemake
-            # The receipt is written last, so on a shared file system waiting for it covers the undeclared files too.
-            files = [
-                file
-                for earlier in self.graph.inputs(action)
-                for file in (*(STAGES[earlier.stage].outputs(earlier) if action.name else ()), earlier.receipt)
-            ]
+            # The receipt is written last, so it stands for all of a job's files, also on a shared file system.
+            files = [earlier.receipt for earlier in self.graph.inputs(action)]
             if snakemake.is_cluster_job:
                 return list(map(str, files))
             snakemake.ignore_metadata(_STAGE_OF_RULE)
@@ -157,7 +151,7 @@ class Plan:
             self.names_in_run |= {action.name} - {""}
             return snakemake.run_job(action.receipt, files)
 
-        return inputs
+        return with_signature(inputs)
 
     def _must_run(self, action: Action) -> bool:
         if any(map(self.must_run, self.graph.inputs(action))) or is_forced(action, self.forced):
@@ -176,7 +170,7 @@ class Plan:
                 json.dumps({key: value for key, value in address.items() if value}, separators=(",", ":")),
             ]
 
-        return job
+        return with_signature(job)
 
     @cached_property
     def file(self) -> Path:
@@ -207,6 +201,7 @@ class Plan:
 
     # How jobs run. No result depends on these.
 
+    @for_rules
     def small_points_first(self, wildcards: Any) -> float:
         """A priority under 1, so that a curve appears early."""
         return 1 / (
@@ -220,6 +215,7 @@ class Plan:
 
         return {point: rank for rank, point in enumerate(sorted(self.experiments[name].points, key=amount))}
 
+    @for_rules
     def python(self, wildcards: Any) -> list[str]:
         if self.uses_conda:  # Snakemake clears PYTHONPATH in a conda environment, so the command has to set it.
             return ["env", f"PYTHONPATH={LENT_TO_CONDA.resolve()}", "python"]
@@ -229,40 +225,51 @@ class Plan:
     def uses_fork_server(self) -> bool:
         return self.budget.is_local and not self.uses_conda and os.environ.get(forked.ADDRESS_VARIABLE) != "off"
 
+    @for_rules
     def training_gpus(self, wildcards: Any) -> int:
         return self._requested(wildcards, self.budget.training_gpus(self._experiment(wildcards)))
 
+    @for_rules
     def scoring_gpus(self, wildcards: Any) -> int:
         return self._requested(wildcards, self.budget.scoring_gpus(self._experiment(wildcards)))
 
+    @for_rules
     def preparing_threads(self, wildcards: Any) -> int:
         return self.budget.preparing_threads
 
+    @for_rules
     def training_threads(self, wildcards: Any) -> int:
         experiment = self._experiment(wildcards)
         return self.budget.threads(experiment, self.budget.training_gpus(experiment))
 
+    @for_rules
     def scoring_threads(self, wildcards: Any) -> int:
         experiment = self._experiment(wildcards)
         return self.budget.threads(experiment, self.budget.scoring_gpus(experiment))
 
+    @for_rules
     def memory_mb(self, wildcards: Any) -> int:
         experiment = self._experiment(wildcards)
         return 1000 * experiment.slurm.memory_gb * self.budget.ranks(experiment)
 
+    @for_rules
     def nodes(self, wildcards: Any) -> int:
         return self.budget.nodes(self._experiment(wildcards))
 
+    @for_rules
     def tasks(self, wildcards: Any) -> int | None:
         return nodes if (nodes := self.nodes(wildcards)) > 1 else None
 
+    @for_rules
     def mpi(self, wildcards: Any) -> str | None:
         """Only with this resource does the Slurm executor leave it to the job to start its tasks."""
         return "srun" if self.tasks(wildcards) else None
 
+    @for_rules
     def minutes(self, wildcards: Any) -> int:
         return self._experiment(wildcards).slurm.minutes
 
+    @for_rules
     def slurm_options(
         self, wildcards: Any, input: Any, attempt: int, threads: int, rulename: str, async_run: Any
     ) -> str | None:
@@ -277,6 +284,7 @@ class Plan:
         options.append(self._snakemake.default_resource("slurm_extra", wildcards, **context))
         return " ".join(filter(None, options)) or None
 
+    @for_rules
     def training_runtime(self, wildcards: Any, threads: int) -> str:
         experiment = self._experiment(wildcards)
         return self._runtime(
@@ -287,6 +295,7 @@ class Plan:
             ray_address=experiment.ray_address,
         )
 
+    @for_rules
     def scoring_runtime(self, wildcards: Any, threads: int) -> str:
         experiment = self._experiment(wildcards)
         if experiment.ray_address and experiment.device == "cuda":

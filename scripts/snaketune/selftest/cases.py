@@ -45,7 +45,7 @@ class Case:
         settings = self.experiment.train.model_copy(update=train)
         changed = self.experiment.model_copy(update={"train": settings})
         job = jobs.TrainJob.of(self.name, changed, changed.points[0])
-        runtime = runtime.model_copy(update={"pacing": jobs.part_of(settings, PerformanceSettings)})
+        runtime = runtime.model_copy(update={"performance": jobs.part_of(settings, PerformanceSettings)})
         folder.mkdir(parents=True, exist_ok=True)
         return Request(job=job, runtime=runtime, weights=pretrained_folder(job.paths), folder=folder)
 

@@ -59,7 +59,7 @@ def complete_runtime(runtime: Runtime, action: Action, forced: bool = False) -> 
     experiment = action.graph.as_selected(action.name)
     return runtime.model_copy(
         update={
-            "pacing": part_of(experiment.train, PerformanceSettings),
+            "performance": part_of(experiment.train, PerformanceSettings),
             "prompts": experiment.evaluate.prompts,
             "forced": forced,
             "settings": experiment.model_dump(mode="json"),

@@ -39,7 +39,7 @@ _EPOCHS_EXPECTED = 3  # of `epochs: auto`, to decide on compiling
 class Trainer:
     def __init__(self, job: TrainJob, request: Request, ranks: Ranks) -> None:
         self.job, self.request, self.ranks = job, request, ranks
-        self.config, self.performance = job.train, request.runtime.pacing
+        self.config, self.performance = job.train, request.runtime.performance
         self.paths = TrainingPaths(request.folder)
 
         precision = ranks.choose_precision(self.config.precision)
