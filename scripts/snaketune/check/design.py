@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from snaketune import wording
 from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
 from snaketune.config.tasks import modality
@@ -11,7 +12,6 @@ from snaketune.config.train import TrainConfig
 from snaketune.config.trials import combinations
 from snaketune.errors import UserError
 from snaketune.pipeline.jobs import TrainJob
-from snaketune.report import wording
 from snaketune.training.batch_sampler import BatchSampler
 
 _FEWEST_SIZES = 3

@@ -3,6 +3,7 @@
 import shutil
 from pathlib import Path
 
+from snaketune import wording
 from snaketune.check.design import Amounts, refuse_absurd_rates, weaknesses
 from snaketune.check.estimate import ASSUMED_EPOCHS, Cost, Estimate, costs, study_seconds
 from snaketune.check.models import check_model
@@ -15,7 +16,6 @@ from snaketune.launch.devices import visible_gpus
 from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.paths import ExperimentPaths
 from snaketune.planning.study import checked_study
-from snaketune.report import wording
 from snaketune.store import SAMPLE_RATE, Rows
 
 _POINTS_SHOWN = 20

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from snaketune import wording
 from snaketune.config.trials import combinations
 from snaketune.console import CLEAR_LINE, has_terminal
 from snaketune.files import last_json_line, read_json
@@ -17,7 +18,6 @@ from snaketune.pipeline.model_cache import current_training
 from snaketune.pipeline.stages import job_of
 from snaketune.planning.snakemake_log import Event
 from snaketune.planning.time_left import TimedJob, seconds_left
-from snaketune.report import wording
 
 _SECONDS_BETWEEN_BARS = 0.5
 _SECONDS_BETWEEN_LINES = 30

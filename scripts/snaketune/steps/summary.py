@@ -2,10 +2,10 @@
 
 from collections import Counter
 
+from snaketune import wording
 from snaketune.console import log
 from snaketune.pipeline.jobs import StudyJob
 from snaketune.pipeline.results import read_study
-from snaketune.report import wording
 from snaketune.report.render.summary import write_table
 from snaketune.report.render.trials import write_trials
 from snaketune.steps._entry import run_step

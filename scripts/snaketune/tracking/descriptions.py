@@ -2,9 +2,9 @@
 
 import re
 
+from snaketune import wording
 from snaketune.files import read_json
 from snaketune.pipeline.results import ExperimentResults, Result
-from snaketune.report import wording
 
 _ROWS_SHOWN = 30
 _AS_CHAMPION = "\n\nThis is the champion. "

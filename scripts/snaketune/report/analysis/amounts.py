@@ -2,9 +2,9 @@
 
 from typing import Any
 
+from snaketune import wording
 from snaketune.config.sweep import number_of, unit_of
 from snaketune.evaluation.forecast import HORIZON
-from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.forecast_section import ForecastSection, as_dict
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from snaketune import wording
 from snaketune.config.sweep import SECONDS, Point, number_of, unit_of
 from snaketune.config.tasks import modality
 from snaketune.config.train import TrainSettings
@@ -20,7 +21,6 @@ from snaketune.evaluation.intervals import Estimate
 from snaketune.evaluation.scores import RATIOS, perplexity_of, read_rows
 from snaketune.files import read_json
 from snaketune.pipeline.results import ExperimentResults, Result
-from snaketune.report import wording
 from snaketune.report.analysis.training import Training
 
 _BLANK_SHARE = 0.5

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 
+from snaketune import wording
 from snaketune.evaluation.comparison import compare
 from snaketune.evaluation.scores import read_rows
-from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve, Model
 from snaketune.report.analysis.spelling import conventions
 from snaketune.report.analysis.transcripts import Errors

@@ -3,10 +3,10 @@
 from dataclasses import dataclass
 from typing import Any
 
+from snaketune import wording
 from snaketune.evaluation.comparison import Change, Totals, compare
 from snaketune.evaluation.forecast import HORIZON
 from snaketune.evaluation.intervals import Estimate
-from snaketune.report import wording
 from snaketune.report.analysis.forecast_section import ForecastSection, Needed, as_dict
 
 

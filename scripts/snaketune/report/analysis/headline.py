@@ -1,8 +1,8 @@
 """What was measured, in sentences: the score, and what the last step along the curve brought."""
 
+from snaketune import wording
 from snaketune.evaluation.comparison import Change
 from snaketune.evaluation.intervals import Estimate
-from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve, Model
 
 _AGAINST_BASELINE = {

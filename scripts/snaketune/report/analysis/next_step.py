@@ -7,9 +7,9 @@ from typing import Any
 
 import yaml
 
+from snaketune import wording
 from snaketune.evaluation.forecast import HORIZON, Withheld
 from snaketune.evaluation.intervals import Z_95
-from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.forecast_section import ForecastSection
 from snaketune.report.analysis.trials import Edge, edges, limiting_edge

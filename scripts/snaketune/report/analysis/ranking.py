@@ -3,10 +3,10 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
+from snaketune import wording
 from snaketune.digests import digest_json
 from snaketune.evaluation.comparison import Change, compare
 from snaketune.evaluation.scores import read_rows
-from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.sampling import which_to_buy
 

@@ -9,11 +9,11 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
+from snaketune import wording
 from snaketune.config.data import GROUPINGS
 from snaketune.config.train import TrainConfig
 from snaketune.evaluation.comparison import Change, Totals, compare
 from snaketune.evaluation.intervals import Estimate
-from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve, Model
 
 _MOST_OF_CORPUS = 0.75

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Literal
 
+from snaketune import wording
 from snaketune.evaluation.forecast import HORIZON
-from snaketune.report import wording
 from snaketune.report.analysis.forecast_section import ForecastSection
 from snaketune.report.analysis.trials import limiting_edge
 

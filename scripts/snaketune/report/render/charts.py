@@ -16,8 +16,8 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from snaketune import wording
 from snaketune.evaluation.forecast import HORIZON
-from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.forecast_section import ForecastSection
 from snaketune.report.render import tables

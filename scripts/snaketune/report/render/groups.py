@@ -4,9 +4,9 @@ import csv
 from dataclasses import dataclass
 from typing import Any
 
+from snaketune import wording
 from snaketune.config.sweep import plain
 from snaketune.files import atomically
-from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve, Model
 from snaketune.report.analysis.groups import Groups, GroupScore
 from snaketune.report.render.predictions import as_text

@@ -9,7 +9,7 @@ from typing import Any, cast
 
 import jinja2
 
-from snaketune import __version__
+from snaketune import __version__, wording
 from snaketune.config.tasks import DESCRIPTIONS
 from snaketune.doubts import gathered_doubts
 from snaketune.evaluation.error_rates import ErrorMetric
@@ -17,7 +17,6 @@ from snaketune.evaluation.scores import read_rows
 from snaketune.files import atomically, read_json, remove, write_json
 from snaketune.pipeline import paths
 from snaketune.pipeline.results import ExperimentResults
-from snaketune.report import wording
 from snaketune.report.analysis import ranking
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.findings import Findings

@@ -4,9 +4,9 @@ from datetime import UTC, datetime
 
 import yaml
 
+from snaketune import wording
 from snaketune.config.data import all_sources
 from snaketune.demo import SYNTHETIC
-from snaketune.report import wording
 from snaketune.report.analysis.curve import Curve
 
 

@@ -10,10 +10,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
+from snaketune import wording
 from snaketune.doubts import gathered_doubts
 from snaketune.files import read_json
 from snaketune.pipeline.paths import REPORT, SUMMARY, ExperimentPaths
-from snaketune.report import wording
 
 _HEADER = ["experiment", "size", "sample", "seed", "examples", "metric", "test", "95% interval", "time"]
 _ROWS_PER_EXPERIMENT = 20
