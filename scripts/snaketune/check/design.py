@@ -32,10 +32,8 @@ class Amounts:
         is_counted = experiment.data.sample_by == "row"
         points = [point for point in experiment.points if is_counted and point.dataset_size.isdigit()]
         size = experiment.data.test_size
-        is_split_off = isinstance(size, int) and not experiment.data.source.test
-        return cls(
-            {point: point.sample_size(int(point.dataset_size)) for point in points}, size if is_split_off else None
-        )
+        test_rows = size if isinstance(size, int) and not experiment.data.source.test else None
+        return cls({point: point.sample_size(int(point.dataset_size)) for point in points}, test_rows)
 
 
 def trial_settings(experiment: Experiment) -> list[TrainConfig]:
@@ -65,7 +63,7 @@ def weaknesses(experiment: Experiment, amounts: Amounts) -> Iterator[str]:
         )
     trials = trial_settings(experiment)
     steps = {point: max(_steps(rows, trial) for trial in trials) for point, rows in amounts.examples.items()}
-    if short := sorted((count, str(point)) for point, count in steps.items() if count < _FEWEST_STEPS):
+    if short := sorted((int(count), str(point)) for point, count in steps.items() if count < _FEWEST_STEPS):
         others = f", and {len(short) - 1} more for under {_FEWEST_STEPS}" * (len(short) > 1)
         yield (
             f"The point ({short[0][1]}) trains for {wording.counted(short[0][0], 'step')}{others}. That shows the "
