@@ -99,7 +99,7 @@ def test_the_estimate_counts_what_the_run_then_does(project):
 
     def table():
         output = subprocess.run([*COMMAND, "--estimate"], capture_output=True, text=True, check=True).stdout
-        assert "Warning: With 2 sizes" in output
+        assert "Warning: With 2 sizes" in output and "training on" not in output
         return [line.replace(",", "").split() for line in re.findall(r"seed 0  (.*)", output)], output
 
     before, _ = table()

@@ -14,9 +14,9 @@ from snaketune.errors import UserError
 from snaketune.inference.predict import predictions
 from snaketune.pipeline.results import pretrained_folder
 from snaketune.tasks import base
-from snaketune.tasks.text.causal_lm import model as causal_lm
 from tests.chat import build_checkpoint, chat_experiment, messages
 from tests.stand_in_gpu import StandInGpu
+from tests.tasks.test_speech_checks import build_mms
 from tests.tiny import experiment
 from tests.training.on_two_ranks import run_on_ranks
 
@@ -92,6 +92,18 @@ def test_a_merged_model_is_made_of_the_checkpoints_own_weights(project, monkeypa
     assert all(ours[name].dtype == FP32 and torch.equal(ours[name], theirs[name]) for name in untrained)
 
 
+def test_a_frozen_language_adapter_of_mms_is_saved_as_that_languages(project):
+    build_mms()
+    settings = experiment("speech_ctc", model={"pretrained": "checkpoint"}, data={"language": "swe"})
+    trained = project.prepare(settings).but(precision="bf16", freeze="encoder").train()
+    saved, swedish = (
+        load_file(trained.paths.model / "model.safetensors"),
+        load_file("checkpoint/adapter.swe.safetensors"),
+    )
+    matrices = [name for name in swedish if "linear" in name and name.endswith("weight")]
+    assert matrices and all(torch.equal(saved[name], swedish[name]) for name in matrices)
+
+
 def test_conversations_keep_an_adapter_that_transformers_loads_and_that_is_what_is_scored(project):
     checkpoint = build_checkpoint("gemma", dtype=BF16, tie_word_embeddings=True)
     prepared = project.prepare(chat_experiment(checkpoint, train=LORA | WITH_HEAD | {"eval_steps": 4}))
@@ -126,15 +138,13 @@ def test_conversations_keep_an_adapter_that_transformers_loads_and_that_is_what_
         predictions(folder, ["sky"], False)
 
 
-@pytest.mark.parametrize("is_large", [False, True])
-def test_on_plain_text_a_small_model_is_merged_as_well(project, monkeypatch, is_large):
-    monkeypatch.setattr(causal_lm, "MOST_WEIGHTS_TO_MERGE", 1000 if is_large else 1e9)
+def test_on_plain_text_the_model_is_merged_as_well(project):
     checkpoint = build_checkpoint("base", dtype=BF16, tie_word_embeddings=True)
     settings = chat_experiment(checkpoint, "materials/sentences.txt", train=LORA | WITH_HEAD)
     folder = project.prepare(settings).train().paths.model
-    assert (folder / "model.safetensors").exists() != is_large
+    assert (folder / "model.safetensors").exists()
     assert (logits(folder) - logits(checkpoint)).abs().max() > 0.1
-    torch.testing.assert_close(logits(folder), logits(folder if is_large else folder / "adapter"), atol=1e-4, rtol=1e-4)
+    torch.testing.assert_close(logits(folder), logits(folder / "adapter"), atol=1e-4, rtol=1e-4)
     assert next(predictions(folder, ["sky"], False)).startswith("sky")
 
 

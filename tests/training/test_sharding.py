@@ -39,7 +39,10 @@ def cases():
         "timestamps": experiment("speech_seq2seq", train=EXACT | {"timestamps": True}),
         "w2v_bert": experiment("speech_ctc", model={"pretrained": build_w2v_bert("w2v-bert")}, train=EXACT),
         "idle_rank": experiment(
-            "causal_lm", data={"validation_size": 1, "test_size": 1}, train=EXACT | {"batch_size": 1}
+            "causal_lm",
+            data={"validation_size": 1, "test_size": 1},
+            train=EXACT | {"batch_size": 1},
+            evaluate={"prompts": ["1 2"]},
         ),
         "uneven_passes": experiment(
             "masked_lm", train=EXACT | {"batch_size": 5, "micro_batch_size": 2, "max_grad_norm": 0.3}
@@ -81,6 +84,8 @@ def runs(materials, tmp_path_factory):
         prepared["lora"] = project.prepare(chat_experiment(narrow, train=EXACT | lora), "lora")
         requests += [prepared["lora"].but(shard=shard).training_request(f"lora_{shard}", 2) for shard in (True, False)]
         requests += [prepared["lora"].scoring_request("lora_scored", Path("lora_True/model"), 2)]
+        merged = prepared["speech_seq2seq"].but(precision="bf16", steps=2, lora={"rank": 2})
+        requests += [merged.training_request("merged", 2)]
         skipping = experiment("speech_ctc", model={"config": {"layerdrop": 0.5}}, train=EXACT | NOISY)
         requests += [project.prepare(skipping, "skipping").training_request("skipping", 2)]
         run_on_ranks(requests)
@@ -141,6 +146,10 @@ def test_an_adapter_on_16_bit_shards_is_saved_whole_and_scored_sharded(runs):
     assert losses(read_records(case.scoring_request("lora_scored", weights))) == pytest.approx(expected, rel=1e-5)
     assert losses(case.score(Path("lora_False/model"))) == pytest.approx(expected, rel=5e-3)
     assert losses(case.score()) != pytest.approx(expected, rel=5e-3)
+
+
+def test_an_adapter_on_16_bit_shards_is_merged_where_that_is_what_is_saved(runs):
+    assert len(runs["speech_seq2seq"].score(Path("merged/model"))) > 1
 
 
 def test_ranks_skip_the_same_layers(runs):

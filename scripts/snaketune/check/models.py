@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+from transformers.utils import logging
+
 from snaketune.config.experiment import Experiment
 from snaketune.data.download.pretrained import HubUnreachableError, config_files
 from snaketune.data.source_state import local_checkpoint
@@ -23,5 +25,6 @@ def check_model(name: str, experiment: Experiment, starts_from_experiment: bool)
             folder = config_files(model.pretrained, model.revision)
         except HubUnreachableError:
             return f"the model {model.pretrained}, since the Hub cannot be reached"
+    logging.set_verbosity_error()  # It would warn of token ids that the tokenizer has yet to set.
     task_module(experiment.task, "prepare").checked_config(TokenizerJob.of(name, experiment), folder)
     return None

@@ -1,9 +1,12 @@
 """Preparing the data as a run would, and timing a few steps and some scoring of each experiment."""
 
+import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -56,6 +59,22 @@ def sample_rows(name: str, experiment: Experiment) -> dict[Point, np.ndarray]:
     return {point: np.load(ExperimentPaths(name).point(point).sample_rows) for point in experiment.points}
 
 
+@contextmanager
+def _output_to(log: Path) -> Iterator[None]:
+    """Of the ranks too, whose words about a training that is cut short would mislead."""
+    sys.stdout.flush()
+    streams = {number: os.dup(number) for number in (1, 2)}
+    with log.open("wb") as file:
+        for number in streams:
+            os.dup2(file.fileno(), number)
+    try:
+        yield
+    finally:
+        for number, original in streams.items():
+            os.dup2(original, number)
+            os.close(original)
+
+
 def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing:
     """On this machine and through torchrun, wherever the run itself will train."""
     paths, ranks = ExperimentPaths(name), budget.scoring_gpus(experiment)
@@ -69,7 +88,7 @@ def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing
         is_timing=True,
     )
     weights, training, model_bytes, base_bytes = pretrained_folder(paths), None, 0, 0
-    with tempfile.TemporaryDirectory(dir=CACHE, prefix=".timing") as scratch:
+    with tempfile.TemporaryDirectory(dir=CACHE, prefix=".timing") as scratch, _output_to(paths.log("estimate")):
         if samples := sample_rows(name, experiment):
             job = jobs.TrainJob.of(name, experiment, max(samples, key=lambda point: len(samples[point])))
             # The lowest rate, since another may be one that diverges.

@@ -259,7 +259,8 @@ class Task(torch.nn.Module, ABC):
     def save_weights(self, folder: Path) -> None:
         """All in fp32, the frozen ones as the checkpoint has them: merging into 16 bits would round the update."""
         if narrowed := self._narrowed():
-            self.model.to("cpu")
+            for tensor in (*self.model.parameters(), *self.model.buffers()):  # `to` fails on blocks that were sharded.
+                tensor.data = tensor.data.cpu()
             stored, _ = self._load_as_stored()
             for name, weight in narrowed.items():
                 weight.data = stored.get_parameter(name).data.float()

@@ -40,6 +40,7 @@ def narrowable(model: Any) -> dict[str, tuple[torch.nn.Module, str]]:
         for path, module in model.named_modules()
         for name, weight in module.named_parameters(recurse=False)
         if weight not in tables
+        and ".adapter_layer." not in path  # MMS's come from a language's own file, and not from the checkpoint.
         and (
             (name == "weight" and isinstance(module, torch.nn.Linear | Conv1D | torch.nn.Embedding))
             or (weight.ndim == 3 and path.endswith(".experts"))

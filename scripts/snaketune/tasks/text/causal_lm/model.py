@@ -21,7 +21,6 @@ from snaketune.tasks.text.model import TextTask, window_cells, windows
 from snaketune.tasks.text.prepare import TextMetadata
 
 LOGITS_AT_ONCE = 1 << 26  # 256 MB in fp32: 512 positions of Llama 3's vocabulary
-MOST_WEIGHTS_TO_MERGE = 1e9
 _CONTINUATION_TOKENS = 40
 
 
@@ -128,13 +127,13 @@ class CausalLanguageModel(TextTask):
         return [{"prompt": prompt, "outputs": [self._continue(ids)]} for prompt, ids in encoded]
 
     def save_weights(self, folder: Path) -> None:
-        """An adapter is kept. It is merged too where the model is small and of plain text, or has to be."""
+        """An adapter is kept. It is merged too for plain text, whose `model/` loads without peft, or if it has to be."""
         settings, checkpoint = self.spec.settings, self.spec.weights
         # transformers would put it on the checkpoint as that is stored, without what this run changed or added.
         if self.adapter and checkpoint and not settings.config and not self.new_parameters():
             is_local = Path(settings.pretrained or checkpoint).expanduser().is_dir()
             base = (str(checkpoint.resolve()), None) if is_local else (str(settings.pretrained), checkpoint.name)
-            if self.metadata.chat or self.model.num_parameters() > MOST_WEIGHTS_TO_MERGE:
+            if self.metadata.chat:
                 return self.adapter.save(folder, *base)
             self.adapter.save(folder / "adapter", *base)
         return super().save_weights(folder)
@@ -150,6 +149,7 @@ class CausalLanguageModel(TextTask):
             inputs,
             attention_mask=torch.ones_like(inputs),
             do_sample=False,
+            synced_gpus=False,  # A sharded model would wait for ranks that do not generate.
             max_new_tokens=min(_CONTINUATION_TOKENS, self.metadata.max_length - len(ids)),
         )
         return self.processor.decode(output[0], skip_special_tokens=True)
