@@ -127,7 +127,7 @@ class CausalLanguageModel(TextTask):
         return [{"prompt": prompt, "outputs": [self._continue(ids)]} for prompt, ids in encoded]
 
     def save_weights(self, folder: Path) -> None:
-        """An adapter is kept. It is merged too for plain text, whose `model/` loads without peft, or if it has to be."""
+        """An adapter is kept. It is merged too for plain text, so as to load without peft, or if it has to be."""
         settings, checkpoint = self.spec.settings, self.spec.weights
         # transformers would put it on the checkpoint as that is stored, without what this run changed or added.
         if self.adapter and checkpoint and not settings.config and not self.new_parameters():
