@@ -109,6 +109,11 @@ def _comparisons(action: Action) -> list[Action]:
     return [*speech, *(each.above("score_external") for each in speech if each.experiment.evaluate.external)]
 
 
+def _all_results(action: Action) -> list[Action]:
+    """A study's job holds the state of all these, so it must not start before one of them."""
+    return [*_scorings(action), *_selected(action, "audit"), *_comparisons(action)]
+
+
 def _outside_places(action: Action) -> list[str]:
     """Of the points that were trained, but that this run does not ask for."""
     asked = {*action.graph.at_points("train", action.name), *map(action.graph.parent, action.graph.experiments)}
@@ -262,19 +267,19 @@ STAGES = {
     ),
     "summary": Stage(
         job=_study_job,
-        inputs=_scorings,
+        inputs=_all_results,
         outputs=lambda _: [paths.SUMMARY],
         extras=lambda a: [paths.ExperimentPaths(name).trials for name in a.graph.experiments],
     ),
     "report": Stage(
         job=_study_job,
-        inputs=lambda a: [*_scorings(a), *_selected(a, "audit"), *_comparisons(a)],
+        inputs=_all_results,
         outputs=lambda _: [paths.REPORT],
         extras=_figures,
     ),
     "lock_config": Stage(
         job=_study_job,
-        inputs=lambda a: [*_scorings(a), *_selected(a, "download_corpus", "download_model")],
+        inputs=lambda a: [*_all_results(a), *_selected(a, "download_corpus", "download_model")],
         outputs=lambda _: [paths.CONFIG_LOCK, paths.PACKAGES_LOCK],
     ),
     "log_experiment": Stage(
