@@ -88,12 +88,12 @@ def test_start_and_end_columns(name, rate):
     assert heard(write("m.csv", f"file;start;end;text\n{name};0;1;low\n{name};0:00:02,25;2,75;high\n")) == SCALE
 
 
-def test_a_compressed_recording_is_decoded_once(monkeypatch):
+def test_a_compressed_recording_is_decoded_once_for_all_its_segments(monkeypatch):
     rows = [(write_scale(name), start, start + 1, "a") for start in range(3) for name in ("a.ogg", "b.ogg")]
     calls, convert = [], audio._to_samples
     monkeypatch.setattr(audio, "_to_samples", lambda *arguments: calls.append(1) or convert(*arguments))
     assert len(heard(write_table("m.csv", "path,start,end,text", rows))) == 6
-    assert len(calls) == 2
+    assert len(calls) == 2 + 2  # One that is all in the test set is also read once whole, for long_form_wer.
 
 
 def test_channels():

@@ -81,10 +81,11 @@ def test_a_language_model_is_added_changed_and_removed_without_retraining(study)
     assert not (POINT.published.model / FOLDER).exists()
 
 
-def test_the_champion_follows_the_language_model_and_earlier_versions_keep_theirs(study):
+def test_the_champion_follows_the_language_model_and_earlier_versions_keep_theirs(study, monkeypatch):
     def served(version):
-        mlflow.set_tracking_uri(f"sqlite:///{Path('mlflow.db').absolute()}")
-        return mlflow.pyfunc.load_model(f"models:/{NAME}{version}").predict(clips)
+        with monkeypatch.context() as patch:
+            patch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path('mlflow.db').absolute()}")
+            return mlflow.pyfunc.load_model(f"models:/{NAME}{version}").predict(clips)
 
     Path("news.txt").write_text("Der Igel auf dem Dach.\n")
     scored = []

@@ -8,7 +8,6 @@ from snaketune.digests import digest_file, digest_json
 from snaketune.files import read_json_lines
 from snaketune.pipeline.paths import ExperimentPaths, held_out_part
 from snaketune.pipeline.results import Result
-from snaketune.store import Rows
 from snaketune.tracking import content, descriptions
 from snaketune.tracking.runs import CHAMPION_TAG, FINGERPRINT_TAG, ExperimentRuns
 from snaketune.tracking.state import CONTENT_TAG, FORMAT_VERSION, Outcome
@@ -115,6 +114,8 @@ def _log_data_sets(runs: ExperimentRuns, run: "Run", result: Result) -> None:
 
 def _rows_digest(experiment: str, name: str, use: str) -> str | None:
     """Of held-out rows as the corpus has them. The recorded hashes cover the tokens, which differ between models."""
+    from snaketune.store import Rows  # The mirror imports this module, and stays small without Arrow.
+
     file = ExperimentPaths(experiment).rows(held_out_part(name) if use == "testing" else name)
     if use == "training" or not file.exists():
         return None
