@@ -1,4 +1,4 @@
-"""Corpora made of the `kerstin` clips: long recordings with known times, and wrong labels."""
+"""Corpora made of the `kerstin` clips: long recordings with known times, noise without speech, and wrong labels."""
 
 import csv
 from pathlib import Path
@@ -36,6 +36,17 @@ def recordings(clips: list[Clip], count: int) -> list[tuple[str, float, float, s
             segments.append((name, (end - len(parts[-1])) / RATE, end / RATE, text))
         soundfile.write(name, np.concatenate([*parts, np.zeros(RATE)]), RATE)
     return segments
+
+
+def noises(count: int) -> list[Clip]:
+    """Of 2 to 30 s and -70 to -40 dB, from white to rumbling."""
+    random, clips = np.random.default_rng(2), []
+    for number in range(count):
+        white = random.standard_normal(int(random.uniform(2, 30) * RATE))
+        wave = np.convolve(white, np.ones(4 ** (number % 3)), "same")
+        clips.append((Path(f"noise{number}.flac"), ""))
+        soundfile.write(clips[-1][0], wave / wave.std() * 10 ** random.uniform(-3.5, -2), RATE)
+    return clips
 
 
 def spoilt(clips: list[Clip], others: list[Clip], seed: int) -> tuple[list[Clip], dict[int, str]]:

@@ -13,6 +13,7 @@ import soundfile
 
 from benchmarks import kerstin
 from benchmarks.studies import configure, make, run
+from snaketune.evaluation.comparison import compare, read_totals
 from snaketune.evaluation.normalizers import basic
 from snaketune.evaluation.scores import read_rows
 from snaketune.files import read_json
@@ -72,6 +73,24 @@ def timestamps(corpora: Path) -> None:
         )
 
 
+def subsample_silence(corpora: Path) -> None:
+    train = {"steps": 150, "eval_steps": 150, "batch_size": 2, "learning_rate": 1e-5, "subsample_silence": False}
+    exact, _ = _on_recordings(corpora, "openai/whisper-base", train)
+    noise = kerstin.manifest("noise.csv", kerstin.noises(10))
+    exact["data"] |= {"extra_tests": {"noise": noise}, "keep_empty_transcripts": True}
+    points = run({"exact": exact, "subsampled": {"extends": "exact", "train": {"subsample_silence": True}}}, "exact")
+    for name, [point] in points.items():
+        metrics, invented = read_json(point.metrics), read_rows(point.test_set("noise"))["insertions"].to_pylist()
+        print(
+            f"{name}: WER {_with_interval(metrics, 'wer')}, long form {metrics['long_form_wer']:.1%} with "
+            f"{metrics['long_form_deletion_rate']:.1%} deleted and {metrics['long_form_insertion_rate']:.1%} inserted; "
+            f"words written for each noise: {invented}"
+        )
+    change = compare(*(read_totals(points[name][0].root, "wer") for name in ("subsampled", "exact")))
+    assert change
+    print("subsampled less exact: {:+.1%} ({:+.1%} to {:+.1%})".format(*change.estimate))
+
+
 def suspects(corpora: Path) -> None:
     clips = kerstin.shuffled_clips(corpora)
     labelled, kinds = kerstin.spoilt(clips[-200:], clips[:-200], seed=0)
@@ -125,4 +144,4 @@ def _with_interval(metrics: dict[str, Any], name: str) -> str:
     return f"{metrics[name]:.1%} ({metrics[f'{name}_low']:.1%} to {metrics[f'{name}_high']:.1%})"
 
 
-STUDIES = (language_model, timestamps, suspects)
+STUDIES = (language_model, timestamps, subsample_silence, suspects)
