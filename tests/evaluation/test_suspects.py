@@ -55,3 +55,12 @@ def test_case_digits_and_a_repetition_loop_count_for_less_than_missing_words():
     ranked = ranking(pairs, capped={"loop"})
     assert ranked[0]["id"] == "missing"
     assert {row["id"] for row in ranked if row["reason"] == "audio and transcript agree"} == {"case", "silence"}
+
+
+def test_a_number_does_not_excuse_the_rest_of_a_wrong_label():
+    said = "Six quick foxes jumped off a very dusty box of old pyjamas in {}."
+    heard = "morgen fährt der letzte zug nach hamburg weil viele leute warten"
+    right = {f"right {number}": (heard, heard) for number in range(4)}
+    ranked = ranking(right | {"digits": (said.format(1990), heard), "letters": (said.format("July"), heard)})
+    scores = {row["id"]: row["score"] for row in ranked}
+    assert scores["digits"] > 0.75 * scores["letters"]

@@ -8,6 +8,7 @@ import math
 import statistics
 from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from snaketune.evaluation.error_rates import align, count_edits
@@ -16,6 +17,7 @@ from snaketune.evaluation.normalizers import normalize
 COLUMNS = ["id", "score", "reason", "reference", "hypothesis"]
 _ERRORS_IF_WRONG = 0.75  # The character error rate between two unrelated texts.
 _SUBSTITUTION = 0.6  # Of the weight of a letter that is missing on one side.
+_SPELT_NUMBER = 0.3  # Likewise.
 _LETTERS_A_DIGIT = 8
 _MOSTLY = 0.7
 
@@ -68,13 +70,17 @@ class Judged:
 
 
 def _stretches(said: str, heard: str, wrong: float, right: float) -> Iterator[_Stretch]:
-    # Where one side writes a number in digits, the letters that the other has for it are no evidence.
-    digits = sum(map(str.isdigit, said)) - sum(map(str.isdigit, heard))
-    wrong *= max(0.3, 1 - _LETTERS_A_DIGIT * abs(digits) / max(abs(len(said) - len(heard)), 1)) if digits else 1
-    for chunk in align(said, heard, "cer").alignments[0]:
-        own, other = chunk.ref_end_idx - chunk.ref_start_idx, chunk.hyp_end_idx - chunk.hyp_start_idx
-        weight = {"equal": right, "substitute": _SUBSTITUTION * wrong}.get(chunk.type, wrong)
-        yield _Stretch(weight * max(own, other), own, other)
+    for is_right, run in groupby(align(said, heard, "cer").alignments[0], lambda chunk: chunk.type == "equal"):
+        pairs = [(said[at.ref_start_idx : at.ref_end_idx], heard[at.hyp_start_idx : at.hyp_end_idx]) for at in run]
+        own, other = map("".join, zip(*pairs, strict=True))
+        if is_right:
+            yield _Stretch(right * len(own), len(own), len(other))
+            continue
+        errors = sum(_SUBSTITUTION * len(left) if left and over else len(left + over) for left, over in pairs)
+        # Where one side writes a number in digits, the letters that the other has for it are little evidence.
+        digits = abs(sum(map(str.isdigit, own)) - sum(map(str.isdigit, other)))
+        excused = (1 - _SPELT_NUMBER) * min(errors, _LETTERS_A_DIGIT * digits)
+        yield _Stretch(wrong * (errors - excused), len(own), len(other))
 
 
 def _worst(stretches: Iterator[_Stretch]) -> _Stretch:
