@@ -127,7 +127,7 @@ class MadeUpWhisper(WhisperTranscriber):
         return by_habit.get(self.habit, tokens), False
 
 
-@pytest.mark.parametrize("noise", [0, 1e-3])
+@pytest.mark.parametrize("noise", [0, 1e-3, 0.015])
 @pytest.mark.parametrize(
     "habit",
     [
@@ -143,6 +143,7 @@ def test_whisper_gives_each_sentence_once_at_its_time(habit, noise):
     random = np.random.default_rng(0)
     pauses, lengths = random.uniform(0.4, 0.9, 40), random.uniform(1.5, 6, 40)
     pauses[[0, 11, 25]] = 6, 70, 12
+    pauses[4], lengths[4] = 0.4, 0.4  # An answer of one word
     starts = np.cumsum(pauses + lengths) - lengths
     wave = random.normal(0, noise, int((starts[-1] + lengths[-1] + 3) * RATE))
     for word, (start, length) in enumerate(zip(starts, lengths, strict=True), 1):

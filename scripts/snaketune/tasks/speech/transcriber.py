@@ -193,7 +193,7 @@ class WhisperTranscriber:
         end = segments[-1][1] if segments else 0
         # It stops before a sentence that the window cuts, and after tuning on short clips also for no reason.
         is_unfinished = bool(unclosed) or start > end or _has_speech_after(wave, end)
-        if is_unfinished and self.extractor.n_samples // 30 <= end < len(wave) - _MARGIN:
+        if is_unfinished and _MARGIN <= end < len(wave) - _MARGIN:
             return _with_text(segments), end, False
         if unclosed:
             segments.append((start, len(wave), self._text(unclosed)))
@@ -264,7 +264,8 @@ def _has_speech_after(wave: NDArray, end: int) -> bool:
 def _without_long_pauses(start: int, end: int, text: str, wave: NDArray, offset: int) -> Segment:
     """Whisper counts the pause before a sentence, and often the one after it, to the sentence."""
     own = wave[start:end]
-    quiet = _PAUSE_SHARE * _levels(own).max()
+    loudest, background = _levels(own).max(), np.quantile(_levels(wave), 0.05)
+    quiet = np.clip(2 * background, _PAUSE_SHARE * loudest, _SPEECH_SHARE * loudest)
     start, end = start + _lead(own, quiet), end - _lead(own[::-1], quiet)
     return Segment((offset + start) * 1000 // RATE / 1000, (offset + end) * 1000 // RATE / 1000, text)
 
