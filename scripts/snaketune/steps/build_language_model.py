@@ -121,8 +121,8 @@ def _estimate(
     counts = Counter(sentences=0, held_out_sentences=0)
 
     def sentences() -> Iterator[list[str]]:
-        for tokens in filter(None, (labels.tokens(part) for text in texts for part in _SENTENCE_END.split(text))):
-            is_held_out = held_out.matches(labels.plain(tokens))
+        parts = (labels.tokens(part) for text in texts for part in _SENTENCE_END.split(text))
+        for tokens, is_held_out in held_out.marked(filter(None, parts), labels.plain):
             counts["held_out_sentences" if is_held_out else "sentences"] += 1
             if not is_held_out:
                 yield tokens

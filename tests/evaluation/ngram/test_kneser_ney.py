@@ -99,4 +99,13 @@ def test_too_much_text_is_refused_before_the_rest_is_read(tmp_path, monkeypatch)
 )
 def test_a_held_out_transcript_is_found_whole_or_by_a_long_run(sentence, matches):
     held_out = HeldOut(map(str.split, ["ja", "a b c d", "0 1 2 3 4 5 6 7 8 9"]), shortest=4)
-    assert held_out.matches(sentence.split()) == matches
+    assert list(held_out.marked([sentence.split()], list)) == [(sentence.split(), matches)]
+
+
+@pytest.mark.parametrize("width", range(1, 12))
+def test_a_held_out_transcript_is_found_however_the_lines_wrap(width):
+    transcript = list("0123456789")
+    text = [*"abcdefghijklm", *transcript, *"nopqrstuvwxyz"]
+    lines = [text[start : start + width] for start in range(0, len(text), width)]
+    marked = list(HeldOut([transcript], shortest=4).marked(lines, list))
+    assert marked == [(line, any(map(str.isdigit, line))) for line in lines]

@@ -1,6 +1,7 @@
 """Choosing the search's weights on validation, and decoding stored frames on several cores."""
 
 import multiprocessing
+import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import contextmanager
@@ -12,6 +13,7 @@ import numpy as np
 from snaketune.evaluation.error_rates import ErrorMetric, error_rate
 from snaketune.evaluation.ngram.beam_search import BeamSearch, NgramModel, Weights
 from snaketune.evaluation.ngram.frames import Frames
+from snaketune.watchdog import end_with
 
 Decode = Callable[[Weights, list[Frames]], list[str]]
 
@@ -33,7 +35,7 @@ def decoder(model: NgramModel, processes: int) -> Iterator[Decode]:
     if processes == 1:
         yield lambda weights, clips: list(map(_transcribe, repeat(weights), clips))
         return
-    with ProcessPoolExecutor(processes, multiprocessing.get_context("fork")) as pool:
+    with ProcessPoolExecutor(processes, multiprocessing.get_context("fork"), end_with, (os.getpid(),)) as pool:
         yield lambda weights, clips: list(pool.map(_transcribe, repeat(weights), clips))
 
 
