@@ -81,17 +81,19 @@ def test_the_champion_is_marked_and_its_description_loads_it(project, monkeypatc
 
 def test_descriptions_that_a_user_wrote_stay(project):
     finish(experiment(), point("10"), 0.5)
-    log_all(experiment())
+    client().set_tag(log_all(experiment()), NOTE, "Mine.")
     run = point_runs()[0].info
+    appended = client().get_registered_model(NAME).description + " Mine."
     client().set_tag(run.run_id, NOTE, "Mine.")
     client().set_experiment_tag(run.experiment_id, NOTE, "Mine.")
-    client().update_registered_model(NAME, "Mine.")
+    client().update_registered_model(NAME, appended)
 
     score(experiment(), point("10"), 0.25)
-    log_all(experiment())
+    parent = client().get_run(log_all(experiment()))
 
+    assert parent.data.tags[NOTE] == "Mine."
     assert notes() == {"0.1": "Mine."} and client().get_experiment_by_name(NAME).tags[NOTE] == "Mine."
-    assert client().get_registered_model(NAME).description == "Mine."
+    assert client().get_registered_model(NAME).description == appended
 
 
 def test_each_experiment_has_a_hue_and_more_data_is_darker(project):

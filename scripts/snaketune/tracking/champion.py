@@ -21,7 +21,6 @@ if TYPE_CHECKING:
     from mlflow.entities import Run
 
 ALIAS = "champion"
-_OWN_DESCRIPTIONS = ("The best point on validation. Trained on", "The points with the best validation score.")
 _MODEL_CODE = Path(__file__).with_name("served_model.py")
 _SPEECH_CODE = {"transcriber": Path(__file__).parents[1] / "tasks/speech/transcriber.py"}
 _CHAT_CODE = {"chat": Path(__file__).parents[1] / "tasks/text/causal_lm/chat.py"}
@@ -38,19 +37,15 @@ def register_champion(runs: ExperimentRuns, run: "Run", result: Result, remark: 
             log.warning("The best point is not registered in MLflow, since %s has no weights.", model)
             return False
         _upload(runs, run_id, result)
-    models, about = client.search_registered_models(f"name = '{name}'"), descriptions.of_model(name, result)
-    if not models:
-        client.create_registered_model(name, description=about)
-    elif (models[0].description or "").startswith(_OWN_DESCRIPTIONS):
-        client.update_registered_model(name, description=about)
+    if not client.search_registered_models(f"name = '{name}'"):
+        client.create_registered_model(name)
+    runs.describe_model(descriptions.of_model(name, result))
     of_run = client.search_model_versions(f"name = '{name}' AND run_id = '{run_id}'")
     if versions := [each for each in of_run if each.source.endswith(f"/{artifact}")]:
         number = versions[0].version
     else:
         source = f"{run.info.artifact_uri}/{artifact}"
-        number = client.create_model_version(
-            name, source, run_id, description=descriptions.of_result(name, result)
-        ).version
+        number = client.create_model_version(name, source, run_id, description=descriptions.of_version(result)).version
         log.info("registered %s in MLflow as models:/%s@%s%s", point_name(result.point), name, ALIAS, remark)
     client.set_registered_model_alias(name, ALIAS, number)
     for earlier in runs.search(f"tags.{CHAMPION_TAG} = 'true' AND attributes.run_id != '{run_id}'"):

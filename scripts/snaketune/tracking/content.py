@@ -65,12 +65,11 @@ def params_of(point: Point | None, run: dict[str, Any]) -> dict[str, str]:
 
 
 def sweep_figures(point: Point | None, examples: int) -> dict[str, float]:
-    """MLflow sorts and filters params as text, so these are metrics too. A size is in rows, whatever its unit."""
+    """MLflow sorts and filters params as text, so these are metrics too. A size is one only if it is a count."""
     if point is None:
         return dict.fromkeys(("dataset_size", "percent_sample", "train_examples"), 0)
-    share, size = float(point.percent_sample), point.dataset_size
-    rows = int(size) if size.isdigit() else round(examples / share)
-    return {"dataset_size": rows, "percent_sample": share, "train_examples": examples}
+    size = {"dataset_size": int(point.dataset_size)} if point.dataset_size.isdigit() else {}
+    return {**size, "percent_sample": float(point.percent_sample), "train_examples": examples}
 
 
 def training_settings(settings: dict[str, Any]) -> dict[str, str]:

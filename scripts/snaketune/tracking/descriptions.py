@@ -29,6 +29,11 @@ def of_model(experiment: str, champion: Result) -> str:
     return f"The best point on validation. {of_result(experiment, champion)}\n\n{_loading(experiment)}"
 
 
+def of_version(result: Result) -> str:
+    """Without the score, which can change while the weights stay."""
+    return f"Trained on {_amount(result)}. Its source run has the scores."
+
+
 def of_experiment(results: ExperimentResults, champion: Result | None) -> str:
     forecast = read_json(results.paths.forecast) if results.paths.forecast.exists() else {}
     parts = [_as_text(forecast.get("summary", ""))]

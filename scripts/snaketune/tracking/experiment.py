@@ -81,8 +81,7 @@ def _parent_with_curve(runs: ExperimentRuns, metric: str, current: list[Result])
     other_metric = any(key.startswith("curve_") and key != name for key in parent.data.metrics)
     if other_metric or not logged.items() <= curve.items():
         # No value can be taken off a curve, so one that has changed needs a new run.
-        runs.client.delete_run(parent.info.run_id)
-        parent, logged = runs.parent(), {}
+        parent, logged = runs.replace_parent(parent), {}
     runs.add_metrics(parent, [(name, size, value) for size, value in curve.items() if size not in logged])
     return parent
 

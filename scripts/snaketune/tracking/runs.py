@@ -23,7 +23,10 @@ _COLOR_TAG = "mlflow.runColor"
 _NOTE_TAG = "mlflow.note.content"
 _OWN_NOTE_TAG = "snaketune.note"
 """The digest of the description that was written last, which tells it from one that a user has edited."""
-_RELEASED_NOTE = "The report is under Artifacts, and each point is a child run."
+_RELEASED_NOTES = (
+    "The report is under Artifacts, and each point is a child run.",
+    "The points with the best validation score.",
+)
 _GOLDEN_RATIO = 0.618  # Hues that are this far apart stay distinct, however many there are.
 _NESTING_TAG = "mlflow.parentRunId"
 _SUPERSEDED_SUFFIX = " (superseded)"
@@ -43,7 +46,7 @@ def point_name(point: Point | None) -> str:
 def _new_note(tags: dict[str, str], text: str) -> dict[str, str]:
     """The tags that set a description, or none if the user has written one."""
     note, digest = tags.get(_NOTE_TAG, ""), tags.get(_OWN_NOTE_TAG)
-    is_ours = digest == digest_json(note) if digest else note.endswith(_RELEASED_NOTE)
+    is_ours = digest == digest_json(note) if digest else note.endswith(_RELEASED_NOTES)
     return {_NOTE_TAG: text, _OWN_NOTE_TAG: digest_json(text)} if text != note and (is_ours or not note) else {}
 
 
@@ -109,6 +112,18 @@ class ExperimentRuns:
     def describe_experiment(self, text: str) -> None:
         for key, value in _new_note(self.client.get_experiment(self.id).tags, text).items():
             self.client.set_experiment_tag(self.id, key, value)
+
+    def describe_model(self, text: str) -> None:
+        model = self.client.get_registered_model(self.name)
+        if new := _new_note(model.tags | {_NOTE_TAG: model.description or ""}, text):
+            self.client.update_registered_model(self.name, description=text)
+            self.client.set_registered_model_tag(self.name, _OWN_NOTE_TAG, new[_OWN_NOTE_TAG])
+
+    def replace_parent(self, old: "Run") -> "Run":
+        self.client.delete_run(old.info.run_id)
+        kept = {name: old.data.tags[name] for name in (_NOTE_TAG, _OWN_NOTE_TAG) if name in old.data.tags}
+        self.set_tags(self.parent(), kept)
+        return self.parent()
 
     def shade(self, run: "Run", darkness: float) -> None:
         self.set_tags(run, {_COLOR_TAG: self._color(darkness)})
