@@ -16,8 +16,10 @@ _COMPARISONS = ("params_changed", "input_changed", "code_changed", "software_sta
 
 def with_signature(function: Callable[..., Any]) -> Callable[..., Any]:
     """Snakemake asks for it several times for each job, and working it out anew is a seventh of planning."""
+    from snakemake.common import overwrite_function_params
+
     signed: Any = wraps(function)(lambda *arguments, **named: function(*arguments, **named))
-    signed.__signature__ = inspect.signature(function)
+    overwrite_function_params(signed, inspect.signature(function).parameters)
     return signed
 
 

@@ -1,5 +1,6 @@
 """From the config to what each rule needs: its inputs, its job and its share of the machine."""
 
+import gc
 import json
 import os
 import re
@@ -52,6 +53,7 @@ def refusing_plainly() -> Iterator[None]:
 
 class Plan:
     def __init__(self, workflow: Any, config_beside_snakefile: Path) -> None:
+        gc.set_threshold(100_000)  # Searching a growing DAG for garbage would be a sixth of planning.
         self._snakemake = Snakemake(workflow)
         self.uses_conda = self._snakemake.uses_conda
         with refusing_plainly():
