@@ -8,6 +8,7 @@ from argparse import Namespace
 from pathlib import Path
 
 import pytest
+import yaml
 
 from snaketune import cli
 from snaketune.errors import UserError
@@ -112,3 +113,18 @@ def test_the_estimate_counts_what_the_run_then_does(project):
     assert before[0][:3] == [str(figure) for figure in (run["train_examples"], run["sample"]["tokens"], steps)]
     assert [row[3] == "done" for row in (*before, *after)] == [False, False, True, False]
     assert re.search(rf"to do +{after[1][2]} ", output)
+
+    project.configure(tiny=changed("causal_lm", train=train | {"epochs": 3}) | {"percent_sample": [0.5, 0.75]})
+    edited, _ = table()
+    assert "done" not in edited[0]
+    assert Path("results/tiny/size_all/percent_50/seed_0/metrics.json").exists()
+
+
+def test_the_estimate_does_not_train_the_model_that_an_experiment_starts_from(project):
+    child = experiment("causal_lm") | {"model": {"pretrained": "results/first/size_all/percent_100/seed_0/model"}}
+    project.configure(first=experiment("causal_lm"), second=child)
+    config = Path("config.yaml")
+    config.write_text(json.dumps(yaml.safe_load(config.read_text()) | {"experiment": "second"}))
+    output = subprocess.run([*COMMAND, "--estimate"], capture_output=True, text=True, check=True).stdout
+    assert "second is left out" in output
+    assert not list(Path().glob("results/**/*.safetensors"))

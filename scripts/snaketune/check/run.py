@@ -113,6 +113,8 @@ def _print_estimate(name: str, estimate: Estimate) -> None:
             f"  With epochs: auto only training finds the length. These figures are for {ASSUMED_EPOCHS} epochs, "
             f"and train.max_epochs allows {experiment.train.max_epochs:g}."
         )
+    if experiment.evaluate.language_model:
+        print("  Building the language model and searching with it come on top, on the CPU.")
     if experiment.launcher == "ray":
         print("  It was timed on this machine, without Ray.")
     examples = {cost.point: cost.examples for cost in estimate.costs if cost.point}

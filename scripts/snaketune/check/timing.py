@@ -17,16 +17,19 @@ from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
 from snaketune.config.train import PerformanceSettings
 from snaketune.config.trials import combinations
+from snaketune.console import start_logging
 from snaketune.digests import files_in
 from snaketune.errors import UserError
 from snaketune.files import read_json
 from snaketune.launch.budget import Budget
+from snaketune.launch.devices import lease, visible_gpus
 from snaketune.launch.ranks import launch
 from snaketune.pipeline import jobs
 from snaketune.pipeline.adapter_folder import is_adapter
 from snaketune.pipeline.paths import CACHE, ExperimentPaths, TrainingPaths
 from snaketune.pipeline.records import TrainingTimes
 from snaketune.pipeline.results import corpus_metric, pretrained_folder
+from snaketune.planning.upkeep import PREPARING_VARIABLE
 from snaketune.store import Rows
 from snaketune.training.requests import Request
 
@@ -51,7 +54,9 @@ def prepare_data(files: list[Path], experiments: dict[str, Experiment], budget: 
     targets += [ExperimentPaths(name).point(at).sample_rows for name, each in experiments.items() for at in each.points]
     options = ["--cores", budget.cores, "--resources", f"gpu={budget.gpus}", "--quiet", "all", "--configfile", *files]
     command = [sys.executable, "-m", "snakemake", *targets, "--snakefile", SNAKEFILE, *options]
-    if subprocess.run(list(map(str, command)), check=False).returncode:
+    environment = os.environ | {PREPARING_VARIABLE: "1"}
+    # Without targets it would run the whole study.
+    if targets and subprocess.run(list(map(str, command)), env=environment, check=False).returncode:
         raise UserError("The data could not be prepared, so there is no estimate.")
 
 
@@ -87,6 +92,10 @@ def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing
         prompts=experiment.evaluate.prompts,
         is_timing=True,
     )
+    if budget.has_cuda and experiment.device != "cpu":
+        start_logging(name)
+        with lease(visible_gpus(), ranks):  # Wait here, where it can be seen, and outside of the timing.
+            pass
     weights, training, model_bytes, base_bytes = pretrained_folder(paths), None, 0, 0
     with tempfile.TemporaryDirectory(dir=CACHE, prefix=".timing") as scratch, _output_to(paths.log("estimate")):
         if samples := sample_rows(name, experiment):

@@ -27,7 +27,7 @@ from snaketune.pipeline.stages import job_of
 from snaketune.planning.plan import PLAN_VARIABLE, Plan, refusing_plainly
 from snaketune.planning.progress import Progress
 from snaketune.planning.snakemake_log import follow_jobs
-from snaketune.planning.upkeep import secure_trainings, sole_use_of_results, withdraw_stale
+from snaketune.planning.upkeep import PREPARING_VARIABLE, secure_trainings, sole_use_of_results, withdraw_stale
 from snaketune.report.render.terminal import places, print_corpora, print_verdicts, print_warnings, summary_table
 from snaketune.tracking.live import start_mirror, stop_mirror
 from snaketune.watchdog import minds_hangups
@@ -39,6 +39,7 @@ class Run:
         self._mirror: subprocess.Popen[bytes] | None = None
         self._fork_server: subprocess.Popen[bytes] | None = None
         self._progress = Progress({})
+        self._was_stopped = False
 
     def start(self) -> None:
         with refusing_plainly():
@@ -65,11 +66,14 @@ class Run:
 
     def succeed(self) -> None:
         self._stop_following()
-        plan = self._plan
-        has_scored = any(job.action.stage in ("train", "evaluate") for job in self._progress.jobs.values())
+        if PREPARING_VARIABLE in os.environ:
+            return
+        plan, stages = self._plan, {job.action.stage for job in self._progress.jobs.values()}
+        has_scored = not stages.isdisjoint({"train", "evaluate"})
         if count := withdraw_stale(Graph(plan.experiments, plan.selected), plan.names_in_run, has_scored):
             print(f"Outdated results taken out of {RESULTS}/: {count}. `snaketune status` says why.", flush=True)
-        if SUMMARY.exists() and REPORT.exists():
+        is_audit = "audit" in stages and "summary" not in stages
+        if SUMMARY.exists() and REPORT.exists() and not is_audit:
             print_verdicts(plan.selected)
             print(f"\n{summary_table()}\n\n{places(plan.selected)}\nThe runs:   mlflow ui", flush=True)
         elif not has_scored:
@@ -80,7 +84,7 @@ class Run:
         self._stop_following()
         for job in self._progress.jobs.values():
             if job.has_failed:
-                print(f"\n{_cause(job.action)}", file=sys.stderr)
+                print(f"\n{_cause(job.action, self._was_stopped)}", file=sys.stderr)
         print(
             "\nWhat is finished is kept, and the same command goes on from there. "
             "For a report of the finished points: snaketune report",
@@ -103,6 +107,7 @@ class Run:
             signal.signal(signal.SIGHUP, signal.default_int_handler)
 
         def stop_jobs(number: int, frame: FrameType | None) -> None:
+            self._was_stopped = True
             if callable(start_no_more):
                 start_no_more(number, frame)
             for job in psutil.Process().children():
@@ -119,12 +124,14 @@ class Run:
             stop_mirror(self._mirror)
 
 
-def _cause(action: Action) -> str:
+def _cause(action: Action, was_stopped: bool) -> str:
     """Said again at the end, since other jobs may have scrolled it away."""
     said = action.log.read_text(errors="replace") if action.log.exists() else ""
     causes = re.findall(r"^\[[^\n]*\] Error: .*", said, re.MULTILINE | re.DOTALL)
     last_words = "".join(f" It last wrote: {line}" for line in said.strip().splitlines()[-1:])
     unknown = f"The {action.label} job was killed or crashed, as when memory runs out.{last_words}"
+    if was_stopped or said.endswith("] Interrupted.\n"):
+        unknown = f"The {action.label} job was interrupted."
     cause = causes[0].strip() if causes else f"[{job_of(action).label}] Error: {unknown}"
     return f"{cause}\n  Its log: {action.log}"
 
