@@ -130,7 +130,7 @@ def _cause(action: Action, was_stopped: bool) -> str:
     causes = re.findall(r"^\[[^\n]*\] Error: .*", said, re.MULTILINE | re.DOTALL)
     last_words = "".join(f" It last wrote: {line}" for line in said.strip().splitlines()[-1:])
     unknown = f"The {action.label} job was killed or crashed, as when memory runs out.{last_words}"
-    if was_stopped or said.endswith("] Interrupted.\n"):
+    if was_stopped or said.endswith(("] Interrupted.\n", "KeyboardInterrupt\n")):
         unknown = f"The {action.label} job was interrupted."
     cause = causes[0].strip() if causes else f"[{job_of(action).label}] Error: {unknown}"
     return f"{cause}\n  Its log: {action.log}"
