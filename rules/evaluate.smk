@@ -50,14 +50,10 @@ rule evaluate:
         "../envs/environment.yaml"
     threads: plan.scoring_threads
     resources:
+        **plan.slurm_resources,
         gpu=plan.scoring_gpus,
         mem_mb=plan.memory_mb,
         runtime=plan.minutes,
-        nodes=plan.nodes,
-        tasks=plan.tasks,
-        mpi=plan.mpi,
-        tasks_per_gpu=0,
-        slurm_extra=plan.slurm_options,
     params:
         python=plan.python,
         job=plan.job("evaluate"),

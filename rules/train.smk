@@ -14,15 +14,10 @@ rule train:
         "../envs/environment.yaml"
     threads: plan.training_threads
     resources:
+        **plan.slurm_resources,
         gpu=plan.training_gpus,
         mem_mb=plan.memory_mb,
         runtime=plan.minutes,
-        nodes=plan.nodes,
-        tasks=plan.tasks,
-        mpi=plan.mpi,
-        # One task per node, not per GPU: torchrun starts the ranks.
-        tasks_per_gpu=0,
-        slurm_extra=plan.slurm_options,
     params:
         python=plan.python,
         job=plan.job("train"),

@@ -53,7 +53,7 @@ def refusing_plainly() -> Iterator[None]:
 
 class Plan:
     def __init__(self, workflow: Any, config_beside_snakefile: Path) -> None:
-        gc.set_threshold(100_000)  # Searching a growing DAG for garbage would be a sixth of planning.
+        gc.set_threshold(100_000)  # Searching a growing DAG for garbage would be a tenth of planning.
         self._snakemake = Snakemake(workflow)
         self.uses_conda = self._snakemake.uses_conda
         with refusing_plainly():
@@ -253,6 +253,14 @@ class Plan:
     def memory_mb(self, wildcards: Any) -> int:
         experiment = self._experiment(wildcards)
         return 1000 * experiment.slurm.memory_gb * self.budget.ranks(experiment)
+
+    @property
+    def slurm_resources(self) -> dict[str, Any]:
+        """Of a job with GPUs. None where no scheduler can read them, since Snakemake works each out for every job."""
+        if not (self._snakemake.has_job_limit or self._snakemake.is_cluster_job):
+            return {}
+        spread = {"nodes": self.nodes, "tasks": self.tasks, "mpi": self.mpi, "slurm_extra": self.slurm_options}
+        return spread | {"tasks_per_gpu": 0}  # One task per node, not per GPU: torchrun starts the ranks.
 
     @for_rules
     def nodes(self, wildcards: Any) -> int:
