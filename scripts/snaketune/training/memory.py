@@ -1,5 +1,7 @@
 """What a device can hold: first the model and its training state, then activations in what is left."""
 
+import ctypes
+import platform
 import resource
 import sys
 from collections.abc import Iterable
@@ -20,6 +22,7 @@ from snaketune.training.shards import separable_blocks, stays_whole
 _CPU_BUDGET_BYTES = 1 << 30  # A CPU gains nothing from more.
 _USABLE_GPU_SHARE = 0.8
 _GATHERED_SHARE = 0.5
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
 # Libraries that take memory past torch's allocator say so in their own words.
 _OUT_OF_MEMORY = ("ALLOC_FAILED", "ALLOCATION_FAILED", "CUDA error: out of memory")
 
@@ -92,6 +95,14 @@ def activation_budget_bytes(device: torch.device, working_bytes: int) -> float:
 def gathering_budget_bytes(device: torch.device) -> int:
     """For the blocks of a sharded model that stay whole while it is scored."""
     return int(_GATHERED_SHARE * _free_on_gpu(device)) if device.type == "cuda" else 0
+
+
+def keep_freed_memory() -> None:
+    """For the next step on the CPU, as CUDA's allocator does. Mapping it anew can take a third of a step."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(_M_MMAP_MAX, 0)
+        mallopt(_M_TRIM_THRESHOLD, -1)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

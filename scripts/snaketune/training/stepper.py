@@ -14,6 +14,7 @@ from snaketune.tasks.inputs import Inputs, to_device
 from snaketune.training.batching import Batcher, fits
 from snaketune.training.cpu_dropout import speed_up_dropout
 from snaketune.training.gradients import Gradients
+from snaketune.training.memory import keep_freed_memory
 from snaketune.training.optimizers import Optimizers
 from snaketune.training.strategy import Strategy
 
@@ -54,6 +55,7 @@ class Stepper:
         self.gradients = Gradients(task.model.parameters(), ranks)
         if ranks.device.type == "cpu":
             speed_up_dropout()
+            keep_freed_memory()
         self.optimizers = Optimizers(task.model, config, torch.bfloat16 if precision == "bf16" else torch.float32)
         self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=precision == "fp16")
         self._as_one_weight: Any = _AsOneWeight(self.gradients.values, self.optimizers)
