@@ -26,5 +26,5 @@ def whole_study() -> dict[str, Any]:
             training = sum(trial["train_seconds"] or 0 for trial in run.get("trials", [run]))
             working += (training + read_json(file.with_name("scored.json"))["seconds"]) * run["hardware"]["ranks"]
     # With one GPU in sight, the budget is lowered to one.
-    slots = _SLOTS if run["hardware"]["device"].lower() == "cpu" else 1
+    slots = _SLOTS if run["hardware"]["device"].startswith("CPU") else 1
     return {"case": "study", "seconds": round(seconds, 1), "working_share": round(working / slots / seconds, 2)}
