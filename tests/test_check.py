@@ -11,6 +11,7 @@ import pytest
 import yaml
 
 from snaketune import cli
+from snaketune.check.estimate import makespan
 from snaketune.errors import UserError
 from tests.tiny import experiment
 
@@ -128,3 +129,11 @@ def test_the_estimate_does_not_train_the_model_that_an_experiment_starts_from(pr
     output = subprocess.run([*COMMAND, "--estimate"], capture_output=True, text=True, check=True).stdout
     assert "second is left out" in output
     assert not list(Path().glob("results/**/*.safetensors"))
+
+
+@pytest.mark.parametrize(
+    ("jobs", "seconds"),
+    [([(1, 1), (1, 2), (1, 8)], 9), ([(2, 1), (2, 2)], 3), ([(1, 5), (2, 1), (1, 2), (1, 2)], 8)],
+)
+def test_the_estimate_counts_the_time_in_which_a_device_idles(jobs, seconds):
+    assert makespan(jobs, all_devices=2) == seconds

@@ -1,7 +1,6 @@
 """From the timing of a few steps to the time, memory and disk of each point, and of the whole study."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -49,16 +48,12 @@ class Estimate:
     experiment: Experiment
     timing: Timing
     costs: list[Cost]
-    share_of_devices: float
+    devices: int
+    """That one of its jobs holds."""
 
     @property
     def to_do(self) -> list[Cost]:
         return [cost for cost in self.costs if not cost.is_done]
-
-    @property
-    def device_seconds(self) -> float:
-        """As a share of all devices."""
-        return self.share_of_devices * sum(cost.seconds for cost in self.to_do)
 
     @property
     def disk_bytes(self) -> int:
@@ -66,23 +61,31 @@ class Estimate:
         points = sum(cost.disk_bytes for cost in self.to_do)
         return points + self.timing.model_bytes + self.timing.base_bytes + _BYTES_PER_EXPERIMENT if points else 0
 
-    @property
-    def passing_bytes(self) -> int:
+    def passing_bytes(self, all_devices: int) -> int:
         """Checkpoints, and the best weights so far, of the trainings that run at once."""
         if not (times := self.timing.training) or not self.to_do:
             return 0
         train = self.experiment.train
         saves = train.save_steps or max(cost.seconds for cost in self.to_do) > 60 * train.save_minutes
         one = self.timing.model_bytes + (train.keep_checkpoints + 1) * times.checkpoint_bytes * bool(saves)
-        return one * math.floor(1 / self.share_of_devices)
+        return one * (all_devices // self.devices)
 
 
-def study_seconds(estimates: list[Estimate]) -> float:
-    if not (longest := max((cost.seconds for each in estimates for cost in each.to_do), default=0)):
+def study_seconds(estimates: list[Estimate], all_devices: int) -> float:
+    jobs = [(rank, each.devices, cost.seconds) for each in estimates for rank, cost in enumerate(each.to_do)]
+    if not jobs:
         return 0
     imports = min(each.timing.import_seconds for each in estimates)
     fixed = imports * (_IMPORTS_PER_RUN + _IMPORTS_PER_EXPERIMENT * len(estimates))
-    return fixed + max(longest, sum(each.device_seconds for each in estimates))
+    return fixed + makespan((job[1:] for job in sorted(jobs)), all_devices)
+
+
+def makespan(jobs: Iterable[tuple[int, float]], all_devices: int) -> float:
+    """Of jobs with so many devices and seconds, started in turn. Small points go first, so the largest ends alone."""
+    free_at = [0.0] * all_devices
+    for devices, seconds in jobs:
+        free_at = sorted([free_at[devices - 1] + seconds] * devices + free_at[devices:])
+    return free_at[-1]
 
 
 def costs(graph: Graph, name: str, timing: Timing) -> Iterator[Cost]:

@@ -82,13 +82,15 @@ def _print_estimates(files: list[Path], graph: Graph, budget: Budget) -> None:
     graph, estimates = Graph(graph.experiments, graph.selected), []
     for name, experiment in ready.items():
         timing = time_experiment(name, experiment, budget)
-        share = budget.scoring_gpus(experiment) / budget.gpus
-        estimates.append(Estimate(experiment, timing, list(costs(graph, name, timing)), share))
+        estimates.append(
+            Estimate(experiment, timing, list(costs(graph, name, timing)), budget.scoring_gpus(experiment))
+        )
         _print_estimate(name, estimates[-1])
     for name, parent_name in waiting.items():
         print(f"\n{name} is left out: it starts from a model of {parent_name} that is not trained yet.")
-    seconds, kept = study_seconds(estimates), sum(each.disk_bytes for each in estimates)
-    passing, free = max((each.passing_bytes for each in estimates), default=0), shutil.disk_usage(".").free
+    seconds, kept = study_seconds(estimates, budget.gpus), sum(each.disk_bytes for each in estimates)
+    passing = max((each.passing_bytes(budget.gpus) for each in estimates), default=0)
+    free = shutil.disk_usage(".").free
     devices = wording.counted(budget.gpus, "GPU" if budget.has_cuda else "CPU rank")
     print(f"\nIn all: {wording.duration(seconds)} on {devices}, and {wording.file_size(kept)} of disk for results.")
     print(f"Checkpoints take up to {wording.file_size(passing)} more meanwhile, and {wording.file_size(free)} is free.")
