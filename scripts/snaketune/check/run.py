@@ -92,7 +92,8 @@ def _print_estimates(files: list[Path], graph: Graph, budget: Budget) -> None:
     passing = max((each.passing_bytes(budget.gpus) for each in estimates), default=0)
     free = shutil.disk_usage(".").free
     devices = wording.counted(budget.gpus, "GPU" if budget.has_cuda else "CPU rank")
-    print(f"\nIn all: {wording.duration(seconds)} on {devices}, and {wording.file_size(kept)} of disk for results.")
+    time = f"{seconds / 60:.1f} min" if seconds < 600 else wording.duration(seconds)
+    print(f"\nIn all: {time} on {devices}, and {wording.file_size(kept)} of disk for results.")
     print(f"Checkpoints take up to {wording.file_size(passing)} more meanwhile, and {wording.file_size(free)} is free.")
     if kept + passing > free:
         print("Warning: the disk will fill up. `snaketune clean` shows what takes space.")
