@@ -21,6 +21,7 @@ def check_model(name: str, experiment: Experiment, starts_from_experiment: bool)
     if starts_from_experiment and not (folder and ((folder / "config.json").exists() or is_adapter(folder))):
         return "the model, which another experiment has yet to train"
     if model.pretrained:
+        logging.disable_progress_bar()
         try:
             folder = config_files(model.pretrained, model.revision)
         except HubUnreachableError:
