@@ -69,7 +69,7 @@ class Plan:
         if not self._snakemake.shows_job_blocks:
             # Only Snakemake knows why a cluster ended a job.
             hides_failures = not (self._snakemake.has_job_limit or self._snakemake.shows_failed_logs)
-            keep_off_terminal({*_STAGE_OF_RULE, "all", "export", "suspects"}, hides_failures)
+            keep_off_terminal({*_STAGE_OF_RULE, "all", "default", "export", "suspects"}, hides_failures)
         self._snakemake.limit("sampling", 1)
         if not self._snakemake.has_job_limit:
             if not self._snakemake.cores:
