@@ -92,7 +92,7 @@ def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing
         prompts=experiment.evaluate.prompts,
         is_timing=True,
     )
-    if budget.has_cuda and experiment.device != "cpu":
+    if budget.uses_cuda(experiment):
         start_logging(name)
         with lease(visible_gpus(), ranks):  # Wait here, where it can be seen, and outside of the timing.
             pass

@@ -36,12 +36,15 @@ class Budget:
         """Scoring is never sent to Ray, whose workers may outnumber the GPUs here."""
         return min(self.ranks(experiment), self.gpus) if self.is_local else self.ranks(experiment)
 
+    def uses_cuda(self, experiment: Experiment) -> bool:
+        return self.has_cuda and experiment.device != "cpu"
+
     def threads(self, experiment: Experiment, ranks: int) -> int:
         """For all of a job's ranks on one node."""
         if not self.is_local:
             return _CORES_PER_GPU * max(1, ranks)
-        on_gpus = self.has_cuda and experiment.device != "cpu"
-        return max(1, (self._cores_to_feed_a_gpu if on_gpus else self._share_of_real_cores) * ranks)
+        per_rank = self._cores_to_feed_a_gpu if self.uses_cuda(experiment) else self._share_of_real_cores
+        return max(1, per_rank * ranks)
 
     @property
     def preparing_threads(self) -> int:

@@ -98,7 +98,7 @@ class Plan:
                 raise UserError(f"--resources gpu={asked}: give a number from 1 up. To use no GPU, set device: cpu.")
             budget = settle_budget(experiments, asked, snakemake.cores, len(visible_gpus()), is_local)
             for experiment in experiments.values():
-                if budget.has_cuda and experiment.device != "cpu":
+                if budget.uses_cuda(experiment):
                     usable_together(visible_gpus(), budget.scoring_gpus(experiment))
         if is_local:
             snakemake.limit("gpu", budget.gpus)
