@@ -122,7 +122,7 @@ class PerformanceSettings(Settings):
     activation_checkpointing: bool = False
     """Recompute activations in the backward pass: less memory, more time."""
     compile: Annotated[Literal["auto"] | bool, BeforeValidator(_auto_or_switch)] = "auto"
-    """Run the model's blocks through `torch.compile`. `auto` does on a GPU, if the run is long enough to repay it."""
+    """Run the model's blocks through `torch.compile`. `auto` tries it in a long run on a GPU, and keeps the faster."""
     shard: Annotated[Literal["auto"] | bool, BeforeValidator(_auto_or_switch)] = "auto"
     """Divide weights, gradients and optimizer state among the GPUs. `auto` does if one GPU cannot hold them."""
     save_steps: Count | None = None
@@ -141,7 +141,7 @@ class Decoding(Settings):
     """The part of `evaluate` for which the model has to run again."""
 
     precision: Precision = "fp32"
-    """Precision in which the test set is scored."""
+    """Precision of the test scores. On a GPU, `fp32` takes TF32 [if the score holds](gpus.md#precision)."""
     beams: Annotated[Count, only_for("speech_seq2seq")] = 1
     """Beams of the search; 1 is greedy."""
     stride: Annotated[Count | None, only_for("causal_lm")] = None

@@ -428,6 +428,15 @@ class RecheckJob(ExperimentJob):
     """The folders of the points outside the run."""
 
 
+class CardBudget(Settings):
+    """The GPUs of a local run, which its jobs share."""
+
+    cards: int
+    jobs_per_card: int
+    ranks: Literal["given", "fewest", "all_if_large"] = "given"
+    """Unless they are given, `Runtime.ranks` is the most that the job may take."""
+
+
 class Runtime(Settings):
     """How a training or scoring job runs. No result depends on it."""
 
@@ -436,6 +445,10 @@ class Runtime(Settings):
     nodes: int = 1
     threads: int = 1
     device: Literal["auto", "cuda", "cpu"] = "auto"
+    budget: CardBudget | None = None
+    """Without one, each rank has a card to itself."""
+    card_share: float = 1
+    """Of its card's memory, how much a rank may take."""
     launcher: Literal["torchrun", "ray"] = "torchrun"
     ray_address: str | None = None
     performance: PerformanceSettings = PerformanceSettings()
