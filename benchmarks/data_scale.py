@@ -46,7 +46,8 @@ def ids_case(folder: Path, rows: int) -> Figures:
             values = random.integers(0, 64, count * IDS_A_ROW, dtype=np.int32)
             offsets = np.arange(count + 1, dtype=np.int32) * IDS_A_ROW
             writer.write_table(pa.table({"input_ids": pa.ListArray.from_arrays(offsets, values)}))
-    configure(folder, task="causal_lm", data={"source": "games.parquet"}, model=TINY_GPT2, train={"steps": 1})
+    train = {"steps": 1, "learning_rate": 1e-3}  # With a rate, no pilot comes before the first step.
+    configure(folder, task="causal_lm", data={"source": "games.parquet"}, model=TINY_GPT2, train=train)
     point = f"{RESULTS}/size_all/percent_100/seed_0"
 
     def has_trained_a_step() -> bool:

@@ -50,7 +50,7 @@ rule evaluate:
         "../envs/environment.yaml"
     threads: plan.scoring_threads
     resources:
-        **plan.slurm_resources,
+        **plan.gpu_resources,
         gpu=plan.scoring_gpus,
         mem_mb=plan.memory_mb,
         runtime=plan.minutes,
@@ -87,7 +87,7 @@ rule validate_baseline:
         "../envs/environment.yaml"
     threads: plan.scoring_threads
     resources:
-        **plan.slurm_resources,
+        **plan.gpu_resources,
         gpu=plan.scoring_gpus,
         mem_mb=plan.memory_mb,
         runtime=plan.minutes,

@@ -18,6 +18,7 @@ rule find_suspects:
     threads: plan.scoring_threads
     resources:
         gpu=plan.scoring_gpus,
+        gpu_jobs=plan.gpu_jobs,
         mem_mb=plan.memory_mb,
         runtime=plan.minutes,
         nodes=1,

@@ -14,7 +14,7 @@ rule train:
         "../envs/environment.yaml"
     threads: plan.training_threads
     resources:
-        **plan.slurm_resources,
+        **plan.gpu_resources,
         gpu=plan.training_gpus,
         mem_mb=plan.memory_mb,
         runtime=plan.minutes,

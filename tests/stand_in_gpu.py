@@ -2,13 +2,14 @@
 
 Tensors stay in the CPU's memory, but those that were sent to `cuda` say so when asked, which switches on the CUDA
 branches of snaketune and of its libraries. A host tensor that meets one of them is an error, as on a real GPU, and
-read-backs and shapes are counted. CUDA's kernels, streams, allocator and NCCL are not simulated.
+read-backs and shapes are counted. A CUDA graph repeats the recorded operations on the recorded tensors. CUDA's kernels,
+streams, allocator and NCCL are not simulated.
 """
 
 import os
 import traceback
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from unittest.mock import patch
@@ -16,8 +17,8 @@ from unittest.mock import patch
 import torch
 import torch.distributed as dist
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
+from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
 aten = torch.ops.aten
 GPU, HOST = torch.device("cuda", 0), torch.device("cpu")
@@ -54,7 +55,7 @@ def _names_gpu(value):
 
 
 class StandInGpu(ExitStack):
-    def __init__(self, has_bf16=True, memory_bytes=2 << 30):
+    def __init__(self, has_bf16=True, memory_bytes=16 << 30):
         super().__init__()
         self._has_bf16, self.memory_bytes = has_bf16, memory_bytes
         self.read_backs = []
@@ -63,8 +64,12 @@ class StandInGpu(ExitStack):
         """Of the first input, by operation."""
         self.casts = []
         """The shapes of the tensors whose type was changed."""
+        self.recording = None
+        self.memory_fraction = 1.0
 
     def note_read_back(self):
+        if self.recording:
+            raise RuntimeError("called a synchronizing CUDA operation")
         inner = (__file__, torch.__path__[0])
         frame = next(frame for frame in reversed(traceback.extract_stack()) if not frame.filename.startswith(inner))
         self.read_backs.append(f"{frame.filename}:{frame.lineno}")
@@ -84,12 +89,15 @@ class StandInGpu(ExitStack):
             "mem_get_info": (self.memory_bytes, self.memory_bytes),
             "is_current_stream_capturing": False,
             **dict.fromkeys(["memory_allocated", "memory_reserved", "max_memory_allocated"], 0),
-            **dict.fromkeys(["set_device", "empty_cache", "synchronize", "_lazy_init"]),
+            **dict.fromkeys(["set_device", "empty_cache", "synchronize", "_lazy_init", "manual_seed"]),
+            **dict.fromkeys(["set_stream", "set_sync_debug_mode", "default_stream", "reset_peak_memory_stats"]),
         }
         for name, answer in answers.items():
             self.enter_context(patch.object(torch.cuda, name, lambda *_, answer=answer, **__: answer))
         for name in ("Stream", "Event", "stream", "current_stream"):  # for FSDP
             self.enter_context(patch.object(torch.cuda, name, getattr(torch.cpu, name)))
+        self.enter_context(patch.object(torch.cuda, "CUDAGraph", partial(_Graph, self)))
+        self.enter_context(patch.object(torch.cuda, "set_per_process_memory_fraction", self._limit))
         self.enter_context(patch.object(torch.Tensor, "pin_memory", lambda tensor: tensor))
         self.enter_context(patch.object(dist, "new_group", partial(_over_gloo, dist.new_group)))
         for name in ("is_autocast_enabled", "get_autocast_dtype"):
@@ -99,9 +107,62 @@ class StandInGpu(ExitStack):
         self.enter_context(_Calls(self))
         return self
 
+    @property
+    def allowed_bytes(self):
+        return self.memory_bytes * self.memory_fraction
 
-def machine_with_gpus(folder, have_bf16=(True, True), memory_bytes=2 << 30):
-    """The environment in which commands find these cards, and their ranks each get a stand-in."""
+    def _limit(self, fraction, _device):
+        self.memory_fraction = fraction
+
+
+class _Graph:
+    """As on a GPU, recording leaves no trace in the tensors or the generator, and a replay runs none of the Python."""
+
+    def __init__(self, gpu):
+        self._gpu, self._operations, self._before = gpu, [], []
+
+    def pool(self):
+        return None
+
+    def capture_begin(self, **_):
+        self._random, self._gpu.recording = torch.get_rng_state(), self
+
+    def run_and_note(self, func, args, kwargs):
+        given = dict(zip((each.name for each in func._schema.arguments), args, strict=False)) | kwargs
+        for argument in func._schema.arguments:
+            if argument.alias_info and argument.alias_info.is_write:
+                changed = filter(_is_dense, tree_leaves(given.get(argument.name)))
+                self._before += [(tensor.data, tensor.data.clone()) for tensor in changed]
+        result = func(*args, **kwargs)
+        # Autograd would copy a gradient that something else refers to, so these are aliases.
+        self._operations.append((func, *tree_map_only(_is_dense, lambda tensor: tensor.data, (args, kwargs, result))))
+        return result
+
+    def capture_end(self):
+        self._gpu.recording = None
+        with _unobserved():
+            for tensor, values in reversed(self._before):
+                tensor.copy_(values)
+        self._before.clear()
+        torch.set_rng_state(self._random)
+
+    def replay(self):
+        with _unobserved():
+            for func, args, kwargs, result in self._operations:
+                if func.namespace == "aten" and not func.is_view and torch.Tag.inplace_view not in func.tags:
+                    for old, new in zip(tree_leaves(result), tree_leaves(func(*args, **kwargs)), strict=True):
+                        if _is_dense(old) and old.data_ptr() != new.data_ptr():
+                            old.copy_(new)
+
+
+@contextmanager
+def _unobserved():
+    with torch._C.DisableTorchFunction(), _disable_current_modes(), torch.no_grad():
+        yield
+
+
+def machine_with_gpus(folder, have_bf16=(True, True), memory_bytes=16 << 30, driver="580.65", before_work=""):
+    """The environment in which commands find these cards, and their ranks each get a stand-in, `gpu`."""
     cards = [f"GPU-stand-in-{os.getpid()}-{index}" for index in range(len(have_bf16))]
     start = f"""
 import runpy
@@ -113,6 +174,7 @@ def start(module):
         from tests.stand_in_gpu import StandInGpu
         card = os.environ["CUDA_VISIBLE_DEVICES"].split(",")[int(os.environ.get("LOCAL_RANK", 0))]
         gpu = StandInGpu({dict(zip(cards, have_bf16, strict=True))}[card], {memory_bytes}).__enter__()
+        exec({before_work!r}, globals())
 
 def in_a_fork(module, run=runpy.run_module, **options):
     start(module)
@@ -125,7 +187,10 @@ start(sys.orig_argv[sys.orig_argv.index("-m") + 1] if "-m" in sys.orig_argv else
     # A build for the CPU alone is taken to have no GPU.
     (folder / "torch-0.dist-info").mkdir()
     (folder / "torch-0.dist-info/METADATA").write_text(f"Name: torch\nVersion: {torch.__version__.split('+')[0]}\n")
-    (folder / "nvidia-smi").write_text("#!/bin/sh\n" + "".join(f"echo '{card}, stand-in, N/A'\n" for card in cards))
+    (folder / "torch").mkdir()
+    (folder / "torch/version.py").write_text("cuda = '13.0'\n")
+    rows = "\n".join(f"{card}, stand-in, N/A, {memory_bytes >> 20}, 9.0, {driver}" for card in cards)
+    (folder / "nvidia-smi").write_text(f"#!/bin/sh\necho '{rows}'\n")
     (folder / "nvidia-smi").chmod(0o755)
     return environment | {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}
 
@@ -175,7 +240,7 @@ class _Calls(TorchFunctionMode):
         if _names_gpu(device):
             kwargs = kwargs | {"device": HOST}
         result = func(*args, **kwargs)
-        if _names_gpu(device) and _is_dense(result) and result.nbytes > self._gpu.memory_bytes:
+        if _names_gpu(device) and _is_dense(result) and result.nbytes > self._gpu.allowed_bytes:
             raise torch.OutOfMemoryError
         if device is not None:
             return self._on(result, _names_gpu(device), shared=any(result is tensor for tensor in tensors))
@@ -235,7 +300,8 @@ class _Operations(TorchDispatchMode):
         with torch._C.DisableTorchFunction():
             if _names_gpu((kwargs or {}).get("device")):  # FSDP allocates during the backward pass.
                 return _put_on_gpu(func(*args, **kwargs | {"device": HOST}))
-            result = func(*args, **kwargs or {})
+            graph = self._gpu.recording
+            result = graph.run_and_note(func, args, kwargs or {}) if graph else func(*args, **kwargs or {})
             if not any(map(is_on_gpu, tree_leaves(args))) or func.overloadpacket is aten.copy_:
                 return result
             by_mask = func is aten.index.Tensor and any(

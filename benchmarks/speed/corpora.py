@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 
 from snaketune.config.load import merged
 from snaketune.files import remove
@@ -16,7 +17,7 @@ _HELD_OUT = {"validation_size": 4, "test_size": 4}
 _SHAPES: dict[str, Settings] = {
     "whisper": {
         "task": "speech_seq2seq",
-        "data": {"language": "de", "validation_size": 4, "test_size": 24},
+        "data": {"language": "de", "validation_size": 4, "test_size": 256 if torch.cuda.is_available() else 24},
         "train": _ENDLESS | {"batch_size": 16},
         "dataset_size": 320,
     },
@@ -49,15 +50,15 @@ _SHAPES: dict[str, Settings] = {
         "train": _ENDLESS | {"batch_size": 128},
         "dataset_size": 16_000,
     },
-    "time_to_perplexity": {
+    "curve": {
         "task": "causal_lm",
-        "data": {"validation_size": 500, "test_size": 4},
+        "data": {"validation_size": 500, "test_size": 2000},
         "model": {
             "architecture": "gpt2",
             "config": {"n_layer": 4, "n_embd": 128, "n_head": 4, "n_positions": 64, "vocab_size": 64},
         },
-        "train": {"steps": 400, "batch_size": 64, "dropout": 0},
-        "dataset_size": 26_000,
+        "dataset_size": 4000,
+        "percent_sample": [0.0625, 0.125, 0.25, 0.5, 1],
     },
 }
 
@@ -78,7 +79,7 @@ def generated(folder: Path) -> dict[str, Settings]:
         _generate(folder)
     names = {"speech": "speech", "sentences": "sentences.txt", "whisper": "whisper", "wav2vec2": "wav2vec2"}
     experiments = _experiments(games="demo:othello", **{role: str(folder / name) for role, name in names.items()})
-    return merged(experiments, {"time_to_perplexity": {"data": {"max_rows": 30_000}}})
+    return merged(experiments, {"curve": {"data": {"max_rows": 7000}}})
 
 
 def _experiments(speech: str, sentences: str, games: str, whisper: str, wav2vec2: str) -> dict[str, Settings]:
@@ -87,7 +88,7 @@ def _experiments(speech: str, sentences: str, games: str, whisper: str, wav2vec2
         "masked_lm": {"data": {"source": sentences}},
         "ctc": {"data": {"source": speech}, "model": {"pretrained": wav2vec2}},
         "causal_lm": {"data": {"source": games}},
-        "time_to_perplexity": {"data": {"source": games}},
+        "curve": {"data": {"source": games}},
     }
     return merged(_SHAPES, inputs)
 

@@ -1,6 +1,5 @@
 """snaketune's side: the product's own loop and scoring, on one rank."""
 
-import math
 import time
 from pathlib import Path
 from tempfile import mkdtemp
@@ -15,10 +14,10 @@ from benchmarks.speed.turns import Clock
 from snaketune.config.base import TaskName
 from snaketune.config.experiment import Experiment
 from snaketune.config.tasks import modality
-from snaketune.config.train import Decoding
+from snaketune.config.train import Decoding, PerformanceSettings
 from snaketune.evaluation.runner import BYTES_PER_ACTIVATION
 from snaketune.launch.budget import real_cores
-from snaketune.pipeline.jobs import Runtime, TrainJob
+from snaketune.pipeline.jobs import Runtime, TrainJob, part_of
 from snaketune.pipeline.paths import ExperimentPaths
 from snaketune.pipeline.results import pretrained_folder
 from snaketune.store import Rows
@@ -27,8 +26,8 @@ from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.batching import Batcher
 from snaketune.training.inference import score_examples
 from snaketune.training.ranks import Ranks
-from snaketune.training.replication import Replicated
 from snaketune.training.requests import Request
+from snaketune.training.strategy import place
 from snaketune.training.trainer import Trainer
 
 
@@ -41,28 +40,36 @@ def start_folder(name: str) -> Path:
     return ExperimentPaths(name).root / "start"
 
 
-def train(clock: Clock, name: str, experiment: Experiment, scored: bool = False) -> None:
+def train(clock: Clock, name: str, experiment: Experiment) -> None:
     trainer = _trainer(name, experiment)
     task, batcher, examples = trainer.task, trainer.stepper.batcher, trainer.examples
     every = task.positions(examples.batch(np.arange(len(examples))), training=True)
     mean, longest = every.mean(), every.max()
     sampler = BatchSampler(len(examples), trainer.config, trainer.job.point.seed)  # The trainer's is a step ahead.
+    counted = 0
+
+    def tally() -> None:
+        nonlocal counted
+        for step in range(counted + 1, trainer.progress.step + 1):
+            batch = examples.batch(sampler.step(step)[0])
+            lengths = [task.positions(part, training=True) for part in batcher.micro_batches(batch, training=True)]
+            positions = sum(part.sum() for part in lengths)
+            padded = sum(len(part) * task.padded_length(part.max(), longest) for part in lengths)
+            real = batch.length.sum() / samples_per_position(experiment.task)
+            clock.count(positions / mean, min(real, positions), positions if task.skips_padding else padded)
+        counted = trainer.progress.step
+
     clock.start()
     while True:
         trainer.train_step()
-        batch = examples.batch(sampler.step(trainer.progress.step)[0])
-        lengths = [task.positions(part, training=True) for part in batcher.micro_batches(batch, training=True)]
-        positions = sum(part.sum() for part in lengths)
-        padded = sum(len(part) * task.padded_length(part.max(), longest) for part in lengths)
-        real = batch.length.sum() / samples_per_position(experiment.task)
-        clock.count(positions / mean, min(real, positions), positions if task.skips_padding else padded)
-        clock.step((lambda: perplexity(task.model, name)) if scored else None)
+        clock.step(tally)
 
 
 def transcribe(clock: Clock, name: str, experiment: Experiment) -> None:
     paths, ranks = ExperimentPaths(name), Ranks(_runtime())
-    task = load_task(experiment.task, ModelSpec(experiment.model, pretrained_folder(paths), paths.tokenizer))
-    strategy = Replicated(task, ranks)
+    spec = ModelSpec(experiment.model, pretrained_folder(paths), paths.tokenizer)
+    strategy = place(lambda: load_task(experiment.task, spec), spec.weights, ranks, False, "fp32")
+    task = strategy.task
     rows = Rows(paths.rows("test"))
     examples = task.examples(rows, np.arange(len(rows)))
     batcher = Batcher(strategy, None, BYTES_PER_ACTIVATION)
@@ -93,26 +100,19 @@ def survey(name: str, experiment: Experiment) -> dict[str, Any]:
     }
 
 
-@torch.no_grad()
-def perplexity(model: Any, name: str) -> float:
-    """On the validation rows, by the model's own loss, the same for both sides."""
-    rows = Rows(ExperimentPaths(name).rows("validation"))
-    lengths, total = rows.column("length"), 0.0
-    model.eval()
-    for length in np.unique(lengths):
-        ids = torch.tensor(np.array(rows.cells("input_ids", np.flatnonzero(lengths == length))), device=model.device)
-        total += model(ids.long(), labels=ids.long()).loss.item() * len(ids) * (length - 1)
-    return math.exp(total / (lengths - 1).sum())
+def threads() -> int:
+    return min(4, real_cores()) if torch.cuda.is_available() else real_cores()
 
 
 def _runtime() -> Runtime:
-    return Runtime(device="cuda" if torch.cuda.is_available() else "cpu", threads=real_cores())
+    return Runtime(device="cuda" if torch.cuda.is_available() else "cpu", threads=threads())
 
 
 def _trainer(name: str, experiment: Experiment) -> Trainer:
     job = TrainJob.of(name, experiment, experiment.points[0])
     folder = Path(mkdtemp(dir=job.paths.root))
-    request = Request(job=job, runtime=_runtime(), weights=pretrained_folder(job.paths), folder=folder)
+    runtime = _runtime().model_copy(update={"performance": part_of(experiment.train, PerformanceSettings)})
+    request = Request(job=job, runtime=runtime, weights=pretrained_folder(job.paths), folder=folder)
     return Trainer(job, request, Ranks(request.runtime))
 
 

@@ -1,8 +1,8 @@
-"""The three kinds of comparison. Each returns rows of bench.csv."""
+"""Races of training steps and of scoring. Each gives rows of bench.csv."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable
 from concurrent.futures import ProcessPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from benchmarks.speed import faster_whisper_peer, ours, trainer
@@ -12,138 +12,113 @@ from snaketune.config.experiment import Experiment
 
 Row = dict[str, Any]
 
-_ADAMW_RATES = (2e-3, 4e-3, 8e-3)
-_MUON_RATE = 1e-2
-_MUON_STEP_SHARES = (0.25, 0.375, 0.5, 0.75, 1)
-
 
 @dataclass(frozen=True)
 class Rules:
     rounds: int
-    steps_a_turn: int
-    warm_up: bool
-    """Whether a first turn is left out. A CPU's first step is hardly slower, and the median passes over it."""
+    on_cuda: bool
     compiled: Collection[str]
-    """The cases in which the Trainer also tries `torch_compile`."""
-    loaders: int
-    """The tuned Trainer's loader processes. On a CPU they would only take cores from the model."""
+    """The cases in which both sides also try `torch.compile`."""
     faster_whisper_types: Collection[str] = ()
 
+    @property
+    def steps_a_turn(self) -> int:
+        return 40 if self.on_cuda else 1
+
     def ready(self, contender: Contender, compiles: bool = False) -> Contender:
-        if self.warm_up or compiles:
+        """A CPU's first step is hardly slower. On a GPU all warm up at once, since compiling takes the host's time."""
+        return contender.warm_up(3 if self.on_cuda else int(compiles))
+
+
+@dataclass(frozen=True)
+class Race:
+    sides: dict[str, Contender]
+    stock: Contender
+    candidates: Iterable[Contender]
+    """Settings of the Trainer, of which the fastest counts as tuned."""
+    facts: Row
+    peers: dict[str, Contender] = field(default_factory=dict)
+
+    def wait_until_ready(self) -> None:
+        started = self.candidates if isinstance(self.candidates, list) else []
+        for contender in (*self.sides.values(), self.stock, *self.peers.values(), *started):
+            contender.is_ready()
+
+    def run(self, rounds: int) -> list[Row]:
+        """Memory may not hold all candidates, and one turn cannot tell close ones apart, so the fastest two go on."""
+        self.wait_until_ready()
+        sides, others = self.sides, {"stock": self.stock} | self.peers
+        for contender in (*sides.values(), *others.values()):
             contender.take_turn()
-            contender.turns.clear()
-        return contender
+        finalists: list[Contender] = []
+        for candidate in self.candidates:
+            if not candidate.is_ready():
+                print(f"  {candidate.label}: failed", flush=True)
+                continue
+            candidate.take_turn()
+            finalists = sorted([*finalists, candidate], key=lambda contender: -contender.rate)
+            if len(finalists) > 2:
+                finalists.pop().retire()
+        for _ in range(rounds - 1):
+            for contender in (*sides.values(), *others.values(), *finalists):
+                contender.take_turn()
+        for contender in (*sides.values(), *others.values(), *finalists):
+            contender.retire()
+        baselines = others | {"tuned": max(self.stock, *finalists, key=lambda contender: contender.rate)}
+        return [
+            _row(case, versus, our, baseline, self.facts)
+            for case, our in sides.items()
+            for versus, baseline in baselines.items()
+        ]
 
 
-def training(name: str, experiment: Experiment, rules: Rules) -> list[Row]:
-    facts = _survey(name, _with(experiment, subsample_silence=False))
+def training(name: str, experiment: Experiment, rules: Rules) -> Race:
+    facts = survey(name, _with(experiment, subsample_silence=False, compile=False))
 
-    def our(label: str, settings: Experiment) -> Contender:
-        return rules.ready(Contender(label, rules.steps_a_turn, ours.train, name, settings))
+    def our(label: str, **train: Any) -> Contender:
+        settings = _with(experiment, **{"compile": False} | train)
+        return rules.ready(Contender(label, rules.steps_a_turn, ours.train, name, settings), settings.train.compile)
 
     def their(flags: Flags) -> Contender:
         arguments = (name, experiment, facts["precision"], flags)
-        return rules.ready(Contender(str(flags), rules.steps_a_turn, trainer.train, *arguments), flags.compile)
+        return rules.ready(Contender(str(flags), rules.steps_a_turn, trainer.train, *arguments), bool(flags.compile))
 
-    sides = {name: our("snaketune", experiment)}
+    sides = {name: our("snaketune")}
     if experiment.task == "speech_seq2seq":
-        sides[f"{name}_unpacked"] = our("snaketune, unpacked", _with(experiment, subsample_silence=False))
-    candidates = [Flags("group_by_length", accumulation=4)]
-    if experiment.task in ("masked_lm", "speech_ctc"):  # In the others, all inputs are of one length, or nearly.
-        candidates += [Flags("group_by_length"), Flags("batch_rebalance", accumulation=4)]
+        sides[f"{name}_exact"] = our("snaketune, exact", subsample_silence=False)
     if name in rules.compiled:
-        candidates += [replace(flags, compile=True) for flags in (*candidates, Flags())]
-    if rules.loaders:
-        candidates = [replace(flags, loaders=rules.loaders) for flags in (*candidates, Flags())]
-    return _race(sides, their(Flags()), map(their, candidates), rules, facts)
+        sides[f"{name}_compiled"] = our("snaketune, compiled", compile=True)
+    candidates = map(their, _tuned_flags(experiment, rules.on_cuda, name in rules.compiled))
+    return Race(sides, their(Flags()), list(candidates) if rules.on_cuda else candidates, facts)
 
 
-def scoring(name: str, experiment: Experiment, rules: Rules) -> list[Row]:
-    facts = _survey(name, experiment) | {"flops_an_example": None, "precision": "fp32"}
+def _tuned_flags(experiment: Experiment, on_cuda: bool, compiles: bool) -> list[Flags]:
+    varies = experiment.task in ("masked_lm", "speech_ctc")  # In the others, all inputs are of one length, or nearly.
+    if not on_cuda:  # Loaders would only take cores from the model.
+        flags = [Flags("group_by_length", accumulation=4)]
+        flags += [Flags("group_by_length"), Flags("batch_rebalance", accumulation=4)] * varies
+        return flags + [replace(each, compile="default") for each in (*flags, Flags())] * compiles
+    plain = Flags("group_by_length" if varies else "random", loaders=4)
+    modes = ["default"] if varies else ["default", "reduce-overhead"]
+    return [plain, *(replace(plain, compile=mode) for mode in modes * compiles)]
+
+
+def scoring(name: str, experiment: Experiment, rules: Rules) -> Race:
+    facts = survey(name, _with(experiment, compile=False)) | {"flops_an_example": None, "precision": "fp32"}
 
     def their(label: str, batch_size: int, tuned: bool) -> Contender:
         arguments = (name, experiment, batch_size, tuned)
-        return rules.ready(Contender(f"{label}, batch {batch_size}", 1, trainer.transcribe, *arguments))
+        return Contender(f"{label}, batch {batch_size}", 1, trainer.transcribe, *arguments).warm_up(rules.on_cuda)
 
-    sides = {f"{name}_scoring": rules.ready(Contender("snaketune", 1, ours.transcribe, name, experiment))}
-    tuned = (their("sorted, no labels", batch_size, True) for batch_size in (8, 32))
+    sides = {f"{name}_scoring": Contender("snaketune", 1, ours.transcribe, name, experiment).warm_up(rules.on_cuda)}
+    tuned = [their("sorted, no labels", size, True) for size in ((64, 256) if rules.on_cuda else (8, 32))]
     peers = {
         f"faster-whisper {kind}": rules.ready(
             Contender(kind, 1, faster_whisper_peer.transcribe, name, experiment, kind)
         )
         for kind in rules.faster_whisper_types
     }
-    return _race(sides, their("with labels", 8, False), tuned, rules, facts, peers)
-
-
-def time_to_perplexity(name: str, experiment: Experiment, rules: Rules) -> list[Row]:
-    """The Trainer's AdamW at the best of several rates, against the shortest Muon run that does as well."""
-    facts, steps = _survey(name, experiment), experiment.train.steps
-
-    def whole_run(label: str, run: Any, settings: Experiment, *more: Any) -> Contender:
-        contender = Contender(label, settings.train.steps, run, name, settings, *more, True)
-        print(f"  perplexity {contender.take_turn().perplexity:.3f}", flush=True)
-        contender.retire()
-        return contender
-
-    adamw = [
-        whole_run(
-            f"AdamW {rate}, {steps} steps",
-            trainer.train,
-            _with(experiment, learning_rate=rate),
-            facts["precision"],
-            Flags(),
-        )
-        for rate in _ADAMW_RATES
-    ]
-    best = min(adamw, key=lambda contender: contender.turns[0].perplexity)
-    if best in (adamw[0], adamw[-1]):
-        print("  AdamW's best rate is at the edge of those tried, so a better one may lie beyond.", flush=True)
-    [theirs] = best.turns
-    for share in _MUON_STEP_SHARES:
-        settings = _with(experiment, optimizer="muon", learning_rate=_MUON_RATE, steps=round(share * steps))
-        muon = whole_run(f"Muon {_MUON_RATE}, {settings.train.steps} steps", ours.train, settings)
-        if reached := muon.turns[0].perplexity <= theirs.perplexity:
-            break
-    [our] = muon.turns
-    return [
-        _row(name, "tuned", muon, best, facts)
-        | {"ratio": round(theirs.seconds / our.seconds, 2) if reached else None}
-        | {"worst_round": None, "best_round": None}
-        | {"perplexity": round(our.perplexity, 3), "baseline_perplexity": round(theirs.perplexity, 3)}
-    ]
-
-
-def _race(
-    sides: dict[str, Contender],
-    stock: Contender,
-    candidates: Iterator[Contender],
-    rules: Rules,
-    facts: Row,
-    peers: dict[str, Contender] | None = None,
-) -> list[Row]:
-    """Memory would not hold all candidates, and one turn cannot tell close ones apart, so the fastest two go on."""
-    others = {"stock": stock} | (peers or {})
-    for contender in (*sides.values(), *others.values()):
-        contender.take_turn()
-    finalists: list[Contender] = []
-    for candidate in candidates:
-        candidate.take_turn()
-        finalists = sorted([*finalists, candidate], key=lambda contender: -contender.rate)
-        if len(finalists) > 2:
-            finalists.pop().retire()
-    for _ in range(rules.rounds - 1):
-        for contender in (*sides.values(), *others.values(), *finalists):
-            contender.take_turn()
-    for contender in (*sides.values(), *others.values(), *finalists):
-        contender.retire()
-    baselines = others | {"tuned": max(stock, *finalists, key=lambda contender: contender.rate)}
-    return [
-        _row(case, versus, our, baseline, facts)
-        for case, our in sides.items()
-        for versus, baseline in baselines.items()
-    ]
+    return Race(sides, their("with labels", 8, False), tuned, facts, peers)
 
 
 def _row(case: str, versus: str, our: Contender, baseline: Contender, facts: Row) -> Row:
@@ -153,7 +128,8 @@ def _row(case: str, versus: str, our: Contender, baseline: Contender, facts: Row
     for prefix, side in (("", our), ("baseline_", baseline)):
         padded = sum(turn.padded_positions for turn in side.turns)
         real = sum(turn.real_positions for turn in side.turns)
-        flops = None if case == "whisper" and side is our else facts["flops_an_example"]  # Packing does less work.
+        does_less = side is our and case in ("whisper", "whisper_compiled")  # It subsamples the silence.
+        flops = None if does_less else facts["flops_an_example"]
         figures = {
             "settings": side.label,
             "examples_per_second": round(side.rate, 2),
@@ -166,7 +142,7 @@ def _row(case: str, versus: str, our: Contender, baseline: Contender, facts: Row
     return row | machine | {"matmul_gflops": round(facts["matmul_flops"] / 1e9)}
 
 
-def _survey(name: str, experiment: Experiment) -> Row:
+def survey(name: str, experiment: Experiment) -> Row:
     with ProcessPoolExecutor(1, CONTEXT) as process:
         return process.submit(ours.survey, name, experiment).result()
 

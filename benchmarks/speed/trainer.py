@@ -9,16 +9,16 @@ import numpy as np
 import torch
 import transformers
 from datasets import Dataset
-from torch.nn.utils.rnn import pad_sequence
 from transformers import Seq2SeqTrainer, Seq2SeqTrainingArguments, Trainer, TrainerCallback, TrainingArguments
 from transformers.trainer_pt_utils import LengthGroupedSampler
 
-from benchmarks.speed.ours import perplexity, samples_per_position, start_folder
+from benchmarks.speed.ours import samples_per_position, start_folder, threads
 from benchmarks.speed.turns import Clock
 from snaketune.config.experiment import Experiment
-from snaketune.launch.budget import real_cores
 from snaketune.pipeline.paths import ExperimentPaths, pool_part
 from snaketune.store import IGNORED_LABEL, SAMPLE_RATE, Rows
+from snaketune.tasks.inputs import padded
+from snaketune.training.memory import keep_freed_memory
 
 _MODELS = {
     "causal_lm": transformers.AutoModelForCausalLM,
@@ -32,16 +32,19 @@ _MODELS = {
 class Flags:
     sampling: str = "random"
     accumulation: int = 1
-    compile: bool = False
+    compile: str | None = None
+    """torch.compile's mode. `reduce-overhead` replays CUDA graphs."""
     loaders: int = 0
 
     def __str__(self) -> str:
-        options = {"torch_compile": self.compile, f"{self.loaders} loaders": self.loaders}
+        options = {f"torch_compile {self.compile}": self.compile, f"{self.loaders} loaders": self.loaders}
         return ", ".join([self.sampling, f"accumulation {self.accumulation}", *filter(options.get, options)])
 
 
 class Collator:
     """Makes a padded batch of row numbers. Log-mel features are made beforehand, as by `Dataset.map`."""
+
+    label_multiple = 1
 
     def __init__(self, name: str, experiment: Experiment, part: str, with_labels: bool = True) -> None:
         self._task, self._with_labels = experiment.task, with_labels
@@ -75,7 +78,7 @@ class Collator:
         return lengths.sum() / self.lengths.mean(), lengths.sum(), len(rows) * lengths.max()
 
     def _causal_lm(self, rows: list[int]) -> dict[str, Any]:
-        labels = _padded(self.rows.cells("input_ids", rows))
+        labels = _padded(self.rows.cells("input_ids", rows), self.label_multiple)
         return {"input_ids": labels.clamp(min=0), "attention_mask": (labels >= 0).long(), "labels": labels}
 
     def _masked_lm(self, rows: list[int]) -> dict[str, Any]:
@@ -91,7 +94,8 @@ class Collator:
 
     def _speech_seq2seq(self, rows: list[int]) -> dict[str, Any]:
         prefix = self._processor.tokenizer.prefix_tokens[1:]
-        labels = _padded([np.concatenate([prefix, labels]) for labels in self.rows.cells("labels", rows)])
+        sequences = [np.concatenate([prefix, labels]) for labels in self.rows.cells("labels", rows)]
+        labels = _padded(sequences, self.label_multiple)
         features = torch.from_numpy(self._features[rows])
         return {"input_features": features} | ({"labels": labels} if self._with_labels else {})
 
@@ -99,10 +103,11 @@ class Collator:
         return [clip.astype(np.float32) / 32768 for clip in self.rows.cells("audio", rows)]
 
 
-def train(clock: Clock, name: str, experiment: Experiment, precision: str, flags: Flags, scored: bool = False) -> None:
+def train(clock: Clock, name: str, experiment: Experiment, precision: str, flags: Flags) -> None:
     recipe = experiment.train
-    model = _load(name, experiment)
+    model = load(name, experiment)
     collator = Collator(name, experiment, pool_part(experiment.dataset_size[0]))
+    collator.label_multiple = 32 if flags.compile == "reduce-overhead" else 1  # Each shape is a graph of its own.
 
     class Timed(Trainer):
         def _get_train_sampler(self, train_dataset: Any = None) -> Any:
@@ -125,7 +130,7 @@ def train(clock: Clock, name: str, experiment: Experiment, precision: str, flags
             clock.start()
 
         def on_step_end(self, *_: Any, **__: Any) -> None:
-            clock.step((lambda: perplexity(model, name)) if scored else None)
+            clock.step()
 
     def collate(items: list[dict[str, int]]) -> dict[str, Any]:
         return collator(items) | {"sizes": [float(size) for size in collator.sizes([item["row"] for item in items])]}
@@ -133,12 +138,13 @@ def train(clock: Clock, name: str, experiment: Experiment, precision: str, flags
     multiprocessing.current_process().daemon = False  # or it may start no loaders
     multiprocessing.set_start_method("fork", force=True)
     arguments = TrainingArguments(
-        **_common_arguments(name),
+        **common_arguments(name),
         max_steps=recipe.steps,
         per_device_train_batch_size=recipe.batch_size // flags.accumulation,
         gradient_accumulation_steps=flags.accumulation,
         train_sampling_strategy=flags.sampling,
-        torch_compile=flags.compile,
+        torch_compile_mode=flags.compile,
+        dataloader_persistent_workers=bool(flags.loaders),
         dataloader_num_workers=flags.loaders,
         logging_nan_inf_filter=flags == Flags(),  # It waits for the device at every step.
         learning_rate=recipe.learning_rate,
@@ -149,16 +155,20 @@ def train(clock: Clock, name: str, experiment: Experiment, precision: str, flags
         save_strategy="no",
         logging_strategy="no",
     )
-    Timed(model, arguments, collate, collator.dataset(), callbacks=[Reporting()]).train()
+    # Loaders stall at the end of an epoch, which in this small sample would come every few steps.
+    rows = np.resize(
+        np.arange(len(collator.rows)), max(len(collator.rows), 200 * recipe.batch_size * bool(flags.loaders))
+    )
+    Timed(model, arguments, collate, collator.dataset(rows), callbacks=[Reporting()]).train()
 
 
 def transcribe(clock: Clock, name: str, experiment: Experiment, batch_size: int, tuned: bool) -> None:
     """Tuned: clips in order of length, and no labels, whose loss takes a second pass through the encoder."""
     collator = Collator(name, experiment, "test", with_labels=not tuned)
     arguments = Seq2SeqTrainingArguments(
-        **_common_arguments(name), per_device_eval_batch_size=batch_size, predict_with_generate=True
+        **common_arguments(name), per_device_eval_batch_size=batch_size, predict_with_generate=True
     )
-    trainer = Seq2SeqTrainer(_load(name, experiment), arguments, collator)
+    trainer = Seq2SeqTrainer(load(name, experiment), arguments, collator)
     dataset = collator.dataset(np.argsort(collator.lengths) if tuned else None)
     clock.start()
     while True:
@@ -166,8 +176,10 @@ def transcribe(clock: Clock, name: str, experiment: Experiment, batch_size: int,
         clock.step()
 
 
-def _load(name: str, experiment: Experiment) -> Any:
-    torch.set_num_threads(real_cores())
+def load(name: str, experiment: Experiment) -> Any:
+    torch.set_num_threads(threads())
+    if not torch.cuda.is_available():
+        keep_freed_memory()  # as snaketune does
     transformers.logging.set_verbosity_error()
     model = _MODELS[experiment.task].from_pretrained(start_folder(name))
     if experiment.task == "speech_ctc":
@@ -175,7 +187,7 @@ def _load(name: str, experiment: Experiment) -> Any:
     return model
 
 
-def _common_arguments(name: str) -> dict[str, Any]:
+def common_arguments(name: str) -> dict[str, Any]:
     return {
         "output_dir": str(ExperimentPaths(name).root / "trainer"),
         "use_cpu": not torch.cuda.is_available(),
@@ -185,6 +197,6 @@ def _common_arguments(name: str) -> dict[str, Any]:
     }
 
 
-def _padded(sequences: list[Any]) -> torch.Tensor:
-    tensors = [torch.tensor(sequence, dtype=torch.long) for sequence in sequences]
-    return pad_sequence(tensors, batch_first=True, padding_value=IGNORED_LABEL)
+def _padded(sequences: list[Any], multiple: int = 1) -> torch.Tensor:
+    length = -(-max(map(len, sequences)) // multiple) * multiple
+    return torch.from_numpy(padded(sequences, IGNORED_LABEL, length=length))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from multiprocessing.connection import Connection
 from statistics import median
-from typing import Any
+from typing import Any, Self
 
 import torch
 
@@ -26,7 +26,6 @@ class Turn:
     padded_positions: float = 0
     seconds: float = 0
     peak_bytes: int = 0
-    perplexity: float | None = None
 
 
 class Clock:
@@ -44,8 +43,8 @@ class Clock:
         self._turn.real_positions += real_positions
         self._turn.padded_positions += padded_positions
 
-    def step(self, perplexity: Callable[[], float] | None = None) -> None:
-        """`perplexity` is worked out at the end of the turn, once the clock has stopped."""
+    def step(self, tally: Callable[[], None] | None = None) -> None:
+        """`tally` counts the turn's steps at its end, once the clock has stopped."""
         self._turn.steps += 1
         if self._turn.steps < self._steps_a_turn:
             return
@@ -53,7 +52,8 @@ class Clock:
             torch.cuda.synchronize()
         self._turn.seconds = time.perf_counter() - self._started
         self._turn.peak_bytes = peak_memory_bytes(torch.device("cuda" if on_cuda else "cpu"))
-        self._turn.perplexity = perplexity() if perplexity else None
+        if tally:
+            tally()
         self._connection.send(self._turn)
         self.wait()
 
@@ -72,13 +72,32 @@ class Contender:
         self._process = CONTEXT.Process(target=run, args=(Clock(theirs, steps_a_turn), *arguments), daemon=True)
         self._process.start()
         theirs.close()
-        self._connection.recv()
+        self._unread = 1
+
+    def warm_up(self, turns: int) -> Self:
+        """Sets it going on turns that do not count. `is_ready` waits for their end."""
+        for _ in range(turns):
+            self._connection.send(True)
+        self._unread += turns
+        return self
+
+    def is_ready(self) -> bool:
+        """False if it has failed, as a setting may that the model does not bear."""
+        try:
+            while self._unread:
+                self._connection.recv()
+                self._unread -= 1
+        except (EOFError, ConnectionError):
+            return False
+        return True
 
     def take_turn(self) -> Turn:
+        if not self.is_ready():
+            raise SystemExit(f"{self.label} has failed.")
         self._connection.send(True)
         turn = self._connection.recv()
         self.turns.append(turn)
-        print(f"  {self.label}: {turn.seconds:.1f} s, {turn.examples / turn.seconds:.2f} examples/s", flush=True)
+        print(f"  {self.label}: {turn.seconds:.2f} s, {turn.examples / turn.seconds:.2f} examples/s", flush=True)
         return turn
 
     def retire(self) -> None:

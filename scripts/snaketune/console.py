@@ -7,6 +7,9 @@ A job's standard output is the terminal and its standard error is the rule's log
 import logging
 import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
 from typing import TextIO
 
 log = logging.getLogger("snaketune")
@@ -34,3 +37,19 @@ def start_logging(label: str) -> None:
         ]
     log.setLevel(logging.DEBUG)
     log.propagate = False
+
+
+@contextmanager
+def output_to(log_file: Path) -> Iterator[None]:
+    """Also that of the processes which are started meanwhile."""
+    sys.stdout.flush()
+    streams = {number: os.dup(number) for number in (1, 2)}
+    with log_file.open("wb") as file:
+        for number in streams:
+            os.dup2(file.fileno(), number)
+    try:
+        yield
+    finally:
+        for number, original in streams.items():
+            os.dup2(original, number)
+            os.close(original)

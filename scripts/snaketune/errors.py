@@ -1,4 +1,4 @@
-"""The error that is shown as a message, without a traceback."""
+"""The error that is shown as a message, without a traceback, and telling other errors apart."""
 
 
 class UserError(Exception):
@@ -7,3 +7,19 @@ class UserError(Exception):
 
 def describe(error: Exception) -> str:
     return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
+
+
+# Libraries that take memory past torch's allocator say so in their own words, and some of them hide the cause.
+_OUT_OF_MEMORY = (
+    "ALLOC_FAILED",
+    "ALLOCATION_FAILED",
+    ": out of memory",
+    "CUFFT_INTERNAL_ERROR",
+    "was unable to find an engine",
+)
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """Whether it is one of the ways in which a full GPU shows. It goes by the name, since torch is slow to import."""
+    is_torchs = type(error).__name__ == "OutOfMemoryError"
+    return is_torchs or (isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY))

@@ -56,3 +56,7 @@ def _remedy(folder: Path) -> str:
         name = folder.parent.name.replace("--", "/", 1)
         return f"Delete {folder}, fetch it anew with `hf download {name} --force-download`, and run again."
     return "Copy or download the model again."
+
+
+def stored_bytes(checkpoint: Path | None) -> int:
+    return sum(file.stat().st_size for file in checkpoint.iterdir() if file.is_file()) if checkpoint else 0

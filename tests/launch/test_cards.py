@@ -9,8 +9,8 @@ from uuid import UUID
 import pytest
 
 from snaketune.errors import UserError
+from snaketune.hardware.gpus import Gpu, lease
 from snaketune.launch import devices
-from snaketune.launch.devices import Gpu, lease
 from tests.tiny import experiment
 
 FIRST, SECOND, THIRD = (f"GPU-{UUID(bytes=bytes([number]) * 16)}" for number in (1, 2, 3))

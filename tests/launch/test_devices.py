@@ -6,9 +6,9 @@ import pytest
 
 from snaketune.config.experiment import Experiment
 from snaketune.errors import UserError
+from snaketune.hardware.gpus import Gpu, lease, select_visible
 from snaketune.launch import budget, ranks
 from snaketune.launch.budget import settle_budget
-from snaketune.launch.devices import Gpu, lease, select_visible
 from snaketune.pipeline.jobs import Runtime, TrainJob
 from snaketune.training.requests import Request
 from tests.tiny import experiment
@@ -19,7 +19,7 @@ HOLDER = f"""
 import sys
 from pathlib import Path
 from snaketune.console import start_logging
-from snaketune.launch.devices import Gpu, lease, select_visible
+from snaketune.hardware.gpus import Gpu, lease, select_visible
 start_logging("holder")
 with lease(select_visible({CARDS}, sys.argv[2]), int(sys.argv[3]), Path(sys.argv[1])) as gpus:
     print(*(gpu.uuid for gpu in gpus), flush=True)

@@ -11,8 +11,8 @@ from snaketune.check.timing import prepare_data, time_experiment
 from snaketune.config.experiment import Experiment
 from snaketune.config.tasks import modality
 from snaketune.errors import UserError
+from snaketune.hardware.gpus import visible_gpus
 from snaketune.launch.budget import Budget, real_cores, settle_budget
-from snaketune.launch.devices import visible_gpus
 from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.jobs import TrainJob
 from snaketune.pipeline.paths import ExperimentPaths

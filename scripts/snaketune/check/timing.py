@@ -5,8 +5,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -17,12 +15,13 @@ from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
 from snaketune.config.train import PerformanceSettings
 from snaketune.config.trials import combinations
-from snaketune.console import start_logging
+from snaketune.console import output_to, start_logging
 from snaketune.digests import files_in
 from snaketune.errors import UserError
 from snaketune.files import read_json
+from snaketune.hardware.gpus import visible_gpus
 from snaketune.launch.budget import Budget
-from snaketune.launch.devices import lease, visible_gpus
+from snaketune.launch.leases import lease
 from snaketune.launch.ranks import launch
 from snaketune.pipeline import jobs
 from snaketune.pipeline.adapter_folder import is_adapter
@@ -65,22 +64,6 @@ def sample_rows(name: str, experiment: Experiment) -> dict[Point, np.ndarray]:
     return {point: np.load(ExperimentPaths(name).point(point).sample_rows) for point in experiment.points}
 
 
-@contextmanager
-def _output_to(log: Path) -> Iterator[None]:
-    """Of the ranks too, whose words about a training that is cut short would mislead."""
-    sys.stdout.flush()
-    streams = {number: os.dup(number) for number in (1, 2)}
-    with log.open("wb") as file:
-        for number in streams:
-            os.dup2(file.fileno(), number)
-    try:
-        yield
-    finally:
-        for number, original in streams.items():
-            os.dup2(original, number)
-            os.close(original)
-
-
 def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing:
     """On this machine and through torchrun, wherever the run itself will train."""
     paths, ranks = ExperimentPaths(name), budget.scoring_gpus(experiment)
@@ -98,7 +81,7 @@ def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing
         with lease(visible_gpus(), ranks):  # Wait here, where it can be seen, and outside of the timing.
             pass
     weights, training, model_bytes, base_bytes = pretrained_folder(paths), None, 0, 0
-    with tempfile.TemporaryDirectory(dir=CACHE, prefix=".timing") as scratch, _output_to(paths.log("estimate")):
+    with tempfile.TemporaryDirectory(dir=CACHE, prefix=".timing") as scratch, output_to(paths.log("estimate")):
         if samples := sample_rows(name, experiment):
             job = jobs.TrainJob.of(name, experiment, max(samples, key=lambda point: len(samples[point])))
             # The lowest rate, since another may be one that diverges.

@@ -11,6 +11,7 @@ import pyarrow.parquet as pq
 import torch
 from numpy.typing import NDArray
 
+from snaketune.config.train import Precision
 from snaketune.files import atomically, write_json
 from snaketune.pipeline.adapter_folder import is_adapter
 from snaketune.pipeline.jobs import EvaluateJob
@@ -18,13 +19,15 @@ from snaketune.pipeline.paths import TrainingPaths
 from snaketune.pipeline.results import pretrained_folder
 from snaketune.store import Rows
 from snaketune.tasks.base import HeadlessError, ModelSpec, load_task
+from snaketune.tasks.weight_types import HALF_TYPES, stored_type
 from snaketune.training.batching import Batcher
 from snaketune.training.inference import score_examples
-from snaketune.training.memory import gathering_budget_bytes
+from snaketune.training.memory import fits_twice, gathering_budget_bytes
 from snaketune.training.ranks import Ranks
 from snaketune.training.requests import Request
 from snaketune.training.strategy import Strategy, check_fast_path, detect_language, place, try_prompts
-from snaketune.weight_files import follow_umask
+from snaketune.training.tf32 import use_tf32_if_scores_hold
+from snaketune.weight_files import follow_umask, stored_bytes
 
 if TYPE_CHECKING:
     from snaketune.tasks.speech.ctc.model import CtcRecognizer
@@ -36,11 +39,9 @@ def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
     began = time.monotonic()
     torch.manual_seed(0)
     precision, performance = ranks.choose_precision(job.evaluate.precision), request.runtime.performance
-    adapter = request.weights if request.weights and is_adapter(request.weights) else None
-    weights = pretrained_folder(job.paths) if adapter else request.weights
-    load = partial(load_task, job.task, ModelSpec(job.model, weights, job.paths.tokenizer, None, precision, adapter))
+    spec = _spec_to_score(job, request.weights, precision, ranks)
     try:
-        strategy = place(load, weights, ranks, performance.shard, precision)
+        strategy = place(partial(load_task, job.task, spec), spec.weights, ranks, performance.shard, precision)
     except HeadlessError as reason:
         if ranks.is_main:
             write_json(request.outcome, {"unavailable": str(reason)})
@@ -54,15 +55,19 @@ def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
         check_fast_path(strategy, first, precision)
     decoding = job.evaluate.model_copy(update={"precision": precision})
     if strategy.is_sharded:
-        strategy.working_bytes = gathering_budget_bytes(ranks.device)
+        strategy.working_bytes = gathering_budget_bytes(ranks)
+    elif spec.precision != precision:
+        strategy.working_bytes = 4 * max(weight.numel() for weight in task.parameters())
     batcher = Batcher(strategy, performance.micro_batch_size, BYTES_PER_ACTIVATION)
     outcome: dict[str, Any] = {"symbols": cast("CtcRecognizer", task).keep_frames()} if job.uses_language_model else {}
     start = time.monotonic()
+    if precision == "fp32" and use_tf32_if_scores_hold(strategy, max(examples.values(), key=len), batcher, decoding):
+        outcome["tf32"] = True
     for name, held_out in examples.items():
         records = score_examples(strategy, held_out, batcher, decoding)
         if ranks.is_main:
             pq.write_table(pa.Table.from_pylist(records), request.records(name))
-    prompts = try_prompts(strategy, decoding.prompts)
+    prompts = try_prompts(strategy, decoding.prompts, precision)
     if job.is_validation:
         _save(strategy, TrainingPaths(request.folder).model)
     if ranks.is_main:
@@ -71,6 +76,20 @@ def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
             count = sum(len(rows) for _, rows in test_sets.values())
             outcome |= {"loading_seconds": start - began, "rows": count}
         write_json(request.outcome, outcome)
+
+
+def _spec_to_score(job: EvaluateJob, weights: Path | None, precision: Precision, ranks: Ranks) -> ModelSpec:
+    """Where fp32 weights would not fit, a 16-bit checkpoint stays as it is, and is widened a matrix at a time."""
+    base = pretrained_folder(job.paths)
+    adapter = next((each for each in ([weights, weights / "adapter"] if weights else []) if is_adapter(each)), None)
+    stored = base if adapter else weights
+    if stored and precision == "fp32" and ranks.world_size == 1 and not fits_twice(stored_bytes(stored), ranks):
+        half = next((name for name, dtype in HALF_TYPES.items() if dtype == stored_type(stored)), None)
+        if half:
+            return ModelSpec(job.model, stored, job.paths.tokenizer, None, cast(Precision, half), adapter)
+    if adapter != weights:  # The merged weights beside it are faster.
+        stored, adapter = weights, None
+    return ModelSpec(job.model, stored, job.paths.tokenizer, None, precision, adapter)
 
 
 def _save(strategy: Strategy, folder: Path) -> None:

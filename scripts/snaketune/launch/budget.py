@@ -3,10 +3,16 @@
 import os
 from dataclasses import dataclass
 
+import psutil
+
 from snaketune.config.experiment import Experiment
 from snaketune.errors import UserError
+from snaketune.hardware.gpus import selected_gpus
+from snaketune.hardware.torch_builds import mismatch
 
 _CORES_PER_GPU = 4
+_MOST_JOBS_PER_CARD = 8
+_HOST_BYTES_PER_JOB = 4 << 30  # A process that has started CUDA holds about half of this before it has a model.
 
 
 @dataclass(frozen=True)
@@ -24,7 +30,7 @@ class Budget:
         return 1 if self.is_local else experiment.nodes
 
     def ranks(self, experiment: Experiment) -> int:
-        """On each node."""
+        """The most that a job takes on each node."""
         takes_all = self.is_local and not experiment.ray_address and experiment.launcher != "ray"
         return experiment.gpus or (self.gpus if takes_all else 1)
 
@@ -38,6 +44,13 @@ class Budget:
 
     def uses_cuda(self, experiment: Experiment) -> bool:
         return self.has_cuda and experiment.device != "cpu"
+
+    @property
+    def jobs_per_card(self) -> int:
+        """A small job keeps one core busy, and its card hardly at all."""
+        by_memory = psutil.virtual_memory().total // _HOST_BYTES_PER_JOB
+        jobs = min(self.cores * 3 // 4, 2 * real_cores(), by_memory)
+        return max(1, min(_MOST_JOBS_PER_CARD, jobs // self.gpus))
 
     def threads(self, experiment: Experiment, ranks: int) -> int:
         """For all of a job's ranks on one node."""
@@ -84,6 +97,7 @@ def settle_budget(
         if any(experiment.device == "auto" for experiment in here.values()):
             ranks = f"{gpus} ranks" if gpus > 1 else "one rank"
             notices.append(f"No CUDA device is visible: training runs on the CPU, as {ranks} (gloo), and is slow.")
+            notices += filter(None, [mismatch(selected_gpus())])
     elif gpus > visible:
         notices.append(f"--resources gpu={gpus} is more than the {visible} visible; using {visible}.")
         gpus = visible

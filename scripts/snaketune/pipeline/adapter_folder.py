@@ -6,6 +6,7 @@ from snaketune.digests import digest_files, files_in
 from snaketune.errors import UserError
 from snaketune.files import read_json, read_json_if_whole
 from snaketune.pipeline.paths import ExperimentPaths
+from snaketune.weight_files import stored_bytes
 
 ADAPTER_CONFIG = "adapter_config.json"
 _MOST_BYTES_TO_WIDEN = 4e9
@@ -52,5 +53,4 @@ def checkpoint_files(folder: Path) -> list[Path]:
 
 def type_to_run_in(base: Path) -> str:
     """fp32, in which scores are made by default, unless the checkpoint is so large that twice its size matters."""
-    stored = sum(file.stat().st_size for file in base.iterdir() if file.is_file())
-    return "float32" if stored <= _MOST_BYTES_TO_WIDEN else "auto"
+    return "float32" if stored_bytes(base) <= _MOST_BYTES_TO_WIDEN else "auto"

@@ -15,13 +15,14 @@ from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
 from snaketune.digests import digest_json
 from snaketune.errors import UserError
+from snaketune.hardware.gpus import usable_together, visible_gpus
+from snaketune.hardware.torch_builds import require_suitable_torch
 from snaketune.launch import forked
 from snaketune.launch.budget import Budget, real_cores, settle_budget
-from snaketune.launch.devices import usable_together, visible_gpus
+from snaketune.launch.placement import Placement
 from snaketune.launch.slurm import early_signal, even_spread
 from snaketune.pipeline.actions import BASELINE, Action
 from snaketune.pipeline.graph import Graph
-from snaketune.pipeline.jobs import Runtime
 from snaketune.pipeline.model_cache import has_dropped_weights
 from snaketune.pipeline.paths import LENT_TO_CONDA, PLANS, ExperimentPaths
 from snaketune.pipeline.records import RunPlan
@@ -102,11 +103,14 @@ class Plan:
             if is_local and asked is not None and not (isinstance(asked, int) and asked > 0):
                 raise UserError(f"--resources gpu={asked}: give a number from 1 up. To use no GPU, set device: cpu.")
             budget = settle_budget(experiments, asked, snakemake.cores, len(visible_gpus()), is_local)
-            for experiment in experiments.values():
-                if budget.uses_cuda(experiment):
-                    usable_together(visible_gpus(), budget.scoring_gpus(experiment))
+            on_cuda = [experiment for experiment in experiments.values() if budget.uses_cuda(experiment)]
+            if on_cuda and not self.uses_conda:
+                require_suitable_torch(visible_gpus())
+            for experiment in on_cuda:
+                usable_together(visible_gpus(), min(experiment.gpus or 1, budget.gpus))
         if is_local:
             snakemake.limit("gpu", budget.gpus)
+            snakemake.limit("gpu_jobs", budget.gpus * budget.jobs_per_card)
         return budget
 
     @cached_property
@@ -210,8 +214,9 @@ class Plan:
         """By Snakemake's numbers, once it has built the DAG."""
         jobs = [job for job in self._snakemake.jobs_to_run() if job[1] in _STAGE_OF_RULE]
         devices = self.budget.gpus if self.budget.is_local else max(1, sum(gpus for *_, gpus in jobs))
+        least = self.budget.has_cuda / self.budget.jobs_per_card
         return {
-            number: PlannedJob(self._action(_STAGE_OF_RULE[rule], wildcards), gpus / devices)
+            number: PlannedJob(self._action(_STAGE_OF_RULE[rule], wildcards), max(gpus, least) / devices)
             for number, rule, wildcards, gpus in jobs
         }
 
@@ -243,11 +248,11 @@ class Plan:
 
     @for_rules
     def training_gpus(self, wildcards: Any) -> int:
-        return self._requested(wildcards, self.budget.training_gpus(self._experiment(wildcards)))
+        return self._placement(wildcards, is_training=True).gpus
 
     @for_rules
     def scoring_gpus(self, wildcards: Any) -> int:
-        return self._requested(wildcards, self.budget.scoring_gpus(self._experiment(wildcards)))
+        return self._placement(wildcards, is_training=False).gpus
 
     @for_rules
     def preparing_threads(self, wildcards: Any) -> int:
@@ -255,13 +260,15 @@ class Plan:
 
     @for_rules
     def training_threads(self, wildcards: Any) -> int:
-        experiment = self._experiment(wildcards)
-        return self.budget.threads(experiment, self.budget.training_gpus(experiment))
+        return self._placement(wildcards, is_training=True).threads
 
     @for_rules
     def scoring_threads(self, wildcards: Any) -> int:
-        experiment = self._experiment(wildcards)
-        return self.budget.threads(experiment, self.budget.scoring_gpus(experiment))
+        return self._placement(wildcards, is_training=False).threads
+
+    @for_rules
+    def gpu_jobs(self, wildcards: Any) -> int:
+        return int(self._placement(wildcards, is_training=True).shares_cards)
 
     @for_rules
     def memory_mb(self, wildcards: Any) -> int:
@@ -269,12 +276,13 @@ class Plan:
         return 1000 * experiment.slurm.memory_gb * self.budget.ranks(experiment)
 
     @property
-    def slurm_resources(self) -> dict[str, Any]:
-        """Of a job with GPUs. None where no scheduler can read them, since Snakemake works each out for every job."""
+    def gpu_resources(self) -> dict[str, Any]:
+        """Slurm's are left out where no scheduler can read them, since Snakemake works each out for every job."""
         if not (self._snakemake.has_job_limit or self._snakemake.is_cluster_job):
-            return {}
+            return {"gpu_jobs": self.gpu_jobs}
         spread = {"nodes": self.nodes, "tasks": self.tasks, "mpi": self.mpi, "slurm_extra": self.slurm_options}
-        return spread | {"tasks_per_gpu": 0}  # One task per node, not per GPU: torchrun starts the ranks.
+        # One task per node, not per GPU: torchrun starts the ranks.
+        return spread | {"tasks_per_gpu": 0, "gpu_jobs": self.gpu_jobs}
 
     @for_rules
     def nodes(self, wildcards: Any) -> int:
@@ -309,35 +317,28 @@ class Plan:
         return " ".join(filter(None, options)) or None
 
     @for_rules
-    def training_runtime(self, wildcards: Any, threads: int) -> str:
-        experiment = self._experiment(wildcards)
-        return self._runtime(
-            experiment,
-            ranks=self.budget.ranks(experiment),
-            threads=threads,
-            launcher=experiment.launcher,
-            ray_address=experiment.ray_address,
-        )
+    def training_runtime(self, wildcards: Any, threads: int, resources: Any) -> str:
+        placement = self._placement(wildcards, is_training=True)
+        is_last = placement.shares_cards and self._action("train", wildcards) == self._last_training
+        return placement.runtime(resources.gpu, threads, is_last).model_dump_json(exclude_defaults=True)
 
     @for_rules
-    def scoring_runtime(self, wildcards: Any, threads: int) -> str:
-        experiment = self._experiment(wildcards)
-        if experiment.ray_address and experiment.device == "cuda":
-            # The GPUs that it insists on are the Ray cluster's, and scoring does not run there.
-            experiment = experiment.model_copy(update={"device": "auto"})
-        return self._runtime(experiment, ranks=self.budget.scoring_gpus(experiment), threads=threads)
+    def scoring_runtime(self, wildcards: Any, threads: int, resources: Any) -> str:
+        runtime = self._placement(wildcards, is_training=False).runtime(resources.gpu, threads)
+        return runtime.model_dump_json(exclude_defaults=True)
 
-    def _runtime(self, experiment: Experiment, ranks: int, **settings: Any) -> str:
-        # A node that was given a GPU and has none is broken; hours on its CPU would hide that.
-        device = "cuda" if experiment.device == "auto" and not self.budget.is_local else experiment.device
-        nodes = self.budget.nodes(experiment)
-        return Runtime(device=device, ranks=ranks * nodes, nodes=nodes, **settings).model_dump_json(
-            exclude_defaults=True
+    @cached_property
+    def _last_training(self) -> Action | None:
+        """The one that starts when no other is left to wait."""
+        trainings = [action for name in self.selected for action in self.graph.at_points("train", name)]
+        return max(
+            filter(self.must_run, trainings),
+            key=lambda action: self._ranks_by_size(action.name).get(action.trained_point, 0),
+            default=None,
         )
 
-    def _requested(self, wildcards: Any, gpus: int) -> int:
-        uses_none = not self.budget.is_local and self._experiment(wildcards).device == "cpu"
-        return 0 if uses_none else gpus * self.nodes(wildcards)
+    def _placement(self, wildcards: Any, is_training: bool) -> Placement:
+        return Placement(self.budget, wildcards.experiment, self._experiment(wildcards), is_training)
 
     def _experiment(self, wildcards: Any) -> Experiment:
         return self.experiments[wildcards.experiment]

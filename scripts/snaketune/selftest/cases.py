@@ -22,6 +22,7 @@ _SETTINGS = {
     "whisper-exact": experiment(
         "speech_seq2seq", train=_SPEECH | _UNCLIPPED | {"subsample_silence": False, "timestamps": True}
     ),
+    "whisper-lora": experiment("speech_seq2seq", train=_SPEECH | {"lora": {"rank": 4}, "learning_rate": 2e-2}),
     "wav2vec2": experiment("speech_ctc", train=_SPEECH),
     "roberta": experiment("masked_lm", train=_TRAIN),
     "gpt2": experiment("causal_lm", train=_TRAIN),

@@ -1,6 +1,5 @@
 """One row of the selftest's table: a case trained, resumed and scored, each against the reference."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,29 +8,30 @@ import torch
 
 from snaketune.evaluation.error_rates import error_rate
 from snaketune.evaluation.runner import run_tests
-from snaketune.files import read_json_lines
 from snaketune.pipeline.jobs import EvaluateJob, Runtime, TrainJob
 from snaketune.selftest.cases import Case
-from snaketune.selftest.reference import Reference
+from snaketune.selftest.reference import Reference, losses_in
 from snaketune.selftest.table import Row
 from snaketune.training.cuda import allow_tf32
 from snaketune.training.ranks import Ranks
 from snaketune.training.requests import Request
 from snaketune.training.trainer import Trainer
 
-_FP16_SCALE = 256.0  # At the usual one the first steps may overflow and be skipped, which the reference would not do.
+_STEPS_TO_REPLAY = 24  # Enough for some shape to come three times.
 
 
 def check(row: Row, case: Case, runtime: Runtime, ranks: Ranks) -> Row:
     """All ranks call this, and the main one's answer counts."""
-    reference, folder = Reference.read(case), Path("runs", row.label.replace(" ", "_"))
+    reference, folder = Reference.read(case), row.folder
+    if row.mode in ("replayed", "recomputed"):
+        return _check_with_dropout(row, case, runtime, ranks)
     mode = {"compile": row.mode == "compiled", "shard": row.mode == "sharded"}
     request = case.training(runtime, folder, precision=row.precision, **mode)
 
     trainer = _start(request, ranks, row)
     trainer.train_step()
     gradient = trainer.stepper.gradients.whole()
-    errors = {"gradient": float((gradient - reference.first_gradient).norm() / reference.first_gradient.norm())}
+    errors = {"gradient": _distance(gradient, reference.first_gradient)}
     errors["losses"] = _finish(trainer, reference)
 
     resumed = _start(request, ranks, row)
@@ -46,13 +46,34 @@ def check(row: Row, case: Case, runtime: Runtime, ranks: Ranks) -> Row:
     return row.model_copy(update={"errors": errors})
 
 
+def _check_with_dropout(row: Row, case: Case, runtime: Runtime, ranks: Ranks) -> Row:
+    """Dropout's masks differ between devices, so the plain step on the same device is the reference here."""
+    train = {"dropout": 0.1, "precision": row.precision, "steps": _STEPS_TO_REPLAY, "learning_rate": 1e-4}
+    plain = _start(case.training(runtime, row.folder / "plain", **train), ranks, row)
+    plain.stepper.passes.is_on = plain.stepper.updates.is_on = False
+    recomputes = row.mode == "recomputed"
+    tested = _start(case.training(runtime, row.folder, **train, activation_checkpointing=recomputes), ranks, row)
+    is_graphed = tested.stepper.passes.is_on
+    if not (recomputes or is_graphed):
+        return row.model_copy(update={"skipped": "LayerDrop rules CUDA graphs out"})
+    errors = []
+    for _ in range(2 if recomputes else _STEPS_TO_REPLAY):
+        plain.train_step()
+        tested.train_step()
+        errors.append(_distance(tested.stepper.gradients.whole(), plain.stepper.gradients.whole()))
+    if is_graphed and not all(work.is_on and work.replays for work in (tested.stepper.passes, tested.stepper.updates)):
+        return row.failed("the step was not replayed as a CUDA graph")
+    return row.model_copy(update={"errors": {"gradient": float(np.max(errors))}})
+
+
+def _distance(found: torch.Tensor, right: torch.Tensor) -> float:
+    return float((found - right).norm() / right.norm())
+
+
 def _start(request: Request, ranks: Ranks, row: Row) -> Trainer:
     assert isinstance(request.job, TrainJob)
     allow_tf32(False)  # as in a fresh process
     trainer = Trainer(request.job, request, ranks)
-    if row.precision == "fp16" and not trainer.progress.step:
-        scaler = trainer.stepper.scaler
-        scaler.load_state_dict(scaler.state_dict() | {"scale": _FP16_SCALE})
     if row.mode == "out of memory":
         trainer.task.register_forward_hook(_exhaust_memory)
     return trainer
@@ -67,14 +88,12 @@ def _exhaust_memory(task: Any, arguments: tuple, _output: Any) -> None:
 
 
 def _finish(trainer: Trainer, reference: Reference) -> float:
-    """How far the losses of the remaining steps are from the reference's, where not learning at all would give 1."""
     start = trainer.progress.step
     trainer.run()
     trainer.ranks.barrier()
-    losses = np.array([line["loss"] for line in read_json_lines(trainer.paths.history)][start:])
+    losses = losses_in(trainer.paths)
     trainer.ranks.barrier()  # The next trainer cuts the history back.
-    right, untrained = np.array(reference.losses[start:]), np.array(reference.untrained_losses[start:])
-    return float(np.abs(losses - right).sum() / np.abs(untrained - right).sum())
+    return reference.distance(losses, start)
 
 
 def _score(request: Request, ranks: Ranks, reference: Reference) -> float:

@@ -1,16 +1,21 @@
 """The right answers: a textbook loop in fp32 on the CPU, one example at a time through the model's own forward."""
 
 import copy
+import logging
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
 
 from snaketune.config.train import Decoding
-from snaketune.pipeline.jobs import TrainJob
-from snaketune.pipeline.paths import pool_part
-from snaketune.selftest.cases import Case
+from snaketune.console import log
+from snaketune.files import read_json_lines
+from snaketune.pipeline.jobs import Runtime, TrainJob
+from snaketune.pipeline.paths import TrainingPaths, pool_part
+from snaketune.selftest.cases import Case, cases, prepare
+from snaketune.selftest.materials import build_materials
 from snaketune.store import Rows
 from snaketune.tasks.base import ModelSpec, Task, load_task
 from snaketune.tasks.examples import Batch
@@ -33,12 +38,24 @@ class Reference:
     def read(cls, case: Case) -> "Reference":
         return cls(**torch.load(case.reference / "reference.pt", weights_only=True))
 
+    def distance(self, losses: list[float], start: int = 0) -> float:
+        """How far the losses from `start` on are from these, where not learning at all would give 1."""
+        found, right, untrained = (np.array(each[start:]) for each in (losses, self.losses, self.untrained_losses))
+        return float(np.abs(found - right).sum() / np.abs(untrained - right).sum())
+
+
+def losses_in(training: TrainingPaths) -> list[float]:
+    return [line["loss"] for line in read_json_lines(training.history)]
+
 
 def write_reference(case: Case, request: Request) -> None:
     job = request.job
     assert isinstance(job, TrainJob)
     torch.manual_seed(job.point.seed)
-    task = load_task(job.task, ModelSpec(job.model, request.weights, job.paths.tokenizer, job.train)).train()
+    task = load_task(job.task, ModelSpec(job.model, request.weights, job.paths.tokenizer, job.train))
+    if job.train.lora:
+        task.add_adapters(job.train.lora)
+    task.train()
     task.uses_fast_path = job.train.subsample_silence  # transformers has no forward with subsampled silence.
     untrained = copy.deepcopy(task).requires_grad_(False)
     pool = Rows(job.paths.rows(pool_part(job.point.dataset_size)))
@@ -57,7 +74,7 @@ def write_reference(case: Case, request: Request) -> None:
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, job.train.max_grad_norm or torch.inf)
         gradients.append(torch.cat([weight.grad.flatten() for weight in weights]))
-        optimizers.set_rate(learning_rate(job.train, step, sampler.steps))
+        optimizers.set_rate(torch.tensor(learning_rate(job.train, step, sampler.steps)))
         optimizers.step()
         losses.append(loss.item())
         untrained_losses.append(_mean_loss(untrained, batch).item())
@@ -75,3 +92,16 @@ def _mean_loss(task: Task, batch: Batch) -> torch.Tensor:
     alone = [task(task.inputs(batch.only(np.array([index])), training=True)) for index in range(len(batch))]
     losses, targets = zip(*alone, strict=True)
     return torch.stack(losses).sum() / torch.stack(targets).sum()
+
+
+def main() -> None:
+    log.setLevel(logging.ERROR)
+    Path("materials").mkdir()
+    build_materials(Path("materials"))
+    for case in cases():
+        prepare(case.name, case.experiment)
+        write_reference(case, case.training(Runtime(device="cpu"), case.reference))
+
+
+if __name__ == "__main__":
+    main()

@@ -4,81 +4,127 @@ import logging
 import os
 import platform
 import subprocess
+import sys
 import tempfile
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack, chdir
+from itertools import chain
 from pathlib import Path
 
-from snaketune.console import log
+from snaketune.console import log, output_to
+from snaketune.errors import UserError
+from snaketune.hardware.gpus import Gpu, selected_gpus
+from snaketune.hardware.torch_builds import mismatch
 from snaketune.launch.budget import real_cores
-from snaketune.launch.devices import Gpu, lease, visible_gpus
-from snaketune.launch.ranks import torchrun_command
+from snaketune.launch.fork_server import start_fork_server
+from snaketune.launch.forked import python_options
+from snaketune.launch.leases import lease
+from snaketune.launch.processes import torchrun_command
 from snaketune.pipeline.jobs import Runtime
+from snaketune.pipeline.paths import RESULTS
 from snaketune.pipeline.results import package_versions
-from snaketune.selftest.table import HEADER, ROW_PREFIX, Row
+from snaketune.selftest.table import BEGUN_PREFIX, HEADER, ROW_PREFIX, Row
 from snaketune.training.worker import OFFLINE
 from snaketune.versions import require_supported_versions
 from snaketune.watchdog import own_descendants
 
+REPORT = Path("snaketune-selftest.txt")
 _MOST_THREADS = 4  # The models are tiny.
 
 
 def run_selftest(with_compile: bool) -> bool:
-    """Whether all is well."""
+    """Returns whether all is well."""
     require_supported_versions()
+    gpus = selected_gpus()
+    if problem := mismatch(gpus):
+        raise UserError(f"{problem}\nTo test the CPU alone, set CUDA_VISIBLE_DEVICES to nothing.")
+    report, benchmark, lines = REPORT.resolve(), (RESULTS / "bench.csv").resolve(), []
+
+    def say(line: object) -> None:
+        print(line, flush=True)
+        lines.append(f"{line}\n")
+
+    is_well = _test(gpus, with_compile, say)
+    figures = f"\nmake bench:\n{benchmark.read_text(encoding='utf-8')}" if benchmark.exists() else ""
+    try:
+        report.write_text("".join(lines) + figures, encoding="utf-8")
+        print(f"All of this is in {REPORT}, to send with a bug report.")
+    except OSError as error:
+        print(f"{REPORT} could not be written: {error.strerror}.")
+    return is_well
+
+
+def _test(gpus: list[Gpu], with_compile: bool, say: Callable[[object], None]) -> bool:
     # Warnings about these made-up models and corpora would say nothing about the machine.
     os.environ.update(OFFLINE, TRANSFORMERS_VERBOSITY="error")
     log.setLevel(logging.ERROR)
     own_descendants()
-    gpus, start = visible_gpus(), time.monotonic()
-    print(", ".join(f"{name} {version}" for name, version in package_versions().items()))
-    print(f"{platform.platform()}, {real_cores()} cores, {len(gpus) or 'no'} CUDA devices", flush=True)
+    start, rows = time.monotonic(), []
+    say(", ".join(f"{name} {version}" for name, version in package_versions().items()))
+    say(f"{platform.platform()}, {real_cores()} cores, {len(gpus) or 'no'} CUDA devices")
+    for gpu in gpus:
+        say(f"{gpu.name}, {gpu.memory_bytes >> 20} MiB, driver {gpu.driver}")
     world_sizes = sorted({1, max(1, sum(not gpu.is_mig for gpu in gpus))}) if gpus else [1, 2]
-    rows = []
-    with tempfile.TemporaryDirectory(prefix="snaketune-selftest-") as folder, chdir(folder):
+    with tempfile.TemporaryDirectory(prefix="snaketune-selftest-") as folder, chdir(folder), ExitStack() as stack:
+        if server := start_fork_server(Path("fork_server.log")):
+            stack.enter_context(server)
         _write_references()
-        print(f"\n{HEADER}", flush=True)
+        say(f"\n{HEADER}")
         for world_size in world_sizes:
-            for row in _rows(gpus, world_size, with_compile):
-                print(row, flush=True)
+            runtime = Runtime(device="cuda" if gpus else "cpu", ranks=world_size)
+            for row in chain(_launched_rows(runtime), _rows(gpus, runtime, with_compile)):
+                say(row)
                 rows.append(row)
+            if any(row.fault for row in rows if row.ranks == world_size):
+                log_lines = Path(f"{world_size}.log").read_text(errors="replace").splitlines()
+                say("\n    ".join(["The end of the ranks' log:", *log_lines[-30:]]))
     failed, skipped = sum(row.has_failed for row in rows), sum(bool(row.skipped) for row in rows)
-    print("\nThe figures are relative differences from fp32 on the CPU.")
-    print(
-        f"{len(rows) - failed - skipped} ok, {failed} failed, {skipped} skipped, in {time.monotonic() - start:.0f} s."
-    )
+    say("\nThe figures are relative differences from fp32 on the CPU, or with dropout from the plain step.")
+    say(f"{len(rows) - failed - skipped} ok, {failed} failed, {skipped} skipped, in {time.monotonic() - start:.0f} s.")
     return not failed
 
 
 def _write_references() -> None:
-    from snaketune.selftest.cases import cases, prepare
-    from snaketune.selftest.materials import build_materials
-    from snaketune.selftest.reference import write_reference
-
-    Path("materials").mkdir()
-    build_materials(Path("materials"))
-    for case in cases():
-        prepare(case.name, case.experiment)
-        write_reference(case, case.training(Runtime(device="cpu"), case.reference))
+    """In a process that sees no GPU, since torch's optimizers would start CUDA on one that it has not leased."""
+    command = [sys.executable, *python_options(), "-m", "snaketune.selftest.reference"]
+    made = subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, check=False)
+    if made.returncode:
+        raise UserError(f"The selftest failed already on the CPU:\n{made.stderr.decode(errors='replace')[-3000:]}")
 
 
-def _rows(gpus: list[Gpu], world_size: int, with_compile: bool) -> Iterator[Row]:
-    threads = max(1, min(_MOST_THREADS, real_cores() // world_size))
-    runtime = Runtime(device="cuda" if gpus else "cpu", ranks=world_size, threads=threads)
-    command = torchrun_command(world_size, "snaketune.selftest.worker", runtime.model_dump_json(), str(with_compile))
-    errors, has_failed = Path(f"{world_size}.log"), False
+def _launched_rows(runtime: Runtime) -> list[Row]:
+    from snaketune.selftest.launched import check_launched
+
+    with output_to(Path(f"{runtime.ranks}.log")):
+        return list(check_launched(runtime))
+
+
+def _rows(gpus: list[Gpu], runtime: Runtime, with_compile: bool) -> Iterator[Row]:
+    """A failure may take the ranks along. New ones then go on from the next row."""
+    runtime = runtime.model_copy(update={"threads": max(1, min(_MOST_THREADS, real_cores() // runtime.ranks))})
+    done = 0
     with ExitStack() as stack:
-        leased = stack.enter_context(lease(gpus, world_size)) if gpus else []
+        leased = stack.enter_context(lease(gpus, runtime.ranks)) if gpus else []
         environment = {"GLOO_SOCKET_IFNAME": "lo"} if platform.system() == "Linux" else {}
         environment |= os.environ | {"CUDA_VISIBLE_DEVICES": ",".join(gpu.uuid for gpu in leased)}
-        stderr = stack.enter_context(errors.open("w"))
-        ranks = stack.enter_context(subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=stderr))
-        for line in ranks.stdout or ():
-            if line.startswith(ROW_PREFIX.encode()):
-                yield (row := Row.model_validate_json(line[len(ROW_PREFIX) :]))
-                has_failed |= bool(row.fault)
-    if ranks.returncode and not has_failed:
-        yield Row(model="ranks", ranks=world_size, precision="-", fault=f"they ended with status {ranks.returncode}")
-    if ranks.returncode or has_failed:
-        print("The end of the ranks' log:", *errors.read_text(errors="replace").splitlines()[-30:], sep="\n    ")
+        errors = stack.enter_context(Path(f"{runtime.ranks}.log").open("a"))
+        while True:
+            arguments = (runtime.model_dump_json(), str(with_compile), str(done))
+            command, begun = torchrun_command(runtime.ranks, "snaketune.selftest.worker", *arguments), None
+            with subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, stderr=errors, text=True) as ranks:
+                for line in ranks.stdout or ():
+                    if line.startswith(BEGUN_PREFIX) and not (begun and begun.fault):
+                        begun = Row.model_validate_json(line.removeprefix(BEGUN_PREFIX))
+                    elif line.startswith(ROW_PREFIX):
+                        yield Row.model_validate_json(line.removeprefix(ROW_PREFIX))
+                        begun, done = None, done + 1
+            if not ranks.returncode:
+                return
+            row = begun or Row(model="start", ranks=runtime.ranks, precision="-")
+            fault = row.fault or f"the ranks ended with status {ranks.returncode}"
+            if row.model == "start":
+                yield row.failed(f"{fault}; no further row was run on so many ranks")
+                return
+            yield row.failed(fault)
+            done += 1

@@ -1,5 +1,6 @@
 """The selftest's results, and how far from the reference each may be."""
 
+from pathlib import Path
 from typing import Literal
 
 from snaketune.config.base import Settings
@@ -10,8 +11,8 @@ _LIMITS = {
     "fp16": {"gradient": 0.03, "losses": 0.1, "resumed": 0.1, "scores": 0.15},
     "bf16": {"gradient": 0.15, "losses": 0.25, "resumed": 0.25, "scores": 0.3},
 }
-ROW_PREFIX = "row: "
-"""Sets the ranks' results apart from what libraries print."""
+BEGUN_PREFIX, ROW_PREFIX = "begun: ", "row: "
+"""They set a row that the ranks begin or fail at, and one that has its result, apart from what libraries print."""
 HEADER = f"{'model':15}{'ranks':7}{'precision':11}{'mode':15}{''.join(f'{name:10}' for name in _CHECKS)}result"
 
 
@@ -19,14 +20,14 @@ class Row(Settings, allow_inf_nan=True, ser_json_inf_nan="constants"):
     model: str
     ranks: int
     precision: str
-    mode: Literal["eager", "compiled", "sharded", "out of memory"] = "eager"
+    mode: Literal["eager", "compiled", "sharded", "out of memory", "launched", "replayed", "recomputed"] = "eager"
     errors: dict[str, float] = {}
     fault: str = ""
     skipped: str = ""
 
     @property
-    def label(self) -> str:
-        return f"{self.model} {self.ranks} {self.precision} {self.mode}"
+    def folder(self) -> Path:
+        return Path("runs", f"{self.model}-{self.ranks}-{self.precision}-{self.mode}")
 
     @property
     def mismatches(self) -> list[str]:

@@ -1,15 +1,16 @@
-"""One rank of the selftest: `torchrun -m snaketune.selftest.worker RUNTIME COMPILE`. It prints a line of JSON a row."""
+"""One rank of the selftest: `torchrun -m snaketune.selftest.worker RUNTIME COMPILE FIRST_ROW`. It prints JSON lines."""
 
 import os
 import sys
 import traceback
 from collections.abc import Iterator
+from itertools import islice
 
 from snaketune.errors import describe
 from snaketune.pipeline.jobs import Runtime
 from snaketune.selftest.cases import COMPILED, Case, cases
 from snaketune.selftest.checks import check
-from snaketune.selftest.table import ROW_PREFIX, Row
+from snaketune.selftest.table import BEGUN_PREFIX, ROW_PREFIX, Row
 from snaketune.training.compilation import NoCompilerError
 from snaketune.training.ranks import Ranks
 from snaketune.watchdog import end_with_owner
@@ -24,21 +25,26 @@ def _planned(ranks: Ranks, with_compile: bool) -> Iterator[tuple[Row, Case]]:
         if ranks.world_size > 1:
             for precision in ("fp32", usual) if usual != "fp32" else ("fp32", "bf16"):
                 yield row.model_copy(update={"precision": precision, "mode": "sharded"}), case
+        yield row.model_copy(update={"precision": "fp32", "mode": "recomputed"}), case
         if on_cuda:
+            yield row.model_copy(update={"precision": "fp32", "mode": "replayed"}), case
             yield row.model_copy(update={"mode": "out of memory"}), case
         if with_compile and case.name in COMPILED:
             yield row.model_copy(update={"mode": "compiled"}), case
 
 
-def _print(row: Row) -> None:
-    print(ROW_PREFIX + row.model_dump_json(), flush=True)
+def _print(prefix: str, row: Row) -> None:
+    os.write(1, f"{prefix}{row.model_dump_json()}\n".encode())  # In one piece, since all ranks share the pipe.
 
 
-def _work(runtime: Runtime, with_compile: bool) -> None:
+def _work(runtime: Runtime, with_compile: bool, first_row: int) -> None:
     row = Row(model="start", ranks=runtime.ranks, precision="-")
     try:
         ranks = Ranks(runtime)
-        for row, case in _planned(ranks, with_compile):
+        for row, case in islice(_planned(ranks, with_compile), first_row, None):
+            if ranks.is_main:
+                _print(BEGUN_PREFIX, row)
+            ranks.barrier()
             try:
                 result = check(row, case, runtime, ranks)
             except NoCompilerError as error:
@@ -49,10 +55,10 @@ def _work(runtime: Runtime, with_compile: bool) -> None:
                 traceback.print_exc()
                 result = row.failed(describe(error))
             if ranks.is_main:
-                _print(result)
+                _print(ROW_PREFIX, result)
         ranks.barrier()
     except Exception as error:
-        _print(row.failed(describe(error)))
+        _print(BEGUN_PREFIX, row.failed(describe(error)))
         raise
 
 
@@ -60,7 +66,7 @@ if __name__ == "__main__":
     end_with_owner()
     status = 0
     try:
-        _work(Runtime.model_validate_json(sys.argv[1]), sys.argv[2] == "True")
+        _work(Runtime.model_validate_json(sys.argv[1]), sys.argv[2] == "True", int(sys.argv[3]))
     except Exception:
         traceback.print_exc()
         status = 1

@@ -4,6 +4,7 @@ from typing import Any
 
 from snaketune.console import log
 from snaketune.files import remove, share, write_json
+from snaketune.launch.ranks import keeping_ranks
 from snaketune.pipeline import cache
 from snaketune.pipeline.actions import Action
 from snaketune.pipeline.jobs import Runtime, TrainJob
@@ -23,6 +24,7 @@ from snaketune.steps._trials import Trials, with_train
 from snaketune.tasks import check_decoding
 
 
+@keeping_ranks()
 def train(job: TrainJob, runtime: Runtime) -> None:
     job = job.model_copy(update={"metric": corpus_metric(job.paths, job.metric)})
     point, trials, chosen, tried = job.paths.point(job.point), Trials(job, runtime), {}, {}

@@ -21,6 +21,12 @@ class Adapter:
 
     wrapped: Any
 
+    def __post_init__(self) -> None:
+        # peft would widen each input to the adapter's fp32, for autocast to narrow it again.
+        for layer in self.wrapped.modules():
+            if hasattr(layer, "lora_A"):
+                layer.cast_input_dtype_enabled = False
+
     @classmethod
     def load(cls, model: Any, folder: Path) -> "Adapter":
         from peft import PeftModel

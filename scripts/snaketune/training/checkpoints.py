@@ -16,9 +16,10 @@ from snaketune.errors import UserError
 from snaketune.files import atomically, link_or_copy, read_json, remove, write_json
 from snaketune.training.optimizers import Optimizers
 from snaketune.training.ranks import Ranks
-from snaketune.training.shards import fill
+from snaketune.training.shards import fill, is_sharded
 
 FORMAT_VERSION = 2
+_MOST_BYTES_HELD = 2 << 30  # Each rank holds a copy. Larger models validate too seldom for the disk to matter.
 
 Tensors = dict[str, torch.Tensor]
 """By the inner model's names for its weights. They are filled in place."""
@@ -35,14 +36,21 @@ class Checkpoints:
     def __init__(self, folder: Path, keep: int, ranks: Ranks) -> None:
         self._folder, self._keep, self._ranks = folder, keep, ranks
         self._best: Path | None = None
+        self._held_best: Tensors | None = None
+        self._unwritten_best_step: int | None = None
 
     def save_best(self, step: int, weights: Tensors) -> None:
-        # Under a new name, since another node's cache of a network file system may still know the old one.
-        with self._writing(self._folder / f"best_{step}") as draft:
-            self._write(weights, draft)
-        self._point_to_best(self._folder / f"best_{step}")
+        """They stay in the host's memory until a checkpoint is due."""
+        if any(map(is_sharded, weights.values())) or sum(each.nbytes for each in weights.values()) > _MOST_BYTES_HELD:
+            self._write_best(step, weights)
+        else:
+            self._held_best = {name: weight.to("cpu", copy=True) for name, weight in weights.items()}
+            self._unwritten_best_step = step
 
     def load_best(self, weights: Tensors) -> None:
+        if self._held_best:
+            _fill_all(weights, self._held_best)
+            return
         assert self._best, "every run validates before it ends"
         if self._best.suffix == ".pt":
             _fill_all(weights, _read_format_1(self._best))
@@ -51,6 +59,9 @@ class Checkpoints:
 
     def save(self, step: int, weights: Tensors, optimizers: Optimizers, values: dict[str, Any]) -> None:
         """`values` are the main rank's."""
+        if self._held_best and self._unwritten_best_step is not None:
+            self._write_best(self._unwritten_best_step, self._held_best)
+            self._unwritten_best_step = None
         target, best = self._folder / f"step_{step}", self._best and f"best{self._best.suffix}"
         with self._writing(target) as draft:
             for name, tensors in {"weights": weights, **optimizers.state()}.items():
@@ -99,6 +110,12 @@ class Checkpoints:
         writer = dcp.FileSystemWriter(folder, per_thread_copy_ahead=0)
         with _plain_errors():
             dcp.save(tensors, storage_writer=writer, process_group=self._ranks.hosts)
+
+    def _write_best(self, step: int, weights: Tensors) -> None:
+        # Under a new name, since another node's cache of a network file system may still know the old one.
+        with self._writing(self._folder / f"best_{step}") as draft:
+            self._write(weights, draft)
+        self._point_to_best(self._folder / f"best_{step}")
 
     def _point_to_best(self, best: Path | None) -> None:
         if self._ranks.is_main and self._best and self._best.parent == self._folder:

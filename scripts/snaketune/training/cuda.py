@@ -2,8 +2,6 @@
 
 import os
 import re
-import shutil
-import subprocess
 import threading
 from typing import Any
 
@@ -11,15 +9,18 @@ import torch
 import torch.distributed as dist
 
 from snaketune.errors import UserError
+from snaketune.hardware.gpus import listed_gpus
+from snaketune.hardware.torch_builds import mismatch
 
-NCCL_START_SECONDS = 60
-_OLDEST_DRIVERS = {"11": 450, "12": 525, "13": 580}  # by CUDA's major version
+NCCL_START_SECONDS = float(os.environ.get("SNAKETUNE_NCCL_START_SECONDS", 60))
 _HOW_TO_INSTALL = "pytorch.org/get-started gives the command. To train without the GPU, set device: cpu."
 
 
 def start_device() -> torch.device:
     if not torch.cuda.is_available():
-        raise UserError(f"This job was given a GPU, but {_why_unavailable()}")
+        # Planning has looked already, but not on a cluster's nodes or into a conda environment.
+        cause = mismatch(listed_gpus()) or f"torch {torch.__version__} cannot use it. See nvidia-smi."
+        raise UserError(f"This job was given a GPU, but {cause}")
     if not dist.is_initialized():  # Ray has chosen its worker's device.
         torch.cuda.set_device(int(os.environ.get("LOCAL_RANK", 0)))
     device = torch.device("cuda", torch.cuda.current_device())
@@ -49,32 +50,15 @@ def start_nccl(group: Any, device: torch.device) -> None:
     thread = threading.Thread(target=exchange, daemon=True)
     thread.start()
     thread.join(NCCL_START_SECONDS)
-    if fault := outcome[0] if outcome else f"did not end within {NCCL_START_SECONDS} s":
+    if (
+        fault := outcome[0]
+        if outcome
+        else f"did not end within {NCCL_START_SECONDS:g} s (SNAKETUNE_NCCL_START_SECONDS)"
+    ):
         raise UserError(
             f"The first exchange between the GPUs {fault}. Run again with NCCL_P2P_DISABLE=1, which avoids direct "
             "links between them; in Docker, also with --shm-size=1g. NCCL_DEBUG=INFO logs more."
         )
-
-
-def _why_unavailable() -> str:
-    built_for, driver = torch.version.cuda, _driver_version()
-    if not built_for:
-        return f"torch {torch.__version__} is built without CUDA. Install a CUDA build: {_HOW_TO_INSTALL}"
-    needed = _OLDEST_DRIVERS.get(built_for.split(".")[0], 0)
-    if driver and int(driver.split(".")[0]) < needed:
-        return (
-            f"torch {torch.__version__} is built for CUDA {built_for}, which needs driver {needed} or newer, and this "
-            f"one is {driver}. Update the driver, or install torch's build for CUDA 12.6 (cu126): {_HOW_TO_INSTALL}"
-        )
-    return f"torch {torch.__version__} cannot use it (driver: {driver or 'none'}). See nvidia-smi, or set device: cpu."
-
-
-def _driver_version() -> str:
-    if not shutil.which("nvidia-smi"):
-        return ""
-    query = ["nvidia-smi", "--query-gpu=driver_version", "--format=csv,noheader"]
-    found = re.match(r"\d+[\d.]*", subprocess.run(query, capture_output=True, text=True, check=False).stdout)
-    return found[0] if found else ""
 
 
 def _require_kernels(device: torch.device) -> None:

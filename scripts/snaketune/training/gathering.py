@@ -84,7 +84,7 @@ class Gatherer:
                 passing.enter_context(self._blocks[index].holding(self._wait_for(index, shards, dtype)))
 
             stack.enter_context(self._root.holding(_gathered(self._root.weights)))
-            room = self._ranks.least(gathering_budget_bytes(self._ranks.device))
+            room = self._ranks.least(gathering_budget_bytes(self._ranks))
             for index, block in enumerate(self._blocks):
                 stack.enter_context(block.without_fsdp())
                 room -= sum(weight.numel() * (dtype or weight.dtype).itemsize for weight in shards[index])

@@ -7,6 +7,9 @@ import torch
 from snaketune.training.ranks import Ranks
 from snaketune.training.shards import is_sharded, laid_out_like, local, whole
 
+_SKETCH_VALUES = 999_983  # A prime, so that the rows of a matrix do not fall on each other.
+_TOLERANCE = {"fp32": 1e-3, "fp16": 0.05, "bf16": 0.15}  # as shares of the gradient's norm
+
 
 class Gradients:
     """Those of sharded weights come first. FSDP sums them in each backward pass, and `exchange` sums the rest."""
@@ -37,14 +40,26 @@ class Gradients:
         self._ranks.all_reduce(squares)
         return (squares + _norm(rest).square()).sqrt()
 
-    def spread_overflow(self) -> None:
-        """If one rank's shard is not finite, make every rank's so: all must skip the step and lower the scale."""
-        if self._sharded_weights:
-            self.values[:1].add_(0 * self.norm())
+    def have_overflowed(self) -> bool:
+        """After the exchange, so all ranks agree. A loss that is itself not finite has another cause."""
+        is_loss_finite, is_norm_finite = torch.stack([self.loss, self.norm()]).isfinite().tolist()
+        return is_loss_finite and not is_norm_finite
+
+    def sketch(self) -> torch.Tensor:
+        """This rank's gradient, folded to a few megabytes by adding up its pieces: enough to compare two."""
+        in_pieces = len(self.values) // _SKETCH_VALUES * _SKETCH_VALUES
+        folded = self.values[:in_pieces].view(-1, _SKETCH_VALUES).sum(0)
+        folded[: len(self.values) - in_pieces] += self.values[in_pieces:]
+        return folded
 
     def whole(self) -> torch.Tensor:
         """On the host, in the order of the model's weights. All ranks call this."""
         return torch.cat([whole(weight.grad).flatten().cpu() for weight in self._weights if weight.grad is not None])
+
+
+def are_alike(found: torch.Tensor, expected: torch.Tensor, precision: str) -> bool:
+    """Whether two gradients, or their sketches, differ by no more than rounding. A NaN is like nothing."""
+    return bool((found - expected).norm() <= _TOLERANCE[precision] * expected.norm())
 
 
 def _norm(values: torch.Tensor) -> torch.Tensor:

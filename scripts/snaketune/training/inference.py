@@ -11,7 +11,7 @@ from snaketune.config.train import Decoding
 from snaketune.console import log
 from snaketune.tasks.examples import Examples
 from snaketune.training.batching import Batcher, fits
-from snaketune.training.strategy import Strategy
+from snaketune.training.strategy import Strategy, computing_in
 
 _SECONDS_BETWEEN_MESSAGES = 30
 
@@ -28,7 +28,7 @@ def score_examples(
     waiting, last_message = batcher.micro_batches(share, training=False), time.monotonic()
     score = task.score_forced if force_targets else partial(task.score, decoding=decoding)
     task.eval()
-    with torch.no_grad(), ranks.autocast(decoding.precision), strategy.scoring():
+    with torch.no_grad(), computing_in(strategy, decoding.precision), strategy.scoring():
         while waiting and not ranks.asked_to_stop:
             if fits(lambda: records.extend(score(waiting[0]))):
                 del waiting[0]

@@ -1,6 +1,7 @@
 """What a device can hold: first the model and its training state, then activations in what is left."""
 
 import ctypes
+import gc
 import platform
 import resource
 import sys
@@ -11,7 +12,7 @@ from functools import partial
 import psutil
 import torch
 
-from snaketune.config.train import Precision
+from snaketune.config.train import PerformanceSettings, Precision
 from snaketune.errors import UserError
 from snaketune.tasks.base import Task
 from snaketune.tasks.weight_types import HALF_TYPES
@@ -19,12 +20,23 @@ from snaketune.training.optimizers import state_bytes
 from snaketune.training.ranks import Ranks
 from snaketune.training.shards import separable_blocks, stays_whole
 
+GRAPHED_SHARE = 0.4
+"""CUDA graphs keep their activations apart from all other work's, so only a step within this share gets them."""
+
 _CPU_BUDGET_BYTES = 1 << 30  # A CPU gains nothing from more.
 _USABLE_GPU_SHARE = 0.8
 _GATHERED_SHARE = 0.5
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # from glibc's malloc.h
-# Libraries that take memory past torch's allocator say so in their own words.
-_OUT_OF_MEMORY = ("ALLOC_FAILED", "ALLOCATION_FAILED", "CUDA error: out of memory")
+_KEPT_WITH_CHECKPOINTING = 0.25
+_CONTEXT_BYTES = 1 << 30  # What CUDA and its libraries take of a card in each process, outside of torch's allocator.
+
+
+class ShareTooSmallError(Exception):
+    """The job needs more of its card than it has leased. Its launcher waits for that, and starts it again."""
+
+    def __init__(self, cards: float = 0) -> None:
+        self.cards = cards
+        """How many cards' memory it needs, where that is known."""
 
 
 @dataclass(frozen=True)
@@ -79,22 +91,59 @@ def require_room(task: Task, ranks: Ranks, need: Need, free: int, is_sharded: bo
     )
 
 
+def require_share(ranks: Ranks, need: Need, activation_bytes: float) -> None:
+    """Before the model moves to the device. A job asks for room for a whole step, and cuts it only on a full card."""
+    if ranks.device.type != "cuda":
+        return
+    card = torch.cuda.mem_get_info(ranks.device)[1]
+
+    def cards_for(size: float) -> float:
+        return (size / _USABLE_GPU_SHARE + _CONTEXT_BYTES) / card
+
+    if ranks.may_grow and not need.leaves_room(card - _CONTEXT_BYTES):
+        raise ShareTooSmallError(cards_for(need.total))
+    if (cards := min(1, cards_for(need.total + activation_bytes / GRAPHED_SHARE))) > ranks.card_share:
+        raise ShareTooSmallError(cards)
+
+
+def fits_twice(size: int, ranks: Ranks) -> bool:
+    """On a whole card."""
+    if ranks.device.type != "cuda":
+        return True
+    return Need(2 * size, 0).leaves_room(torch.cuda.mem_get_info(ranks.device)[1] - _CONTEXT_BYTES)
+
+
+def keep_to_share(ranks: Ranks) -> None:
+    if ranks.device.type == "cuda" and ranks.card_share < 1:
+        card = torch.cuda.mem_get_info(ranks.device)[1]
+        torch.cuda.set_per_process_memory_fraction(max(0, ranks.card_share - _CONTEXT_BYTES / card), ranks.device)
+
+
+def bytes_per_activation(precision: Precision, performance: PerformanceSettings) -> float:
+    """In training."""
+    return (4 if precision == "fp32" else 3) * (_KEPT_WITH_CHECKPOINTING if performance.activation_checkpointing else 1)
+
+
 def free_bytes(ranks: Ranks) -> int:
-    if ranks.device.type == "cuda":
-        return _free_on_gpu(ranks.device)
-    return psutil.virtual_memory().available // ranks.on_this_node
+    """On a shared card it goes by the job's share, so that nothing depends on what its neighbours do."""
+    if ranks.device.type != "cuda":
+        return psutil.virtual_memory().available // ranks.on_this_node
+    free, card = torch.cuda.mem_get_info(ranks.device)
+    shared = ranks.card_share < 1
+    own = int(ranks.card_share * card) - _CONTEXT_BYTES if shared else free + torch.cuda.memory_reserved(ranks.device)
+    return own - torch.cuda.memory_allocated(ranks.device)
 
 
-def activation_budget_bytes(device: torch.device, working_bytes: int) -> float:
+def activation_budget_bytes(ranks: Ranks, working_bytes: int) -> float:
     """Once the weights, the gradients and the optimizer's state are on the device."""
-    if device.type != "cuda":
+    if ranks.device.type != "cuda":
         return _CPU_BUDGET_BYTES
-    return max(0, _free_on_gpu(device) - working_bytes) * _USABLE_GPU_SHARE
+    return max(0, free_bytes(ranks) - working_bytes) * _USABLE_GPU_SHARE
 
 
-def gathering_budget_bytes(device: torch.device) -> int:
+def gathering_budget_bytes(ranks: Ranks) -> int:
     """For the blocks of a sharded model that stay whole while it is scored."""
-    return int(_GATHERED_SHARE * _free_on_gpu(device)) if device.type == "cuda" else 0
+    return int(_GATHERED_SHARE * free_bytes(ranks)) if ranks.device.type == "cuda" else 0
 
 
 def keep_freed_memory() -> None:
@@ -105,10 +154,14 @@ def keep_freed_memory() -> None:
         mallopt(_M_TRIM_THRESHOLD, -1)
 
 
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, torch.OutOfMemoryError) or (
-        isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY)
-    )
+def start_afresh(device: torch.device) -> None:
+    """Between two trainings in one process, so that the second finds the device as the first did."""
+    if "torch._dynamo" in sys.modules:
+        torch.compiler.reset()
+    gc.collect()
+    if device.type == "cuda":
+        torch.cuda.empty_cache()
+        torch.cuda.reset_peak_memory_stats(device)
 
 
 def peak_memory_bytes(device: torch.device) -> int:
@@ -116,10 +169,6 @@ def peak_memory_bytes(device: torch.device) -> int:
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-
-
-def _free_on_gpu(device: torch.device) -> int:
-    return torch.cuda.mem_get_info(device)[0] + torch.cuda.memory_reserved(device) - torch.cuda.memory_allocated(device)
 
 
 def _state_bytes(task: Task) -> int:

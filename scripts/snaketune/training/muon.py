@@ -38,7 +38,7 @@ class Muon(torch.optim.Optimizer):
                 for start in range(0, len(parameters), at_once):
                     self._update(parameters[start : start + at_once], group["lr"], group["weight_decay"])
 
-    def _update(self, parameters: list[Any], lr: float, weight_decay: float) -> None:
+    def _update(self, parameters: list[Any], lr: torch.Tensor, weight_decay: float) -> None:
         first, weights = parameters[0], list(map(local, parameters))
         gradients = [local(parameter.grad) for parameter in parameters]
         momenta = [local(self.state[parameter]["momentum"]) for parameter in parameters]
@@ -49,7 +49,7 @@ class Muon(torch.optim.Optimizer):
         else:
             updates = _orthogonalized(nesterov)
         torch._foreach_mul_(weights, 1 - lr * weight_decay)
-        torch._foreach_add_(weights, updates.float().unbind(), alpha=-lr * 0.2 * max(first.shape) ** 0.5)
+        torch._foreach_add_(weights, (updates.float() * (-0.2 * max(first.shape) ** 0.5 * lr)).unbind())
 
 
 def _orthogonalized_shards(shards: torch.Tensor, rows: int, group: Any) -> torch.Tensor:

@@ -15,7 +15,9 @@ class Optimizers:
         for_muon, decayed, undecayed = _parameter_groups(model, config)
         groups: list[dict[str, Any]] = [{"params": decayed}, {"params": undecayed, "weight_decay": 0.0}]
         rate, decay = config.peak_rate, config.weight_decay
-        self._parts: list[torch.optim.Optimizer] = [torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True)]
+        on_cuda = next(model.parameters()).is_cuda
+        adamw = torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True, capturable=on_cuda)
+        self._parts: list[torch.optim.Optimizer] = [adamw]
         if for_muon:
             self._parts.append(Muon(for_muon, rate, decay, muon_dtype))
         self._names: dict[torch.Tensor, str] = {weight: name for name, weight in model.named_parameters()}
@@ -24,7 +26,8 @@ class Optimizers:
             means = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
             self._parts[0].state[weight] = means | {"step": torch.zeros((), device=weight.device)}
 
-    def set_rate(self, rate: float) -> None:
+    def set_rate(self, rate: torch.Tensor) -> None:
+        """It is a tensor on the weights' device, so that a CUDA graph of the step reads it anew."""
         for part in self._parts:
             for group in part.param_groups:
                 group["lr"] = rate

@@ -37,6 +37,9 @@ class Ranks:
         if self.world_size != runtime.ranks:
             raise RuntimeError(f"{runtime.ranks} ranks were started, but {self.world_size} found each other")
         self.asked_to_stop = False
+        self.card_share = runtime.card_share
+        self.may_grow = bool(runtime.ranks == 1 and runtime.budget and runtime.budget.ranks != "given")
+        """Whether the launcher would start the job on more cards."""
         self.on_this_node = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
         self.hosts = self._devices = None
         if self.world_size > 1 and self.device.type == "cuda":

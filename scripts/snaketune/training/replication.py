@@ -35,7 +35,11 @@ class Replicated:
         return micro_batches
 
     def seed(self, seed: int, step: int, index: int) -> None:
-        torch.manual_seed(int(keyed_bits(seed, step, self.ranks.rank, index)[0]))
+        # torch.manual_seed takes as long as a small step, for it notes a stack trace for each kind of device.
+        key = int(keyed_bits(seed, step, self.ranks.rank, index)[0])
+        torch.default_generator.manual_seed(key)
+        if self.ranks.device.type == "cuda":
+            torch.cuda.manual_seed(key)
 
     def forward(self, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
         return self.task(inputs)

@@ -25,6 +25,10 @@ SILENCE_SECONDS = 120
 SECONDS_TO_SAVE = 300
 """How long ranks that were told to stop may take over their checkpoint."""
 
+TAKES_MORE = "--takes-more"
+"""Tells ranks to wait for a further request, and to say READY_FOR_NEXT on their standard error before they do."""
+READY_FOR_NEXT = "snaketune: the ranks are ready for the next request"
+
 
 class Fold(Settings):
     """Some of a pool's rows."""
@@ -57,6 +61,11 @@ class Request(Settings):
     def running(self) -> Path:
         """Signals do not reach Ray's workers, nor pass through srun, so those ranks train while this file is there."""
         return self.folder / "running"
+
+    @property
+    def room_needed(self) -> Path:
+        """Where a rank that has outgrown its share says how many cards' memory it needs: 0 for simply more."""
+        return self.folder / "room_needed.txt"
 
     @property
     def outcome(self) -> Path:

@@ -43,6 +43,8 @@ class Sharded:
         """This needs no other rank, and no more than one whole block is on the device at a time."""
         self.task, self.ranks, self.working_bytes = task, ranks, working_bytes
         self._mesh = ranks.mesh()
+        if not task.spec.train:  # FSDP wants one type among the weights that have gradients.
+            task.requires_grad_(False)
         task.skips_padding = False  # That path calls the parts of a block, and not the block.
         # Autocast's own copies would be kept for the backward pass: all matrices, whole, on every rank.
         in_half = MixedPrecisionPolicy(HALF_TYPES.get(precision), torch.float32, cast_forward_inputs=False)

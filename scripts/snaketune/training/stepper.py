@@ -8,17 +8,20 @@ import numpy as np
 import torch
 
 from snaketune.config.train import PerformanceSettings, Precision, TrainConfig
-from snaketune.errors import UserError
+from snaketune.console import log
+from snaketune.errors import UserError, is_out_of_memory
+from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Batch
-from snaketune.tasks.inputs import Inputs, to_device
+from snaketune.tasks.inputs import Inputs
 from snaketune.training.batching import Batcher, fits
+from snaketune.training.compiler import Compiler
 from snaketune.training.cpu_dropout import speed_up_dropout
-from snaketune.training.gradients import Gradients
-from snaketune.training.memory import keep_freed_memory
+from snaketune.training.gradients import Gradients, are_alike
+from snaketune.training.graphs import Graphed
+from snaketune.training.loss_scale import LossScale
+from snaketune.training.memory import bytes_per_activation
 from snaketune.training.optimizers import Optimizers
 from snaketune.training.strategy import Strategy
-
-_KEPT_WITH_CHECKPOINTING = 0.25
 
 
 @dataclass(frozen=True)
@@ -33,18 +36,6 @@ class CollatedStep:
     """The count of targets is known only after the exchange; until then this keeps fp16's gradients in range."""
 
 
-class _AsOneWeight:
-    """The optimizers as the loss scaler sees them: with one gradient, so it need not know what is sharded."""
-
-    def __init__(self, gradients: torch.Tensor, optimizers: Optimizers) -> None:
-        weight = gradients.detach()
-        weight.grad = gradients
-        self.param_groups, self._optimizers = [{"params": [weight]}], optimizers
-
-    def step(self) -> None:
-        self._optimizers.step()
-
-
 class Stepper:
     def __init__(
         self, strategy: Strategy, config: TrainConfig, performance: PerformanceSettings, precision: Precision
@@ -55,15 +46,17 @@ class Stepper:
         self.gradients = Gradients(task.model.parameters(), ranks)
         if ranks.device.type == "cpu":
             speed_up_dropout()
-            keep_freed_memory()
         self.optimizers = Optimizers(task.model, config, torch.bfloat16 if precision == "bf16" else torch.float32)
-        self.scaler = torch.amp.GradScaler(ranks.device.type, enabled=precision == "fp16")
-        self._as_one_weight: Any = _AsOneWeight(self.gradients.values, self.optimizers)
-        bytes_per_activation = 4.0 if precision == "fp32" else 3.0
+        self.loss_scale = LossScale() if precision == "fp16" else None
         if performance.activation_checkpointing:
             _enable_activation_checkpointing(task.model)
-            bytes_per_activation *= _KEPT_WITH_CHECKPOINTING
-        self.batcher = Batcher(strategy, performance.micro_batch_size, bytes_per_activation)
+        self.batcher = Batcher(strategy, performance.micro_batch_size, bytes_per_activation(precision, performance))
+        self.compiler = Compiler()
+        # Sharded ranks talk during a pass, and recomputing activations rewinds the generator: a graph does neither.
+        is_plain = not (strategy.is_sharded or performance.activation_checkpointing)
+        self.passes = Graphed(self._forward_and_backward, ranks.device, is_plain and _repeats_itself(task))
+        self.updates = Graphed(self._update, ranks.device, is_plain)
+        self._has_checked_replay = False
 
     def collate(self, whole: Batch, number: int) -> CollatedStep:
         """Host only, so that a thread can do it while the device works on the step before."""
@@ -73,57 +66,94 @@ class Stepper:
         return CollatedStep(number, whole, micro_batches, inputs, int(task.positions(whole, training=True).sum()))
 
     def step(self, step: CollatedStep, rate: float) -> torch.Tensor:
-        """The step's mean loss, left on the device so that the host need not wait for it."""
-        while not fits(partial(self._accumulate, step)):
-            if self._strategy.is_sharded:  # The other ranks are in the middle of the pass, and cannot start again.
-                raise UserError(_advice_when_sharded(max(map(len, step.micro_batches), default=1)))
-            self.batcher.shrink(step.micro_batches, training=True)
-            step = self.collate(step.whole, step.number)
-        gradients, scaler = self.gradients, self.scaler
-        gradients.exchange()
-        targets = gradients.targets.clamp(min=1)  # A small step may have no masked token.
-        if scaler.is_enabled():
-            gradients.spread_overflow()
-            scaler.scale(targets)  # A rank that had no micro-batch has not yet made its scaler start.
-            scaler.unscale_(self._as_one_weight)
-        factor = step.loss_normalizer / targets
-        if self._config.max_grad_norm:
-            factor = factor * (self._config.max_grad_norm / (gradients.norm() * factor + 1e-6)).clamp(max=1)
-        gradients.values.mul_(factor)
-        self.optimizers.set_rate(rate)
-        scaler.step(self._as_one_weight)
-        scaler.update()
-        return gradients.loss / targets
+        """Returns the step's mean loss, left on the device so that the host need not wait for it."""
+        gradients, scale = self.gradients, self.loss_scale
+        while True:
+            divisor = step.loss_normalizer / (scale.scale if scale else 1)
+            step = self.accumulate(step, divisor)
+            if self.passes.replays and not self._has_checked_replay:
+                self._check_replay(step, divisor)
+            gradients.exchange()
+            if not (scale and gradients.have_overflowed() and scale.lower()):
+                break
+        if scale:
+            scale.note_sound_step()
+        self.updates({"divisor": torch.tensor(divisor), "rate": torch.tensor(rate)})
+        return gradients.loss / gradients.targets.clamp(min=1)
 
-    def probe_gradient(self, batch: Batch) -> torch.Tensor:
-        """What this rank holds of the gradient of these examples, with no update. All ranks call this."""
-        inputs = self._task.collate(batch, training=True)
-        self._accumulate(CollatedStep(0, batch, [batch], [inputs], int(self._task.positions(batch, True).sum())), False)
-        return self.gradients.values
+    def accumulate(self, step: CollatedStep, divisor: float) -> CollatedStep:
+        """Leaves this rank's gradient of the summed loss over `divisor`. Returns the step as it was cut in the end."""
+        # Sharded ranks wait for each other in the middle of a pass, so none can start again.
+        can_redo = not self._strategy.is_sharded
+        while True:
+            try:
+                if fits(partial(self._make_passes, step, divisor), may_retry=can_redo):
+                    return step
+            except Exception as error:  # Compiled code can fail late: at a new shape, or in its backward pass.
+                if not (self.compiler.is_on and can_redo) or is_out_of_memory(error):
+                    raise
+                self.compiler.give_up(error)
+            else:
+                if not can_redo:
+                    raise UserError(_advice_when_sharded(max(map(len, step.micro_batches), default=1)))
+                self.passes.forget()
+                self.batcher.shrink(step.micro_batches, training=True)
+                step = self.collate(step.whole, step.number)
 
-    def _accumulate(self, step: CollatedStep, scaled: bool = True) -> None:
+    def _make_passes(self, step: CollatedStep, divisor: float) -> None:
         if not self._task.training:
             self._task.train()
-        strategy, gradients = self._strategy, self.gradients
-        gradients.zero()
+        strategy = self._strategy
+        self.gradients.zero()
         for index in range(strategy.passes(len(step.inputs))):
             is_filler = index >= len(step.inputs)
             inputs = self._filler(step.whole) if is_filler else step.inputs[index]
             strategy.seed(step.whole.seed, step.number, index)
-            with self._ranks.autocast(self.precision):
-                loss, targets = strategy.forward(to_device(inputs, self._ranks.device))
-            if is_filler:
-                loss, targets = 0 * loss, 0 * targets
-            if loss.requires_grad:  # With adapters alone, LayerDrop can skip all that is trained.
-                normalized = loss / step.loss_normalizer
-                (self.scaler.scale(normalized) if scaled else normalized).backward()
-            gradients.loss.add_(loss.detach())
-            gradients.targets.add_(targets)
+            may_record = self.passes.is_on and self.batcher.leaves_room_for_graphs(step.micro_batches[index])
+            self.passes(inputs | {"divisor": torch.tensor(divisor), "is_filler": is_filler}, may_record)
         strategy.end_passes()
+
+    def _forward_and_backward(self, inputs: Inputs) -> None:
+        with self._ranks.autocast(self.precision):
+            loss, targets = self._strategy.forward(inputs)
+        if inputs["is_filler"]:
+            loss, targets = 0 * loss, 0 * targets
+        if loss.requires_grad:  # With adapters alone, LayerDrop can skip all that is trained.
+            (loss / inputs["divisor"]).backward()
+        self.gradients.loss.add_(loss.detach())
+        self.gradients.targets.add_(targets)
+
+    def _update(self, inputs: Inputs) -> None:
+        gradients = self.gradients
+        factor = inputs["divisor"] / gradients.targets.clamp(min=1)  # A small step may have no masked token.
+        if self._config.max_grad_norm:
+            factor = factor * (self._config.max_grad_norm / (gradients.norm() * factor + 1e-6)).clamp(max=1)
+        gradients.values.mul_(factor)
+        self.optimizers.set_rate(inputs["rate"])
+        self.optimizers.step()
+
+    def _check_replay(self, step: CollatedStep, divisor: float) -> None:
+        """Does the step again without graphs, which stay only if they gave the same gradient."""
+        replayed = self.gradients.sketch()
+        if not replayed.isfinite().all():  # fp16 has overflowed, and the next try will tell.
+            return
+        was_on, self.passes.is_on, self._has_checked_replay = self.passes.is_on, False, True
+        self.accumulate(step, divisor)
+        self.passes.is_on = was_on and are_alike(replayed, self.gradients.sketch(), self.precision)
+        if was_on and not self.passes.is_on:
+            log.debug("no CUDA graphs for this model: they gave another gradient")
 
     def _filler(self, whole: Batch) -> Inputs:
         """For a pass that counts for nothing, and that this rank makes because others need its shards."""
         return self._task.collate(whole.only(np.array([whole.length.argmin()])), training=True)
+
+
+def _repeats_itself(task: Task) -> bool:
+    """Whether like shapes always run the same kernels. LayerDrop draws on the host, and a checkpoint's code may."""
+    config = task.model.config
+    parts = [config, *filter(None, (getattr(config, name) for name in config.sub_configs))]
+    drops_layers = any(rate for part in parts for name, rate in part.to_dict().items() if "layerdrop" in name)
+    return not (drops_layers or task.spec.settings.trust_remote_code)
 
 
 def _advice_when_sharded(examples: int) -> str:

@@ -1,6 +1,7 @@
 """Loading a task onto the ranks' devices: whole on each, or sharded."""
 
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -13,6 +14,7 @@ from snaketune.training import memory
 from snaketune.training.cuda import allow_tf32
 from snaketune.training.ranks import Ranks
 from snaketune.training.replication import Replicated
+from snaketune.weight_files import stored_bytes
 
 if TYPE_CHECKING:
     from snaketune.training.sharding import Sharded
@@ -23,15 +25,23 @@ _LARGE_CHECKPOINT_BYTES = 4 << 30
 
 
 def place(
-    load: Callable[[], Task], weights: Path | None, ranks: Ranks, shard: Literal["auto"] | bool, precision: Precision
+    load: Callable[[], Task],
+    weights: Path | None,
+    ranks: Ranks,
+    shard: Literal["auto"] | bool,
+    precision: Precision,
+    activation_bytes: Callable[[Task], float] = lambda _: 0,
 ) -> Strategy:
     """All ranks decide alike, by the device with the least room."""
+    if ranks.device.type == "cpu":
+        memory.keep_freed_memory()
     free = ranks.least(memory.free_bytes(ranks))
     # A rank holds the whole model on the host until it is on the device.
-    with ranks.in_turns(_stored_bytes(weights) > _LARGE_CHECKPOINT_BYTES):
+    with ranks.in_turns(stored_bytes(weights) > _LARGE_CHECKPOINT_BYTES):
         task = load()
         if ranks.world_size == 1 or not (should_shard(task, ranks, precision, free) if shard == "auto" else shard):
             replicated = memory.replicated(task, precision)
+            memory.require_share(ranks, replicated, activation_bytes(task))
             memory.require_room(task, ranks, replicated, free, is_sharded=False)
             return Replicated(task, ranks, replicated.working)
         from snaketune.training.sharding import Sharded
@@ -48,16 +58,20 @@ def should_shard(task: Task, ranks: Ranks, precision: Precision, free: int) -> b
     return not replicated.leaves_room(free) and memory.sharded(task, ranks.world_size).total < replicated.total
 
 
+def computing_in(strategy: Strategy, precision: Precision) -> AbstractContextManager[Any]:
+    return strategy.task.without_autocast() if precision == "fp32" else strategy.ranks.autocast(precision)
+
+
 def detect_language(strategy: Strategy, held_out: Examples) -> None:
     with strategy.scoring(), strategy.task.without_autocast():
         strategy.task.detect_language(held_out)
 
 
-def try_prompts(strategy: Strategy, prompts: list[str]) -> list[dict[str, Any]]:
+def try_prompts(strategy: Strategy, prompts: list[str], precision: Precision) -> list[dict[str, Any]]:
     """All ranks call this, and the main one gets the answers."""
     if not prompts:
         return []
-    with torch.no_grad(), strategy.scoring(), strategy.task.without_autocast():
+    with torch.no_grad(), computing_in(strategy, precision), strategy.scoring():
         return strategy.task.eval().try_prompts(prompts) if strategy.ranks.is_main else []
 
 
@@ -69,7 +83,3 @@ def check_fast_path(strategy: Strategy, examples: Examples, precision: Precision
         task.check_fast_path(examples)
     task.uses_fast_path = not strategy.ranks.any(not task.uses_fast_path)[0]
     allow_tf32(precision != "fp32")  # Whoever asks for fp32 means all of its digits.
-
-
-def _stored_bytes(weights: Path | None) -> int:
-    return sum(file.stat().st_size for file in weights.iterdir() if file.is_file()) if weights else 0

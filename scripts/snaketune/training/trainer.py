@@ -20,13 +20,15 @@ from snaketune.pipeline.jobs import TrainJob
 from snaketune.pipeline.paths import TrainingPaths, pool_part
 from snaketune.store import Rows
 from snaketune.tasks.base import ModelSpec, Task, load_task
+from snaketune.tasks.inputs import round_up
 from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.checkpoints import Checkpoints
-from snaketune.training.compilation import compile_task, repays_compiling
+from snaketune.training.compilation import compile_task, may_repay_compiling
 from snaketune.training.cpu_attention import fastest_attention
 from snaketune.training.expected_course import expected_course
 from snaketune.training.history import History, require_finite
-from snaketune.training.memory import peak_memory_bytes
+from snaketune.training.loss_scale import LossScale
+from snaketune.training.memory import ShareTooSmallError, bytes_per_activation, peak_memory_bytes
 from snaketune.training.ranks import Ranks
 from snaketune.training.requests import Request
 from snaketune.training.schedule import Progress, schedule_of, watched_examples
@@ -34,6 +36,8 @@ from snaketune.training.stepper import CollatedStep, Stepper
 from snaketune.training.strategy import check_fast_path, detect_language, place, try_prompts
 from snaketune.training.validation import Validated, Validation
 from snaketune.weight_files import follow_umask
+
+_ROWS_TO_SIZE_BY = 10_000
 
 
 class Trainer:
@@ -43,15 +47,14 @@ class Trainer:
         self.paths = TrainingPaths(request.folder)
         self._prompts = [] if job.pilot_rows else request.runtime.prompts
 
-        precision = ranks.choose_precision(self.config.precision)
-        self.strategy = place(
-            partial(self._load_task, precision), request.weights, ranks, self.performance.shard, precision
-        )
-        self.task = self.strategy.task
-
         self.pool = Rows(job.paths.rows(pool_part(job.point.dataset_size)))
         self.sample = np.load(request.fold.positions if request.fold else job.paths.point(job.point).sample_rows)
         self.sample = self.sample[: job.pilot_rows]
+
+        precision = ranks.choose_precision(self.config.precision)
+        load, activations = partial(self._load_task, precision), partial(self._activation_bytes, precision)
+        self.strategy = place(load, request.weights, ranks, self.performance.shard, precision, activations)
+        self.task = self.strategy.task
         self.examples = self.task.examples(self.pool, self.sample)
         if not len(self.examples):
             raise UserError("No row of the sample is long enough to hold a target.")
@@ -71,36 +74,44 @@ class Trainer:
         self.schedule = schedule_of(job, self.sampler, self.progress)
         self.history = History(self.paths, self.sampler, self.progress.step) if ranks.is_main else None
         self.saved_at = self.clocked_at = time.monotonic()
-        self.is_compiled = self._compile()
+        self._compile()
         self._collator = ThreadPoolExecutor(1)
         self._next_step: Future[CollatedStep] | None = None
 
     def run(self) -> None:
         self._announce()
-        try_prompts(self.strategy, self._prompts)  # A faulty one should fail now, and not later.
+        self._try_prompts()  # A faulty one should fail now, and not later.
         runtime = self.request.runtime
         if runtime.launcher == "ray" or runtime.nodes > 1:
             self.ranks.stop_gently_without(self.request.running)
         if runtime.launcher != "ray":
             self.ranks.stop_gently_on_signals()
-        progress, save_steps = self.progress, self.performance.save_steps
-        while True:
-            if self.schedule.is_validation_due:
-                self._validate()
-            if self.schedule.is_over:
-                break
-            self.train_step()
-            overdue = time.monotonic() - self.saved_at > 60 * self.performance.save_minutes
-            stop, overdue = self.ranks.any(self.ranks.asked_to_stop, overdue)
-            if stop:
-                self._stop()
-            if overdue or (save_steps and progress.step % save_steps == 0):
+        try:
+            self._train()
+        except ShareTooSmallError:  # It comes between two updates, so the job goes on from here.
+            if self.progress.step:
                 self._save()
+            raise
         validated = None if self.job.pilot_rows else self._validate_best()
         if validated:
             self.strategy.gather_on_main()
         if self.ranks.is_main:
             self._finish(validated)
+
+    def _train(self) -> None:
+        save_steps = self.performance.save_steps
+        while True:
+            if self.schedule.is_validation_due:
+                self._validate()
+            if self.schedule.is_over:
+                return
+            self.train_step()
+            overdue = time.monotonic() - self.saved_at > 60 * self.performance.save_minutes
+            stop, overdue = self.ranks.any(self.ranks.asked_to_stop, overdue)
+            if stop:
+                self._stop()
+            if overdue or (save_steps and self.progress.step % save_steps == 0):
+                self._save()
 
     def train_step(self) -> None:
         step = self.progress.step + 1
@@ -129,18 +140,27 @@ class Trainer:
             task.add_adapters(self.config.lora)
         return task
 
-    def _compile(self) -> bool:
-        task, wanted = self.task, self.performance.compile
+    def _activation_bytes(self, precision: Precision, task: Task) -> float:
+        """Gives what this rank's part of a step takes if all of its examples are long ones."""
+        examples = task.examples(self.pool, self.sample[:_ROWS_TO_SIZE_BY])
+        longest = task.positions(examples.batch(np.arange(len(examples))), training=True).max(initial=1)
+        count = min(self.config.batch_size / self.ranks.world_size, self.performance.micro_batch_size or math.inf)
+        return count * task.activation_values(round_up(longest)) * bytes_per_activation(precision, self.performance)
+
+    def _compile(self) -> None:
+        wanted = self.performance.compile
         if wanted == "auto":
             sample = self.examples.batch(self.sampler.step(1)[0])
-            course = expected_course(self.job, len(self.examples))
-            wanted = repays_compiling(task, sample, course.steps, course.examples_seen / self.ranks.world_size)
-        if not wanted:
-            return False
-        if self.ranks.is_main:
-            log.info("compiling the model")
-        insist = self.performance.compile is True
-        return compile_task(self.strategy, self.examples, self.stepper.probe_gradient, self.stepper.precision, insist)
+            examples_seen = expected_course(self.job, len(self.examples)).examples_seen
+            wanted = may_repay_compiling(self.task, sample, examples_seen / self.ranks.world_size)
+        if wanted:
+            if self.ranks.is_main:
+                log.info("compiling the model")
+            steps = [self.collate(step) for step in (1, 2)[: self.sampler.steps]]
+            compile_task(self.strategy, self.stepper, steps, insist=self.performance.compile is True)
+
+    def _try_prompts(self) -> list[dict[str, Any]]:
+        return try_prompts(self.strategy, self._prompts, self.stepper.precision)
 
     def _validate(self) -> None:
         progress = self.progress
@@ -150,7 +170,7 @@ class Trainer:
         scores, loss = validated.scores, validated.scores["loss"]
         is_best = validated.beats(progress.best)
         values: dict[str, Any] = {f"validation_{name}": value for name, value in scores.items()}
-        if math.isfinite(loss) and (prompts := try_prompts(self.strategy, self._prompts)):
+        if math.isfinite(loss) and (prompts := self._try_prompts()):
             values["prompts"] = prompts
         progress.validated_step, progress.lowest_loss = progress.step, min(progress.lowest_loss or loss, loss)
         if is_best:
@@ -183,7 +203,8 @@ class Trainer:
         if self.history:
             self.history.flush()  # It raises on a loss that is not finite, so no such state is saved.
             self._clock()
-        values = {"progress": asdict(self.progress), "scaler": self.stepper.scaler.state_dict()}
+        scale = self.stepper.loss_scale
+        values = {"progress": asdict(self.progress), "scaler": scale.stored() if scale else {}}
         self.checkpoints.save(self.progress.step, self.task.trained_weights(), self.stepper.optimizers, values)
         self.saved_at = time.monotonic()
 
@@ -195,8 +216,8 @@ class Trainer:
         values = self.checkpoints.resume(self.task.trained_weights(), self.stepper.optimizers)
         if values is None:
             return None
-        if values["scaler"]:  # The run may have begun on hardware that needed none.
-            self.stepper.scaler.load_state_dict(values["scaler"])
+        if values["scaler"] and self.stepper.loss_scale:  # The run may have begun on other hardware.
+            self.stepper.loss_scale = LossScale.from_stored(values["scaler"])
         return Progress(**values["progress"])
 
     def _announce(self) -> None:
@@ -241,7 +262,7 @@ class Trainer:
             "hardware": self.ranks.hardware(),
             "precision": self.stepper.precision,
             "sharded": self.strategy.is_sharded,
-            "compiled": self.is_compiled,
+            "compiled": self.stepper.compiler.is_on,
             "fast_path": self.task.uses_fast_path,
             "steps": progress.step,
             "planned_steps": self.sampler.steps,

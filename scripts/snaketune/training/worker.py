@@ -4,24 +4,34 @@ import gc
 import os
 import sys
 import traceback
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib import import_module
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from snaketune.console import start_logging
-from snaketune.errors import UserError, describe
+from snaketune.errors import UserError, describe, is_out_of_memory
 from snaketune.pipeline.jobs import TrainJob
-from snaketune.training.requests import Request
+from snaketune.training.requests import READY_FOR_NEXT, TAKES_MORE, Request
 from snaketune.versions import require_supported_versions
 from snaketune.watchdog import end_with_owner
+
+if TYPE_CHECKING:
+    from snaketune.training.ranks import Ranks
 
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"}
 
 
-def work(request: Request) -> None:
+def work(request: Request, takes_more: bool = False) -> None:
     start_logging(request.job.label)
     os.environ.update(OFFLINE)
     try:
-        _work(request)
+        require_supported_versions()
+        preload()
+        with _started(request) as ranks:
+            while _carry_out(request, ranks) and takes_more and (following := _next_request(ranks)):
+                request = following
     except Exception as error:
         request.record_failure(describe(error))
         raise
@@ -35,46 +45,78 @@ def preload() -> None:
     gc.enable()
 
 
-def _work(request: Request) -> None:
-    require_supported_versions()
-    preload()
-
-    from snaketune.evaluation.runner import run_tests
+@contextmanager
+def _started(request: Request) -> Iterator["Ranks"]:
     from snaketune.training.heartbeat import Heartbeat
-    from snaketune.training.memory import is_out_of_memory
+    from snaketune.training.memory import keep_to_share
     from snaketune.training.ranks import Ranks
-    from snaketune.training.timing import TimedTrainer
-    from snaketune.training.trainer import Trainer
 
     heartbeat = Heartbeat(request) if request.runtime.nodes > 1 else None
     ranks = Ranks(request.runtime)
+    keep_to_share(ranks)
     if heartbeat:
         heartbeat.start(ranks)
+    try:
+        yield ranks
+    except RuntimeError:
+        if heartbeat:
+            heartbeat.wait_for_diagnosis()
+        raise
+    if heartbeat:
+        heartbeat.stop()
+
+
+def _carry_out(request: Request, ranks: "Ranks") -> bool:
+    """Returns whether the job's share of the card was enough."""
+    from snaketune.evaluation.runner import run_tests
+    from snaketune.training.memory import ShareTooSmallError
+    from snaketune.training.timing import TimedTrainer
+    from snaketune.training.trainer import Trainer
+
     try:
         if isinstance(request.job, TrainJob):
             (TimedTrainer if request.runtime.is_timing else Trainer)(request.job, request, ranks).run()
         else:
             run_tests(request.job, request, ranks)
         ranks.barrier()
+        return True
+    except ShareTooSmallError as need:
+        request.room_needed.write_text(str(need.cards))
     except RuntimeError as error:
-        if heartbeat:
-            heartbeat.wait_for_diagnosis()
         if not is_out_of_memory(error):
             raise
-        raise UserError(
-            "The GPU ran out of memory where smaller micro-batches cannot help: in the model itself or its optimizer. "
-            "See with nvidia-smi whether another program holds some; else set train.shard: true on several GPUs, or "
-            "train.lora: {}, or take a smaller model."
-        ) from error
-    if heartbeat:
-        heartbeat.stop()
+        if ranks.card_share == 1:
+            raise UserError(
+                "The GPU ran out of memory where smaller micro-batches cannot help: in the model itself or its "
+                "optimizer. See with nvidia-smi whether another program holds some; else set train.shard: true on "
+                "several GPUs, or train.lora: {}, or take a smaller model."
+            ) from error
+        request.room_needed.write_text("0")
+    return False
+
+
+def _next_request(ranks: "Ranks") -> Request | None:
+    from snaketune.training.memory import start_afresh
+
+    line = b""
+    if ranks.is_main:
+        print(READY_FOR_NEXT, file=sys.stderr, flush=True)
+        line = sys.stdin.buffer.readline()
+    if not (line := ranks.of_main(line)):
+        return None
+    start_afresh(ranks.device)
+    return _read(os.fsdecode(line.removesuffix(b"\n")))
+
+
+def _read(file: str) -> Request:
+    return Request.model_validate_json(Path(file).read_bytes())
 
 
 def main() -> None:
     end_with_owner()
     status = 0
     try:
-        work(Request.model_validate_json(Path(sys.argv[1]).read_bytes()))
+        work(_read(sys.argv[1]), TAKES_MORE in sys.argv[2:])
     except Exception as error:
         print(error if isinstance(error, UserError) else traceback.format_exc(), file=sys.stderr)
         status = 1

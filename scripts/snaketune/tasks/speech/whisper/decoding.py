@@ -5,28 +5,36 @@ from typing import Any
 import torch
 from torch.nn.functional import scaled_dot_product_attention
 
+_TOKENS_BETWEEN_READS = 4  # A read-back makes the host wait for the GPU.
+_SHARE_TO_COMPACT = 0.75  # Dropping finished clips copies the encoder's output of all the others.
+
 
 def decode_greedily(model: Any, encoded: torch.Tensor, prefixes: torch.Tensor) -> list[list[int]]:
     """The tokens after each prefix, up to and including the end token if the decoder had room to reach one."""
     settings = model.generation_config
     outputs: list[list[int]] = [[] for _ in range(len(prefixes))]
-    unfinished = list(range(len(prefixes)))
+    in_batch = list(range(len(prefixes)))
     suppressed = _token_mask(settings.suppress_tokens, model)
     suppressed_first = suppressed | _token_mask(settings.begin_suppress_tokens, model)
     decoder, tokens = CachedDecoder(model, encoded), prefixes
-    for step in range(model.config.max_target_positions - prefixes.shape[1]):
-        logits = decoder.next_logits(tokens)
-        tokens = logits.masked_fill(suppressed if step else suppressed_first, -torch.inf).argmax(-1, keepdim=True)
-        chosen = tokens[:, 0].tolist()
-        for row, token in zip(unfinished, chosen, strict=True):
-            outputs[row].append(token)
-        going = [index for index, token in enumerate(chosen) if token != model.config.eos_token_id]
+    end, room = model.config.eos_token_id, model.config.max_target_positions - prefixes.shape[1]
+    at_once = _TOKENS_BETWEEN_READS if encoded.is_cuda else 1
+    for start in range(0, room, at_once):
+        chosen = []
+        for step in range(start, min(start + at_once, room)):
+            logits = decoder.next_logits(tokens)
+            tokens = logits.masked_fill(suppressed if step else suppressed_first, -torch.inf).argmax(-1, keepdim=True)
+            chosen.append(tokens)
+        for row, new in zip(in_batch, torch.cat(chosen, dim=1).tolist(), strict=True):
+            if outputs[row][-1:] != [end]:
+                outputs[row] += new[: new.index(end) + 1] if end in new else new
+        going = [index for index, row in enumerate(in_batch) if outputs[row][-1] != end]
         if not going:
             break
-        if len(going) < len(unfinished):
+        if len(going) <= _SHARE_TO_COMPACT * len(in_batch):
             kept = torch.tensor(going, device=encoded.device)
             decoder.keep(kept)
-            tokens, unfinished = tokens[kept], [unfinished[index] for index in going]
+            tokens, in_batch = tokens[kept], [in_batch[index] for index in going]
     return outputs
 
 

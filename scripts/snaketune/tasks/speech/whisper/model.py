@@ -25,7 +25,7 @@ from snaketune.rng import keyed_bits
 from snaketune.store import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import ModelSpec, block_activations, token_losses
 from snaketune.tasks.examples import Batch, Examples
-from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
+from snaketune.tasks.inputs import Inputs, padded, padded_targets, power_of_two, tensors, to_device
 from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
 from snaketune.tasks.speech.transcriber import WhisperTranscriber, within_duration
 from snaketune.tasks.speech.whisper.decoding import CachedDecoder, decode_greedily
@@ -130,7 +130,9 @@ class WhisperRecognizer(SpeechTask):
         return list(self.model.model.decoder.layers)
 
     def collate(self, batch: Batch, training: bool) -> Inputs:
-        inputs = self._label_inputs(batch, with_prefix=True) | self._heard(batch, self._subsamples(training))
+        inputs = self._label_inputs(batch, with_prefix=True, training=training) | self._heard(
+            batch, self._subsamples(training)
+        )
         if training and self.model.config.apply_spec_augment:
             inputs |= tensors(masked=self._spec_augment(batch, inputs["samples"]))
         return inputs
@@ -224,6 +226,11 @@ class WhisperRecognizer(SpeechTask):
     def _learns_timestamps(self) -> bool:
         return bool(self.spec.train and self.spec.train.timestamps)
 
+    @property
+    def _rounds_shapes(self) -> bool:
+        """Each set of shapes is a CUDA graph of its own, so the cheap sides of a batch are rounded coarsely."""
+        return self.device.type == "cuda" and self.uses_fast_path
+
     def _subsamples(self, training: bool) -> bool:
         return bool(training and self.uses_fast_path and self.spec.train and self.spec.train.subsample_silence)
 
@@ -234,13 +241,15 @@ class WhisperRecognizer(SpeechTask):
     def _heard(self, batch: Batch, subsamples: bool) -> Inputs:
         frames, inputs = self._thinning.window, {}
         if subsamples:
-            frames = self.padded_length(min(self._frames(batch).max() + SILENT_FRAMES_NEEDED, frames), frames)
             inputs = self._kept_frames(batch)
+            needed = min(self._frames(batch).max() + SILENT_FRAMES_NEEDED, frames)
+            frames = inputs["kept_frames"].shape[1] if self._rounds_shapes else int(needed)  # One shape for both.
         return inputs | self._audio_inputs(waveforms(batch), frames * self._frame_samples)
 
     def _audio_inputs(self, waves: list[NDArray], samples: int) -> Inputs:
         if self.uses_fast_path:
-            return tensors(audio=padded(waves, 0, np.float32)) | {"samples": samples}
+            length = min(power_of_two(max(map(len, waves))), samples) if self._rounds_shapes else None
+            return tensors(audio=padded(waves, 0, np.float32, length)) | {"samples": samples}
         with torch.autocast("cpu", enabled=False):
             made = self.processor.feature_extractor(waves, sampling_rate=SAMPLE_RATE, max_length=samples)
         return tensors(features=np.array(made["input_features"], np.float32)) | {"samples": samples}
@@ -292,17 +301,17 @@ class WhisperRecognizer(SpeechTask):
             masked[clip, :, :frames] = in_time | in_channels[:, None]
         return masked
 
-    def _label_inputs(self, batch: Batch, with_prefix: bool) -> Inputs:
+    def _label_inputs(self, batch: Batch, with_prefix: bool, training: bool = False) -> Inputs:
         """The decoder's tokens, and the targets with their places among them. Training learns the prefix too."""
         parts = list(self._decoder_parts(batch))
         sequences = [np.concatenate(each) for each in parts]
-        length = self.padded_length(max(map(len, sequences)) - 1, self.model.config.max_target_positions)
+        rounded = power_of_two if training and self._rounds_shapes else int
+        length = min(rounded(max(map(len, sequences)) - 1), self.model.config.max_target_positions)
         targets = padded([row[1:] for row in sequences], IGNORED_LABEL, length=length)
         for row, (prompt, prefix, _) in zip(targets, parts, strict=True):
             row[: len(prompt) + (0 if with_prefix else len(prefix) - 1)] = IGNORED_LABEL
-        places = np.flatnonzero(targets != IGNORED_LABEL)
         tokens = padded([row[:length] for row in sequences], self.metadata.end_id, length=length)
-        return tensors(tokens=tokens, places=places, targets=targets.ravel()[places])
+        return tensors(tokens=tokens) | padded_targets(targets, rounded)
 
     def _decoder_parts(self, batch: Batch) -> Iterator[tuple[list[int], list[int], Any]]:
         """Each example's prompt, prefix and labels. The prompt and the start token are never targets."""

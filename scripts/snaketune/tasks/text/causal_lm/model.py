@@ -59,7 +59,7 @@ class CausalLanguageModel(TextTask):
         if self.start_id is not None:
             input_ids[batch.start > 0, 0] = self.start_id
         inputs = tensors(input_ids=input_ids, targets=padded(targets, IGNORED_LABEL, length=length))
-        return inputs | {"lengths": (batch.length - 1).tolist()}
+        return inputs | tensors(lengths=batch.length - 1)
 
     def forward(self, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
         losses, _ = self.losses_and_choices(inputs, with_choices=False)
@@ -80,14 +80,13 @@ class CausalLanguageModel(TextTask):
         states, head = run_body(self.model, inputs["input_ids"])
         *earlier, last = zip(states[places].split(size), targets.split(size), strict=True)
         # The backward pass makes each chunk's logits again, but for the last one's, with which it begins.
-        found = [checkpoint(of_chunk, head, *chunk, use_reentrant=False) for chunk in earlier]
+        found = [checkpoint(of_chunk, head, *chunk, use_reentrant=False, preserve_rng_state=False) for chunk in earlier]
         losses, choices = zip(*found, of_chunk(head, *last), strict=True)
         return torch.cat(losses), torch.cat(choices)
 
     def is_scored(self, inputs: Inputs) -> torch.Tensor:
         """Every real position, since the start of a conversation may hold no target."""
-        is_real = torch.arange(inputs["input_ids"].shape[1]) < torch.tensor(inputs["lengths"])[:, None]
-        return is_real.to(self.device)
+        return torch.arange(inputs["input_ids"].shape[1], device=self.device) < inputs["lengths"][:, None]
 
     def reference_logits(self, inputs: Inputs) -> torch.Tensor:
         return self.model(input_ids=inputs["input_ids"], use_cache=False).logits

@@ -14,7 +14,7 @@ from snaketune.rng import keyed_bits, keyed_uniform
 from snaketune.store import IGNORED_LABEL, Rows
 from snaketune.tasks.base import ModelSpec, token_losses
 from snaketune.tasks.examples import Batch, Examples
-from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
+from snaketune.tasks.inputs import Inputs, padded, padded_targets, round_up, tensors, to_device
 from snaketune.tasks.text.masked_lm.prepare import prompt_ids
 from snaketune.tasks.text.masked_lm.unpadded import can_skip_padding, logits_at, run_block
 from snaketune.tasks.text.model import TextTask, window_cells, windows
@@ -41,11 +41,14 @@ class MaskedLanguageModel(TextTask):
 
     def collate(self, batch: Batch, training: bool) -> Inputs:
         ids, attention, targets = self.masked(batch, self.share_predicted if training else SCORING_MASK_SHARE)
-        places = np.flatnonzero(targets != IGNORED_LABEL)
-        inputs = tensors(input_ids=ids, places=places, targets=targets.ravel()[places])
+        is_rounded = training and self.device.type == "cuda" and self.uses_fast_path
+        count = round_up if is_rounded else int
+        inputs = tensors(input_ids=ids) | padded_targets(targets, count)
         if self.skips_padding:
-            real = np.flatnonzero(attention)
-            return inputs | tensors(attention=attention, real=real, wanted=np.searchsorted(real, places))
+            # Padding that rounds their number is hidden from attention, and what it gives meets no target.
+            real = np.argsort(~attention.ravel(), kind="stable")[: count(attention.sum())]
+            wanted = np.searchsorted(np.flatnonzero(attention), inputs["places"]).clip(max=len(real) - 1)
+            return inputs | tensors(attention=attention, real=real, wanted=wanted)
         return inputs | tensors(attention=None if attention.all() else attention.astype(np.int64))
 
     def fast_logits(self, inputs: Inputs) -> torch.Tensor:
