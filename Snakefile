@@ -18,6 +18,9 @@ this_run = Run(plan)
 EXPERIMENT = paths.ExperimentPaths("{experiment}")
 POINT = EXPERIMENT.point_at("{dataset_size}", "{percent_sample}", "{seed}")
 
+# With a `gpu_model` among the default resources, the Slurm executor would give every job a GPU.
+NO_GPU = {"gpu_model": None}
+
 
 wildcard_constraints:
     experiment="|".join(plan.experiments),

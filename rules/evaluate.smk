@@ -12,6 +12,7 @@ rule build_language_model:
     conda:
         "../envs/environment.yaml"
     resources:
+        **NO_GPU,
         mem_mb=plan.memory_mb,
         runtime=plan.minutes,
     params:

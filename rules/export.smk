@@ -17,6 +17,8 @@ rule export_model:
     conda:
         "../envs/environment.yaml"
     threads: plan.preparing_threads
+    resources:
+        **NO_GPU,
     params:
         python=plan.python,
         job=plan.job("export"),

@@ -9,6 +9,8 @@ rule preprocess:
         EXPERIMENT.log("preprocess"),
     conda:
         "../envs/environment.yaml"
+    resources:
+        **NO_GPU,
     params:
         python=plan.python,
         job=plan.job("preprocess"),
@@ -29,6 +31,8 @@ rule train_tokenizer:
     conda:
         "../envs/environment.yaml"
     threads: plan.preparing_threads
+    resources:
+        **NO_GPU,
     params:
         python=plan.python,
         job=plan.job("train_tokenizer"),
@@ -50,6 +54,8 @@ rule encode:
     conda:
         "../envs/environment.yaml"
     threads: plan.preparing_threads
+    resources:
+        **NO_GPU,
     params:
         python=plan.python,
         job=plan.job("encode"),

@@ -19,6 +19,8 @@ rule find_suspects:
     resources:
         gpu=plan.scoring_gpus,
         gpu_jobs=plan.gpu_jobs,
+        gpu_model=plan.gpu_model,
+        slurm_partition=plan.partition,
         mem_mb=plan.memory_mb,
         runtime=plan.minutes,
         nodes=1,

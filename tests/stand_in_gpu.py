@@ -20,8 +20,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves, tree_map, tree_map_only
 
+from snaketune.hardware.gpus import Gpu
+
 aten = torch.ops.aten
 GPU, HOST = torch.device("cuda", 0), torch.device("cpu")
+CARDS = [Gpu(f"GPU-{name}", "stand-in", False, 16 << 30, 9.0, "580.65") for name in ("aaaa", "abbb", "cccc", "dddd")]
 
 # Their result, or its shape, depends on values that the host has to wait for.
 _READING_BACK = {aten._local_scalar_dense, aten.nonzero, aten.masked_select, aten.equal, aten._unique2, aten.bincount}

@@ -17,4 +17,5 @@ default-resources:
   # One task a job: torchrun starts the ranks.
   tasks_per_gpu: 0
   # slurm_account: my_account
-  # slurm_partition: gpu
+  # For the jobs without a GPU. An experiment's `slurm.partition` and `slurm.gpu_model` are for the others.
+  # slurm_partition: cpu

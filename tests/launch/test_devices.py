@@ -1,63 +1,14 @@
-import subprocess
-import sys
-from functools import partial
+"""How cards and cores are divided between jobs."""
 
 import pytest
 
 from snaketune.config.experiment import Experiment
 from snaketune.errors import UserError
-from snaketune.hardware.gpus import Gpu, lease, select_visible
-from snaketune.launch import budget, ranks
+from snaketune.hardware.gpus import select_visible
+from snaketune.launch import budget
 from snaketune.launch.budget import settle_budget
-from snaketune.pipeline.jobs import Runtime, TrainJob
-from snaketune.training.requests import Request
+from tests.stand_in_gpu import CARDS
 from tests.tiny import experiment
-
-UUIDS = ["GPU-aaaa", "GPU-abbb", "GPU-cccc", "GPU-dddd"]
-CARDS = [Gpu(uuid) for uuid in UUIDS]
-HOLDER = f"""
-import sys
-from pathlib import Path
-from snaketune.console import start_logging
-from snaketune.hardware.gpus import Gpu, lease, select_visible
-start_logging("holder")
-with lease(select_visible({CARDS}, sys.argv[2]), int(sys.argv[3]), Path(sys.argv[1])) as gpus:
-    print(*(gpu.uuid for gpu in gpus), flush=True)
-    sys.stdin.read()
-"""
-
-
-@pytest.fixture
-def hold(tmp_path):
-    holders = []
-
-    def hold(inherited, count):
-        command = [sys.executable, "-c", HOLDER, str(tmp_path), inherited, str(count)]
-        holders.append(subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True))
-        return holders[-1]
-
-    yield hold
-    for holder in holders:
-        holder.kill()
-        holder.communicate()
-
-
-def test_jobs_that_start_together_get_different_gpus_of_the_inherited_ones(hold):
-    holders = [hold("3,0,2", 1) for _ in range(3)]
-    assert sorted(holder.stdout.readline().strip() for holder in holders) == ["GPU-aaaa", "GPU-cccc", "GPU-dddd"]
-
-
-def test_a_job_waits_for_all_that_it_needs_and_a_killed_holder_lets_go(hold):
-    first = hold("0,1", 1)
-    assert first.stdout.readline() == "GPU-aaaa\n"
-    second = hold("GPU-aa,GPU-abbb", 2)  # the same two cards by other names
-    assert "waiting for 2 free GPUs" in second.stdout.readline()
-    third = hold("0,1", 1)
-    assert third.stdout.readline() == "GPU-abbb\n"  # The one who waits holds nothing.
-    first.kill()
-    third.stdin.close()
-    third.stdin = None
-    assert second.stdout.readline() == "GPU-aaaa GPU-abbb\n"
 
 
 @pytest.mark.parametrize(
@@ -66,21 +17,6 @@ def test_a_job_waits_for_all_that_it_needs_and_a_killed_holder_lets_go(hold):
 )
 def test_the_inherited_variable_is_read_as_cuda_reads_it(inherited, cards):
     assert select_visible(CARDS, inherited) == [CARDS[index] for index in cards]
-
-
-def test_ranks_are_started_with_their_leased_gpus_and_their_share_of_the_cores(hold, tmp_path, monkeypatch):
-    assert hold("3", 1).stdout.readline() == "GPU-dddd\n"
-    monkeypatch.setattr(ranks, "visible_gpus", lambda: select_visible(CARDS, "3,2,0,1"))
-    monkeypatch.setattr(ranks, "lease", partial(lease, folder=tmp_path))
-    monkeypatch.setattr(ranks, "real_cores", lambda: 6)
-    one = Experiment.model_validate(experiment("causal_lm"))
-    job, runtime = TrainJob.of("a", one, one.points[0]), Runtime(ranks=2, threads=16)
-    request = Request(job=job, runtime=runtime, weights=None, folder=tmp_path / "work")
-    record = ["sh", "-c", 'echo $CUDA_VISIBLE_DEVICES $OMP_NUM_THREADS > "$0"', str(request.outcome)]
-    monkeypatch.setattr(ranks, "_command", lambda _: record)
-    ranks.launch(request)
-    assert request.outcome.read_text() == "GPU-cccc,GPU-aaaa 3\n"
-    assert Request.model_validate_json(request.file.read_text()).runtime.device == "cuda"
 
 
 def settled(asked, visible, is_local=True, cores=16, **settings):

@@ -13,7 +13,7 @@ from snaketune.launch.budget import settle_budget
 from tests.tiny import experiment
 
 
-def asked_with_gpus(project, default_resource, **experiments):
+def asked_of_slurm(project, default_resource, **experiments):
     pytest.importorskip("snakemake_executor_plugin_slurm")
     profile = shutil.copytree(SNAKEFILE.parent / "profiles/slurm", project.root / "slurm")
     with (profile / "config.yaml").open("a") as file:
@@ -23,8 +23,22 @@ def asked_with_gpus(project, default_resource, **experiments):
     run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert run.returncode == 0, run.stdout
     jobs = re.findall(r"^rule (\w+):\n(?:    .*\n)*?    resources: (.*)", run.stdout, flags=re.MULTILINE)
-    by_rule = [(rule, dict(pair.split("=", 1) for pair in asked.split(", "))) for rule, asked in jobs]
-    return [(rule, asked) for rule, asked in by_rule if "gpu" in asked]
+    return [(rule, dict(pair.split("=", 1) for pair in asked.split(", "))) for rule, asked in jobs]
+
+
+def asked_with_gpus(project, default_resource, **experiments):
+    return [(rule, asked) for rule, asked in asked_of_slurm(project, default_resource, **experiments) if "gpu" in asked]
+
+
+@pytest.mark.parametrize(
+    ("slurm", "on_gpus"), [({}, ("a100", "cpu")), ({"gpu_model": "h100", "partition": "gpu"}, ("h100", "gpu"))]
+)
+def test_the_kind_of_card_and_its_partition_are_asked_for_by_the_jobs_with_a_gpu_alone(project, slurm, on_gpus):
+    jobs = asked_of_slurm(project, "gpu_model: a100\n  slurm_partition: cpu", tiny=experiment("causal_lm", slurm=slurm))
+    assert {rule: (asked.get("gpu_model"), asked["slurm_partition"]) for rule, asked in jobs} == {
+        **dict.fromkeys(["preprocess", "train_tokenizer", "encode"], (None, "cpu")),
+        **dict.fromkeys(["train", "evaluate"], on_gpus),
+    }
 
 
 def test_gpus_lie_on_one_node_and_trainings_are_signalled_early_beside_the_users_own_options(project):

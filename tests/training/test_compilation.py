@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from snaketune.errors import UserError
-from snaketune.training.compilation import repays_compiling
+from snaketune.training.compilation import may_repay_compiling
 from tests.tiny import TASKS, experiment
 
 
@@ -62,7 +62,7 @@ def test_a_compiler_that_does_not_work_is_an_error_if_asked_for_and_else_passed_
     expected = prepared.train("plain")
     with pytest.raises(UserError, match=f"(?s){cause}.*train.compile: false"):
         prepared.but(compile=True).training()
-    monkeypatch.setattr("snaketune.training.trainer.repays_compiling", lambda *_: True)
+    monkeypatch.setattr("snaketune.training.trainer.may_repay_compiling", lambda *_: True)
     trained = prepared.train()
     assert (trained.outcome["compiled"], trained.weights) == (False, expected.weights)
 
@@ -70,10 +70,56 @@ def test_a_compiler_that_does_not_work_is_an_error_if_asked_for_and_else_passed_
 def test_auto_compiles_long_runs_on_a_gpu_only(project):
     prepared = project.prepare(experiment("causal_lm"))
     task = prepared.task()
-    repays = partial(repays_compiling, task, prepared.batch(task))
-    assert not repays(steps=10**7, examples_per_rank=1e12)
+    repays = partial(may_repay_compiling, task, prepared.batch(task))
+    assert not repays(examples_per_rank=1e12)
     task.device = torch.device("cuda")
-    assert [repays(1000, 1e4), repays(10**6, 1e7), repays(1000, 1e12)] == [False, True, True]
+    assert [repays(1e4), repays(1e12)] == [False, True]
+
+
+@pytest.mark.parametrize(("compiled_seconds", "is_kept"), [(0.9, True), (1.1, False)])
+def test_auto_compiles_at_a_real_steps_shape_and_keeps_the_faster(
+    project, backend, monkeypatch, compiled_seconds, is_kept
+):
+    first_shapes = []
+    backend(lambda graph, _: lambda *inputs: first_shapes.append(max(map(_size, inputs))) or graph(*inputs))
+    monkeypatch.setattr("snaketune.training.trainer.may_repay_compiling", lambda *_: True)
+    monkeypatch.setattr(
+        "snaketune.training.compilation._seconds_of",
+        lambda stepper, _: compiled_seconds if stepper.compiler.is_on else 1,
+    )
+    trainer = project.prepare(experiment("causal_lm", train={"batch_size": 16})).training()
+    assert trainer.stepper.compiler.is_on == is_kept
+    assert first_shapes[0] == len(trainer.collate(1).micro_batches[0]) > 2
+
+
+def _size(value):
+    """Gives the rows of a block's hidden states."""
+    return len(value) if isinstance(value, torch.Tensor) and value.ndim == 3 else 0
+
+
+def test_compiled_code_that_fails_late_gives_way_and_the_step_is_done_again(project, backend, messages):
+    failures = []
+
+    def fail(_gradient):
+        if failures:
+            raise failures.pop()
+
+    def failing_backwards(graph, _):
+        def run(*inputs):
+            outputs = graph(*inputs)
+            next(value for value in outputs if value.requires_grad).register_hook(fail)
+            return outputs
+
+        return run
+
+    backend(failing_backwards)
+    prepared = project.prepare(experiment("causal_lm"))
+    trainer = prepared.but(compile=True).training()
+    trainer.train_step()
+    failures.append(RuntimeError("an illegal instruction"))
+    trainer.run()
+    assert "goes on uncompiled, since torch.compile failed: RuntimeError: an illegal" in messages.text
+    assert (trainer.paths.model / "model.safetensors").read_bytes() == prepared.train("plain").weights
 
 
 @pytest.mark.slow

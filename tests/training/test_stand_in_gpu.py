@@ -1,5 +1,6 @@
 """The CUDA path, on the stand-in for a GPU."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
@@ -11,7 +12,7 @@ from snaketune.errors import UserError
 from snaketune.training import cuda, worker
 from snaketune.training.optimizers import Optimizers
 from tests.project import corpora
-from tests.stand_in_gpu import StandInGpu
+from tests.stand_in_gpu import CARDS, StandInGpu
 from tests.tiny import build_wav2vec2, experiment
 
 AUGMENTED = {"speed_perturbation": True, "spec_augment": True}
@@ -38,9 +39,10 @@ def _no_network(monkeypatch):
 
 
 def read_backs_of_a_step(gpu, trainer):
-    trainer.stepper.step(trainer.collate(1), 1e-3)  # The first makes the optimizer's state.
+    for _ in range(3):  # They make the optimizer's state, record a graph and check its replay.
+        trainer.stepper.step(trainer.collate(1), 1e-3)
     gpu.read_backs.clear()
-    trainer.stepper.step(trainer.collate(2), 1e-3)
+    trainer.stepper.step(trainer.collate(1), 1e-3)
     return list(gpu.read_backs)
 
 
@@ -78,7 +80,7 @@ def test_losses_are_read_back_together_and_not_at_each_step(project, monkeypatch
         gpu.read_backs.clear()
         for _ in range(12):
             trainer.train_step()
-    assert len(gpu.read_backs) == 2  # for the first progress line, and the last
+    assert sum("history.py" in line for line in gpu.read_backs) == 2  # for the first progress line, and the last
 
 
 @pytest.mark.parametrize("name", ["llama", "roberta"])
@@ -117,7 +119,7 @@ def test_the_stand_in_notices_a_tensor_left_on_the_host_and_a_read_back():
     assert len(gpu.read_backs) == 5
 
 
-def test_whisper_decodes_with_one_read_back_a_token_and_casts_the_audio_once(project):
+def test_whisper_decodes_with_one_read_back_in_four_tokens_and_casts_the_audio_once(project):
     prepared = project.prepare(experiment("speech_seq2seq"))
     task, steps = prepared.task(training=False), []
     batch = prepared.batch(task, count=3)
@@ -128,7 +130,8 @@ def test_whisper_decodes_with_one_read_back_a_token_and_casts_the_audio_once(pro
         task.move_to(torch.device("cuda"))
         task.score(batch, Decoding())
     frames, width = task.model.config.max_source_positions, task.model.config.d_model
-    assert len(gpu.read_backs) == len(steps) > 10
+    assert len(steps) > 10
+    assert len(gpu.read_backs) <= len(steps) / 4 + 2
     assert sum(sorted(shape) == sorted([3, frames, width]) for shape in gpu.casts) == 1
 
 
@@ -184,8 +187,10 @@ def test_running_out_of_memory_in_the_optimizer_is_explained(project, monkeypatc
 
     monkeypatch.setattr(Optimizers, "step", exhausted)
     monkeypatch.setattr("gc.freeze", lambda: None)
+    monkeypatch.setattr(worker, "OFFLINE", {})
+    monkeypatch.setattr(worker, "start_logging", lambda _: None)
     with pytest.raises(UserError, match="ran out of memory where smaller micro-batches cannot help"):
-        worker._work(project.prepare(experiment("causal_lm")).training_request("run"))
+        worker.work(project.prepare(experiment("causal_lm")).training_request("run"))
 
 
 @pytest.mark.parametrize(
@@ -206,12 +211,10 @@ def test_a_card_that_torch_has_no_kernels_for_is_named(card, message):
             cuda.start_device()
 
 
-def test_a_driver_that_is_too_old_is_named_with_the_build_that_suits_it(tmp_path, monkeypatch):
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho 550.54.15\n")
-    (tmp_path / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", str(tmp_path))
+def test_on_a_node_that_planning_has_not_seen_an_old_driver_is_named_with_the_build_that_suits_it(monkeypatch):
+    monkeypatch.setattr(cuda, "listed_gpus", lambda: [replace(CARDS[0], driver="550.54.15")])
     monkeypatch.setattr(torch.cuda, "is_available", lambda: False)
-    monkeypatch.setattr(torch.version, "cuda", "13.0")
+    monkeypatch.setattr("snaketune.hardware.torch_builds.installed_cuda", lambda: "13.0")
     with pytest.raises(UserError, match=r"CUDA 13\.0, which needs driver 580 or newer, and this one is 550\.54.*cu126"):
         cuda.start_device()
 

@@ -84,9 +84,8 @@ def _print_estimates(files: list[Path], graph: Graph, budget: Budget) -> None:
     graph, estimates = Graph(graph.experiments, graph.selected), []
     for name, experiment in ready.items():
         timing = time_experiment(name, experiment, budget)
-        estimates.append(
-            Estimate(experiment, timing, list(costs(graph, name, timing)), budget.scoring_gpus(experiment))
-        )
+        devices = timing.training.ranks if timing.training else 1
+        estimates.append(Estimate(experiment, timing, list(costs(graph, name, timing)), devices))
         _print_estimate(name, estimates[-1])
     for name, parent_name in waiting.items():
         print(f"\n{name} is left out: it starts from a model of {parent_name} that is not trained yet.")
@@ -96,6 +95,8 @@ def _print_estimates(files: list[Path], graph: Graph, budget: Budget) -> None:
     devices = wording.counted(budget.gpus, "GPU" if budget.has_cuda else "CPU rank")
     time = f"{seconds / 60:.1f} min" if seconds < 600 else wording.duration(seconds)
     print(f"\nIn all: {time} on {devices}, and {wording.file_size(kept)} of disk for results.")
+    if budget.has_cuda:
+        print("That is for one job on a card at a time. Small jobs share cards, and so end sooner.")
     print(f"Checkpoints take up to {wording.file_size(passing)} more meanwhile, and {wording.file_size(free)} is free.")
     if kept + passing > free:
         print("Warning: the disk will fill up. `snaketune clean` shows what takes space.")

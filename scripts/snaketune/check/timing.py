@@ -22,6 +22,7 @@ from snaketune.files import read_json
 from snaketune.hardware.gpus import visible_gpus
 from snaketune.launch.budget import Budget
 from snaketune.launch.leases import lease
+from snaketune.launch.placement import Placement
 from snaketune.launch.ranks import launch
 from snaketune.pipeline import jobs
 from snaketune.pipeline.adapter_folder import is_adapter
@@ -66,19 +67,15 @@ def sample_rows(name: str, experiment: Experiment) -> dict[Point, np.ndarray]:
 
 def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing:
     """On this machine and through torchrun, wherever the run itself will train."""
-    paths, ranks = ExperimentPaths(name), budget.scoring_gpus(experiment)
+    paths, placement = ExperimentPaths(name), Placement(budget, name, experiment, is_training=False)
     experiment = experiment.with_metric(corpus_metric(paths, experiment.metric))
-    runtime = jobs.Runtime(
-        ranks=ranks,
-        threads=budget.threads(experiment, ranks),
-        device=experiment.device,
-        performance=jobs.part_of(experiment.train, PerformanceSettings),
-        prompts=experiment.evaluate.prompts,
-        is_timing=True,
+    performance = jobs.part_of(experiment.train, PerformanceSettings)
+    runtime = placement.runtime(placement.gpus, placement.threads).model_copy(
+        update={"performance": performance, "prompts": experiment.evaluate.prompts, "is_timing": True}
     )
     if budget.uses_cuda(experiment):
         start_logging(name)
-        with lease(visible_gpus(), ranks):  # Wait here, where it can be seen, and outside of the timing.
+        with lease(visible_gpus(), runtime.ranks):  # Wait here, where it can be seen, and outside of the timing.
             pass
     weights, training, model_bytes, base_bytes = pretrained_folder(paths), None, 0, 0
     with tempfile.TemporaryDirectory(dir=CACHE, prefix=".timing") as scratch, output_to(paths.log("estimate")):

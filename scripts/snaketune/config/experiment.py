@@ -27,6 +27,10 @@ class SlurmSettings(Settings):
     """Time limit of a training job. One that runs out resumes on its retry."""
     memory_gb: Count = 32
     """Host memory of a training or scoring job, for each GPU."""
+    partition: str | None = None
+    """Of the jobs that need GPUs. The others, and by default all, go to the profile's `slurm_partition`."""
+    gpu_model: str | None = None
+    """The kind of card that they ask for, as Slurm names it, such as `a100`."""
 
 
 class Experiment(Settings):

@@ -113,6 +113,7 @@ class RateSearch(BaseModel):
 class TrainingTimes(Record):
     """What a few steps say of a whole training."""
 
+    ranks: int
     seconds_per_example: float
     validation_examples: int
     validation_seconds: float

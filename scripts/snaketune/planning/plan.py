@@ -281,8 +281,21 @@ class Plan:
         if not (self._snakemake.has_job_limit or self._snakemake.is_cluster_job):
             return {"gpu_jobs": self.gpu_jobs}
         spread = {"nodes": self.nodes, "tasks": self.tasks, "mpi": self.mpi, "slurm_extra": self.slurm_options}
+        cards = {"gpu_model": self.gpu_model, "slurm_partition": self.partition}
         # One task per node, not per GPU: torchrun starts the ranks.
-        return spread | {"tasks_per_gpu": 0, "gpu_jobs": self.gpu_jobs}
+        return spread | cards | {"tasks_per_gpu": 0, "gpu_jobs": self.gpu_jobs}
+
+    @for_rules
+    def gpu_model(self, wildcards: Any, **context: Any) -> str | None:
+        experiment = self._experiment(wildcards)
+        if experiment.device == "cpu":
+            return None
+        return experiment.slurm.gpu_model or self._snakemake.default_resource("gpu_model", wildcards, **context)
+
+    @for_rules
+    def partition(self, wildcards: Any, **context: Any) -> str | None:
+        slurm = self._experiment(wildcards).slurm
+        return slurm.partition or self._snakemake.default_resource("slurm_partition", wildcards, **context)
 
     @for_rules
     def nodes(self, wildcards: Any) -> int:
@@ -302,17 +315,13 @@ class Plan:
         return self._experiment(wildcards).slurm.minutes
 
     @for_rules
-    def slurm_options(
-        self, wildcards: Any, input: Any, attempt: int, threads: int, rulename: str, async_run: Any
-    ) -> str | None:
+    def slurm_options(self, wildcards: Any, **context: Any) -> str | None:
         """A rule's `slurm_extra` replaces the profile's, so that is repeated here: last, where its `--signal` wins."""
         if self.budget.is_local:
             return None
-        context = {"input": input, "attempt": attempt, "threads": threads, "rulename": rulename, "async_run": async_run}
-        options = [early_signal(self.minutes(wildcards))] if rulename == "train" else []
+        options = [early_signal(self.minutes(wildcards))] if context["rulename"] == "train" else []
         if (nodes := self.nodes(wildcards)) > 1:
-            gpu_model = self._snakemake.default_resource("gpu_model", wildcards, **context)
-            options.append(even_spread(self.training_gpus(wildcards) // nodes, gpu_model))
+            options.append(even_spread(self.training_gpus(wildcards) // nodes, self.gpu_model(wildcards, **context)))
         options.append(self._snakemake.default_resource("slurm_extra", wildcards, **context))
         return " ".join(filter(None, options)) or None
 

@@ -20,7 +20,7 @@ from snaketune.config.base import TaskName
 from snaketune.config.model import ModelSettings
 from snaketune.config.train import Decoding, LoraSettings, Precision, TrainConfig
 from snaketune.console import log
-from snaketune.errors import describe
+from snaketune.errors import describe, is_out_of_memory
 from snaketune.store import IGNORED_LABEL, Rows
 from snaketune.tasks import task_module
 from snaketune.tasks.adapters import Adapter, add_lora, is_in_block
@@ -215,9 +215,9 @@ class Task(torch.nn.Module, ABC):
         try:
             pairs = list(self.fast_and_reference_logits(self.probe(examples)))
             fault = "" if all(_are_close(*pair) for pair in pairs) else "its logits differ"
-        except torch.OutOfMemoryError:
-            raise
         except Exception as error:
+            if is_out_of_memory(error):
+                raise
             fault = describe(error)
         self.uses_fast_path = not fault
         if fault:

@@ -2,6 +2,7 @@
 
 import colorsys
 import time
+import zlib
 from collections.abc import Iterable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
@@ -149,7 +150,8 @@ class ExperimentRuns:
 
     def _color(self, darkness: float) -> str:
         """Each experiment has a hue of its own."""
-        hue = int(self.id) * _GOLDEN_RATIO % 1 + 0.08 * (darkness - 0.5)
+        number = int(self.id) if self.id.isdecimal() else zlib.crc32(self.id.encode())  # Some servers give UUIDs.
+        hue = number % 2**32 * _GOLDEN_RATIO % 1 + 0.08 * (darkness - 0.5)
         channels = colorsys.hls_to_rgb(hue % 1, 0.75 - 0.5 * darkness, 0.75)
         return "#" + "".join(f"{round(255 * channel):02x}" for channel in channels)
 

@@ -56,6 +56,7 @@ class TimedTrainer(Trainer):
         timed_share = len(self.request.scored_rows(held_out)) / len(held_out)
         checkpoint = (self.paths.checkpoints / f"step_{len(steps)}").rglob("*")
         TrainingTimes(
+            ranks=self.ranks.world_size,
             seconds_per_example=per_example,
             validation_examples=round(len(self.validation) / timed_share),
             validation_seconds=self._validation_seconds / timed_share,

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from snaketune.errors import is_out_of_memory
 from snaketune.tasks.masks import without_mask_inspection
 
 Head = Callable[[torch.Tensor], torch.Tensor]
@@ -44,8 +45,8 @@ def can_run_head_apart(model: Any, input_ids: torch.Tensor) -> bool:
     try:
         states, head = run_body(model, input_ids)
         apart = head(states).float()
-    except torch.OutOfMemoryError:
-        raise
-    except Exception:  # Each architecture fails in its own way.
+    except Exception as error:  # Each architecture fails in its own way.
+        if is_out_of_memory(error):
+            raise
         return False
     return apart.shape == whole.shape and torch.allclose(apart, whole, rtol=1e-2, atol=1e-3 * float(whole.std()))
