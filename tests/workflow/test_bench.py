@@ -25,7 +25,7 @@ def test_the_benchmark_runs_every_case_on_tiny_models(project):
     settings["curve"] = experiment("causal_lm", percent_sample=[0.5, 1])
     for name in ("causal_lm", "curve"):
         settings[name]["model"]["max_length"] = 32  # The Trainer's side cuts no windows.
-    environment = os.environ | {"PYTHONPATH": str(SNAKEFILE.parent)}
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(SNAKEFILE.parent), *sys.path])}
     subprocess.run([sys.executable, "-c", SCRIPT, json.dumps(settings)], env=environment, check=True)
     with (project.root / "bench.csv").open() as file:
         rows = {(row["case"], row["versus"]): row for row in csv.DictReader(file)}
