@@ -102,6 +102,8 @@ class StandInGpu(ExitStack):
         self.enter_context(patch.object(torch.cuda, "CUDAGraph", partial(_Graph, self)))
         self.enter_context(patch.object(torch.cuda, "set_per_process_memory_fraction", self._limit))
         self.enter_context(patch.object(torch.Tensor, "pin_memory", lambda tensor: tensor))
+        group = torch._C._group_tensors_by_device_and_dtype
+        self.enter_context(patch.object(torch._C, group.__name__, partial(_grouped_by_stand_in, group)))
         self.enter_context(patch.object(dist, "new_group", partial(_over_gloo, dist.new_group)))
         for name in ("is_autocast_enabled", "get_autocast_dtype"):
             self.enter_context(patch.object(torch, name, partial(_of_the_cpu, getattr(torch, name))))
@@ -214,6 +216,12 @@ def _starting_on_the_cpu(start_autocast):
 
 def _of_the_cpu(ask, device_type="cpu"):
     return ask("cpu")
+
+
+def _grouped_by_stand_in(group, *arguments):
+    """The optimizers ask this, in C++, where their tensors are."""
+    groups = group(*arguments).items()
+    return {(GPU if is_on_gpu(tensors[0][0][0]) else device, dtype): tensors for (device, dtype), tensors in groups}
 
 
 def _over_gloo(new_group, **options):
