@@ -26,7 +26,7 @@ experiments:
     dataset_size: 800 # training rows drawn from the corpus: counts, or all
     percent_sample: [0.0625, 0.125, 0.25, 0.5, 1] # shares of those; "25%" works too
     seed: 0
-    gpus: 1 # a job, so that points train side by side; without it a job takes all of the budget
+    gpus: 1 # for each job; without it, as many as the model needs
 
   # Fill-in-the-blank on the English that comes with Python: its help topics and docstrings.
   python_docs:
