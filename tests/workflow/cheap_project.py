@@ -29,7 +29,7 @@ SETTINGS = {
     "device": "cpu",
 }
 _OF_EXPERIMENTS = ["tokenizer/[!.]*", "data/audit.json", "data/rejected.csv", "baseline/metrics.json"]
-_OF_POINTS = ["sample.csv", "model/[!.]*", "run.json", "history.jsonl", "metrics.json"]
+_OF_POINTS = ["sample.csv", "model/[!.]*", "model/adapter/*", "run.json", "history.jsonl", "metrics.json"]
 PLANTED_NAMES = ["NOTES.txt", "adapter_config.json", "mine.safetensors", ".git/HEAD"]
 _WORDS = ["ash", "birch", "cedar", "elm", "fir", "hazel", "larch", "oak", "pine", "yew"]
 
@@ -160,7 +160,7 @@ def _public_files(root, name, places):
         file.relative_to(folder).as_posix(): file.read_text(errors="replace")
         for pattern in patterns
         for file in folder.glob(pattern)
-        if file.name not in PLANTED_NAMES
+        if file.is_file() and file.name not in PLANTED_NAMES
     }
     for file in [file for file, text in files.items() if file.endswith("run.json") and text.endswith("\n}\n")]:
         run = json.loads(files[file])

@@ -96,6 +96,9 @@ def _train(request, loaded):
             write_json(draft / "config.json", {})
             write_json(draft / "tokenizer.json", {})
             (draft / "model.safetensors").write_text(weights + os.environ.get("NOISE", ""))
+            if job.train.lora:
+                (draft / "adapter").mkdir()
+                (draft / "adapter/adapter_model.safetensors").write_text(weights)
     loss = 1 + abs(math.log(rate / BEST_RATE)) if job.pilot_rows else _number(weights)
     outcome = {
         "precision": "fp32",

@@ -101,6 +101,16 @@ def test_cleaning_takes_only_what_snaketune_wrote(tmp_path):
     assert set_aside(study) == mine
 
 
+def test_cleaning_takes_a_merged_models_own_adapter_and_nothing_is_then_due(tmp_path):
+    study = CheapProject(tmp_path / "study", a={"percent_sample": [0.5, 1], "train": {"lora": {}}}).snakemake()
+    put(study, {f"results/a/size_all/percent_{each}/seed_0/model/adapter/mine.safetensors": "" for each in (50, 100)})
+    study.snaketune("clean", "--yes", "--champions-only")
+    assert len(cached(study, "train/*/model/adapter/*.safetensors")) == 1
+    left = sorted(file.name for file in study.root.glob("results/a/size_all/*/*/model/adapter/*"))
+    assert left == ["adapter_model.safetensors", "mine.safetensors", "mine.safetensors"]
+    assert study.snakemake().ran == []
+
+
 def test_an_adapter_saved_into_a_model_is_not_scored_trained_on_or_used_by_name(tmp_path):
     study = CheapProject(tmp_path / "study", a={}, b={"model": {"pretrained": MODEL}}).snakemake()
     heard = study.snaketune("predict", "a", "oak")

@@ -163,7 +163,8 @@ class Graph:
         def is_excused(file: Path) -> bool:
             if file.exists():
                 return file.name == MODEL_CARD  # It is there to be edited.
-            return file.suffix == ".safetensors" and file.with_name(DROPPED_WEIGHTS).exists()
+            model = action.folder.model
+            return file.suffix == ".safetensors" and model in file.parents and (model / DROPPED_WEIGHTS).exists()
 
         return [
             name for name, was in receipt.files.items() if not (matches(root / name, was) or is_excused(root / name))

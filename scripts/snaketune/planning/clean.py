@@ -115,9 +115,8 @@ def _own_weights(model: Path) -> list[Path]:
         TrainingPaths(model.parent) if model.is_relative_to(CACHE) else current_training(PointPaths(model.parent))
     )
     assert training
-    return [
-        model / file.name for file in training.model.glob("*.safetensors") if cache.is_sealed_in(training.root)(file)
-    ]
+    own = filter(cache.is_sealed_in(training.root), training.model.rglob("*.safetensors"))
+    return [model / file.relative_to(training.model) for file in own]
 
 
 def _needed_entries(graph: Graph, actions: list[Action], scorings: list[Action]) -> set[Path]:
