@@ -64,6 +64,10 @@ def reopen(folder: Path) -> None:
     remove(folder / _SEAL)
 
 
+def is_sealed(folder: Path) -> bool:
+    return (folder / _SEAL).exists()
+
+
 def is_whole(folder: Path) -> bool:
     if sealed := Seal.read(folder / _SEAL):
         return all(matches(folder / name, summary) for name, summary in sealed.files.items())

@@ -30,7 +30,13 @@ from snaketune.pipeline.stages import job_of
 from snaketune.planning.plan import PLAN_VARIABLE, Plan, refusing_plainly
 from snaketune.planning.progress import Progress
 from snaketune.planning.snakemake_log import before_jobs, follow_jobs
-from snaketune.planning.upkeep import PREPARING_VARIABLE, secure_trainings, sole_use_of_results, withdraw_stale
+from snaketune.planning.upkeep import (
+    PREPARING_VARIABLE,
+    detach_from_hub_cache,
+    secure_trainings,
+    sole_use_of_results,
+    withdraw_stale,
+)
 from snaketune.report.render.terminal import places, print_corpora, print_verdicts, print_warnings, summary_table
 from snaketune.tracking.live import start_mirror, stop_mirror
 from snaketune.watchdog import minds_hangups
@@ -57,6 +63,7 @@ class Run:
         addresses.pass_on_to_jobs()
         with refusing_plainly():
             secure_trainings()
+            detach_from_hub_cache()
             note_commits(forget=not {"*", "download"}.isdisjoint(self._plan.forced))
         if self._plan.uses_conda:
             _lend_package_to_conda()

@@ -1,13 +1,15 @@
 """Care of `results/` before the first job of a run, and after its last."""
 
+import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
+from snaketune.digests import files_in
 from snaketune.errors import UserError
-from snaketune.files import atomically, read_json
+from snaketune.files import atomically, read_json, remove_drafts
 from snaketune.locks import locked
-from snaketune.pipeline import released
+from snaketune.pipeline import cache, released
 from snaketune.pipeline.actions import Action
 from snaketune.pipeline.execution import withdraw
 from snaketune.pipeline.graph import LEFT_OUT, Graph
@@ -47,6 +49,18 @@ def secure_trainings() -> None:
             recover_trials(point)
             if has_dropped_weights(point.published.model):
                 secure_scorings(point)
+
+
+def detach_from_hub_cache() -> None:
+    """Earlier releases linked to the Hub's cache, and sealed nothing. The baseline now publishes links to these."""
+    for entry in CACHE.glob("models/*/[!.]*/"):
+        files = [] if cache.is_sealed(entry) else files_in(entry)
+        if linked := [file for file in files if file.stat().st_nlink > 1]:
+            for file in linked:
+                remove_drafts(file)
+                with atomically(file) as draft:
+                    shutil.copyfile(file, draft)
+            cache.seal(entry)
 
 
 def _secure_training(point: PointPaths) -> None:
