@@ -29,6 +29,15 @@ def test_all_stays_in_the_project_whatever_its_folder_is_called(project, tmp_pat
     assert list(folder.glob("mlruns/*/*/artifacts/model/MLmodel"))
 
 
+def test_a_database_is_made_in_a_folder_with_both_kinds_of_quote(new_project, monkeypatch):
+    enter(folder := new_project / 'it\'s "mine"', monkeypatch)
+    finish(experiment(), point("50"))
+    log_all(experiment())
+
+    assert is_logged(PATHS.mlflow)
+    assert client().get_experiment("0").artifact_location == str(folder / "mlruns/0")
+
+
 @pytest.mark.parametrize("lost", ["", "MLmodel", "artifacts/transformers"])
 def test_a_champion_whose_files_were_deleted_is_put_back(project, lost):
     finish(experiment(), point("50"))

@@ -23,7 +23,7 @@ _PATH_COLUMNS = [
 
 def create_if_missing(database: Path) -> None:
     """MLflow builds its schema in many transactions and cannot go on from half of them. Hold the lock."""
-    from mlflow import MlflowClient
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 
     if database.exists() and database.stat().st_size:
         return
@@ -33,7 +33,11 @@ def create_if_missing(database: Path) -> None:
         remove(leftover)
     with tempfile.TemporaryDirectory() as folder, atomically(database) as draft:
         empty = Path(folder) / "empty.db"
-        MlflowClient(f"sqlite:///{empty}").search_experiments(max_results=1)
+        # MLflow pastes the artifacts' folder into its SQL, which breaks on a name with both kinds of quote.
+        SqlAlchemyStore(f"sqlite:///{empty}", folder)
+        with closing(sqlite3.connect(empty)) as connection, connection:
+            location = _as_address(Path.cwd() / _ARTIFACTS / "0")
+            connection.execute("UPDATE experiments SET artifact_location = ?", (location,))
         shutil.copyfile(empty, draft)
 
 
