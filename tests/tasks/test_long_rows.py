@@ -1,9 +1,12 @@
 import random
+from pathlib import Path
 
 import pytest
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
+from snaketune.tasks.text import prepare
 from snaketune.tasks.text.long_rows import in_pieces
+from tests.tiny import experiment
 
 PIECE = 10_000
 
@@ -51,3 +54,29 @@ def test_no_piece_of_prose_is_longer_than_asked(tokenizer):
 
     in_pieces(Watching(), prose(random.Random(1), 8000), PIECE)
     assert max(lengths) == PIECE and len(lengths) > 4
+
+
+def test_encoding_never_hands_the_tokenizer_a_long_row_whole(project, monkeypatch):
+    lengths, start = [], prepare.TextEncoder.__init__
+
+    class Watching:
+        def __init__(self, tokenizer):
+            self.tokenizer = tokenizer
+
+        def __getattr__(self, name):
+            def watched(texts, **options):
+                lengths.extend(map(len, [texts] if isinstance(texts, str) else texts))
+                return method(texts, **options)
+
+            method = getattr(self.tokenizer, name)
+            return watched if name.startswith("encode") else method
+
+    def start_watching(encoder, *arguments):
+        start(encoder, *arguments)
+        encoder.tokenizer = Watching(encoder.tokenizer)
+
+    monkeypatch.setattr(prepare.TextEncoder, "__init__", start_watching)
+    rows = [" ".join(prose(random.Random(seed), 40_000 if seed == 0 else 20).split()) for seed in range(40)]
+    Path("rows.txt").write_text("\n".join(rows), encoding="utf-8")
+    project.prepare(experiment("causal_lm", data={"source": "rows.txt"}, model={"config": {"vocab_size": 280}}))
+    assert len(rows[0]) / 4 < max(lengths) < len(rows[0]) / 2

@@ -31,6 +31,7 @@ def test_the_output_is_the_studys_own_and_small_points_come_first(study, monkeyp
     [named] = re.findall(r"Best model: (\S+)", output)
     assert named == json.loads((study.root / "results/a/forecast.json").read_text())["champion"]
     assert (study.root / named).is_dir()
+    assert "snaketune ui" in output and "mlflow ui" not in output
     assert "Nothing to be done" in study.snakemake().output
 
 
