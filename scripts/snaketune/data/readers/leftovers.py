@@ -1,6 +1,6 @@
 """Roles for the columns that no usual name claims, where their cells leave no doubt.
 
-What stays unused after this is judged by `prepare/checks/columns.py`.
+What stays unused after this is judged by `prepare/checks/*columns.py`.
 """
 
 import re

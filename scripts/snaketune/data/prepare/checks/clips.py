@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snaketune.data.prepare.checks import Evidence, spread
-from snaketune.data.prepare.checks.columns import columns_line, unused_times
+from snaketune.data.prepare.checks.columns import columns_line
+from snaketune.data.prepare.checks.speech_columns import unused_times
 from snaketune.data.prepare.corpus import CorpusRows, Positions
 from snaketune.data.prepare.splits import is_among
 from snaketune.data.readers.columns import WAYS_OUT
@@ -103,7 +104,7 @@ def _carries_over(before: str, text: str) -> bool:
 
 
 def few_transcripts(evidence: Evidence) -> Iterator[Doubt]:
-    """A corpus of commands or digits has few. A column of sentences beside them is a problem of `columns.py`."""
+    """A corpus of commands or digits has few. A column of sentences beside them is for `speech_columns.py`."""
     corpus, index = evidence.corpus, evidence.index
     rows = spread(len(index.key), _SAMPLE_ROWS)
     _, first = np.unique(index.groups["text"][rows], return_index=True)

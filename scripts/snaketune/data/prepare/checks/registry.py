@@ -10,7 +10,19 @@ from typing import Any, Literal
 
 from snaketune.config.data import Check
 from snaketune.config.tasks import Modality
-from snaketune.data.prepare.checks import Evidence, audio, clips, columns, files, messages, side_files, tracks, wording
+from snaketune.data.prepare.checks import (
+    Evidence,
+    audio,
+    clips,
+    columns,
+    files,
+    messages,
+    side_files,
+    speech_columns,
+    text_columns,
+    tracks,
+    wording,
+)
 from snaketune.doubts import Doubt, run_checks
 from snaketune.store import Rows
 
@@ -19,8 +31,8 @@ When = Literal["read", "rows", "split"]
 
 _CHECKS: list[tuple[Check, When, Modality | None, Callable[[Evidence], Iterable[Doubt]]]] = [
     ("unused_columns", "read", None, columns.unused_splits),
-    ("unused_columns", "read", "speech", columns.unused_beside_clips),
-    ("unused_columns", "read", "text", columns.unused_beside_text),
+    ("unused_columns", "read", "speech", speech_columns.unused_beside_clips),
+    ("unused_columns", "read", "text", text_columns.unused_beside_text),
     ("messages", "read", "text", messages.unknown_roles),
     ("messages", "read", "text", messages.unused_keys),
     ("messages", "read", "text", messages.loose_messages),

@@ -10,8 +10,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from snaketune.data.prepare.checks import Evidence
-from snaketune.data.prepare.checks.columns import may_be_speakers, names_a_speaker
+from snaketune.data.prepare.checks.columns import names_a_speaker
 from snaketune.data.prepare.checks.files import OPAQUE, start_of, unused_files
+from snaketune.data.prepare.checks.speech_columns import may_be_speakers
 from snaketune.data.readers import values
 from snaketune.data.readers.columns import HELD_OUT, WAYS_OUT, split_in_cell, words_beside_split
 from snaketune.data.readers.conversations import parsed
