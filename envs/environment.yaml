@@ -17,6 +17,7 @@ dependencies:
       - matplotlib==3.11.2
       - mlflow==3.18.2
       - numpy==2.4.6
+      - openpyxl==3.1.5
       - packaging==25.0
       - pandas==3.1.2
       - peft==0.22.0

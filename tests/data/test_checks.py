@@ -184,9 +184,15 @@ def test_transcripts_that_are_the_speakers():
     stopped("speech", {"test": manifest(["Anna Berg", "Carl Dahl"] * 5, speaker=[1, 2] * 5)}, "few_transcripts")
 
 
-@pytest.mark.parametrize("seconds", [0.6, 30])
-def test_a_whole_corpus_at_a_rate_that_no_language_has(seconds):
-    stopped("speech", {"test": manifest([f"{text} and on" for text in sentences(10)], [seconds] * 10)}, "speech_rate")
+@pytest.mark.parametrize(("count", "seconds"), [(10, 0.6), (10, 30), (3, 0.6), (3, 30), (10, 0.05)])
+def test_a_whole_corpus_at_a_rate_that_no_language_has(count, seconds):
+    texts = [f"{text} and on" for text in sentences(count)]
+    stopped("speech", {"test": manifest(texts, [seconds] * count)}, "speech_rate")
+
+
+def test_single_words_that_were_cut_closely_are_speech():
+    study = Study("speech", {"test": manifest(["seven", "three", "stop", "left"], [0.25] * 4)})
+    assert (len(study.encode("test")), study.warnings()) == (4, {})
 
 
 @pytest.mark.parametrize("copy", ["{}_speed1.1", "noisy/{}", "{}-phone"])
@@ -297,12 +303,6 @@ def test_empty_transcripts_can_be_kept_and_fall_on_both_sides():
     assert (study.audit()["kept"], study.warnings()) == (40, {})
 
 
-@pytest.mark.parametrize("seconds", [0.1, 30])
-def test_a_rate_that_no_language_has(seconds):
-    warning = warned("speech", {"test": manifest(sentences(3), [seconds] * 3)}, "speech_rate")
-    assert "letters per second of audio" in warning["message"]
-
-
 @pytest.mark.parametrize("seconds", [0.5, 40])
 def test_a_clip_far_from_the_corpuss_rate(seconds):
     texts = varied_sentences(12)
@@ -356,6 +356,7 @@ def with_length(path, size):
         (lambda: with_length("x.wav", 32_002), "audio file is longer than its header says"),
     ],
 )
+@pytest.mark.usefixtures("brief_tones")
 def test_damaged_audio_is_dropped_and_counted(make, reason):
     source = {"test": [write_speech("set", 3), write_table("m.csv", "path,text", [(make(), "words")])]}
     study = Study("speech", source)

@@ -20,6 +20,8 @@ from snaketune.pipeline.paths import CACHE
 from tests.data.builders import PATHS, Study, sentences, write, write_speech
 from tests.workflow.cheap_project import CheapProject
 
+pytestmark = pytest.mark.usefixtures("brief_tones")
+
 TEXT = "\n".join(sentences(40)).encode()
 
 

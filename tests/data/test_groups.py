@@ -18,6 +18,8 @@ from snaketune.pipeline.stages import job_of
 from snaketune.steps.sample import sample
 from tests.data.builders import PATHS, Study, read_sheet, tone, write_audio, write_lines, write_table
 
+pytestmark = pytest.mark.usefixtures("brief_tones")
+
 HELD_OUT = {"validation_size": 3, "test_size": 3, "split_by": "row"}
 SHARES = ["0.05", "0.2", "0.5", "0.9", "1"]
 

@@ -13,6 +13,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 
 import pyarrow as pa
 import pyarrow.parquet as pq
+import pytest
 
 from snaketune.config.data import Source
 from snaketune.data.download.fetch import resolved_revision
@@ -105,6 +106,7 @@ def repositories():
     }
 
 
+@pytest.mark.usefixtures("brief_tones")
 def test_data_sets(tmp_path):
     def source(name, **more):
         return {"test": {"path": f"hf://datasets/owner/{name}", **more}}

@@ -24,6 +24,8 @@ from tests.data.builders import (
     write_table,
 )
 
+pytestmark = pytest.mark.usefixtures("brief_tones")
+
 TEXTS = ["A fox crossed the yard.", "Nobody saw it go.", "The hens kept quiet.", "Then it began to snow."]
 
 

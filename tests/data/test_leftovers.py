@@ -4,6 +4,7 @@ import json
 import random
 from pathlib import Path
 
+import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
@@ -172,6 +173,62 @@ def test_a_file_of_splits_or_speakers_is_never_passed_over(name):
     write(f"set/{path}", SIDE_FILES[name])
     with pytest.raises(UserError, match=path):
         Study(*source)
+
+
+def write_binary(path, **columns):
+    rows = [{name: cell(n) for name, cell in columns.items()} for n in range(COUNT)]
+    if path.endswith(".parquet"):
+        return pq.write_table(pa.Table.from_pylist(rows), path)
+    workbook = openpyxl.Workbook()
+    for row in [list(columns), *(list(row.values()) for row in rows)]:
+        workbook.active.append(row)
+    return workbook.save(path)
+
+
+@pytest.mark.parametrize("name", ["zq.xlsx", "zq.parquet"])
+@pytest.mark.parametrize(("kind", "held"), [("splits", "splits"), ("named speakers", "speakers")])
+def test_an_unread_workbook_or_parquet_file_is_judged_by_its_cells(name, kind, held):
+    source = corpus("speech")
+    clean = result(Study(*source))
+    write_binary(f"set/{name}", clip=lambda n: f"{n}.wav", zr=HARMLESS["recorded"])
+    study = Study(*source)
+    assert (result(study), study.facts["unused"]["files"]) == (clean, [name])
+    write_binary(f"set/{name}", clip=lambda n: f"{n}.wav", zr=WEIGHTY[kind][0])
+    assert problem_of(*source).examples == [f"{name}: {held}"]
+
+
+def test_a_workbook_with_the_transcripts_of_further_clips():
+    source = corpus("speech")
+    write_binary("set/zq.xlsx", zr=lambda n: Path(write_audio(f"set/x{n}.wav", tone(440))).name, zs=sentence)
+    assert problem_of(*source).examples == ["zq.xlsx"]
+
+
+@pytest.mark.parametrize(
+    ("name", "label", "seconds"),
+    [
+        ("zq.tsv", lambda n: NAMES[n % 4], 3),
+        ("zq.csv", lambda n: f"p{n % 20}", 1),
+        ("speakers.tsv", lambda n: n % 2 * "J" + "o", 1),
+    ],
+)
+def test_labels_in_a_table_without_a_header_are_no_transcripts(name, label, seconds):
+    for n in range(COUNT):
+        write_audio(f"set/{n}.wav", tone(100 + 5 * n, seconds, 1000), 1000)
+        write(f"set/{n}.txt", sentence(n))
+    write(f"set/{name}", table("", label, "," if name.endswith("csv") else "\t"))
+    problem = problem_of("speech", "set")
+    assert problem.message.startswith(f"{name} has no header")
+    assert Study("speech", "set/*.wav").column("text")[0] == sentence(0)
+    for file in Path("set").glob("*.txt"):
+        file.unlink()
+    assert Study("speech", "set", **advised(problem)).column("text") == list(map(label, range(COUNT)))
+
+
+def test_commands_in_a_table_without_a_header_are_transcripts():
+    for n in range(COUNT):
+        write_audio(f"set/{n}.wav", tone(100 + 5 * n, 1, 1000), 1000)
+    write("set/zq.tsv", table("", lambda n: WORDS[n % 4], "\t"))
+    assert Study("speech", "set").column("text") == WORDS[:4] * (COUNT // 4)
 
 
 def test_files_of_splits_beside_text():

@@ -29,6 +29,7 @@ def own_corpus():
     write("read.py", READER)
 
 
+@pytest.mark.usefixtures("brief_tones")
 def test_a_reader_gives_the_rows_of_any_layout():
     own_corpus()
     with pytest.raises(UserError, match=r"reader: read\.py:rows"):

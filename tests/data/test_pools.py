@@ -30,6 +30,8 @@ from tests.data.builders import (
 from tests.receipts import step_arguments
 from tests.tiny import experiment
 
+pytestmark = pytest.mark.usefixtures("brief_tones")
+
 
 def ids(rows):
     return {row["id"] for row in rows}
@@ -54,7 +56,7 @@ def test_a_pool_costs_as_many_decodes_as_it_has_clips(monkeypatch):
 
 
 def test_hours():
-    study = Study("speech", write_speech("set", 60, seconds=0.5), skip_checks="speech_rate")
+    study = Study("speech", write_speech("set", 60, seconds=0.5))
     assert ids(study.encode("size_0.001h")) == set(study.column("id", "train")[:8])  # 3.6 s
     assert study.audit()["splits"]["train"]["hours"] == pytest.approx(study.sizes["train"] / 7200, abs=1e-6)
     with pytest.raises(UserError, match=f"only 0.00[67] hours in {study.sizes['train']} usable"):

@@ -8,6 +8,8 @@ from snaketune.config.data import DataSettings
 from snaketune.data.source_state import changed_corpus, missing_sources
 from tests.data.builders import PATHS, Study, sentences, tone, write, write_audio, write_table
 
+pytestmark = pytest.mark.usefixtures("brief_tones")
+
 
 def manifest(count=12):
     rows = [(f"../sounds/{n}.wav", text) for n, text in enumerate(sentences(count))]

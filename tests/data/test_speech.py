@@ -13,6 +13,8 @@ from snaketune.data.readers import audio
 from snaketune.errors import UserError
 from tests.data.builders import Study, pitch, tone, write, write_audio, write_lines, write_speech, write_table
 
+pytestmark = pytest.mark.usefixtures("brief_tones")
+
 
 def heard(source, **settings):
     rows = Study("speech", {"test": source}, **settings).encode("test")

@@ -186,7 +186,7 @@ def _facts_of_speech(rows: SpeechRows, reading: Reading, folder: Path) -> dict[s
         np.save(incomplete_path(folder), np.array(sorted(rows.incomplete), np.uint64))
     if rows.cleaned:
         reading.note(f"Tags, readings or other annotations were left out of {counted(rows.cleaned, 'transcript')}.")
-    facts: dict[str, Any] = {"languages": sorted(rows.languages), "has_segments": rows.has_segments}
+    facts: dict[str, Any] = {"languages": sorted(rows.languages)}
     if found := reading.columns_told_by_values("language"):
         # One language throughout gives way to the config. Common Voice's `locale` may be one that no model has.
         is_one = len({language_code(name) or name for name in rows.languages}) == 1

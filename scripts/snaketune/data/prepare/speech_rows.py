@@ -56,7 +56,6 @@ class SpeechRows:
         self.languages: set[str] = set()
         self.incomplete: set[int] = set()
         """The recordings that have a segment without a usable transcript."""
-        self.has_segments = False
         self.cleaned = 0
         """How many transcripts lost annotations."""
 
@@ -103,7 +102,6 @@ class SpeechRows:
         table = _table(rows)
         if rows and pc.max(table["size"]).as_py() > MAX_ROW_LENGTH:
             raise too_long(piece.file.path)
-        self.has_segments |= table["end"].null_count < len(table)
         self.languages.update(table["language"].drop_null().unique().to_pylist())
         sentences = hash_texts(one_array(table["text"]))[1]
         # Empty transcripts are not one sentence, which would have to stay on one side of a split.

@@ -34,7 +34,7 @@ class _Clips:
         return [f"{row['id']} ({row['length'] / SAMPLE_RATE:.1f} s): {row['text']}" for row in rows]
 
 
-def speech_rate(parts: list[Rows], has_segments: bool) -> Iterator[Doubt]:
+def speech_rate(parts: list[Rows]) -> Iterator[Doubt]:
     table = pa.concat_tables(part.take(spread(len(part), _SAMPLE_ROWS), ["id", "text", "length"]) for part in parts)
     table = table.filter(_letters(table["text"]) > 0)
     if not len(table):
@@ -44,12 +44,9 @@ def speech_rate(parts: list[Rows], has_segments: bool) -> Iterator[Doubt]:
     median = float(np.median(rates))
     # A single word is often recorded with seconds of silence around it.
     if median > _FASTEST or (median < _SLOWEST and np.median(clips.seconds) > 8):
-        # A few whole files may be songs, and the briefest ones sounds. Segments were cut by times that were misread.
-        is_misread = has_segments or (len(rates) >= 10 and np.median(clips.seconds) >= 0.5)
-        cause = "The clips may be cut wrongly, their times may be in another unit, or the text may be another column's."
-        yield (Problem if is_misread else Doubt)(
-            f"The transcripts have about {median:,.1f} letters per second of audio, where speech has 5 to 20. "
-            + (cause if is_misread else "The scores hold for such clips, and not for ordinary speech."),
+        yield Problem(
+            f"The transcripts have about {median:,.1f} letters per second of audio, where speech has 5 to 20. The "
+            "clips may be cut wrongly, their times may be in another unit, or the text may be another column's.",
             clips.examples(np.argsort(np.abs(rates - median))),
         )
     elif len(rates) >= 50 and _are_unrelated(clips.letters, clips.seconds):

@@ -3,7 +3,6 @@
 import re
 import tarfile
 import zipfile
-from codecs import BOM_UTF16_BE, BOM_UTF16_LE
 from collections import Counter
 from collections.abc import Iterable, Iterator
 from itertools import compress, islice
@@ -15,10 +14,10 @@ import pyarrow.compute as pc
 import regex
 
 from snaketune.data.prepare.checks import Evidence
+from snaketune.data.prepare.checks.unread import BINARY, start_of
 from snaketune.data.readers.columns import WAYS_OUT, split_in_cell, words_beside_split
 from snaketune.data.readers.discovery import UNREAD_ARCHIVES, SourceFile, split_parts
 from snaketune.data.readers.kaldi import COMPANIONS
-from snaketune.data.readers.lines import open_text
 from snaketune.data.readers.listing import (
     PLAIN_SUFFIXES,
     TABLE_SUFFIXES,
@@ -30,15 +29,12 @@ from snaketune.data.readers.listing import (
 )
 from snaketune.data.readers.sources import SourceUse
 from snaketune.doubts import Doubt, Problem
-from snaketune.errors import UserError
 
 _NEVER_ROWS = re.compile(r"\.(png|jpe?g|gif|svg|pyc?|ipynb|sh|ya?ml|toml|log|lock|db|md5|sha256|idx|bin|npy|pt)")
 _FEW_DOCUMENTS = 10
 _SMALL_BYTES = 100_000
 _MOST_SPLITS = 4
-_FILES_OPENED, _SAMPLED_CHARACTERS, _ENOUGH_ROWS = 200, 1 << 16, 10
-OPAQUE = (".xlsx", ".xls", ".ods", ".docx", ".doc", ".odt", ".epub", ".parquet", ".arrow", ".feather", ".pkl")
-"""Formats of text and tables whose bytes show no sentences."""
+_FILES_OPENED, _ENOUGH_ROWS = 200, 10
 _ALIGNED_TIER = re.compile(r'"([^"\n]* - )?(words?|phones?|ORT(-MAU)?|MAU)"', re.I)
 _SENTENCE = regex.compile(r"\p{L}[\p{L}\p{M}']*+(?:,? [\p{L}\p{M}\d']++){2,}|[\p{Han}\p{Hira}\p{Kana}\p{Thai}]{6,}")
 
@@ -82,23 +78,10 @@ def _likely_shards(paths: list[Path], use: SourceUse, evidence: Evidence) -> lis
         if not others or evidence.data.max_rows or _is_common_voice(use):
             return archives
         return archives + [path for path in others if _transcribes_other_clips(path, use, evidence)]
-    others = [path for path in others if suffix_of(path) in OPAQUE or len(_sentences(path)) >= _ENOUGH_ROWS]
+    others = [path for path in others if suffix_of(path) in BINARY or len(_sentences(path)) >= _ENOUGH_ROWS]
     sizes, read_sizes = list(map(_size, others)), [_size(file.path) for file in use.read]
     is_large = max(sizes, default=0) > max(np.median(read_sizes or [0]) / 2, _SMALL_BYTES)
     return archives + others if is_large or sum(sizes) > 0.1 * sum(read_sizes) else archives
-
-
-def start_of(path: Path) -> str:
-    try:
-        with open_text(path) as file:
-            return file.read(_SAMPLED_CHARACTERS)
-    except UserError:  # It is not UTF-8, but may be text all the same.
-        if not path.is_file():
-            return ""
-        with path.open("rb") as file:
-            start = file.read(_SAMPLED_CHARACTERS)
-        is_utf16 = start.startswith((BOM_UTF16_LE, BOM_UTF16_BE))
-        return start.decode("utf-16" if is_utf16 else "latin-1", "replace") if is_utf16 or b"\0" not in start else ""
 
 
 def _sentences(path: Path) -> set[str]:

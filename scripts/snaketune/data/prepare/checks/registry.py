@@ -62,7 +62,7 @@ def check_corpus(when: When, evidence: Evidence) -> list[Doubt]:
 def check_decoded(parts: list[Rows], facts: dict[str, Any]) -> list[Doubt]:
     """`encode` asks this of each part before anything is trained on it, and `audit` of all together."""
     checks = {
-        "speech_rate": lambda: audio.speech_rate(parts, facts.get("has_segments", False)),
+        "speech_rate": lambda: audio.speech_rate(parts),
         "audio_level": lambda: audio.audio_level(parts),
     }
     return run_checks(checks.items(), facts.get("skipped_checks", [])) if parts else []

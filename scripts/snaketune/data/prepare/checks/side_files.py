@@ -11,8 +11,9 @@ import pyarrow.compute as pc
 
 from snaketune.data.prepare.checks import Evidence
 from snaketune.data.prepare.checks.columns import names_a_speaker
-from snaketune.data.prepare.checks.files import OPAQUE, start_of, unused_files
+from snaketune.data.prepare.checks.files import unused_files
 from snaketune.data.prepare.checks.speech_columns import may_be_speakers
+from snaketune.data.prepare.checks.unread import BINARY, start_of
 from snaketune.data.readers import values
 from snaketune.data.readers.columns import HELD_OUT, WAYS_OUT, split_in_cell, words_beside_split
 from snaketune.data.readers.conversations import parsed
@@ -53,12 +54,12 @@ def splits_and_speakers(evidence: Evidence) -> Iterator[Problem]:
 def _held(layout: Layout, use: SourceUse, evidence: Evidence) -> str | None:
     """What the file tells that reading did not learn elsewhere."""
     data, name = evidence.data, layout.path
-    is_opaque, others = suffix_of(name) in OPAQUE, layout.unused() if layout.roles else []
+    is_binary, others = suffix_of(name) in BINARY, layout.unused() if layout.roles else []
     if use.given_as in ("whole", "train") and data.columns.get("split") != "":
         if _is_a_lacking_split(name, bool(layout.roles), use, evidence):
             return "named like a split"
         has_splits = any(values.share_of_splits(column.cells) > 0.5 and column.may_vary for column in others)
-        if not evidence.has_test and (has_splits or (is_opaque and _OF_SPLITS & set(words_in(name.stem)))):
+        if not evidence.has_test and (has_splits or (is_binary and _OF_SPLITS & set(words_in(name.stem)))):
             return "splits"
     if not evidence.is_speech or "speaker" in evidence.index.groups or "speaker" in data.columns or data.split_by:
         return None
@@ -66,7 +67,7 @@ def _held(layout: Layout, use: SourceUse, evidence: Evidence) -> str | None:
         may_be_speakers(column, layout, evidence.has_test) or (_is_the_speaker(column) and column.may_vary)
         for column in others
     )
-    return "speakers" if has_speakers or (is_opaque and names_a_speaker(Column(name.stem))) else None
+    return "speakers" if has_speakers or (is_binary and names_a_speaker(Column(name.stem))) else None
 
 
 def _is_the_speaker(column: Column) -> bool:
@@ -82,7 +83,7 @@ def _is_a_lacking_split(name: Path, names_rows: bool, use: SourceUse, evidence: 
         is_named = names_rows or words_beside_split(name.name) <= usual or not words_in(name.stem)[1:]
     else:
         split = next(filter(None, map(split_in_cell, name.parts[:-1])), None)
-        is_named = split != "train" and (names_rows or suffix_of(name) in OPAQUE)
+        is_named = split != "train" and (names_rows or suffix_of(name) in BINARY)
     if not (split and is_named) or any(file.split == split for file in use.read):
         return False
     return not evidence.gathered.offered["test" if split in ("train", HELD_OUT) else split]
@@ -105,8 +106,6 @@ def _layout(name: Path, table: Table, known: set[str]) -> Layout:
 
 
 def _table(path: Path) -> Table:
-    if suffix_of(path) in OPAQUE:
-        return []
     text = start_of(path)
     lines = list(filter(str.strip, text.splitlines()))[:SAMPLE_ROWS]
     if text.lstrip().startswith(("{", "[")):

@@ -30,10 +30,12 @@ from snaketune.doubts import Problem
 
 _names_a_trait = named_any_of("gender sex age accent dialect native mother l country region city overlap activity")
 _CLIPS_MEASURED = 5
+_LONGEST_COMMAND = 2.5
+"""Seconds."""
 
 
 def unused_beside_clips(evidence: Evidence) -> Iterator[Problem]:
-    checks = (_times, _speaker, _languages, _other_transcript)
+    checks = (_times, _speaker, _languages, _other_transcript, _labels_as_transcripts)
     return distinct_problems(
         check(layout, evidence) for layout in evidence.reading.layouts.values() for check in checks
     )
@@ -182,3 +184,25 @@ def _other_transcript(layout: Layout, evidence: Evidence) -> Problem | None:
             )
             return unused_problem(layout, [column], what, columns_line(evidence.data, text=column.name))
     return None
+
+
+def _labels_as_transcripts(layout: Layout, evidence: Evidence) -> Problem | None:
+    """Without a header, a few labels that recur may be commands that were said, or the voices that said something."""
+    column = layout.column("text")
+    cells = column.cells
+    if layout.has_header or "text" in evidence.data.columns or not values.are_groups(cells):
+        return None
+    if max(len(cell.split()) for cell in cells) > 2:
+        return None
+    seconds = list(_lengths(layout.column("audio").rows[:_CLIPS_MEASURED], evidence).values())
+    are_commands = bool(seconds) and np.median(seconds) <= _LONGEST_COMMAND
+    are_ids = values.numbered_names(cells) or values.are_hashes(cells)
+    if are_commands and not are_ids and not names_a_speaker(Column(layout.path.stem)):
+        return None
+    return Problem(
+        f"{layout.path.name} has no header, and its column {column.name} would be read as the transcripts, but holds "
+        "a few short labels, such as speakers or classes. List in data.source just the files with the transcripts, "
+        "or their clips if each has its own.",
+        list(dict.fromkeys(cells)),
+        columns_line(evidence.data, audio=layout.column("audio").name, text=column.name),
+    )
