@@ -71,16 +71,16 @@ def test_failures_name_their_cause_and_leave_nothing(server):
 
 
 @pytest.mark.parametrize(
-    "path", ["/a.txt?rlkey=MADEUP&dl=1", "/s/MADEUP/a.txt", "/a.txt;id=MADEUP", "/gone?jwt=MADEUP"]
+    "path", ["/a.txt?rlkey=MADEUP&dl=1", "/s/MADEUP/a.txt", "/a.txt;id=MADEUP", "/a.txt", "/gone?jwt=MADEUP"]
 )
 def test_a_key_in_an_address_is_left_in_no_file_but_the_config(server, path):
     server.files |= {} if "gone" in path else {path: TEXT}
-    address = server.url.replace("//", "//me:MADEUP@") + path
+    address = server.url + path if "MADEUP" in path else server.url.replace("//", "//me:MADEUP@") + path
     project = CheapProject("study", a={"data": {"source": address}}).snakemake(status=int("gone" in path))
-    assert ("404" if "gone" in path else f"downloading {server.url}/.../a.txt#") in project.output
-    assert "MADEUP" not in project.output + project.snaketune("status")
     files = [file for file in project.root.rglob("*") if file.is_file() and b"MADEUP" in file.read_bytes()]
     assert files == [project.root / "config.yaml"]
+    assert "MADEUP" not in project.output + project.snaketune("status")
+    assert ("404" if "gone" in path else f"downloading {server.url}/.../a.txt#") in project.output
 
 
 @pytest.mark.parametrize("data", ["{source: %s}", "'%s'", "{source: a.txt, extra_tests: '%s'}"])

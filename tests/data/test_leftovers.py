@@ -208,7 +208,7 @@ def test_a_workbook_with_the_transcripts_of_further_clips():
     [
         ("zq.tsv", lambda n: NAMES[n % 4], 3),
         ("zq.csv", lambda n: f"p{n % 20}", 1),
-        ("speakers.tsv", lambda n: n % 2 * "J" + "o", 1),
+        ("speakers.tsv", lambda n: NAMES[n % 12], 1),
     ],
 )
 def test_labels_in_a_table_without_a_header_are_no_transcripts(name, label, seconds):

@@ -278,10 +278,14 @@ def _japanese():
     return {"data": {"source": "corpus", "language": "ja"}}
 
 
-def test_a_voice_leaves_the_project_only_on_request(page, tmp_path):
+def test_no_page_holds_a_voice_unasked():
     publish(speech := Study("speech", config={"percent_sample": FIVE_SIZES}).finish().add_audio())
     assert "<audio" in REPORT.read_text() and "data:audio" not in REPORT.read_text()
     assert "<audio" not in speech.paths.report.read_text()  # This one goes to MLflow.
+
+
+def test_a_copy_with_audio_plays_elsewhere(page, tmp_path):
+    publish(Study("speech", config={"percent_sample": FIVE_SIZES}).finish().add_audio())
     write_copy_with_audio(copy := tmp_path / "elsewhere" / "page.html")
     page.goto(copy.as_uri())
     play = "async audio => { await audio.play(); return audio.duration }"

@@ -92,11 +92,13 @@ def test_a_results_folder_of_the_users_own_loses_nothing(tmp_path):
 def test_cleaning_takes_only_what_snaketune_wrote(tmp_path):
     study = CheapProject(tmp_path / "study", a={"percent_sample": [0.5, 1]}, b={"train": {"epochs": 1}}).snakemake()
     small = study.root / "results/a/size_all/percent_50/seed_0/model"
-    (small / "mine.safetensors").write_text("my weights")
+    for model in (small, study.root / MODEL):
+        (model / "mine.safetensors").write_text("my weights")
     put(study, mine := {"results/b/thoughts.md": "mine", f"results/b/{POINT}/model/README.md": "my card"})
     del study.experiments["b"]
     study.save()
     study.snaketune("clean", "--yes", "--champions-only", "--removed-experiments")
+    assert all((model / "mine.safetensors").exists() for model in (small, study.root / MODEL))
     assert [file.name for file in small.glob("*.safetensors")] == ["mine.safetensors"]
     assert set_aside(study) == mine
 
@@ -127,7 +129,7 @@ def test_a_small_change_to_large_weights_is_noticed_wherever_they_are_shared(tmp
     study = CheapProject(tmp_path / "study", a={}, b={})
     study.snakemake(environment={"NOISE": "x" * 100_000})
     weights = study.root / MODEL / "model.safetensors"
-    assert not weights.stat().st_mode & stat.S_IWUSR
+    mode = weights.stat().st_mode
     weights.chmod(0o644)
     with weights.open("r+b") as file:
         file.seek(54_321)
@@ -138,6 +140,7 @@ def test_a_small_change_to_large_weights_is_noticed_wherever_they_are_shared(tmp
     assert len(study.snakemake().trained) == 1
     study.check()
     assert "xyx" in set_aside(study)[f"{MODEL}/model.safetensors"]
+    assert not mode & stat.S_IWUSR
 
 
 def test_experiments_that_share_a_training_share_its_weights_and_nothing_that_gets_saved_over(tmp_path):
