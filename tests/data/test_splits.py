@@ -188,3 +188,12 @@ def test_a_recording_with_a_rejected_row_is_not_whole(middle, is_whole):
     rows = [("a.wav", n, n + 1, text) for n, text in enumerate(["one", middle, "three"])]
     Study("speech", {"test": write_table("m.csv", "path,start,end,text", rows)}).encode("test")
     assert PATHS.recordings("test").exists() == is_whole
+
+
+@pytest.mark.parametrize(("form", "split_by"), [("go {}", "row"), ("go {} and come back", "text")])
+def test_commands_are_tested_on_the_words_that_were_trained(form, split_by):
+    texts = [form.format(letter) for letter in "abcdefghij"] * 12
+    rows = [(write_audio(f"{n}.wav", tone(200 + 9 * n)), text) for n, text in enumerate(texts)]
+    study = Study("speech", write_table("m.csv", "path,text", rows))
+    heard = set(study.column("text", "test")) <= set(study.column("text", "train"))
+    assert (study.facts["split_by"], heard) == (split_by, split_by == "row")

@@ -26,7 +26,7 @@ from snaketune.data.prepare.dropped_rows import (
     count_reasons,
     write_dropped,
 )
-from snaketune.data.prepare.duplicates import wording
+from snaketune.data.prepare.duplicates import are_commands, wording
 from snaketune.data.prepare.gather import NO_SPLIT, Gathered, gather
 from snaketune.data.prepare.groups import write_groups
 from snaketune.data.prepare.speech_rows import SpeechRows
@@ -66,6 +66,7 @@ def preprocess(job: PreprocessJob) -> None:
         _refuse_unusable(job, gathered, reading, dropped_rows.table())
         doubts += check_corpus("rows", evidence)
         index = _trainable(job, gathered, reading)
+        index = index if is_text else replace(index, are_commands=are_commands(corpus, index))
         has_words = isinstance(converter, TextRows) and converter.kind != "ids"
         words = partial(wording, corpus, index) if has_words else None
         splits = evidence.splits = _split(job, index, words, doubts)

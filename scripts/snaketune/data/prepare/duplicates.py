@@ -18,6 +18,7 @@ from snaketune.data.readers.conversations import context_of, first_prompt
 _MERE_PUNCTUATION = regex.compile(
     r"(?<=\d)[\s.,:]+(?=\d)(*SKIP)(*FAIL)|\s|(?![-*/%#&@_\\()\[\]{}])\p{P}|(?<=\p{L}{2})-(?=\p{L})"
 )
+_COMMAND_CHARACTERS = 20
 
 
 def wording(corpus: CorpusRows, index: Index, rows: Positions) -> list[str]:
@@ -30,6 +31,15 @@ def wording(corpus: CorpusRows, index: Index, rows: Positions) -> list[str]:
     else:
         texts = [text for batch in corpus.batches(rows) for text in corpus.take(batch, ["text"])["text"].to_pylist()]
     return [_MERE_PUNCTUATION.sub("", unicodedata.normalize("NFC", text.lower())) for text in texts]
+
+
+def are_commands(corpus: CorpusRows, index: Index) -> bool:
+    """Whether the clips are many takes of a few transcripts of a word or two, such as digits."""
+    _, first = np.unique(index.groups["text"], return_index=True)
+    if len(index.key) < max(6, len(first) ** 2 / 2):
+        return False
+    texts = corpus.take(np.sort(first), ["text"])["text"].to_pylist()
+    return all(len(text.split()) <= 2 and len(text) <= _COMMAND_CHARACTERS for text in texts)
 
 
 def suspect_sounds(corpus: PreparedCorpus, validation: Positions, test: Positions) -> Hashes:

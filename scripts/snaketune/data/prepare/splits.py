@@ -35,6 +35,8 @@ class Index:
     """`text`, and where known `speaker`, `recording`, `prompt`, a `split_by` column and `sample_group`. 0: unknown."""
     given: dict[str, Positions]
     """By part. Rows that came without a split are in `train`."""
+    are_commands: bool = False
+    """A split by text would then test only words that were never trained on."""
 
 
 @dataclass
@@ -200,7 +202,7 @@ def _default_groupings(index: Index, rows: Positions) -> list[str]:
         # A host who is in every recording links them all.
         if ENOUGH_GROUPS["recording"] <= len(linked) < len(np.unique(_groups(index, "recording", rows))):
             groupings = [_LINKED] * bool(2 * sizes.max() <= len(rows)) + groupings
-    return [*groupings, "text"]
+    return [*groupings, "row" if index.are_commands else "text"]
 
 
 def _linked_groups(recordings: Hashes, speakers: Hashes) -> Hashes:
