@@ -18,6 +18,8 @@ def usual_roles(rows: list[list[str]], delimiter: str) -> dict[str, int] | None:
     first = rows[0]
     if len(first) < 2 or (any(map(is_audio, first[1:])) and not is_audio(first[0])):
         return None
+    if all(row[0].count(" ") > 2 and " " not in row[-1] and not is_audio(row[0]) for row in rows):  # `text|id`
+        return None
     if delimiter == "|" and len(first) <= 3 and not re.search(r"[,;\t]", first[0]):
         # The text comes last both in LJ Speech's `id|raw|normalized` and in `id|speaker|text`.
         return {"audio": 0, "text": 1 if len(first) == 2 or _ends_with_speaker(*_columns(rows, 3)[1:]) else 2}
