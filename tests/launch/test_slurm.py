@@ -35,7 +35,8 @@ def asked_with_gpus(project, default_resource, **experiments):
 )
 def test_the_kind_of_card_and_its_partition_are_asked_for_by_the_jobs_with_a_gpu_alone(project, slurm, on_gpus):
     jobs = asked_of_slurm(project, "gpu_model: a100\n  slurm_partition: cpu", tiny=experiment("causal_lm", slurm=slurm))
-    assert {rule: (asked.get("gpu_model"), asked["slurm_partition"]) for rule, asked in jobs} == {
+    local = {"all", "download", "sample", "audit", "summary", "report", "lock_config", "log_mlflow", "log_experiment"}
+    assert {rule: (asked.get("gpu_model"), asked["slurm_partition"]) for rule, asked in jobs if rule not in local} == {
         **dict.fromkeys(["preprocess", "train_tokenizer", "encode"], (None, "cpu")),
         **dict.fromkeys(["train", "evaluate"], on_gpus),
     }

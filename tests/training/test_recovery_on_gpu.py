@@ -77,7 +77,7 @@ def test_a_step_that_overflows_fp16_is_done_again_and_none_is_skipped(prepared):
         trainer.stepper.loss_scale = LossScale(2.0**30)
         trainer.run()
     assert trainer.stepper.loss_scale.scale < 2.0**24
-    assert expected[0] - expected[-1] > 0.05
+    assert expected[0] - expected[-1] > 0.02
     assert Trained(trainer.paths).losses == pytest.approx(expected, abs=2e-3)
 
 

@@ -123,7 +123,7 @@ def update(self, inputs, update=Stepper._update):
 
 Stepper._update = update
 """
-    project.configure(tiny=experiment("causal_lm", train={"learning_rate": [1e-3, 2e-3, 4e-3]}))
+    project.configure(tiny=experiment("causal_lm", gpus=1, train={"learning_rate": [1e-3, 2e-3, 4e-3]}))
     with_gpus(before_work=needing_half)
     project.snakemake(f"results/tiny/{POINT.format('all')}/run.json", gpus=2)
     assert run_of(project, "tiny")["hardware"]["ranks"] == 1

@@ -93,8 +93,8 @@ def _print_estimates(files: list[Path], graph: Graph, budget: Budget) -> None:
     passing = max((each.passing_bytes(budget.gpus) for each in estimates), default=0)
     free = shutil.disk_usage(".").free
     devices = wording.counted(budget.gpus, "GPU" if budget.has_cuda else "CPU rank")
-    time = f"{seconds / 60:.1f} min" if seconds < 600 else wording.duration(seconds)
-    print(f"\nIn all: {time} on {devices}, and {wording.file_size(kept)} of disk for results.")
+    duration = f"{seconds / 60:.1f} min" if seconds < 600 else wording.duration(seconds)
+    print(f"\nIn all: {duration} on {devices}, and {wording.file_size(kept)} of disk for results.")
     if budget.has_cuda:
         print("That is for one job on a card at a time. Small jobs share cards, and so end sooner.")
     print(f"Checkpoints take up to {wording.file_size(passing)} more meanwhile, and {wording.file_size(free)} is free.")

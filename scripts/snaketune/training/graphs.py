@@ -70,7 +70,7 @@ class Graphed:
     def _record(self, inputs: Inputs) -> Any:
         """Runs nothing on the device. The graphs share their memory, since none keeps anything in it."""
         graph, earlier = torch.cuda.CUDAGraph(), next(iter(self._recordings.values()), None)
-        graph.capture_begin(pool=earlier and earlier.graph.pool(), capture_error_mode="thread_local")
+        graph.capture_begin(pool=earlier.graph.pool() if earlier else None, capture_error_mode="thread_local")
         try:
             torch.cuda.set_sync_debug_mode("error")  # A read-back then fails before it can spoil the stream.
             self._work(inputs)
