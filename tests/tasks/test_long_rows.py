@@ -5,7 +5,7 @@ import pytest
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, trainers
 
 from snaketune.tasks.text import prepare
-from snaketune.tasks.text.long_rows import in_pieces
+from snaketune.tasks.text.long_rows import cut_at_spaces, in_pieces
 from tests.tiny import experiment
 
 PIECE = 10_000
@@ -80,3 +80,15 @@ def test_encoding_never_hands_the_tokenizer_a_long_row_whole(project, monkeypatc
     Path("rows.txt").write_text("\n".join(rows), encoding="utf-8")
     project.prepare(experiment("causal_lm", data={"source": "rows.txt"}, model={"config": {"vocab_size": 280}}))
     assert len(rows[0]) / 4 < max(lengths) < len(rows[0]) / 2
+
+
+def test_a_long_row_is_cut_for_learning_only_where_its_words_stay_the_same():
+    from tokenizers.pre_tokenizers import ByteLevel
+
+    def words(texts):
+        return [word for text in texts for word, _ in ByteLevel(add_prefix_space=False).pre_tokenize_str(text)]
+
+    text = "It's  3 o'clock,\n über - all! 's " * 20
+    for piece in range(1, 30):
+        assert len(pieces := cut_at_spaces([text], piece)) > 10
+        assert words(pieces) == words([text])

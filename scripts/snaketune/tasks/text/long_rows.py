@@ -3,6 +3,7 @@
 Two pieces are joined only where they agree on a run of tokens, so the ids are those of the whole row.
 """
 
+import re
 from typing import NamedTuple
 
 import numpy as np
@@ -12,12 +13,25 @@ from tokenizers import Tokenizer
 PIECE = 100_000
 """In characters."""
 _OVERLAP_SHARE, _AGREEING_TOKENS = 50, 16
+_BETWEEN_WORDS = re.compile(r"(?<=\S) (?=\S)")
 
 
 class Tokens(NamedTuple):
     ids: list[int]
     ends: ArrayLike
     """Of each token, in characters."""
+
+
+def cut_at_spaces(texts: list[str], piece: int = PIECE) -> list[str]:
+    """For learning a byte-level BPE, which sees the same words in the pieces."""
+    pieces = []
+    for text in texts:
+        start = 0
+        while space := _BETWEEN_WORDS.search(text, start + piece):
+            pieces.append(text[start : space.start()])
+            start = space.start()
+        pieces.append(text[start:])
+    return pieces
 
 
 def in_pieces(tokenizer: Tokenizer, text: str, piece: int = PIECE) -> Tokens:

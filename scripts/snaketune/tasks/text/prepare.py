@@ -19,7 +19,7 @@ from snaketune.pipeline.jobs import TokenizerJob
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Metadata, Preparation, checkpoint_config, refuse_unknown_entries
 from snaketune.tasks.text.checks import check_ids, check_text, refuse_tokens_without_embeddings
-from snaketune.tasks.text.long_rows import PIECE, Tokens, in_pieces
+from snaketune.tasks.text.long_rows import PIECE, Tokens, cut_at_spaces, in_pieces
 
 _DEFAULT_VOCABULARY = 8_000
 _DEFAULT_LENGTH = 128
@@ -199,7 +199,7 @@ def _learn_bpe(preparation: Preparation, family: Family) -> Any:
     trainer = trainers.BpeTrainer(
         vocab_size=size, special_tokens=specials, initial_alphabet=alphabet, show_progress=False
     )
-    backend.train_from_iterator(map(_without_long_words, preparation.texts()), trainer)
+    backend.train_from_iterator((_without_long_words(cut_at_spaces(each)) for each in preparation.texts()), trainer)
     backend.post_processor = processors.TemplateProcessing(
         single=family.template, special_tokens=[(name, backend.token_to_id(name)) for name in names]
     )
