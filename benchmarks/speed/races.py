@@ -47,7 +47,10 @@ class Race:
     def run(self, rounds: int) -> list[Row]:
         """Memory may not hold all candidates, and one turn cannot tell close ones apart, so the fastest two go on."""
         self.wait_until_ready()
-        sides, others = self.sides, {"stock": self.stock} | self.peers
+        for _ in range(rounds):  # It takes the most memory by far, so it makes room before the others start.
+            self.stock.take_turn()
+        self.stock.retire()
+        sides, others = self.sides, self.peers
         for contender in (*sides.values(), *others.values()):
             contender.take_turn()
         finalists: list[Contender] = []
@@ -64,7 +67,8 @@ class Race:
                 contender.take_turn()
         for contender in (*sides.values(), *others.values(), *finalists):
             contender.retire()
-        baselines = others | {"tuned": max(self.stock, *finalists, key=lambda contender: contender.rate)}
+        tuned = max([self.stock, *finalists], key=lambda contender: contender.rate)
+        baselines = {"stock": self.stock, **others, "tuned": tuned}
         return [
             _row(case, versus, our, baseline, self.facts)
             for case, our in sides.items()
