@@ -84,8 +84,8 @@ def _print_estimates(files: list[Path], graph: Graph, budget: Budget) -> None:
     graph, estimates = Graph(graph.experiments, graph.selected), []
     for name, experiment in ready.items():
         timing = time_experiment(name, experiment, budget)
-        devices = timing.training.ranks if timing.training else 1
-        estimates.append(Estimate(experiment, timing, list(costs(graph, name, timing)), devices))
+        ranks = timing.training.ranks if timing.training else 1
+        estimates.append(Estimate(experiment, timing, list(costs(graph, name, timing)), ranks))
         _print_estimate(name, estimates[-1])
     for name, parent_name in waiting.items():
         print(f"\n{name} is left out: it starts from a model of {parent_name} that is not trained yet.")
