@@ -1,22 +1,26 @@
 # How good does a model get as you give it more data? Run: snakemake --cores 16 --resources gpu=2
-# The settings come from config.yaml, or from the files given to --configfile.
-
-from pathlib import Path
+# The settings come from config.yaml, from the files given to --configfile, or from a module's `config`.
 
 from snakemake.utils import min_version
 
-from snaketune.pipeline import paths
-from snaketune.config.sweep import PERCENT_PATTERN, SEED_PATTERN, SIZE_PATTERN
-from snaketune.planning.plan import Plan
-from snaketune.planning.run import Run
+from snaketune.planning.adapter import Snakemake
 
 min_version("9.27")
 
-plan = Plan(workflow, config_beside_snakefile=Path(workflow.basedir, "config.yaml"))
-this_run = Run(plan)
+# Before the other imports, since a module's prefix decides where the results are.
+caller = Snakemake(workflow, config)
 
-EXPERIMENT = paths.ExperimentPaths("{experiment}")
+from snaketune.config.sweep import PERCENT_PATTERN, SEED_PATTERN, SIZE_PATTERN
+from snaketune.pipeline.paths import ExperimentPaths
+from snaketune.planning.run import Run
+
+this_run = Run.of(caller)
+plan, machine = this_run.plan, this_run.plan.resources
+
+RESULTS = plan.results
+EXPERIMENT = ExperimentPaths("{experiment}", RESULTS)
 POINT = EXPERIMENT.point_at("{dataset_size}", "{percent_sample}", "{seed}")
+STEP = "exec {params.command:q} 2> {log:q}"
 
 # With a `gpu_model` among the default resources, the Slurm executor would give every job a GPU.
 NO_GPU = {"gpu_model": None}
@@ -32,9 +36,9 @@ wildcard_constraints:
 rule all:
     default_target: True
     input:
-        paths.SUMMARY,
-        paths.REPORT,
-        paths.CONFIG_LOCK,
+        RESULTS / "summary.csv",
+        RESULTS / "report.html",
+        RESULTS / "config.lock.yaml",
         plan.each_experiment(lambda experiment: experiment.mlflow),
 
 
@@ -47,6 +51,7 @@ include: "rules/suspects.smk"
 include: "rules/track.smk"
 include: "rules/report.smk"
 include: "rules/export.smk"
+include: "rules/targets.smk"
 
 
 onstart:

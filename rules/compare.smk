@@ -4,7 +4,7 @@ rule list_test:
         plan.inputs("list_test"),
     output:
         EXPERIMENT.test_list,
-        EXPERIMENT.receipt("list_test"),
+        receipt=EXPERIMENT.receipt("list_test"),
     log:
         EXPERIMENT.log("list_test"),
     # Before any training, so that a mistake in the settings shows at once.
@@ -13,10 +13,9 @@ rule list_test:
     conda:
         "../envs/environment.yaml"
     params:
-        python=plan.python,
-        job=plan.job("list_test"),
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.list_test {params.job:q} 2> {log}"
+        STEP
 
 
 rule copy_test_audio:
@@ -25,17 +24,16 @@ rule copy_test_audio:
         plan.inputs("copy_test_audio"),
     output:
         directory(EXPERIMENT.test_audio),
-        EXPERIMENT.receipt("copy_test_audio"),
+        receipt=EXPERIMENT.receipt("copy_test_audio"),
     log:
         EXPERIMENT.log("copy_test_audio"),
     localrule: True
     conda:
         "../envs/environment.yaml"
     params:
-        python=plan.python,
-        job=plan.job("copy_test_audio"),
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.copy_test_audio {params.job:q} 2> {log}"
+        STEP
 
 
 rule score_external:
@@ -44,7 +42,7 @@ rule score_external:
         plan.inputs("score_external"),
     output:
         directory(EXPERIMENT.external),
-        EXPERIMENT.receipt("score_external"),
+        receipt=EXPERIMENT.receipt("score_external"),
     log:
         EXPERIMENT.log("score_external"),
     priority: 2
@@ -52,7 +50,6 @@ rule score_external:
     conda:
         "../envs/environment.yaml"
     params:
-        python=plan.python,
-        job=plan.job("score_external"),
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.score_external {params.job:q} 2> {log}"
+        STEP

@@ -1,10 +1,12 @@
 rule download:
     """Bring the corpus, a language model's text, and the model at a recorded revision. No later rule needs the network."""
+    name:
+        plan.rule_names.for_one_job("download")
     input:
         plan.inputs("download_{what}"),
     output:
         EXPERIMENT.download("{what}"),
-        EXPERIMENT.receipt("download_{what}"),
+        receipt=EXPERIMENT.receipt("download_{what}"),
     log:
         EXPERIMENT.log("download_{what}"),
     wildcard_constraints:
@@ -13,7 +15,6 @@ rule download:
     conda:
         "../envs/environment.yaml"
     params:
-        python=plan.python,
-        job=plan.job("download_{what}"),
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.download {params.job:q} 2> {log}"
+        STEP

@@ -4,7 +4,7 @@ rule build_language_model:
         plan.inputs("build_language_model"),
     output:
         directory(EXPERIMENT.built_language_model(None)),
-        EXPERIMENT.receipt("build_language_model"),
+        receipt=EXPERIMENT.receipt("build_language_model"),
     log:
         EXPERIMENT.log("build_language_model"),
     # Before any training, so that a fault in its text costs none.
@@ -13,13 +13,12 @@ rule build_language_model:
         "../envs/environment.yaml"
     resources:
         **NO_GPU,
-        mem_mb=plan.memory_mb,
-        runtime=plan.minutes,
+        mem_mb=machine.memory_mb,
+        runtime=machine.minutes,
     params:
-        python=plan.python,
-        job=plan.job("build_language_model"),
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.build_language_model {params.job:q} 2> {log}"
+        STEP
 
 
 use rule build_language_model as sample_language_model with:
@@ -27,49 +26,64 @@ use rule build_language_model as sample_language_model with:
         plan.inputs("sample_language_model"),
     output:
         directory(POINT.built_language_model),
-        POINT.receipt("sample_language_model"),
+        receipt=POINT.receipt("sample_language_model"),
     log:
         POINT.log("sample_language_model"),
-    params:
-        python=plan.python,
-        job=plan.job("sample_language_model"),
 
 
 rule evaluate:
     """Score a trained model on the test sets."""
+    name:
+        plan.rule_names.for_one_job("evaluate")
     input:
         plan.inputs("evaluate"),
     output:
         POINT.metrics,
         POINT.scored,
-        POINT.receipt("evaluate"),
+        receipt=POINT.receipt("evaluate"),
     log:
         POINT.log("evaluate"),
     # Before the next training, so that results come in as the sweep goes.
     priority: 1
     conda:
         "../envs/environment.yaml"
-    threads: plan.scoring_threads
+    threads: machine.scoring_threads
     resources:
-        **plan.gpu_resources,
-        gpu=plan.scoring_gpus,
-        mem_mb=plan.memory_mb,
-        runtime=plan.minutes,
+        **machine.of_gpu_jobs,
+        gpu=machine.scoring_gpus,
+        mem_mb=machine.memory_mb,
+        runtime=machine.minutes,
     params:
-        python=plan.python,
-        job=plan.job("evaluate"),
-        runtime=plan.scoring_runtime,
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.evaluate {params.job:q} {params.runtime:q} 2> {log}"
+        STEP
 
 
-use rule evaluate as evaluate_baseline with:
+rule evaluate_baseline:
+    """Score the untouched checkpoint on the test sets."""
+    name:
+        plan.rule_names.for_one_job("evaluate_baseline")
+    input:
+        plan.inputs("evaluate"),
     output:
         EXPERIMENT.baseline.metrics,
         EXPERIMENT.baseline.scored,
-        EXPERIMENT.baseline.receipt("evaluate"),
+        receipt=EXPERIMENT.baseline.receipt("evaluate"),
     log:
         EXPERIMENT.baseline.log("evaluate"),
+    priority: 1
+    conda:
+        "../envs/environment.yaml"
+    threads: machine.scoring_threads
+    resources:
+        **machine.of_gpu_jobs,
+        gpu=machine.scoring_gpus,
+        mem_mb=machine.memory_mb,
+        runtime=machine.minutes,
+    params:
+        command=plan.command,
+    shell:
+        STEP
 
 
 rule validate_baseline:
@@ -80,24 +94,22 @@ rule validate_baseline:
         EXPERIMENT.baseline.validation_scores,
         EXPERIMENT.baseline.validation_records,
         directory(EXPERIMENT.baseline.model),
-        EXPERIMENT.baseline.receipt("validate"),
+        receipt=EXPERIMENT.baseline.receipt("validate"),
     log:
         EXPERIMENT.baseline.log("validate"),
     priority: 1
     conda:
         "../envs/environment.yaml"
-    threads: plan.scoring_threads
+    threads: machine.scoring_threads
     resources:
-        **plan.gpu_resources,
-        gpu=plan.scoring_gpus,
-        mem_mb=plan.memory_mb,
-        runtime=plan.minutes,
+        **machine.of_gpu_jobs,
+        gpu=machine.scoring_gpus,
+        mem_mb=machine.memory_mb,
+        runtime=machine.minutes,
     params:
-        python=plan.python,
-        job=plan.job("validate"),
-        runtime=plan.scoring_runtime,
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.validate {params.job:q} {params.runtime:q} 2> {log}"
+        STEP
 
 
 rule recheck:
@@ -105,14 +117,13 @@ rule recheck:
     input:
         plan.inputs("recheck"),
     output:
-        EXPERIMENT.receipt("recheck"),
+        receipt=EXPERIMENT.receipt("recheck"),
     log:
         EXPERIMENT.log("recheck"),
     localrule: True
     conda:
         "../envs/environment.yaml"
     params:
-        python=plan.python,
-        job=plan.job("recheck"),
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.recheck {params.job:q} 2> {log}"
+        STEP

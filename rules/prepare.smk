@@ -1,10 +1,12 @@
 rule preprocess:
     """Read the corpus into one table, and fix its splits and the order of its training rows."""
+    name:
+        plan.rule_names.for_one_job("preprocess")
     input:
         plan.inputs("preprocess"),
     output:
         directory(EXPERIMENT.corpus),
-        EXPERIMENT.receipt("preprocess"),
+        receipt=EXPERIMENT.receipt("preprocess"),
     log:
         EXPERIMENT.log("preprocess"),
     conda:
@@ -12,96 +14,101 @@ rule preprocess:
     resources:
         **NO_GPU,
     params:
-        python=plan.python,
-        job=plan.job("preprocess"),
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.preprocess {params.job:q} 2> {log}"
+        STEP
 
 
 rule train_tokenizer:
     """Learn the tokenizer from the training text, or take the checkpoint's."""
+    name:
+        plan.rule_names.for_one_job("train_tokenizer")
     input:
         plan.inputs("train_tokenizer"),
     output:
         directory(EXPERIMENT.tokenizer),
         directory(EXPERIMENT.published_tokenizer),
-        EXPERIMENT.receipt("train_tokenizer"),
+        receipt=EXPERIMENT.receipt("train_tokenizer"),
     log:
         EXPERIMENT.log("train_tokenizer"),
     conda:
         "../envs/environment.yaml"
-    threads: plan.preparing_threads
+    threads: machine.preparing_threads
     resources:
         **NO_GPU,
     params:
-        python=plan.python,
-        job=plan.job("train_tokenizer"),
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.train_tokenizer {params.job:q} 2> {log}"
+        STEP
 
 
 rule encode:
     """Make a held-out split, or the first dataset_size usable training rows, ready for the model."""
+    name:
+        plan.rule_names.for_one_job("encode")
     input:
         plan.inputs("encode"),
     output:
         directory(EXPERIMENT.encoded("{part}")),
-        EXPERIMENT.receipt("encode_{part}"),
+        receipt=EXPERIMENT.receipt("encode_{part}"),
     log:
         EXPERIMENT.log("encode_{part}"),
     wildcard_constraints:
         part=rf"validation|test|test_[\w-]+|size_(?:{SIZE_PATTERN})",
+    priority: machine.small_pools_first
     conda:
         "../envs/environment.yaml"
-    threads: plan.preparing_threads
+    threads: machine.preparing_threads
     resources:
         **NO_GPU,
+        in_order=machine.pools_in_order,
     params:
-        python=plan.python,
-        job=plan.job("encode"),
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.encode {params.job:q} 2> {log}"
+        STEP
 
 
 rule sample:
     """Pick percent_sample of those rows. For one seed, smaller samples lie inside larger ones."""
+    name:
+        plan.rule_names.for_one_job("sample")
     input:
         plan.inputs("sample"),
     output:
         POINT.sample_ids,
         POINT.sample_rows,
-        POINT.receipt("sample"),
+        receipt=POINT.receipt("sample"),
     log:
         POINT.log("sample"),
-    priority: plan.small_points_first
+    priority: machine.small_points_first
     localrule: True
     conda:
         "../envs/environment.yaml"
     resources:
         # One at a time, or a large point could be ready first, and take the GPUs.
-        sampling=1,
+        in_order=1,
     params:
-        python=plan.python,
-        job=plan.job("sample"),
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.sample {params.job:q} 2> {log}"
+        STEP
 
 
 rule audit:
     """Account for every row that was read."""
+    name:
+        plan.rule_names.for_one_job("audit")
     input:
         plan.inputs("audit"),
     output:
         EXPERIMENT.audit,
         EXPERIMENT.rejected,
-        EXPERIMENT.receipt("audit"),
+        receipt=EXPERIMENT.receipt("audit"),
     log:
         EXPERIMENT.log("audit"),
     localrule: True
     conda:
         "../envs/environment.yaml"
     params:
-        python=plan.python,
-        job=plan.job("audit"),
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.audit {params.job:q} 2> {log}"
+        STEP

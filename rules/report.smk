@@ -3,18 +3,17 @@ rule summary:
     input:
         plan.inputs("summary"),
     output:
-        paths.SUMMARY,
-        paths.receipt_in(paths.RESULTS, "summary"),
+        RESULTS / "summary.csv",
+        receipt=RESULTS / ".work/summary.json",
     log:
-        paths.LOGS / "summary.log",
+        RESULTS / ".logs/summary.log",
     localrule: True
     conda:
         "../envs/environment.yaml"
     params:
-        python=plan.python,
-        job=plan.job("summary"),
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.summary {params.job:q} 2> {log}"
+        STEP
 
 
 rule report:
@@ -22,18 +21,17 @@ rule report:
     input:
         plan.inputs("report"),
     output:
-        paths.REPORT,
-        paths.receipt_in(paths.RESULTS, "report"),
+        RESULTS / "report.html",
+        receipt=RESULTS / ".work/report.json",
     log:
-        paths.LOGS / "report.log",
+        RESULTS / ".logs/report.log",
     localrule: True
     conda:
         "../envs/environment.yaml"
     params:
-        python=plan.python,
-        job=plan.job("report"),
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.report {params.job:q} 2> {log}"
+        STEP
 
 
 rule lock_config:
@@ -41,16 +39,15 @@ rule lock_config:
     input:
         plan.inputs("lock_config"),
     output:
-        paths.CONFIG_LOCK,
-        paths.PACKAGES_LOCK,
-        paths.receipt_in(paths.RESULTS, "lock_config"),
+        RESULTS / "config.lock.yaml",
+        RESULTS / "packages.lock.txt",
+        receipt=RESULTS / ".work/lock_config.json",
     log:
-        paths.LOGS / "lock_config.log",
+        RESULTS / ".logs/lock_config.log",
     localrule: True
     conda:
         "../envs/environment.yaml"
     params:
-        python=plan.python,
-        job=plan.job("lock_config"),
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.lock_config {params.job:q} 2> {log}"
+        STEP

@@ -1,26 +1,26 @@
 rule train:
     """Train one point. Checkpoints live in the cache, which is no output, so that they outlive a failure."""
+    name:
+        plan.rule_names.for_one_job("train")
     input:
         plan.inputs("train"),
     output:
         directory(POINT.published.model),
         POINT.published.run,
         POINT.published.history,
-        POINT.receipt("train"),
+        receipt=POINT.receipt("train"),
     log:
         POINT.log("train"),
-    priority: plan.small_points_first
+    priority: machine.small_points_first
     conda:
         "../envs/environment.yaml"
-    threads: plan.training_threads
+    threads: machine.training_threads
     resources:
-        **plan.gpu_resources,
-        gpu=plan.training_gpus,
-        mem_mb=plan.memory_mb,
-        runtime=plan.minutes,
+        **machine.of_gpu_jobs,
+        gpu=machine.training_gpus,
+        mem_mb=machine.memory_mb,
+        runtime=machine.minutes,
     params:
-        python=plan.python,
-        job=plan.job("train"),
-        runtime=plan.training_runtime,
+        command=plan.command,
     shell:
-        "exec {params.python:q} -m snaketune.steps.train {params.job:q} {params.runtime:q} 2> {log}"
+        STEP

@@ -15,7 +15,6 @@ from snaketune.config.load import load_study
 from snaketune.config.schema import config_schema
 from snaketune.errors import UserError
 from snaketune.inference.formats import SUFFIXES
-from snaketune.pipeline.execution import perform
 from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.paths import ScoredPaths
 from snaketune.pipeline.scored_model import as_scored
@@ -40,21 +39,27 @@ def check(arguments: argparse.Namespace) -> None:
 
 
 def report(arguments: argparse.Namespace) -> None:
+    from snaketune.planning.overview import write_overview
+    from snaketune.planning.status import running_plan
     from snaketune.report.render.audio import write_copy_with_audio
     from snaketune.report.render.terminal import places, print_verdicts, print_warnings, summary_table
-    from snaketune.steps.report import write_report
-    from snaketune.steps.summary import write_summary
 
     if (copy := arguments.with_audio and arguments.with_audio.absolute()) and copy.exists():
         raise UserError(f"--with-audio: {arguments.with_audio} exists. Give a new name.")
-    graph = Graph(_experiments(_config_files(arguments)))
-    perform(graph.action("summary"), write_summary)
-    perform(graph.action("report"), write_report)
+    files, running = _config_files(arguments), running_plan()
+    experiments = running.experiments if running else _experiments(files)
+    graph = Graph(experiments, running.selected if running else None)
+    # Once all is scored, the run writes these itself, and its last jobs read them.
+    if running and not any(
+        graph.why_left_out(each) for name in graph.selected for each in graph.at_points("evaluate", name)
+    ):
+        raise UserError("The run has scored its last point, and is about to write the report itself.")
+    write_overview(experiments)
     if copy:
         write_copy_with_audio(copy)
-    print_verdicts(graph.experiments)
-    print(f"\n{summary_table()}\n\n{places(graph.experiments)}")
-    print_warnings(graph.experiments)
+    print_verdicts(experiments)
+    print(f"\n{summary_table()}\n\n{places(experiments)}")
+    print_warnings(experiments)
 
 
 def forecast(arguments: argparse.Namespace) -> None:

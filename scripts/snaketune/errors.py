@@ -1,5 +1,10 @@
 """The error that is shown as a message, without a traceback, and telling other errors apart."""
 
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 
 class UserError(Exception):
     """A fault that the user can mend. The message names the cause and what to do."""
@@ -23,3 +28,13 @@ def is_out_of_memory(error: BaseException) -> bool:
     """Whether it is one of the ways in which a full GPU shows. It goes by the name, since torch is slow to import."""
     is_torchs = type(error).__name__ == "OutOfMemoryError"
     return is_torchs or (isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY))
+
+
+@contextmanager
+def refusing_plainly() -> Iterator[None]:
+    """For code that Snakemake calls, which would wrap any exception, SystemExit too, in a traceback."""
+    try:
+        yield
+    except UserError as error:
+        print(f"snaketune cannot start:\n{error}", file=sys.stderr, flush=True)
+        os._exit(2)

@@ -120,8 +120,8 @@ def test_extends_and_later_files_change_only_what_they_say(load):
 
 
 def test_the_command_line_narrows_and_overrides(load):
-    nested = {"b": {"train": {"pack": "false", "learning_rate": "1e-3"}}}
-    text = MINIMAL + "    train: {pack: true}\n  b: {extends: a}\n"
+    nested = {"b": {"train": {"subsample_silence": "false", "learning_rate": "1e-3"}}}
+    text = MINIMAL + "    train: {subsample_silence: true}\n  b: {extends: a}\n"
     study = load(text, experiment="b", percent_sample=0.25, seed=1, experiments=nested)
     [(name, selected)] = study.selected.items()
     assert (name, selected.percent_sample, selected.seed) == ("b", [Decimal("0.25")], [1])
@@ -129,11 +129,25 @@ def test_the_command_line_narrows_and_overrides(load):
     assert list(study.experiments) == ["a", "b"]
 
 
-def test_either_name_of_a_renamed_key_overrides_the_other_and_both_at_once_must_agree(load):
-    text = MINIMAL + "    train: {subsample_silence: true}\n  b: {extends: a, train: {pack: false}}\n"
-    assert [each.train.subsample_silence for each in load(text).experiments.values()] == [True, False]
-    with pytest.raises(UserError, match=r"train\.pack is the earlier name of train\.subsample_silence"):
-        load(MINIMAL + "    train: {pack: true, subsample_silence: false}\n")
+def test_the_earlier_name_of_a_key_gets_the_new_one_as_a_hint(load):
+    with pytest.raises(UserError, match="train.pack: unknown key. Did you mean subsample_silence"):
+        load(MINIMAL + "    train: {pack: true}\n")
+
+
+def test_keys_of_the_users_own_are_left_alone_unless_they_look_like_settings(load):
+    assert list(load(MINIMAL + "samples: a.tsv\nplots: {dpi: 300}\n", outdir="x").experiments) == ["a"]
+    for key in ("learning_rate", "learning_rates", "lr", "model"):
+        with pytest.raises(UserError, match=f"{key}: settings belong under experiments"):
+            load(MINIMAL, **{key: 1})
+
+
+@pytest.mark.parametrize("order", [1, -1])
+def test_a_short_form_is_merged_as_its_long_form(tmp_path, order):
+    files = [tmp_path / "long.yaml", tmp_path / "short.yaml"]
+    files[0].write_text("experiments: {a: {task: causal_lm, data: {source: a.txt}, model: {max_length: 77}}}")
+    files[1].write_text("experiments: {a: {model: distilgpt2}}")
+    model = load_study(files[::order], {}).experiments["a"].model
+    assert (model.pretrained, model.max_length) == ("distilgpt2", 77)
 
 
 def test_a_setting_that_differs_only_from_its_tasks_default_survives_the_trip_to_a_step(load):

@@ -34,7 +34,7 @@ def cases():
         "short_beside_long": experiment(
             "speech_seq2seq",
             data={"source": {"train": whisper, "test": uneven}, "test_size": "all"},
-            train=EXACT | {"pack": False, "lora": {"rank": 2}, "activation_checkpointing": True},
+            train=EXACT | {"subsample_silence": False, "lora": {"rank": 2}, "activation_checkpointing": True},
         ),
         "timestamps": experiment("speech_seq2seq", train=EXACT | {"timestamps": True}),
         "w2v_bert": experiment("speech_ctc", model={"pretrained": build_w2v_bert("w2v-bert")}, train=EXACT),

@@ -210,7 +210,8 @@ class User:
             self.run("--until", self.chance.choice(["preprocess", "sample", "train"]))
             self.project.check(whole=False, only_summary=not self.project.ran)
         elif kind == 4:
-            self.run("--touch")
+            self.run(self.chance.choice(["audit", "train", "evaluate", f"results/{name}/curve.svg"]))
+            self.project.check(whole=False, only_summary=True)
         elif kind in (5, 6):
             self.run(kill_at=self.chance.randrange(1, 90))
         else:

@@ -72,11 +72,10 @@ def test_a_rename_retrains_nothing_and_a_later_edit_does(study, with_folder):
     study.check()
 
 
-def test_touch_does_not_make_a_result_current(study):
+def test_touch_is_refused_and_takes_nothing_away(study):
     study.edit("a", train=FASTER)
-    study.snakemake("--touch")
-    assert len(study.snakemake().trained) == 1
-    study.check()
+    assert "--touch cannot" in study.snakemake("--touch", status=2).output
+    assert (study.root / "results/a" / POINT / "metrics.json").exists()
 
 
 def test_an_edit_of_a_shared_corpus_takes_the_other_experiment_off_the_summary(study):
@@ -107,7 +106,9 @@ def test_until_train_leaves_no_old_score_beside_the_new_model(study):
     study.edit("a", train=FASTER)
     study.snakemake("--until", "train").check(whole=False)
     assert not (study.root / "results/a" / POINT / "metrics.json").exists()
-    assert not (study.root / "results/summary.csv").exists()
+    assert {name for name, _ in shown(study)} == {"a", "b"}
+    assert ("a", "1") not in shown(study)
+    assert "trained  not yet scored" in study.snaketune("status")
 
 
 def test_naming_a_file_remakes_it_after_an_edit(study):
@@ -282,15 +283,3 @@ def test_an_experiment_that_was_never_downloaded_is_locked_too(tmp_path):
     study = CheapProject(tmp_path / "study", a={}, b={"model": {"architecture": "gpt2"}})
     study.snakemake("--config", "experiment=a")
     assert list(yaml.safe_load((study.root / "results/config.lock.yaml").read_text())["experiments"]) == ["a", "b"]
-
-
-def test_a_rule_of_the_users_own_is_still_planned_by_snakemake(study):
-    def snakefile(word):
-        rule = f"rule own:\n    input: 'results/summary.csv'\n    output: 'own.txt'\n    params: '{word}'\n"
-        text = f"from snaketune import SNAKEFILE\ninclude: SNAKEFILE\n{rule}    run: open(output[0], 'w').close()\n"
-        (study.root / "Snakefile").write_text(text)
-        return study.snakemake("own.txt", "-s", "Snakefile").output
-
-    assert "rule own" in snakefile("one")
-    assert "Nothing to be done" in snakefile("one")
-    assert "rule own" in snakefile("two")

@@ -12,7 +12,7 @@ from snaketune.config.data import DataSettings
 from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import SECONDS, Gain, Point, SampleShare, Size, Target, unit_of
 from snaketune.config.tasks import Metric, main_metric, modality, with_training_defaults
-from snaketune.config.train import EvaluateSettings, TrainSettings, with_current_names
+from snaketune.config.train import EvaluateSettings, TrainSettings
 from snaketune.config.trials import Listed, combinations, listed_in, value_at, with_values
 
 SWEEP_KEYS = ("dataset_size", "percent_sample", "seed")
@@ -122,7 +122,6 @@ class Experiment(Settings):
     @classmethod
     def _each_trial(cls, given: Any, validate: Callable[[Any], "Experiment"]) -> "Experiment":
         """It stands last, so that the validators above see one trial at a time."""
-        given = with_current_names(given)
         if not (listed := listed_in(given.get("train") if isinstance(given, dict) else None)):
             return validate(given)
         each = [cls.model_validate(given | {"train": with_values(given["train"], one)}) for one in combinations(listed)]

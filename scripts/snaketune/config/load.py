@@ -11,8 +11,7 @@ from pydantic import ValidationError
 
 from snaketune.config.base import NAME_PATTERN, as_list
 from snaketune.config.experiment import SWEEP_KEYS, Experiment
-from snaketune.config.messages import did_you_mean, explain
-from snaketune.config.train import with_current_names
+from snaketune.config.messages import did_you_mean, explain, is_like_a_setting
 from snaketune.errors import UserError
 
 # Setting one of a pair unsets what an earlier file or a parent said of the other.
@@ -56,10 +55,9 @@ def load_study(files: Sequence[Path], overrides: Mapping[str, Any]) -> Study:
 def _study(files: Sequence[Path], overrides: Mapping[str, Any]) -> Study:
     content: dict[str, Any] = {}
     for layer in (*map(read_yaml, files), _retyped(overrides)):
-        content = _layered(content, _with_current_names(_without_empty_sections(layer)))
+        content = _layered(content, _in_long_form(layer))
     for key in content.keys() - {"experiments", "experiment", *SWEEP_KEYS}:
-        hint = did_you_mean(key, ["experiments", "experiment", *SWEEP_KEYS])
-        raise UserError(f"{key}: unknown key.{hint or ' Settings belong under experiments.<name>.'}")
+        _refuse_if_meant_for_us(str(key))
     given = content.get("experiments")
     if not isinstance(given, dict) or not given:
         raise UserError("experiments: the config needs at least one, as `experiments: {name: {task: ...}}`.")
@@ -147,26 +145,23 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", lambda _, node: node.valu
 _Loader.add_implicit_resolver("tag:yaml.org,2002:float", re.compile(r"[-+]?\d+(\.\d*)?[eE][-+]?\d+$"), "-+0123456789")
 
 
-def _without_empty_sections(content: dict[str, Any]) -> dict[str, Any]:
-    """A section whose lines are all commented out says nothing: it is not wrong, and it erases no earlier one."""
+def _refuse_if_meant_for_us(key: str) -> None:
+    """Any other key at the top is for the user's own rules."""
+    if hint := did_you_mean(key, ["experiments", "experiment", *SWEEP_KEYS]):
+        raise UserError(f"{key}: unknown key.{hint} If it is for a rule of your own, rename it.")
+    if is_like_a_setting(key, Experiment):
+        raise UserError(f"{key}: settings belong under experiments.<name>. If it is for a rule of your own, rename it.")
+
+
+def _in_long_form(content: dict[str, Any]) -> dict[str, Any]:
+    """Before files and parents are merged, so that a short form changes its one key and an empty section none."""
     experiments = content.get("experiments")
-    for settings in experiments.values() if isinstance(experiments, dict) else ():
+    for settings in filter(_are_sections, experiments.values()) if isinstance(experiments, dict) else ():
+        if isinstance(settings.get("model"), str):
+            settings["model"] = {"pretrained": settings["model"]}
         for section in _OPTIONAL_SECTIONS:
-            if isinstance(settings, dict) and settings.get(section, {}) is None:
+            if settings.get(section, {}) is None:
                 del settings[section]
-    return content
-
-
-def _with_current_names(content: dict[str, Any]) -> dict[str, Any]:
-    """Before files and parents are merged, so that either name of a key overrides the other."""
-    experiments = content.get("experiments")
-    if not isinstance(experiments, dict):
-        return content
-    for name, settings in experiments.items():
-        try:
-            experiments[name] = with_current_names(settings)
-        except ValueError as error:
-            raise UserError(f"experiments.{name}: {error}.") from error
     return content
 
 
@@ -174,8 +169,10 @@ def _retyped(value: Any) -> Any:
     """Snakemake hands nested `--config` values over as text, "false" too."""
     if isinstance(value, Mapping):
         return {key: _retyped(item) for key, item in value.items()}
-    if isinstance(value, list):
+    if isinstance(value, list | tuple):
         return [_retyped(item) for item in value]
+    if isinstance(value, Path):  # A module's config may be written in Python.
+        return str(value)
     if isinstance(value, str) and re.fullmatch(r"[-+]?[\d.]+([eE][-+]?\d+)?|[tT]rue|[fF]alse|null", value):
         return yaml.load(value, _Loader)
     return value
@@ -198,8 +195,6 @@ def _check_names(experiments: dict[str, Any]) -> None:
 
 def _inherit(name: str, given: dict[str, Any], heirs: tuple[str, ...]) -> dict[str, Any]:
     own = dict(given[name])
-    if isinstance(own.get("model"), str):
-        own["model"] = {"pretrained": own["model"]}
     if (parent := own.pop("extends", None)) is None:
         return own
     if str(parent) not in given:

@@ -16,6 +16,7 @@ _OTHER_NAMES = {
     "warmup_ratio": "warmup_share",
     "lr_scheduler_type": "schedule",
     "num_beams": "beams",
+    "pack": "subsample_silence",
 }
 
 
@@ -23,6 +24,11 @@ def did_you_mean(word: str, choices: Iterable[str]) -> str:
     """A sentence to append, or nothing."""
     nearest = get_close_matches(word.lower(), list(choices), n=1)
     return f" Did you mean {nearest[0]}?" if nearest else ""
+
+
+def is_like_a_setting(word: str, root: type[BaseModel]) -> bool:
+    names = {path.rsplit(".", 1)[-1] for path in _all_keys(root)}
+    return bool(get_close_matches(word.lower(), [*names, *_OTHER_NAMES], cutoff=0.9))
 
 
 def explain(error: ValidationError, root: type[BaseModel], prefix: str) -> list[str]:

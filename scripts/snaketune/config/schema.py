@@ -3,7 +3,7 @@
 from typing import Any
 
 from snaketune.config.experiment import SWEEP_KEYS, Config
-from snaketune.config.train import TrainConfig, with_stored_names
+from snaketune.config.train import TrainConfig
 from snaketune.config.trials import LORA_KEYS
 
 _TEXT = {"type": "string"}
@@ -25,7 +25,6 @@ def config_schema() -> dict[str, Any]:
         settings = sections[name]["properties"]
         settings |= {key: _either(settings[key], {"type": "array", "items": settings[key]}) for key in keys}
     train = sections["TrainSettings"]["properties"]
-    train |= with_stored_names(train)
     experiment = sections["Experiment"]["properties"]
     experiment["extends"] = _TEXT | {"description": "Another experiment, whose settings hold unless given here."}
     for key in SWEEP_KEYS:

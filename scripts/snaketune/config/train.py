@@ -10,22 +10,16 @@ from snaketune.config.language_model import LanguageModelSettings
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 _STORED_NAMES = {"subsample_silence": "pack"}
-"""Keys of `train` that have been renamed. Configs may use either name; run.json and MLflow keep the first one."""
+"""Keys of `train` that have been renamed. run.json, MLflow and the cache's keys keep the first name."""
 
 
 def with_stored_names(train: dict[str, Any]) -> dict[str, Any]:
     return {_STORED_NAMES.get(key, key): value for key, value in train.items()}
 
 
-def with_current_names(settings: Any) -> Any:
-    """Of an experiment's settings, as they were written."""
-    if not (isinstance(settings, dict) and isinstance(settings.get("train"), dict)):
-        return settings
-    train = dict(settings["train"])
-    for new, old in _STORED_NAMES.items():
-        if old in train and train.setdefault(new, value := train.pop(old)) != value:
-            raise ValueError(f"train.{old} is the earlier name of train.{new}: give only one of them")
-    return settings | {"train": train}
+def with_current_names(stored: dict[str, Any]) -> dict[str, Any]:
+    current = {old: new for new, old in _STORED_NAMES.items()}
+    return {current.get(key, key): value for key, value in stored.items()}
 
 
 def _auto_or_number(value: Any, validate: Callable[[Any], Any]) -> Any:
@@ -98,7 +92,7 @@ class TrainConfig(Settings):
     timestamps: Annotated[Literal["auto"] | bool, only_for("speech_seq2seq")] = False
     """Also learn windows of clips with their times. `auto` does if they are [segments](long-recordings.md)."""
     subsample_silence: Annotated[bool, only_for("speech_seq2seq")] = False
-    """Let a weighted sample of the silence in Whisper's window stand for all of it: faster, not exact. Also `pack`."""
+    """Let a weighted sample of the silence in Whisper's window stand for all of it: faster, not exact."""
 
     @property
     def peak_rate(self) -> float:

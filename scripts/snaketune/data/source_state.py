@@ -46,7 +46,7 @@ def record_checkpoint(record_file: Path, folder: Path) -> None:
 
 def missing_sources(data: DataSettings) -> list[str]:
     """The local paths and globs that match nothing."""
-    paths = [*_local_paths(data), *([data.audio_root] if data.audio_root else [])]
+    paths = [*local_paths(data), *([data.audio_root] if data.audio_root else [])]
     return [path for path in paths if not matches(path)[1]]
 
 
@@ -115,7 +115,7 @@ def _checkpoint_files(folder: Path) -> list[str]:
     return list(map(str, checkpoint_files(folder))) if folder.is_dir() else []
 
 
-def _local_paths(data: DataSettings) -> list[str]:
+def local_paths(data: DataSettings) -> list[str]:
     return [source.path for _, source in all_sources(data.source, data.extra_tests) if source.kind == "local"]
 
 
@@ -123,7 +123,7 @@ def _sources(data: DataSettings) -> tuple[list[str], str]:
     """The files that may hold rows, and a digest of their names and those of the audio beside them."""
     sources = [source for _, source in all_sources(data.source, data.extra_tests)]
     files, audio = [str(Path(each.reader.rpartition(":")[0]).expanduser()) for each in sources if each.reader], []
-    for source in _local_paths(data):
+    for source in local_paths(data):
         # A reader of the user's may open any file.
         is_read = bool if any(each.reader and each.path == source for each in sources) else may_hold_rows
         found = matches(source)[1]

@@ -73,6 +73,12 @@ class Graph:
             visit(action)
         return list(found)
 
+    @cached_property
+    def selected_and_parents(self) -> list[str]:
+        """The selected experiments, and those whose models they start from."""
+        downloads = [self.action("download_model", name) for name in self.selected]
+        return list(dict.fromkeys(action.name for action in self.upstream(*downloads)))
+
     def input_digests(self, action: Action) -> list[str]:
         return [receipt.digest if (receipt := self.receipt(each)) else "" for each in self.inputs(action)]
 

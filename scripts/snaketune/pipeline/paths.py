@@ -3,14 +3,16 @@
 The fields are plain text, so that the rules can ask for the same paths with wildcards in them.
 """
 
+import os
 import re
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
 
+from snaketune import RESULTS_VARIABLE
 from snaketune.config.sweep import PERCENT_PATTERN, SEED_PATTERN, SIZE_PATTERN, Point
 
-RESULTS = Path("results")
+RESULTS = Path(os.environ.get(RESULTS_VARIABLE, "results"))
 CACHE = RESULTS / ".cache"
 """Downloads, prepared rows, trainings and scores, shared between experiments."""
 PLANS = CACHE / "plans"
@@ -31,6 +33,8 @@ CONFIG_LOCK = RESULTS / "config.lock.yaml"
 PACKAGES_LOCK = RESULTS / "packages.lock.txt"
 LOGS = RESULTS / ".logs"
 RUN_LOCK = RESULTS / ".lock"
+OVERVIEW_LOCK = RESULTS / ".overview.lock"
+"""Held while the summary or the report is written, which `snaketune report` may do during a run."""
 RUN_STARTED = LOGS / "started"
 """Written when a run starts."""
 MODEL_CARD = "README.md"
@@ -205,10 +209,11 @@ class PointPaths(ScoredPaths):
 @dataclass(frozen=True)
 class ExperimentPaths:
     name: str
+    results: Path = RESULTS
 
     @property
     def root(self) -> Path:
-        return RESULTS / self.name
+        return self.results / self.name
 
     def receipt(self, label: str) -> Path:
         return receipt_in(self.root, label)

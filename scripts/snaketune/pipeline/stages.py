@@ -33,6 +33,8 @@ class Stage:
     """It runs for the untouched checkpoint too, as the rule `<stage>_baseline`."""
     rule: str | None = None
     """If it is not named after the stage."""
+    module: str | None = None
+    """Of `steps`, if it is not named after the stage."""
 
 
 def _test_sets(action: Action) -> list[Action]:
@@ -145,6 +147,7 @@ STAGES = {
         job=lambda a: jobs.DownloadCorpusJob.of(a.name, a.experiment),
         outputs=lambda a: [a.paths.download("corpus")],
         rule="download",
+        module="download",
     ),
     "download_model": Stage(
         job=lambda a: jobs.DownloadModelJob.of(a.name, a.experiment, is_trained_here=bool(_starting_point(a))),
@@ -152,11 +155,13 @@ STAGES = {
         outputs=lambda a: [a.paths.download("model")],
         changed_source=_changed_checkpoint,
         rule="download",
+        module="download",
     ),
     "download_text": Stage(
         job=lambda a: jobs.DownloadTextJob.of(a.name, a.experiment),
         outputs=lambda a: [a.paths.download("text")],
         rule="download",
+        module="download",
     ),
     "preprocess": Stage(
         version=3,
@@ -213,6 +218,7 @@ STAGES = {
     "sample_language_model": Stage(
         job=lambda a: jobs.LanguageModelJob.of(a.name, a.experiment, a.point),
         inputs=lambda a: [a.here("sample"), _pool(a), *_prepared(a)],
+        module="build_language_model",
         outputs=lambda a: [a.folder.built_language_model],
         cached=True,
     ),

@@ -1,17 +1,13 @@
-"""All that touches Snakemake's internals, but for its log.
-
-Snakemake would decide what to run by file times and `.snakemake/`, neither of which survives a copy. For this
-workflow's rules the receipts decide in their place. Rules that users add are planned as usual.
-"""
+"""All that snaketune asks of Snakemake's internals, but for its log. It imports none of the paths, which it sets."""
 
 import inspect
 import os
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
 
-_COMPARISONS = ("params_changed", "input_changed", "code_changed", "software_stack_changed")
+from snaketune import RESULTS_VARIABLE
 
 
 def with_signature(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -28,13 +24,27 @@ def for_rules(method: Callable[..., Any]) -> Any:
 
 
 class Snakemake:
-    def __init__(self, workflow: Any) -> None:
-        self._workflow = workflow
-        self._has_taken_over = False
+    """Made while the Snakefile is read, since only then does the workflow tell which module that is."""
+
+    def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
+        self._workflow, modifier = workflow, workflow.modifier
+        self.module_config = config if modifier.skip_configfile and not modifier.is_main_snakefile() else None
+        self.renamed: Callable[[str], str] = modifier.modify_rulename
+        """Gives a rule's name after `use rule * from ... as ...`."""
+        prefixed = str(modifier.path_modifier.replace_prefix("results"))
+        self.has_prefix = prefixed != "results"
+        if self.has_prefix:
+            os.environ[RESULTS_VARIABLE] = prefixed
+
+    @property
+    def identity(self) -> object:
+        return self._workflow
 
     @property
     def config_files(self) -> list[Path]:
-        return list(self._workflow.config_settings.configfiles)
+        """Those of `configfile:` directives, and then those of the command line."""
+        given = list(map(Path, self._workflow.config_settings.configfiles))
+        return [*(file for file in map(Path, self._workflow.configfiles) if file not in given), *given]
 
     @property
     def overrides(self) -> dict[str, Any]:
@@ -48,6 +58,10 @@ class Snakemake:
     def is_cluster_job(self) -> bool:
         """This is the Snakemake that a node starts for one job."""
         return self._workflow.remote_exec
+
+    @property
+    def is_main_process(self) -> bool:
+        return self._workflow.is_main_process
 
     @property
     def has_job_limit(self) -> bool:
@@ -97,19 +111,32 @@ class Snakemake:
         self._workflow.resource_settings.cores = count
         self.limit("_cores", count)
 
-    def jobs_to_run(self) -> Iterator[tuple[int, str, dict[str, str], int]]:
-        """Each one's number, rule, wildcards and GPUs."""
+    def jobs_to_run(self) -> Iterator[tuple[int, list[str], int]]:
+        """Yields each one's number, outputs and GPUs."""
         dag = self._workflow.dag
         for job in dag.needrun_jobs():
-            yield dag.jobid(job), job.rule.name, job.wildcards_dict, job.resources.get("gpu", 0)
+            yield dag.jobid(job), list(map(str, job.output)), job.resources.get("gpu", 0)
+
+    def has_rule_for(self, path: str) -> bool:
+        return any(rule.is_producer(path) for rule in self._workflow.rules)
 
     def default_resource(self, name: str, wildcards: Any, **context: Any) -> Any:
         default = self._workflow.resource_settings._parsed_default_resources.get(name)
         return default.evaluate(wildcards, **context).value
 
     @property
+    def rules_with_set_resources(self) -> set[str]:
+        settings = self._workflow.resource_settings
+        return {*settings.overwrite_resources, *settings.overwrite_threads}
+
+    @property
     def targets(self) -> list[str]:
         return [os.path.relpath(name) for name in self._workflow.dag_settings.targets]
+
+    @property
+    def rules_of_target_jobs(self) -> set[str]:
+        """On a node, these stand in place of the targets."""
+        return {job.rulename for job in self._workflow.dag_settings.target_jobs}
 
     @property
     def forced(self) -> list[str]:
@@ -118,34 +145,3 @@ class Snakemake:
         if asked.forceall:
             return ["*"]
         return [*map(os.path.relpath, asked.forcerun), *(self.targets if asked.forcetargets else [])]
-
-    def run_job(self, output: Path, inputs: Iterable[Path]) -> list[str]:
-        """For an input function: have the job that makes `output` run, if the DAG comes to hold it."""
-        self._workflow.dag.forcefiles.add(str(output))
-        return list(map(str, inputs))
-
-    def keep_job(self, inputs: Iterable[Path]) -> list[str]:
-        """For an input function: no file time is to make this job run."""
-        from snakemake.io import ancient
-
-        return ancient(list(map(str, inputs)))
-
-    def ignore_metadata(self, rules: Collection[str]) -> None:
-        """Once the DAG is being built. Snakemake does not look at a job downstream of one that it reruns on its
-        own, so a rerun that the receipts did not ask for could hide one that they did."""
-        if self._has_taken_over:
-            return
-        self._has_taken_over = True
-        persistence = self._workflow.persistence
-
-        def unless_ours(ask: Callable[..., Any]) -> Callable[..., Any]:
-            return lambda job, *more, **named: () if job.rule.name in rules else ask(job, *more, **named)
-
-        for name in _COMPARISONS:
-            setattr(persistence, name, unless_ours(getattr(persistence, name)))
-        incomplete = persistence.incomplete
-
-        async def incomplete_unless_ours(job: Any) -> Any:
-            return [] if job.rule.name in rules else await incomplete(job)
-
-        persistence.incomplete = incomplete_unless_ours

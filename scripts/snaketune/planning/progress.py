@@ -59,7 +59,7 @@ class Progress:
             job.ended = time.monotonic()
         job.has_failed = event == "failed"
         if event == "finished" and job.action.stage == "evaluate":
-            with suppress(OSError, ValueError, KeyError):  # --touch makes no files, and a baseline may be lacking.
+            with suppress(OSError, ValueError, KeyError):  # A baseline may be lacking.
                 _write(f"{_score(job.action)}\n")
 
     def line(self, with_bar: bool) -> str:

@@ -24,6 +24,7 @@ rule default:
     input:
         rules.all.input,
 '''
+_IGNORED = "/.snakemake/\n/results/\n/mlflow.db*\n/mlruns/\n"
 _SCHEMA_HINT = "# yaml-language-server: $schema=config.schema.json\n"
 
 
@@ -45,6 +46,8 @@ def create_project(folder: Path, recipe: str | None) -> None:
     }
     if present := [name for name in files if (folder / name).exists()]:
         raise UserError(f"{folder} already has {', '.join(present)}. Nothing was written; choose another folder.")
+    if not (folder / ".gitignore").exists():
+        files[".gitignore"] = _IGNORED
     for name, content in files.items():
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
         (folder / name).write_text(content, encoding="utf-8")

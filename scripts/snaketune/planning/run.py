@@ -12,12 +12,13 @@ import threading
 from contextlib import ExitStack, suppress
 from pathlib import Path
 from types import FrameType
+from typing import ClassVar
 
 import psutil
 
 import snaketune
 from snaketune.config import addresses
-from snaketune.errors import UserError
+from snaketune.errors import UserError, refusing_plainly
 from snaketune.files import DamagedFileError, remove
 from snaketune.launch.fork_server import start_fork_server
 from snaketune.pipeline.actions import Action
@@ -27,7 +28,9 @@ from snaketune.pipeline.model_commits import note_commits
 from snaketune.pipeline.paths import LENT_TO_CONDA, LOGS, REPORT, RESULTS, RUN_STARTED, SUMMARY
 from snaketune.pipeline.records import RunStart
 from snaketune.pipeline.stages import job_of
-from snaketune.planning.plan import PLAN_VARIABLE, Plan, refusing_plainly
+from snaketune.planning.adapter import Snakemake
+from snaketune.planning.overview import refresh_overview
+from snaketune.planning.plan import PLAN_VARIABLE, Plan
 from snaketune.planning.progress import Progress
 from snaketune.planning.snakemake_log import before_jobs, follow_jobs
 from snaketune.planning.upkeep import PREPARING_VARIABLE, secure_trainings, sole_use_of_results, withdraw_stale
@@ -35,62 +38,89 @@ from snaketune.report.render.terminal import places, print_corpora, print_verdic
 from snaketune.tracking.live import start_mirror, stop_mirror
 from snaketune.watchdog import minds_hangups
 
+_PREPARING = ("preprocess", "train_tokenizer", "encode", "sample", "audit")
+
 
 class Run:
+    """Snakemake calls no `onstart` of a module, nor one that the user's own replaces. So its log also starts a run."""
+
+    _current: ClassVar["Run | None"] = None
+
+    @classmethod
+    def of(cls, snakemake: Snakemake) -> "Run":
+        """Each `use rule ... from` reads the Snakefile again, and all of them share one run."""
+        with refusing_plainly():
+            if not cls._current or cls._current.plan.snakemake.identity is not snakemake.identity:
+                cls._current = cls(Plan(snakemake))
+            cls._current.plan.require_same_module(snakemake)
+        return cls._current
+
     def __init__(self, plan: Plan) -> None:
-        self._plan = plan
+        self.plan = plan
         self._mirror: subprocess.Popen[bytes] | None = None
         self._fork_server: subprocess.Popen[bytes] | None = None
         self._progress = Progress({})
-        self._was_stopped = False
+        self._has_started = self._has_ended = self._was_stopped = False
+        if plan.snakemake.is_main_process:
+            before_jobs(self._clear_the_way)
 
     def start(self) -> None:
+        if self._has_started:
+            return
+        self._has_started = True
         with refusing_plainly():
             self._lock_folder()
+        atexit.register(self._end_if_no_hook_did)
         logging.raiseExceptions = False  # On a full disk, Snakemake's own log would bury the cause under tracebacks.
         if threading.current_thread() is threading.main_thread():
             self._stop_gently_on_signals()
-        for notice in self._plan.budget.notices:
+        for notice in self.plan.resources.budget.notices:
             rule = "=" * min(len(notice), 100)
             print(f"{rule}\n{notice}\n{rule}", file=sys.stderr, flush=True)
-        os.environ[PLAN_VARIABLE] = str(self._plan.file)
+        os.environ[PLAN_VARIABLE] = str(self.plan.file)
         addresses.pass_on_to_jobs()
         with refusing_plainly():
             secure_trainings()
-            note_commits(forget=not {"*", "download"}.isdisjoint(self._plan.forced))
-        if self._plan.uses_conda:
+            note_commits(forget=not {"*", "download"}.isdisjoint(self.plan.forced))
+        if self.plan.snakemake.uses_conda:
             _lend_package_to_conda()
-        self._mirror = start_mirror(list(self._plan.experiments))
-        if self._plan.uses_fork_server:
+        self._mirror = start_mirror(list(self.plan.experiments))
+        if self.plan.uses_fork_server:
             self._fork_server = start_fork_server(LOGS / "fork_server.log")
-        self._progress = Progress(self._plan.jobs_to_run())
+        self._progress = Progress(self.plan.jobs_to_run())
         follow_jobs(self._progress.note)
-        if not self._plan.only_touches:
-            before_jobs(self._clear_the_way)
-        if not self._plan.is_quiet:
+        if not self.plan.snakemake.is_quiet:
             self._progress.show()
 
     def succeed(self) -> None:
         self._stop_following()
-        if PREPARING_VARIABLE in os.environ:
+        actions = [job.action for job in self._progress.jobs.values()]
+        if PREPARING_VARIABLE in os.environ or not actions:
             return
-        plan, stages = self._plan, {job.action.stage for job in self._progress.jobs.values()}
+        plan, stages = self.plan, {action.stage for action in actions}
         has_scored = not stages.isdisjoint({"train", "evaluate"})
-        if count := withdraw_stale(Graph(plan.experiments, plan.selected), plan.names_in_run, has_scored):
-            print(f"Outdated results taken out of {RESULTS}/: {count}. `snaketune status` says why.", flush=True)
+        names = {action.name for action in actions if action.name}
+        if count := withdraw_stale(Graph(plan.experiments, plan.selected), names):
+            print(
+                f"Outdated results taken out of {RESULTS}/: {count}. `snaketune status` says why. If you undo the "
+                "edit, the next run brings them back without training.",
+                flush=True,
+            )
         try:
-            self._print_results(has_scored, is_audit="audit" in stages and "summary" not in stages)
+            refresh_overview(plan.experiments, plan.selected, has_scored)
+            if not has_scored and "summary" not in stages and not stages.isdisjoint(_PREPARING):
+                print_corpora(plan.selected)
+            elif SUMMARY.exists() and REPORT.exists():
+                print_verdicts(plan.selected)
+                print(f"\n{summary_table()}\n\n{places(plan.selected)}\nThe runs:   snaketune ui", flush=True)
+            print_warnings(plan.selected)
         except DamagedFileError as error:  # One that this run was not asked to make again.
             print(error, file=sys.stderr, flush=True)
 
-    def _print_results(self, has_scored: bool, is_audit: bool) -> None:
-        plan = self._plan
-        if SUMMARY.exists() and REPORT.exists() and not is_audit:
-            print_verdicts(plan.selected)
-            print(f"\n{summary_table()}\n\n{places(plan.selected)}\nThe runs:   snaketune ui", flush=True)
-        elif not has_scored:
-            print_corpora(plan.selected)
-        print_warnings(self._plan.selected)
+    def _end_if_no_hook_did(self) -> None:
+        if not self._has_ended:
+            is_done = all(job.ended and not job.has_failed for job in self._progress.jobs.values())
+            (self.succeed if is_done else self.fail)()
 
     def fail(self) -> None:
         self._stop_following()
@@ -106,6 +136,9 @@ class Run:
 
     def _clear_the_way(self, number: int) -> None:
         """Snakemake would delete a job's outputs with whatever the user has put among them."""
+        self.start()
+        if number not in self._progress.jobs:  # A checkpoint of the user's own may have added jobs.
+            self._progress.jobs = self.plan.jobs_to_run() | self._progress.jobs
         if job := self._progress.jobs.get(number):
             with refusing_plainly():
                 try:
@@ -119,7 +152,7 @@ class Run:
         atexit.register(held.close)
         created = psutil.Process().create_time()
         RunStart(
-            host=socket.gethostname(), pid=os.getpid(), process_created=created, folder=Path.cwd(), plan=self._plan.file
+            host=socket.gethostname(), pid=os.getpid(), process_created=created, folder=Path.cwd(), plan=self.plan.file
         ).write(RUN_STARTED)
 
     def _stop_gently_on_signals(self) -> None:
@@ -140,6 +173,7 @@ class Run:
         start_no_more = signal.signal(signal.SIGTERM, stop_jobs)
 
     def _stop_following(self) -> None:
+        self._has_ended = True
         self._progress.close()
         if self._mirror:
             stop_mirror(self._mirror)

@@ -17,8 +17,8 @@ from snaketune.pipeline.paths import RUN_LOCK, RUN_STARTED
 from snaketune.pipeline.records import Attempt, RunPlan, RunStart
 from snaketune.pipeline.stages import job_of
 
-State = Literal["done", "running", "interrupted", "failed", "stale", "waiting"]
-STATES: tuple[State, ...] = ("done", "running", "interrupted", "failed", "stale", "waiting")
+State = Literal["done", "trained", "running", "interrupted", "failed", "stale", "waiting"]
+STATES: tuple[State, ...] = ("done", "trained", "running", "interrupted", "failed", "stale", "waiting")
 
 
 @dataclass(frozen=True)
@@ -81,6 +81,8 @@ def _state(scoring: Action, since: float | None) -> tuple[State, str]:
             if since is None or _changed(action.attempt) >= since:
                 return _state_of_attempt(action, attempt, is_running=since is not None)
             return "waiting", ""
+    if scoring.point and graph.is_current(scoring.here("train")) and not scoring.folder.metrics.exists():
+        return "trained", "not yet scored"
     was_made = graph.receipt(scoring) or scoring.folder.metrics.exists() or graph.receipt(scoring.here("train"))
     return ("stale", reason) if was_made and not reason.endswith(NOT_MADE) else ("waiting", "")
 

@@ -1,6 +1,7 @@
 """The checks that come before any job."""
 
-from collections.abc import Mapping, Sequence
+import os
+from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,9 +9,10 @@ from snaketune.config.data import all_sources
 from snaketune.config.experiment import Experiment
 from snaketune.config.load import Study, load_study
 from snaketune.config.messages import did_you_mean
-from snaketune.data.source_state import local_checkpoint, missing_sources
+from snaketune.data.source_state import local_checkpoint, local_paths, missing_sources
 from snaketune.demo import NAMES as DEMO_NAMES
 from snaketune.errors import UserError
+from snaketune.pipeline.actions import Action
 from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.paths import CACHE, RESULTS
 
@@ -25,15 +27,29 @@ def checked_study(files: Sequence[Path], overrides: Mapping[str, Any], check_fil
     study = load_study(files, overrides)
     graph = Graph(study.widened(), study.selected)
     problems = [f"experiments.{name}.{problem}" for name in study.experiments for problem in _circle(graph, name)]
-    problems += [
+    if problems:
+        raise UserError("\n".join(problems))
+    if check_files:
+        require_files(graph)
+    return study
+
+
+def require_files(graph: Graph, to_be_made: Collection[str] = ()) -> None:
+    problems = [
         f"experiments.{name}.{problem}"
-        for name, experiment in study.selected.items()
-        if check_files
-        for problem in _problems(experiment, has_parent=graph.parent(name) is not None)
+        for name, experiment in graph.selected.items()
+        for problem in _problems(experiment, graph.parent(name) is not None, to_be_made)
     ]
     if problems:
         raise UserError("\n".join(problems))
-    return study
+
+
+def files_read_by(action: Action) -> list[str]:
+    """Gives the corpus's or the checkpoint's paths, which a rule of the user's own may make."""
+    if action.stage == "download_corpus":
+        return list(map(os.path.normpath, local_paths(action.experiment.data)))
+    is_users = action.stage == "download_model" and not action.graph.parent(action.name)
+    return [str(folder)] if is_users and (folder := local_checkpoint(action.experiment.model)) else []
 
 
 def _circle(graph: Graph, name: str) -> list[str]:
@@ -44,8 +60,9 @@ def _circle(graph: Graph, name: str) -> list[str]:
     return [f"model.pretrained: {' starts from '.join([*line, name])} is a circle."] if is_circle else []
 
 
-def _problems(experiment: Experiment, has_parent: bool) -> list[str]:
-    problems = [f"data: nothing is at {path}.{_nearby(path)}" for path in missing_sources(experiment.data)]
+def _problems(experiment: Experiment, has_parent: bool, to_be_made: Collection[str]) -> list[str]:
+    missing = [path for path in missing_sources(experiment.data) if os.path.normpath(path) not in to_be_made]
+    problems = [f"data: nothing is at {path}.{_nearby(path)}" for path in missing]
     if (language_model := experiment.evaluate.language_model) and not language_model.is_of_sample:
         missing = missing_sources(language_model.as_corpus)
         problems += [f"evaluate.language_model: nothing is at {path}.{_nearby(path)}" for path in missing]
@@ -63,7 +80,9 @@ def _problems(experiment: Experiment, has_parent: bool) -> list[str]:
     for _, source in all_sources(experiment.data.source, experiment.data.extra_tests):
         if source.path.startswith("demo:") and source.path not in demos:
             problems.append(f"data.source: {source.path} is not one of {', '.join(demos)}.")
-    if (folder := local_checkpoint(experiment.model)) and not has_parent and not folder.is_dir():
+    if (folder := local_checkpoint(experiment.model)) and not (
+        has_parent or folder.is_dir() or str(folder) in to_be_made
+    ):
         problems.append(f"model.pretrained: {folder} is no folder.{_nearby(str(folder))}")
     for point in experiment.points:
         if point.dataset_size.isdigit() and not point.sample_size(int(point.dataset_size)):

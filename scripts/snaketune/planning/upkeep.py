@@ -10,7 +10,7 @@ from snaketune.locks import locked
 from snaketune.pipeline import released
 from snaketune.pipeline.actions import Action
 from snaketune.pipeline.execution import withdraw
-from snaketune.pipeline.graph import LEFT_OUT, Graph
+from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.integrity import summary_of
 from snaketune.pipeline.model_cache import TRAININGS, current_name, has_dropped_weights
 from snaketune.pipeline.ownership import note_written
@@ -63,7 +63,7 @@ def _secure_training(point: PointPaths) -> None:
     keep_edited_card(point, run)
 
 
-def withdraw_stale(graph: Graph, names: Iterable[str], has_scored: bool) -> int:
+def withdraw_stale(graph: Graph, names: Iterable[str]) -> int:
     """After a run that stopped short of `all`, remove the files that it has outdated. Returns how many results went."""
     actions = [graph.action(stage, name) for name in names for stage in _PUBLIC_ABOVE_POINTS]
     actions += [action for name in names for stage in _PUBLIC_AT_POINTS for action in graph.on_disk(stage, name)]
@@ -72,14 +72,6 @@ def withdraw_stale(graph: Graph, names: Iterable[str], has_scored: bool) -> int:
     gone = {action.folder for action in stale if action.stage == "evaluate" and action.folder.metrics.exists()}
     for action in stale:
         withdraw(action)
-    for action in map(graph.action, ("summary", "report", "lock_config")):
-        if receipt := graph.receipt(action):
-            shown = receipt.settings.get("state", {})
-            scores = {place: state for place, state in shown.items() if _is_score(place, state)}
-            if not scores.items() <= graph.state_of_results.items():
-                withdraw(action)
-        elif has_scored or any(each.stage == "evaluate" for each in stale):  # What it shows is not known.
-            withdraw(action)
     return len(gone)
 
 
@@ -91,7 +83,3 @@ def _is_accounted_for(action: Action) -> bool:
     with suppress(OSError, ValueError):
         return action.stage != "export" and "cache_entry" in read_json(action.folder.published.run)
     return False
-
-
-def _is_score(place: str, state: str) -> bool:
-    return ("/size_" in place or place.endswith("/baseline")) and not state.startswith(LEFT_OUT)

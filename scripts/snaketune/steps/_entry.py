@@ -7,16 +7,19 @@ import json
 import sys
 import traceback
 from collections.abc import Callable
+from contextlib import nullcontext
 from functools import partial
 from pathlib import Path
 
 from snaketune.config.train import PerformanceSettings
 from snaketune.console import log, start_logging
 from snaketune.errors import UserError, describe
+from snaketune.locks import locked
 from snaketune.pipeline.actions import Action
 from snaketune.pipeline.execution import perform
 from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.jobs import Runtime, part_of
+from snaketune.pipeline.paths import OVERVIEW_LOCK
 from snaketune.pipeline.records import RunPlan
 from snaketune.pipeline.stages import is_forced, job_of
 from snaketune.watchdog import end_with_owner
@@ -41,7 +44,8 @@ def run_step(step: Callable[..., None], before: Check | None = None, after: Chec
     try:
         if before:
             before(action)
-        perform(action, step, forced)
+        with nullcontext() if action.name else locked(OVERVIEW_LOCK):
+            perform(action, step, forced)
         if after:
             after(action)
     except KeyboardInterrupt:

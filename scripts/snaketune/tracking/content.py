@@ -75,7 +75,7 @@ def sweep_figures(point: Point | None, examples: int) -> dict[str, float]:
 
 
 def training_settings(settings: dict[str, Any]) -> dict[str, str]:
-    task, settings = settings["task"], with_current_names(settings)
+    task, settings = settings["task"], settings | {"train": with_current_names(settings["train"])}
     sections = {name: _read_by([task], kind, settings[name]) for name, kind in _SECTIONS.items()}
     sections["train"] = with_stored_names(sections["train"])
     sections["data"] |= {"source": corpus_name(settings["data"]["source"]), "extra_tests": None}
