@@ -130,7 +130,7 @@ def test_the_command_line_narrows_and_overrides(load):
 
 
 def test_the_earlier_name_of_a_key_gets_the_new_one_as_a_hint(load):
-    with pytest.raises(UserError, match="train.pack: unknown key. Did you mean subsample_silence"):
+    with pytest.raises(UserError, match=r"train\.pack: unknown key\. Did you mean subsample_silence"):
         load(MINIMAL + "    train: {pack: true}\n")
 
 

@@ -235,7 +235,7 @@ def snakemake_run(*arguments):
     parser, parsed = snakemake.cli.parse_args(["-s", str(SNAKEFILE), *arguments, "--cores", "1", "--latency-wait", "0"])
 
     def run_snakemake():
-        shell.__new__ = _shell
+        shell.__new__, sys.argv = _shell, ["snakemake", *arguments]
         sys.exit(0 if snakemake.cli.args_to_api(parsed, parser) else 1)
 
     return run_snakemake

@@ -12,7 +12,7 @@ from snaketune.config.data import DataSettings
 from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import SECONDS, Gain, Point, SampleShare, Size, Target, unit_of
 from snaketune.config.tasks import Metric, main_metric, modality, with_training_defaults
-from snaketune.config.train import EvaluateSettings, TrainSettings
+from snaketune.config.train import EvaluateSettings, TrainSettings, with_current_names
 from snaketune.config.trials import Listed, combinations, listed_in, value_at, with_values
 
 SWEEP_KEYS = ("dataset_size", "percent_sample", "seed")
@@ -73,6 +73,11 @@ class Experiment(Settings):
 
     _metric: Metric | None = None
     _listed: Listed = {}
+
+    @classmethod
+    def of_run(cls, run: dict[str, Any]) -> "Experiment":
+        """Reads the settings in a `run.json`."""
+        return cls.model_validate(run["settings"] | {"train": with_current_names(run["settings"]["train"])})
 
     @property
     def listed(self) -> Listed:

@@ -24,7 +24,6 @@ def config_schema() -> dict[str, Any]:
     for name, keys in (("TrainSettings", TrainConfig.model_fields.keys() - {"lora"}), ("LoraSettings", LORA_KEYS)):
         settings = sections[name]["properties"]
         settings |= {key: _either(settings[key], {"type": "array", "items": settings[key]}) for key in keys}
-    train = sections["TrainSettings"]["properties"]
     experiment = sections["Experiment"]["properties"]
     experiment["extends"] = _TEXT | {"description": "Another experiment, whose settings hold unless given here."}
     for key in SWEEP_KEYS:

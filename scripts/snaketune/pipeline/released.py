@@ -80,7 +80,7 @@ def _as_released(section: BaseModel) -> dict[str, Any]:
 
 def entry_name(run: dict[str, Any]) -> str:
     """Today's key, and the fingerprint by which MLflow knows the training."""
-    job = TrainJob.of("", Experiment.model_validate(run["settings"]), Point(**run["point"]))
+    job = TrainJob.of("", Experiment.of_run(run), Point(**run["point"]))
     job = job.model_copy(update={"version": _TRAIN_VERSION, "metric": run["metric"]})
     return f"{training_key(job, run)}-{run['fingerprint']}"
 

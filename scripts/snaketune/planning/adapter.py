@@ -2,7 +2,8 @@
 
 import inspect
 import os
-from collections.abc import Callable, Iterator
+import sys
+from collections.abc import Callable, Collection, Iterator
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
@@ -134,14 +135,19 @@ class Snakemake:
         return [os.path.relpath(name) for name in self._workflow.dag_settings.targets]
 
     @property
-    def rules_of_target_jobs(self) -> set[str]:
-        """On a node, these stand in place of the targets."""
-        return {job.rulename for job in self._workflow.dag_settings.target_jobs}
-
-    @property
     def forced(self) -> list[str]:
         """The rules and files that `-R`, `-f` or `-F` name; `*` is all."""
         asked = self._workflow.dag_settings
         if asked.forceall:
             return ["*"]
         return [*map(os.path.relpath, asked.forcerun), *(self.targets if asked.forcetargets else [])]
+
+
+def targets_among(names: Collection[str]) -> set[str]:
+    """Gives those that the command line has as targets. Snakemake tells its own only once the rules are declared."""
+    if set(names).isdisjoint(word.partition(":")[0] for word in sys.argv[1:]):
+        return set()
+    from snakemake.cli import get_argument_parser
+
+    given = get_argument_parser().parse_known_args(sys.argv[1:])[0]
+    return {*given.targets, *(job.partition(":")[0] for job in given.target_jobs or ())}.intersection(names)

@@ -7,7 +7,7 @@ for every point, and the rule for one point is called `train_each`.
 from snaketune.errors import UserError
 from snaketune.pipeline.actions import BASELINE
 from snaketune.pipeline.stages import STAGES
-from snaketune.planning.adapter import Snakemake
+from snaketune.planning.adapter import Snakemake, targets_among
 
 _PUBLIC_WITH_WILDCARDS = (
     *("download", "preprocess", "train_tokenizer", "encode", "sample", "audit"),
@@ -20,10 +20,13 @@ _OTHERS = ("all", "default", "export", "suspects", "written_beside")
 
 class RuleNames:
     def __init__(self, snakemake: Snakemake) -> None:
-        renamed, targets, on_node = snakemake.renamed, snakemake.targets, snakemake.rules_of_target_jobs
-        self.asked_for = [
-            name for name in _PUBLIC_WITH_WILDCARDS if renamed(name) in targets or renamed(f"{name}_each") in on_node
-        ]
+        renamed = snakemake.renamed
+        # The Snakemake on a cluster's node is asked for the single job.
+        public = {renamed(name + end): name for name in _PUBLIC_WITH_WILDCARDS for end in ("", "_each")}
+        on_node = snakemake.is_cluster_job
+        self.asked_for = sorted(
+            public[name] for name in targets_among(public) if on_node == (name != renamed(public[name]))
+        )
         self.declared = {renamed(name): name for name in (*_OF_STAGES, *_OTHERS)}
         """By the name that Snakemake knows."""
         self.declared |= {renamed(f"{name}_each"): name for name in self.asked_for}

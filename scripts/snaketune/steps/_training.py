@@ -137,7 +137,7 @@ def _withdraw_scores(point: PointPaths) -> None:
 
 def as_published(run: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
     """The training may have been made for another experiment or point, or under settings that led to the same."""
-    then, now = (Experiment.model_validate(record["settings"]) for record in (run, asked))
+    then, now = map(Experiment.of_run, (run, asked))
     is_same = all(getattr(then, section) == getattr(now, section) for section in _SECTIONS)
     is_same &= (run["experiment"], run["point"]) == (asked["experiment"], asked["point"])
     # The model does not see who speaks, so a corrected speaker changes the sample's figures and not the training.
