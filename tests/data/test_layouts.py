@@ -24,6 +24,8 @@ from tests.data.builders import (
     write_table,
 )
 
+pytestmark = pytest.mark.usefixtures("brief_tones")
+
 TEXTS = ["A fox crossed the yard.", "Nobody saw it go.", "The hens kept quiet.", "Then it began to snow."]
 
 
@@ -52,6 +54,7 @@ def recording(path="talk.wav"):
         ("rows.tsv", "12\t{id}.wav\t{text}\t{lower}\t{spelt}\t1600\tFEMALE"),
         ("voice.list", "{id}.wav|Mary Ann|EN|{text}"),
         ("m.csv", "{text};{id}"),
+        ("m.csv", "{text}|{id}"),
         ("m.csv", "voice{odd}|{id}.wav|{text}"),
         ("m.csv", "{id}.wav,0.1,{text}"),
         ("m.csv", "{id}.wav|{text}|Voice No. {odd}"),

@@ -92,13 +92,25 @@ def test_a_results_folder_of_the_users_own_loses_nothing(tmp_path):
 def test_cleaning_takes_only_what_snaketune_wrote(tmp_path):
     study = CheapProject(tmp_path / "study", a={"percent_sample": [0.5, 1]}, b={"train": {"epochs": 1}}).snakemake()
     small = study.root / "results/a/size_all/percent_50/seed_0/model"
-    (small / "mine.safetensors").write_text("my weights")
+    for model in (small, study.root / MODEL):
+        (model / "mine.safetensors").write_text("my weights")
     put(study, mine := {"results/b/thoughts.md": "mine", f"results/b/{POINT}/model/README.md": "my card"})
     del study.experiments["b"]
     study.save()
     study.snaketune("clean", "--yes", "--champions-only", "--removed-experiments")
+    assert all((model / "mine.safetensors").exists() for model in (small, study.root / MODEL))
     assert [file.name for file in small.glob("*.safetensors")] == ["mine.safetensors"]
     assert set_aside(study) == mine
+
+
+def test_cleaning_takes_a_merged_models_own_adapter_and_nothing_is_then_due(tmp_path):
+    study = CheapProject(tmp_path / "study", a={"percent_sample": [0.5, 1], "train": {"lora": {}}}).snakemake()
+    put(study, {f"results/a/size_all/percent_{each}/seed_0/model/adapter/mine.safetensors": "" for each in (50, 100)})
+    study.snaketune("clean", "--yes", "--champions-only")
+    assert len(cached(study, "train/*/model/adapter/*.safetensors")) == 1
+    left = sorted(file.name for file in study.root.glob("results/a/size_all/*/*/model/adapter/*"))
+    assert left == ["adapter_model.safetensors", "mine.safetensors", "mine.safetensors"]
+    assert study.snakemake().ran == []
 
 
 def test_an_adapter_saved_into_a_model_is_not_scored_trained_on_or_used_by_name(tmp_path):
@@ -117,7 +129,7 @@ def test_a_small_change_to_large_weights_is_noticed_wherever_they_are_shared(tmp
     study = CheapProject(tmp_path / "study", a={}, b={})
     study.snakemake(environment={"NOISE": "x" * 100_000})
     weights = study.root / MODEL / "model.safetensors"
-    assert not weights.stat().st_mode & stat.S_IWUSR
+    mode = weights.stat().st_mode
     weights.chmod(0o644)
     with weights.open("r+b") as file:
         file.seek(54_321)
@@ -128,6 +140,7 @@ def test_a_small_change_to_large_weights_is_noticed_wherever_they_are_shared(tmp
     assert len(study.snakemake().trained) == 1
     study.check()
     assert "xyx" in set_aside(study)[f"{MODEL}/model.safetensors"]
+    assert not mode & stat.S_IWUSR
 
 
 def test_experiments_that_share_a_training_share_its_weights_and_nothing_that_gets_saved_over(tmp_path):

@@ -33,7 +33,13 @@ from snaketune.planning.overview import refresh_overview
 from snaketune.planning.plan import PLAN_VARIABLE, Plan
 from snaketune.planning.progress import Progress
 from snaketune.planning.snakemake_log import before_jobs, follow_jobs
-from snaketune.planning.upkeep import PREPARING_VARIABLE, secure_trainings, sole_use_of_results, withdraw_stale
+from snaketune.planning.upkeep import (
+    PREPARING_VARIABLE,
+    detach_from_hub_cache,
+    secure_trainings,
+    sole_use_of_results,
+    withdraw_stale,
+)
 from snaketune.report.render.terminal import places, print_corpora, print_verdicts, print_warnings, summary_table
 from snaketune.tracking.live import start_mirror, stop_mirror
 from snaketune.watchdog import minds_hangups
@@ -81,6 +87,7 @@ class Run:
         addresses.pass_on_to_jobs()
         with refusing_plainly():
             secure_trainings()
+            detach_from_hub_cache()
             note_commits(forget=not {"*", "download"}.isdisjoint(self.plan.forced))
         if self.plan.snakemake.uses_conda:
             _lend_package_to_conda()
