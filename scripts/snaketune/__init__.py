@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 RESULTS_VARIABLE = "SNAKETUNE_RESULTS"
 """Tells jobs and commands where the results are, if a Snakemake module has a prefix."""

@@ -7,7 +7,7 @@ from packaging.version import Version
 
 from snaketune.errors import UserError
 
-SUPPORTED = {"torch": ">=2.11", "transformers": ">=5.17,<6"}
+SUPPORTED = {"torch": ">=2.11,<2.14", "transformers": ">=5.17,<6"}
 """As in pyproject.toml, which a source tree that was never installed has no metadata of."""
 
 

@@ -9,6 +9,7 @@ import json
 import math
 import os
 import shlex
+import subprocess
 import sys
 import tempfile
 import traceback
@@ -183,7 +184,9 @@ def step_of(module):
 
 def _shell(cls, command, *arguments, **context):
     """The rule's command, as a call."""
-    words = shlex.split(snakemake.utils.format(command, stepout=2))
+    words = shlex.split(command := snakemake.utils.format(command, stepout=2))
+    if "snaketune.steps." not in command:
+        return subprocess.run(command, shell=True, check=True)
     at = next(at for at, word in enumerate(words) if word.startswith("snaketune.steps."))
     module, sys.argv = words[at].rpartition(".")[2], words[at:-2]
     Path(words[-1]).touch()
@@ -192,6 +195,7 @@ def _shell(cls, command, *arguments, **context):
         import_module("snaketune.steps._entry").run_step(step_of(module))
     except SystemExit as error:
         raise WorkflowError(f"exit {error.code}") from None
+    return None
 
 
 def forked(folder, work, kill_at=None, environment=()):

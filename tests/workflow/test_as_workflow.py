@@ -82,7 +82,7 @@ def test_a_rule_of_the_users_own_is_planned_by_snakemake(study):
     assert "rule own" in run("one")
     assert "Nothing to be done" in run("one")
     assert "rule own" in run("two")
-    study.check()
+    study.check(whole=False)
 
 
 def test_a_configfile_directive_is_obeyed(study):

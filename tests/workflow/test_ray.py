@@ -12,7 +12,7 @@ from torch.testing import assert_close
 
 from snaketune.launch.ray_train import offline_environment
 from snaketune.pipeline.paths import TrainingPaths
-from tests.project import Trained
+from tests.project import Project, Trained
 from tests.tiny import experiment
 from tests.workflow.observing import all_gone, descendants, steps_done, wait_for
 
@@ -49,16 +49,18 @@ def cluster(tmp_path_factory, monkeypatch):
         process.communicate()
 
 
-def test_ray_matches_torchrun(project, cluster):
-    settings = experiment("speech_seq2seq", train={"steps": 20}, gpus=2, device="cpu")
-    on_ray = settings | {"launcher": "ray"}
-    project.configure(torchrun=settings, nodes=on_ray | {"ray_address": cluster}, local=on_ray)
-    points = {name: f"results/{name}/size_all/percent_100/seed_0" for name in ("torchrun", "nodes", "local")}
-    output = project.snakemake(*(f"{point}/model" for point in points.values()), gpus=2)
-    expected, *others = (Trained(TrainingPaths(project.root / point)) for point in points.values())
-    assert output.count("training on") == 3
-    has_rays_records = {name: any(project.root.glob(f"{point}/work/*/ray/*")) for name, point in points.items()}
-    assert has_rays_records == {"torchrun": False, "nodes": True, "local": True}
+def test_ray_matches_torchrun(materials, tmp_path, cluster):
+    def train(name, **launcher):
+        """In a project of its own, since one cache would serve all three from one training."""
+        project = Project(tmp_path / name, materials)
+        project.configure(tiny=experiment("speech_seq2seq", train={"steps": 20}, gpus=2, device="cpu", **launcher))
+        point = "results/tiny/size_all/percent_100/seed_0"
+        assert "training on" in project.snakemake(f"{point}/model", gpus=2)
+        assert any(project.root.glob("results/.cache/*/*/ray/*")) == bool(launcher)
+        return Trained(TrainingPaths(project.root / point))
+
+    expected = train("torchrun")
+    others = train("nodes", launcher="ray", ray_address=cluster), train("local", launcher="ray")
     for trained in others:
         assert trained.losses == pytest.approx(expected.losses, abs=1e-5)
         assert_close(

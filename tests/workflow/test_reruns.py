@@ -190,7 +190,7 @@ def test_a_summary_that_lost_its_receipt_goes_with_the_scores_in_it(tmp_path):
     study = CheapProject(tmp_path / "study", a={}).snakemake()
     study.move_to_a_copy(with_dot_files=False)
     study.edit("a", train=FASTER)
-    assert study.snakemake("--until", "train").summary() == []
+    assert shown(study.snakemake("--until", "train")) == [("a", "0")]
 
 
 def test_the_summary_comes_back_after_a_report_of_other_settings(study):

@@ -46,8 +46,6 @@ class Plan:
         self.snakemake = snakemake
         self.results = Path("results") if snakemake.has_prefix else RESULTS
         """As the rules' outputs have to name it: Snakemake adds a module's prefix to them."""
-        if snakemake.only_touches:
-            raise UserError("--touch cannot mark results as current, since no file time decides that. Leave it out.")
         if not snakemake.uses_conda:  # Its jobs have packages of their own, which the ranks check.
             require_supported_versions()
         self.rule_names = RuleNames(snakemake)
@@ -61,7 +59,7 @@ class Plan:
         if not snakemake.shows_job_blocks:
             # Only Snakemake knows why a cluster ended a job.
             hides_failures = not (snakemake.has_job_limit or snakemake.shows_failed_logs)
-            keep_off_terminal(self.rule_names.declared.keys() - {snakemake.renamed("written_beside")}, hides_failures)
+            keep_off_terminal(self.rule_names.declared, hides_failures)
         self.resources = Resources(snakemake, self.graph, self.must_run)
 
     def require_same_module(self, other: Snakemake) -> None:
@@ -154,6 +152,8 @@ class Plan:
             # The receipt is written last, so it stands for all of a job's files, also on a shared file system.
             receipts = [earlier.receipt for earlier in self.graph.inputs(action)]
             with refusing_plainly():
+                if self.snakemake.only_touches:  # Not yet known while the Snakefile is read.
+                    raise UserError("--touch cannot mark results as current, since no file time decides that.")
                 made = [file for file in files_read_by(action) if file in self._made_by_other_rules]
                 must_run = not self.snakemake.is_cluster_job and self.must_run(action)
             if self.snakemake.is_main_process and not made:  # What the user's rule makes has a real time.

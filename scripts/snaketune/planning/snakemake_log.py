@@ -22,6 +22,7 @@ _ROUTINE_MESSAGES = (
     "Job rate limit reached",
     "Elapsed time:",
     "Complete log(s):",
+    "Warning: the following output files of rule written_beside",
 )
 _AFTER_A_FAILURE = (
     "Removing output files of failed job",

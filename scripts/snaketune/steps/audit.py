@@ -15,7 +15,6 @@ from snaketune.data.prepare.corpus import PreparedCorpus
 from snaketune.data.prepare.dropped_rows import count_reasons, read_dropped
 from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.safe_csv import write_safe_csv
-from snaketune.data.prepare.startup import without_pandas
 from snaketune.files import read_json, write_json
 from snaketune.pipeline.jobs import AuditJob
 from snaketune.steps._entry import run_step
@@ -111,5 +110,4 @@ def _with_stages(stages: list[tuple[str, pa.Table]]) -> Iterator[pa.Table]:
 
 
 if __name__ == "__main__":
-    without_pandas()
     run_step(audit)

@@ -31,7 +31,6 @@ from snaketune.data.prepare.gather import NO_SPLIT, Gathered, gather
 from snaketune.data.prepare.groups import write_groups
 from snaketune.data.prepare.speech_rows import SpeechRows
 from snaketune.data.prepare.splits import Index, Splits, Wording, split
-from snaketune.data.prepare.startup import without_pandas
 from snaketune.data.prepare.text_rows import TextRows
 from snaketune.data.readers.columns import GROUP_ROLES, ColumnFinder, is_same_name
 from snaketune.data.readers.reading import Reading
@@ -225,5 +224,4 @@ def _figures(corpus: CorpusRows, index: Index, splits: Splits, rows: TextRows | 
 
 
 if __name__ == "__main__":
-    without_pandas()
     run_step(preprocess)

@@ -5,7 +5,6 @@ import numpy as np
 from snaketune.data.prepare.corpus import PreparedCorpus
 from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.safe_csv import write_safe_csv
-from snaketune.data.prepare.startup import without_pandas
 from snaketune.errors import UserError
 from snaketune.files import atomically
 from snaketune.pipeline.jobs import SampleJob
@@ -37,5 +36,4 @@ def sample(job: SampleJob) -> None:
 
 
 if __name__ == "__main__":
-    without_pandas()
     run_step(sample)
