@@ -74,6 +74,11 @@ class Experiment(Settings):
     _metric: Metric | None = None
     _listed: Listed = {}
 
+    @classmethod
+    def of_run(cls, run: dict[str, Any]) -> "Experiment":
+        """Reads the settings in a `run.json`."""
+        return cls.model_validate(run["settings"] | {"train": with_current_names(run["settings"]["train"])})
+
     @property
     def listed(self) -> Listed:
         """The settings of `train` that have several values. `train` itself holds the first of each."""
@@ -122,7 +127,6 @@ class Experiment(Settings):
     @classmethod
     def _each_trial(cls, given: Any, validate: Callable[[Any], "Experiment"]) -> "Experiment":
         """It stands last, so that the validators above see one trial at a time."""
-        given = with_current_names(given)
         if not (listed := listed_in(given.get("train") if isinstance(given, dict) else None)):
             return validate(given)
         each = [cls.model_validate(given | {"train": with_values(given["train"], one)}) for one in combinations(listed)]
