@@ -31,6 +31,8 @@ dependencies:
       - pyyaml==6.0.5
       - rapidfuzz==4.0.1
       - regex==2026.12.23
+      - rouge-score==0.1.2
+      - sacrebleu==2.6.0
       - scipy==1.17.1
       - setproctitle==1.3.8
       - soundfile==0.14.0

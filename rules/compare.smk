@@ -1,5 +1,5 @@
 rule list_test:
-    """List the test clips, and look up their groups."""
+    """List the test rows, and look up their groups."""
     input:
         plan.inputs("list_test"),
     output:
@@ -37,7 +37,7 @@ rule copy_test_audio:
 
 
 rule score_external:
-    """Score other systems' transcripts of the test clips."""
+    """Score other systems' answers to the test rows."""
     input:
         plan.inputs("score_external"),
     output:

@@ -3,8 +3,22 @@
 import math
 from collections.abc import Sequence
 
-METRIC_NAMES = {"wer": "WER", "cer": "CER", "perplexity": "perplexity", "exact_match": "exact match"}
+_METRIC_NAMES = {
+    "wer": "WER",
+    "cer": "CER",
+    "exact_match": "exact match",
+    "macro_f1": "macro F1",
+    "chrf": "chrF",
+    "rouge_l": "ROUGE-L",
+    "token_f1": "token F1",
+    "json_fields": "JSON field accuracy",
+}
 _LISTED = 6
+
+
+def metric_name(metric: str) -> str:
+    is_plain = metric in ("perplexity", "accuracy") or metric.endswith("score")
+    return _METRIC_NAMES.get(metric, metric if is_plain else f"{metric} score")
 
 
 def score(value: float, metric: str) -> str:
@@ -16,7 +30,8 @@ def score(value: float, metric: str) -> str:
 
 
 def a_score_of(metric: str) -> str:
-    return f"{'an' if metric == 'exact_match' else 'a'} {METRIC_NAMES[metric]} of"
+    name = metric_name(metric)
+    return f"{'an' if name[0].lower() in 'aeio' else 'a'} {name} of"
 
 
 def span(low: float, high: float, metric: str) -> str:

@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from snaketune.config.experiment import Experiment
+from snaketune.config.metrics import validation_metric
 from snaketune.config.sweep import Point
-from snaketune.config.tasks import validation_metric
 from snaketune.evaluation.champion import best_tuned, choose_champion
 from snaketune.evaluation.validation import validation_totals
 from snaketune.files import write_json

@@ -8,8 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from snaketune.config.experiment import Experiment
+from snaketune.config.metrics import validation_metric
 from snaketune.config.sweep import Point
-from snaketune.config.tasks import validation_metric
 from snaketune.evaluation.likelihood import score_likelihood
 from snaketune.evaluation.scores import Scores
 from snaketune.evaluation.transcripts import score_transcripts

@@ -53,5 +53,5 @@ def test_only_a_group_that_is_worse_is_called_so():
     curve.test_groups = study.paths.test_groups
     accents, days = group_tables(curve)
     assert [row.name for row in (*accents.rows, *days.rows) if row.is_worse] == ["accent 0"]
-    assert (accents.rows[0].scores[0].clips, accents.rows[0].scores[0].speakers) == (60, 10)
+    assert (accents.rows[0].scores[0].rows, accents.rows[0].scores[0].speakers) == (60, 10)
     assert (len(days.rows), days.hidden) == (12, 8)

@@ -28,7 +28,7 @@ from snaketune.pipeline import jobs
 from snaketune.pipeline.adapter_folder import is_adapter
 from snaketune.pipeline.paths import CACHE, ExperimentPaths, TrainingPaths
 from snaketune.pipeline.records import TrainingTimes
-from snaketune.pipeline.results import corpus_metric, pretrained_folder
+from snaketune.pipeline.results import pretrained_folder
 from snaketune.planning.upkeep import PREPARING_VARIABLE
 from snaketune.store import Rows
 from snaketune.tasks.pilots import with_first_rate
@@ -68,7 +68,7 @@ def sample_rows(name: str, experiment: Experiment) -> dict[Point, np.ndarray]:
 def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing:
     """On this machine and through torchrun, wherever the run itself will train."""
     paths, placement = ExperimentPaths(name), Placement(budget, name, experiment, is_training=False)
-    experiment = experiment.with_metric(corpus_metric(paths, experiment.metric))
+    experiment = experiment.with_metric(jobs.corpus_metric(paths, experiment))
     performance = jobs.part_of(experiment.train, PerformanceSettings)
     runtime = placement.runtime(placement.gpus, placement.threads).model_copy(
         update={"performance": performance, "prompts": experiment.evaluate.prompts, "is_timing": True}

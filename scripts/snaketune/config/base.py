@@ -7,6 +7,9 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 TaskName = Literal["speech_seq2seq", "speech_ctc", "masked_lm", "causal_lm"]
 SPEECH: tuple[TaskName, ...] = ("speech_seq2seq", "speech_ctc")
 TEXT: tuple[TaskName, ...] = ("masked_lm", "causal_lm")
+GENERATING: tuple[TaskName, ...] = ("causal_lm",)
+ANSWERING: tuple[TaskName, ...] = (*SPEECH, *GENERATING)
+"""Those that can give a hypothesis for each reference."""
 NAME_PATTERN = r"[A-Za-z0-9_-]+"
 
 

@@ -21,6 +21,7 @@ from snaketune.config.base import (
     only_for,
 )
 from snaketune.config.sweep import parse_fraction
+from snaketune.user_code import FUNCTION_PATTERN
 
 SPLITS = ("train", "validation", "test")
 COMMON_ROLES = ("text", "id", "speaker", "split")
@@ -99,7 +100,7 @@ class Source(Settings):
     @field_validator("reader")
     @classmethod
     def _names_a_function(cls, reader: str | None) -> str | None:
-        if reader is not None and not re.fullmatch(r".+\.py:[^\W\d]\w*", reader):
+        if reader is not None and not re.fullmatch(FUNCTION_PATTERN, reader):
             raise ValueError("write it as file.py:function, such as read.py:rows")
         return reader
 

@@ -7,16 +7,18 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, model_validator
 
-from snaketune.config.base import Count, Name, Positive, Settings, TaskName, Whole, as_list
+from snaketune.config.base import GENERATING, SPEECH, Count, Name, Positive, Settings, TaskName, Whole, as_list
 from snaketune.config.data import DataSettings
+from snaketune.config.metrics import BUILT_IN, Metric
 from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import SECONDS, Gain, Point, SampleShare, Size, Target, unit_of
-from snaketune.config.tasks import Metric, main_metric, modality, with_training_defaults
+from snaketune.config.tasks import DESCRIPTIONS, modality, usual_metric, with_training_defaults
 from snaketune.config.train import EvaluateSettings, TrainSettings, with_current_names
 from snaketune.config.trials import Listed, combinations, listed_in, value_at, with_values
 
 SWEEP_KEYS = ("dataset_size", "percent_sample", "seed")
 
+_ANSWER_TOKENS = 256
 _ONE_OR_MORE = BeforeValidator(as_list)
 _NOT_EMPTY = Field(min_length=1)
 _DISTINCT = AfterValidator(lambda values: list(dict.fromkeys(values)))
@@ -47,8 +49,8 @@ class Experiment(Settings):
     """Shares of those rows: fractions, or `"10%"`. 0 alone scores only the baseline."""
     seed: Annotated[list[Whole], _NOT_EMPTY, _ONE_OR_MORE, _DISTINCT] = [0]
     """Seeds of the sample, the new weights and the training order."""
-    main_metric: Literal["exact_match"] | None = None
-    """For conversations: what the curve shows and validation chooses by, in place of perplexity. It retrains."""
+    main_metric: Name | None = None
+    """What the curve shows and validation chooses by: a metric of the task or of `evaluate.metrics`. It retrains."""
     target: Target | None = None
     """The main metric to reach, such as 0.1 or 10% for a WER. The report says how much data that needs."""
     min_gain: Gain = 0.05
@@ -87,7 +89,7 @@ class Experiment(Settings):
     @property
     def metric(self) -> Metric:
         """Until the corpus has been read, and `with_metric` called, the language stands in for its script."""
-        return self._metric or self.main_metric or main_metric(self.task, self.data.language)
+        return self._metric or self.main_metric or usual_metric(self.task, self.data.language)
 
     def with_metric(self, metric: Metric) -> "Experiment":
         copy = self.model_copy()
@@ -98,6 +100,10 @@ class Experiment(Settings):
     def points(self) -> list[Point]:
         keys = product(self.dataset_size, self.percent_sample, self.seed)
         return [Point(dataset_size=size, percent_sample=share, seed=seed) for size, share, seed in keys if share]
+
+    @property
+    def gives_answers(self) -> bool:
+        return self.task in SPEECH or self.evaluate.exact_match
 
     @property
     def has_training_clips(self) -> bool:
@@ -111,9 +117,9 @@ class Experiment(Settings):
         model = given.get("model")
         is_new = isinstance(model, dict) and model.get("pretrained") is None
         train = with_training_defaults(str(given.get("task")), not is_new, given.get("train", {}))
-        if given.get("main_metric") and given.get("task") == "causal_lm":
-            evaluate = given.get("evaluate", {})
-            given = given | {"evaluate": evaluate | {"exact_match": True} if isinstance(evaluate, dict) else evaluate}
+        evaluate = given.get("evaluate", {})
+        if isinstance(evaluate, dict) and isinstance(evaluate.get("metrics", {}), dict):
+            given = given | {"evaluate": _with_implied(evaluate, given.get("task"), given.get("main_metric"))}
         return given | {"train": train}
 
     @model_validator(mode="after")
@@ -175,8 +181,12 @@ class Experiment(Settings):
             yield "tokenizer.vocab_size is for new weights: a pretrained model keeps its tokenizer"
         if not pretrained and self.train.lora:
             yield "train.lora needs model.pretrained"
-        if self.main_metric and self.task != "causal_lm":
-            yield f"main_metric is for causal_lm, not {self.task}"
+        own = DESCRIPTIONS[self.task].metrics
+        if self.main_metric and self.main_metric not in (known := [*own, *self.evaluate.metrics]):
+            yield f"main_metric is {self.main_metric}, but the metrics of {self.task} here are {', '.join(known)}"
+        for name in self.evaluate.metrics:
+            if name in own or any(name.startswith(f"{test_set}_") for test_set in self.data.extra_tests):
+                yield f"evaluate.metrics.{name} is taken by metrics.json: choose another name"
         if self.nodes > 1 and self.launcher == "ray":
             yield "nodes is for Slurm: Ray places its workers itself, so give their total as gpus"
         if self.ray_address and self.launcher != "ray":
@@ -185,6 +195,19 @@ class Experiment(Settings):
             yield f"target is a fraction: write {self.target / 100:g} or {self.target:g}%"
         if self.target and self.metric == "perplexity" and self.target <= 1:
             yield "target is a perplexity, which is always above 1"
+
+
+def _with_implied(evaluate: dict[str, Any], task: Any, main_metric: Any) -> dict[str, Any]:
+    """A built-in main metric need not be listed, and whatever is about answers has them generated."""
+    if main_metric in BUILT_IN:
+        evaluate = evaluate | {"metrics": {main_metric: main_metric} | evaluate.get("metrics", {})}
+    if task not in GENERATING:
+        return evaluate
+    if evaluate.get("metrics") and evaluate.get("answer_tokens") is None:
+        # A wordy answer cannot match exactly, but it can earn part of another score.
+        evaluate = evaluate | {"answer_tokens": _ANSWER_TOKENS}
+    is_asked = main_metric == "exact_match" or any(map(evaluate.get, ("answer_tokens", "by", "external")))
+    return evaluate | {"exact_match": True} if is_asked else evaluate
 
 
 class Config(Settings):

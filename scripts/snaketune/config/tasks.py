@@ -3,9 +3,9 @@
 from typing import Any, Literal, NamedTuple
 
 from snaketune.config.base import SPEECH, TaskName
+from snaketune.config.metrics import ERROR_RATES, Metric
 
 Modality = Literal["speech", "text"]
-Metric = Literal["wer", "cer", "perplexity", "exact_match", "answer_error_rate"]
 
 
 class Description(NamedTuple):
@@ -14,6 +14,8 @@ class Description(NamedTuple):
     """The task's name in `transformers.pipeline`."""
     limits: str
     """For the model card."""
+    metrics: tuple[Metric, ...] = ERROR_RATES
+    """Those that can be the main one without `evaluate.metrics`. The first is by default."""
 
 
 DESCRIPTIONS = {
@@ -32,9 +34,13 @@ DESCRIPTIONS = {
         "Masked language model",
         "fill-mask",
         "The perplexity is that of masked tokens, and compares only with models of the same tokenizer.",
+        ("perplexity",),
     ),
     "causal_lm": Description(
-        "Causal language model", "text-generation", "The perplexity compares only with models of the same tokenizer."
+        "Causal language model",
+        "text-generation",
+        "The perplexity compares only with models of the same tokenizer.",
+        ("perplexity", "exact_match"),
     ),
 }
 _UNSPACED_LANGUAGES = {
@@ -58,21 +64,8 @@ def base_language(language: str) -> str:
     return language.lower().replace("_", "-").split("-")[0]
 
 
-def main_metric(task: TaskName, language: str | None) -> Metric:
-    if task not in SPEECH:
-        return "perplexity"
-    return "cer" if language and base_language(language) in _UNSPACED_LANGUAGES else "wer"
-
-
-def validation_metric(metric: Metric) -> Metric:
-    """What training minimizes on validation for a main metric."""
-    return "answer_error_rate" if metric == "exact_match" else metric
-
-
-def validated(scores: dict[str, float] | None, metric: Metric) -> float | None:
-    """Of a validation's scores, the one that stands for the main metric, in its terms."""
-    value = (scores or {}).get(validation_metric(metric))
-    return 1 - value if value is not None and metric == "exact_match" else value
+def usual_metric(task: TaskName, language: str | None) -> Metric:
+    return "cer" if language and base_language(language) in _UNSPACED_LANGUAGES else DESCRIPTIONS[task].metrics[0]
 
 
 def task_defaults(task: str, pretrained: bool) -> dict[str, Any]:

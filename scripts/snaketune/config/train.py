@@ -3,10 +3,24 @@
 from collections.abc import Callable
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, ValidationError, WrapValidator, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, WrapValidator, model_validator
 
-from snaketune.config.base import SPEECH, TEXT, Count, Name, Positive, Settings, Share, Whole, as_list, only_for
+from snaketune.config.base import (
+    ANSWERING,
+    GENERATING,
+    SPEECH,
+    TEXT,
+    Count,
+    Name,
+    Positive,
+    Settings,
+    Share,
+    Whole,
+    as_list,
+    only_for,
+)
 from snaketune.config.language_model import LanguageModelSettings
+from snaketune.config.metrics import checked_metrics
 
 Precision = Literal["auto", "fp32", "bf16", "fp16"]
 _STORED_NAMES = {"subsample_silence": "pack"}
@@ -140,8 +154,10 @@ class Decoding(Settings):
     """Beams of the search; 1 is greedy."""
     stride: Annotated[Count | None, only_for("causal_lm")] = None
     """Move the window by this many tokens, so that each is scored with more context."""
-    exact_match: Annotated[bool, only_for("causal_lm")] = False
+    exact_match: Annotated[bool, only_for(*GENERATING)] = False
     """For conversations: also generate each answer of the test sets, and score the share that equals the reference."""
+    answer_tokens: Annotated[Count | None, only_for(*GENERATING)] = None
+    """A test answer may be this long, or twice its reference plus 16 if that is more. Default: 256 with `metrics`."""
     prompts: Annotated[list[str], only_for(*TEXT)] = []
     """Texts to continue or answer, or with a `<mask>` to fill, at each validation and in the report."""
 
@@ -153,7 +169,9 @@ class EvaluateSettings(Decoding):
     """Spellings to replace on both sides before the normalizer, such as `{"ß": "ss", " ok ": "okay"}`."""
     language_model: Annotated[LanguageModelSettings | None, only_for("speech_ctc")] = None
     """Decode with an [n-gram model](ctc-language-model.md), such as `{text: news.txt}`."""
-    by: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(as_list), only_for(*SPEECH)] = []
-    """Columns of the manifest, such as `[accent, gender]`: the report gives [each group's error rate](comparing.md)."""
-    external: Annotated[dict[Name, str], only_for(*SPEECH)] = {}
-    """Other systems' transcripts of the test clips, such as `{vendor: vendor.csv}`, with `id` and `hypothesis`."""
+    metrics: Annotated[dict[Name, str], AfterValidator(checked_metrics), only_for(*ANSWERING)] = {}
+    """[Further scores](comparing.md#your-own-metric) of the answers, such as `{fields: mine.py:score, chrf: chrf}`."""
+    by: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(as_list), only_for(*ANSWERING)] = []
+    """Columns of the corpus, such as `[accent, gender]`: the report gives [each group's score](comparing.md)."""
+    external: Annotated[dict[Name, str], only_for(*ANSWERING)] = {}
+    """Other systems' answers to the test rows, such as `{vendor: vendor.csv}`, with `id` and `hypothesis`."""

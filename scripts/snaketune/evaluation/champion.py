@@ -5,7 +5,7 @@ from statistics import fmean
 import pyarrow.parquet as pq
 
 from snaketune.config.base import SPEECH
-from snaketune.config.tasks import validation_metric
+from snaketune.config.metrics import validation_metric
 from snaketune.evaluation.comparison import compare
 from snaketune.evaluation.validation import validation_totals
 from snaketune.files import read_json

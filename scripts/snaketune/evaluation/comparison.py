@@ -5,15 +5,22 @@ from pathlib import Path
 from typing import Literal
 
 import numpy as np
+import pyarrow as pa
 from numpy.typing import NDArray
 
 from snaketune.evaluation import intervals
 from snaketune.evaluation.intervals import Estimate
-from snaketune.evaluation.scores import RATIOS, read_rows, unit_totals
+from snaketune.evaluation.scores import ratio_columns, read_rows, unit_totals
 
 Verdict = Literal["better", "worse", "unclear"]
 _FEWEST_UNITS = 6
 """Five units all fall on one side by chance more than 5% of the time."""
+_INTERVALS = {
+    "wer": intervals.rate,
+    "cer": intervals.rate,
+    "loss": intervals.mean,
+    "exact_match": intervals.share,
+}
 
 
 @dataclass(frozen=True)
@@ -21,7 +28,7 @@ class Totals:
     """One model's errors or nats for each unit of a test set, or the mean of several models'."""
 
     measure: str
-    """`wer`, `cer`, `loss`, or `exact_match`, for which the amounts are the wrong answers."""
+    """`wer`, `cer`, `loss`, or a score that rises, for which the amounts are what is missing to 1."""
     amounts: NDArray
     sizes: NDArray
 
@@ -30,8 +37,7 @@ class Totals:
         return float(self.amounts.sum() / max(self.sizes.sum(), 1))
 
     def estimate(self) -> Estimate:
-        interval = {"loss": intervals.mean, "exact_match": intervals.share}.get(self.measure, intervals.rate)
-        return interval(self.amounts, self.sizes)
+        return _INTERVALS.get(self.measure, intervals.bounded_mean)(self.amounts, self.sizes)
 
     def pairs_with(self, other: "Totals") -> bool:
         return self.measure == other.measure and np.array_equal(self.sizes, other.sizes)
@@ -45,7 +51,11 @@ class Change:
 
 
 def read_totals(folder: Path, measure: str) -> Totals:
-    return Totals(measure, *unit_totals(read_rows(folder, ["unit", *RATIOS[measure]]), *RATIOS[measure]))
+    return totals_of(read_rows(folder, ["unit", *ratio_columns(measure)]), measure)
+
+
+def totals_of(rows: pa.Table, measure: str) -> Totals:
+    return Totals(measure, *unit_totals(rows, *ratio_columns(measure)))
 
 
 def average(models: list[Totals]) -> Totals:

@@ -25,6 +25,10 @@ class Estimate(NamedTuple):
     low: float
     high: float
 
+    def complement(self) -> "Estimate":
+        """A score from its shortfall, or the other way round."""
+        return Estimate(1 - self.value, 1 - self.high, 1 - self.low)
+
 
 def sum_by_unit(values: ArrayLike, units: ArrayLike) -> NDArray:
     """Totals of units numbered from 0."""
@@ -106,6 +110,15 @@ def share(counts: NDArray, sizes: NDArray) -> Estimate:
     low = float(betaincinv(hits, misses + 1, 0.025)) if hits else 0.0
     high = float(betaincinv(hits + 1, misses, 0.975)) if misses else 1.0
     return Estimate(value, low, high)
+
+
+def bounded_mean(amounts: NDArray, sizes: NDArray) -> Estimate:
+    """For scores from 0 to 1. However alike they are, a few rows in a thousand may lie at either end unseen."""
+    if (amounts == np.round(amounts)).all():
+        return share(amounts, sizes)
+    value, low, high = difference(amounts, sizes)
+    unseen = 1 - 0.025 ** (1 / len(sizes))
+    return Estimate(value, max(min(low, value * (1 - unseen)), 0.0), min(max(high, value + (1 - value) * unseen), 1.0))
 
 
 def jackknife_half_width(residuals: NDArray, sizes: NDArray) -> float:

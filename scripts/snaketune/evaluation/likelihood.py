@@ -45,8 +45,7 @@ def score_likelihood(windows: pa.Table) -> Scores:
     if not rows["correct"].null_count:
         metrics |= with_bounds("token_accuracy", share(*unit_totals(rows, "correct", "targets")))
     if generated:
-        value, low, high = share(*unit_totals(rows, *RATIOS["exact_match"]))
-        metrics |= with_bounds("exact_match", Estimate(1 - value, 1 - high, 1 - low))
+        metrics |= with_bounds("exact_match", share(*unit_totals(rows, *RATIOS["exact_match"])).complement())
         unfinished = sum(not answer["is_finished"] for each in generated for answer in each)
         metrics |= {"test_answers": sum(map(len, generated)), "capped_hypotheses": unfinished}
     metrics |= {

@@ -27,6 +27,10 @@ RATIOS = {
 """The columns whose sums make each measure by which models are compared."""
 
 
+def ratio_columns(measure: str) -> tuple[str, str]:
+    return RATIOS.get(measure, (f"{measure}_shortfall", "answers"))
+
+
 @dataclass(frozen=True)
 class Scores:
     metrics: dict[str, Any]

@@ -1,22 +1,26 @@
 """What each step is told: the settings that it reads, and no more. A result is stale when its job changes."""
 
+from contextlib import suppress
 from pathlib import Path
 from typing import Any, Literal, Self, TypeVar
 
 from pydantic import BaseModel
 
-from snaketune.config.base import SPEECH, Settings, TaskName
+from snaketune.config.base import GENERATING, SPEECH, Settings, TaskName
 from snaketune.config.data import HUB_PREFIX, Corpus, DataSettings, Filters, Sources
 from snaketune.config.experiment import Experiment
 from snaketune.config.language_model import LanguageModelSettings
+from snaketune.config.metrics import BUILT_IN, ERROR_RATES, Metric, validation_metric
 from snaketune.config.model import ModelSettings, TokenizerSettings, local_folder
 from snaketune.config.sweep import Point
-from snaketune.config.tasks import Metric, Modality, modality, validation_metric
+from snaketune.config.tasks import Modality, modality, usual_metric
 from snaketune.config.train import EvaluateSettings, PerformanceSettings, TrainConfig
 from snaketune.config.trials import Listed, Values, with_values
 from snaketune.digests import digest_file
+from snaketune.errors import UserError
 from snaketune.files import read_json_if_whole
 from snaketune.pipeline.paths import LONG_FORM, ExperimentPaths, TextPaths, held_out_part, pool_part
+from snaketune.user_code import function_digest
 
 Part = TypeVar("Part", bound=BaseModel)
 FOR_TUNING = "validation.tuning"
@@ -65,6 +69,19 @@ class SmallFile(Settings):
         return cls(path=str(path), digest=digest_file(file) if file.is_file() else None)
 
 
+class Scorer(Settings):
+    """An entry of `evaluate.metrics`. A function counts by its code."""
+
+    source: str
+    digest: str | None = None
+
+    @classmethod
+    def of(cls, source: str) -> Self:
+        with suppress(UserError):  # A reader of results needs no such file, and a run has refused it.
+            return cls(source=source, digest=None if source in BUILT_IN else function_digest(source))
+        return cls(source=source)
+
+
 class Job(Settings):
     version: int = 1
     """Of its stage. The table of stages fills it in."""
@@ -90,6 +107,30 @@ class ExperimentJob(Job):
     def label(self) -> str:
         point = getattr(self, "point", None)
         return f"{self.experiment}: {point}" if point else self.experiment
+
+
+class JobWithMetric(ExperimentJob):
+    metric: Metric
+    is_metric_chosen: bool = False
+    """The config names an error rate, so the script of the references does not decide."""
+
+    def with_corpus_metric(self) -> Self:
+        """As the step runs it. Naming the rate that the corpus has anyway then repeats no work."""
+        metric = self.metric if self.is_metric_chosen else _by_script(self.paths, self.metric)
+        return self.model_copy(update={"metric": metric, "is_metric_chosen": False})
+
+
+def _by_script(paths: ExperimentPaths, planned: Metric) -> Metric:
+    return read_json_if_whole(paths.corpus_facts).get("metric", planned) if planned in ERROR_RATES else planned
+
+
+def corpus_metric(paths: ExperimentPaths, experiment: Experiment) -> Metric:
+    """The main metric. For speech it follows the script of the references, which only `preprocess` knows."""
+    return experiment.main_metric or _by_script(paths, experiment.metric)
+
+
+def _scorers(experiment: Experiment) -> dict[str, Scorer]:
+    return {name: Scorer.of(source) for name, source in experiment.evaluate.metrics.items()}
 
 
 class DownloadCorpusJob(ExperimentJob):
@@ -254,14 +295,15 @@ class SampleJob(ExperimentJob):
         return cls(experiment=name, point=point, sample_by=experiment.data.sample_by)
 
 
-class TrainJob(ExperimentJob):
+class TrainJob(JobWithMetric):
     point: Point
     task: TaskName
     model: ModelSettings
     train: TrainConfig
     listed: Listed = {}
     """The settings of `train` that have several values."""
-    metric: Metric
+    scorer: Scorer | None = None
+    """That of the main metric, if it is one of `evaluate.metrics`."""
     pilot_rows: int | None = None
     """A pilot trains on the sample's first rows, to find the rate, and keeps no weights."""
 
@@ -275,6 +317,8 @@ class TrainJob(ExperimentJob):
             train=part_of(experiment.train, TrainConfig),
             listed=experiment.listed,
             metric=validation_metric(experiment.metric),
+            is_metric_chosen=experiment.main_metric in ERROR_RATES,
+            scorer=_scorers(experiment).get(experiment.metric),
         )._with_timestamps_settled()
 
     def trial(self, values: Values) -> Self:
@@ -293,13 +337,13 @@ class TrainJob(ExperimentJob):
         return self.model_copy(update={"train": self.train.model_copy(update={"timestamps": timestamps})})
 
 
-class EvaluateJob(ExperimentJob):
+class EvaluateJob(JobWithMetric):
     point: Point | None = None
     """None for the baseline."""
     task: TaskName
     model: ModelSettings
     evaluate: EvaluateSettings = EvaluateSettings()
-    metric: Metric
+    scorers: dict[str, Scorer] = {}
     metrics_version: int = 1
     """Of how the model's outputs become metrics. Unlike a new `version`, a new one runs no model again."""
     test_sets: list[str]
@@ -315,6 +359,8 @@ class EvaluateJob(ExperimentJob):
             model=experiment.model,
             evaluate=experiment.evaluate.model_copy(update={"by": [], "external": {}}),  # Later stages read these.
             metric=experiment.metric,
+            is_metric_chosen=experiment.main_metric in ERROR_RATES,
+            scorers=_scorers(experiment),
             metrics_version=2 if experiment.evaluate.exact_match or experiment.task in SPEECH else 1,
             test_sets=["test", *sorted(experiment.data.extra_tests)],
         )
@@ -324,8 +370,21 @@ class EvaluateJob(ExperimentJob):
         """It decodes as a training's validation does. The language model is only put beside the weights."""
         scoring = cls.of(name, experiment, None)
         language_model = scoring.evaluate.language_model if scoring.uses_language_model else None
-        settings = EvaluateSettings(precision=experiment.train.precision, language_model=language_model)
-        return scoring.model_copy(update={"evaluate": settings, "test_sets": [], "is_validation": True})
+        scorers = {name: scorer for name, scorer in scoring.scorers.items() if name == scoring.metric}
+        settings = EvaluateSettings(
+            precision=experiment.train.precision,
+            language_model=language_model,
+            exact_match=bool(scorers) and experiment.task in GENERATING,
+        )
+        return scoring.model_copy(
+            update={"evaluate": settings, "scorers": scorers, "test_sets": [], "is_validation": True}
+        )
+
+    @property
+    def error_rate(self) -> Literal["wer", "cer"]:
+        """Of a speech job as its step runs it, also where another metric is the main one."""
+        rate = self.metric if self.metric in ERROR_RATES else _by_script(self.paths, "wer")
+        return "cer" if rate == "cer" else "wer"
 
     @property
     def uses_language_model(self) -> bool:
@@ -352,14 +411,13 @@ class EvaluateJob(ExperimentJob):
         return self.clip_rows | self.recordings
 
 
-class SuspectsJob(ExperimentJob):
+class SuspectsJob(JobWithMetric):
     sizes: list[str]
     task: TaskName
     model: ModelSettings
     train: TrainConfig
     """For judges that have to be tuned. Of a list it has the first value, and they search for no rate."""
     evaluate: EvaluateSettings = EvaluateSettings()
-    metric: Metric
 
     @classmethod
     def of(cls, name: str, experiment: Experiment) -> Self:
@@ -371,8 +429,10 @@ class SuspectsJob(ExperimentJob):
             train=part_of(experiment.train, TrainConfig).model_copy(
                 update={"timestamps": experiment.train.timestamps is True}  # Judges hear single clips.
             ),
-            evaluate=experiment.evaluate.model_copy(update={"by": [], "external": {}, "language_model": None}),
-            metric=validation_metric(experiment.metric),
+            evaluate=experiment.evaluate.model_copy(
+                update={"by": [], "external": {}, "metrics": {}, "language_model": None}
+            ),
+            metric=usual_metric(experiment.task, experiment.data.language),
         )
 
 
@@ -396,12 +456,19 @@ class ExternalJob(ExperimentJob):
     files: dict[str, SmallFile]
     normalizer: str
     replacements: dict[str, str]
+    scorers: dict[str, Scorer] = {}
 
     @classmethod
     def of(cls, name: str, experiment: Experiment) -> Self:
         settings = experiment.evaluate
         files = {system: SmallFile.at(path) for system, path in settings.external.items()}
-        return cls(experiment=name, files=files, normalizer=settings.normalizer, replacements=settings.replacements)
+        return cls(
+            experiment=name,
+            files=files,
+            normalizer=settings.normalizer,
+            replacements=settings.replacements,
+            scorers=_scorers(experiment),
+        )
 
 
 class LogPointJob(ExperimentJob):

@@ -28,7 +28,8 @@ def scoring_key(job: EvaluateJob, weights: str, tokenizer_hash: str) -> str:
     decoding = part_of(job.evaluate, Decoding).model_dump(mode="json", exclude_defaults=True)
     rows = {name: digest_file(file) for name, file in job.rows.items()}
     settings = job.settings() | {"evaluate": decoding, "point": None, "metric": None}
-    settings.pop("metrics_version", None)
+    for name in ("metrics_version", "is_metric_chosen", "scorers"):
+        settings.pop(name, None)
     if job.task == "speech_seq2seq" and job.recordings:
         settings["long_form_version"] = 2
     return digest_json([settings, weights, tokenizer_hash, rows])

@@ -7,7 +7,7 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, ConfigDict, ValidationError
 
 from snaketune.config.experiment import Experiment
-from snaketune.config.tasks import Metric, validated
+from snaketune.config.metrics import Metric, validated
 from snaketune.errors import UserError
 from snaketune.files import atomically
 

@@ -11,12 +11,13 @@ from typing import Any
 
 from snaketune import __version__
 from snaketune.config.experiment import Experiment
+from snaketune.config.metrics import validated, validation_metric
 from snaketune.config.sweep import Point
-from snaketune.config.tasks import Metric, validated, validation_metric
 from snaketune.errors import UserError
-from snaketune.files import read_json, read_json_if_whole, read_json_lines
+from snaketune.files import read_json, read_json_lines
 from snaketune.pipeline.actions import BASELINE
 from snaketune.pipeline.graph import Graph
+from snaketune.pipeline.jobs import corpus_metric
 from snaketune.pipeline.paths import ExperimentPaths, ScoredPaths
 from snaketune.pipeline.records import RateSearch, Trial
 
@@ -121,7 +122,7 @@ def read_experiment(name: str, settings: Experiment, graph: Graph | None = None)
                 left_out[str(scoring.point or scoring.place)] = reason
         elif result := read_result(paths, scoring.point):
             results.append(result)
-    metric = results[0].scored["metric"] if results else corpus_metric(paths, settings.metric)
+    metric = results[0].scored["metric"] if results else corpus_metric(paths, settings)
     baseline = next((result for result in results if not result.point), None)
     if baseline and graph.is_current(graph.action("validate", name, BASELINE)):
         baseline = replace(baseline, validation_scores=read_json(baseline.paths.validation_scores))
@@ -137,11 +138,6 @@ def current_inputs(paths: ExperimentPaths) -> dict[str, str | None]:
     """The digests of the corpus and the pretrained model, which can change while the settings do not."""
     records = {"corpus": paths.corpus_facts, "model": paths.download("model")}
     return {name: read_json(path)["digest"] if path.exists() else None for name, path in records.items()}
-
-
-def corpus_metric(paths: ExperimentPaths, planned: Metric) -> Metric:
-    """The main metric. For speech it follows the script of the references, which only `preprocess` knows."""
-    return read_json_if_whole(paths.corpus_facts).get("metric", planned)
 
 
 def pretrained_folder(paths: ExperimentPaths) -> Path | None:

@@ -114,8 +114,8 @@ def _scorings(action: Action) -> list[Action]:
 
 
 def _comparisons(action: Action) -> list[Action]:
-    speech = [each for each in _selected(action, "list_test") if each.experiment.task in SPEECH]
-    return [*speech, *(each.above("score_external") for each in speech if each.experiment.evaluate.external)]
+    lists = [each for each in _selected(action, "list_test") if each.experiment.gives_answers]
+    return [*lists, *(each.above("score_external") for each in lists if each.experiment.evaluate.external)]
 
 
 def _all_results(action: Action) -> list[Action]:

@@ -100,7 +100,7 @@ def _write(text: str) -> None:
 def _score(scoring: Action) -> str:
     metric, scores = read_json(scoring.folder.scored)["metric"], read_json(scoring.folder.metrics)
     interval = wording.span(scores[f"{metric}_low"], scores[f"{metric}_high"], metric)
-    score = f"{wording.METRIC_NAMES[metric]} {wording.score(scores[metric], metric)} ({interval})"
+    score = f"{wording.metric_name(metric)} {wording.score(scores[metric], metric)} ({interval})"
     return f"[{job_of(scoring).label}] {'test' if scoring.point else 'baseline'} {score}"
 
 

@@ -9,12 +9,14 @@ from snaketune.config.data import all_sources
 from snaketune.config.experiment import Experiment
 from snaketune.config.load import Study, load_study
 from snaketune.config.messages import did_you_mean
+from snaketune.config.metrics import BUILT_IN
 from snaketune.data.source_state import local_checkpoint, local_paths, missing_sources
 from snaketune.demo import NAMES as DEMO_NAMES
 from snaketune.errors import UserError
 from snaketune.pipeline.actions import Action
 from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.paths import CACHE, RESULTS
+from snaketune.user_code import function_digest
 
 
 def checked_study(files: Sequence[Path], overrides: Mapping[str, Any], check_files: bool = True) -> Study:
@@ -69,6 +71,12 @@ def _problems(experiment: Experiment, has_parent: bool, to_be_made: Collection[s
     for system, path in experiment.evaluate.external.items():
         if not Path(path).expanduser().is_file():
             problems.append(f"evaluate.external.{system}: {path} is no file.{_nearby(path)}")
+    for name, source in experiment.evaluate.metrics.items():
+        try:
+            if source not in BUILT_IN:
+                function_digest(source)
+        except UserError as error:
+            problems.append(f"evaluate.metrics.{name}: {error}")
     if listing := experiment.data.exclude:
         if not Path(listing).expanduser().is_file():
             problems.append(f"data.exclude: {listing} is no file.{_nearby(listing)}")

@@ -1,6 +1,6 @@
 """Score a point, or the untouched checkpoint, on the test sets."""
 
-from typing import Any, cast
+from typing import Any
 
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -9,7 +9,7 @@ from snaketune.config.base import TEXT
 from snaketune.console import log
 from snaketune.digests import digest_json
 from snaketune.errors import UserError
-from snaketune.evaluation.error_rates import ErrorMetric
+from snaketune.evaluation.answers import with_metrics
 from snaketune.evaluation.likelihood import score_likelihood
 from snaketune.evaluation.ngram.searching import Search, publish_search
 from snaketune.evaluation.scores import Scores
@@ -23,7 +23,6 @@ from snaketune.pipeline.model_cache import SCORINGS, has_dropped_weights, scorin
 from snaketune.pipeline.paths import LANGUAGE_MODEL, LONG_FORM, held_out_part
 from snaketune.pipeline.results import (
     FORMAT_VERSION,
-    corpus_metric,
     current_inputs,
     package_versions,
     pretrained_folder,
@@ -43,7 +42,7 @@ _OF_RECORDINGS = [
 
 
 def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
-    job = job.model_copy(update={"metric": corpus_metric(job.paths, job.metric)})
+    job = job.with_corpus_metric()
     paths, scored = job.paths, job.paths.scored_at(job.point)
     point = paths.point(job.point) if job.point else None
     run = read_json(point.published.run) if point else {}
@@ -112,7 +111,7 @@ def _search(job: EvaluateJob, request: Request, symbols: list[str]) -> dict[str,
     """Decode with the language model, unless the cache has the result, and leave the search beside the weights."""
     assert job.evaluate.language_model
     built = job.paths.built_language_model(job.point if job.evaluate.language_model.is_of_sample else None)
-    search = Search(built, request.records, [*job.test_sets, *job.recordings], symbols, cast(ErrorMetric, job.metric))
+    search = Search(built, request.records, [*job.test_sets, *job.recordings], symbols, job.error_rate)
     stored = request.folder / f"search_{search.key}.json"
     if request.runtime.forced or not stored.exists():
         if request.runtime.cached_only:
@@ -132,6 +131,7 @@ def _score(job: EvaluateJob, request: Request, searched: dict[str, list[str]]) -
         if not len(records):
             raise UserError(f"No row of the test set `{name}` is long enough to hold a target.")
         scores = score_likelihood(records) if job.task in TEXT else _score_speech(job, records, searched.get(name))
+        scores = with_metrics(scores, job.scorers)
         scores.write(job.paths.scored_at(job.point).test_set(name))
         metrics = _of_test_set(name, scores.metrics) | metrics
     for name in job.test_sets:

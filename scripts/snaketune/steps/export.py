@@ -13,7 +13,6 @@ from snaketune.evaluation.scores import read_rows
 from snaketune.files import atomically, write_json
 from snaketune.inference.faster_whisper import convert, transcribe
 from snaketune.pipeline.jobs import EvaluateJob
-from snaketune.pipeline.results import corpus_metric
 from snaketune.pipeline.scored_model import as_scored
 from snaketune.rng import keyed_bits
 from snaketune.steps._entry import run_step
@@ -26,7 +25,7 @@ _ALLOWED_RISE = 0.01
 
 
 def export(job: EvaluateJob) -> None:
-    job = job.model_copy(update={"metric": corpus_metric(job.paths, job.metric)})
+    job = job.with_corpus_metric()
     if job.task in TEXT:
         raise UserError("Only Whisper models are exported.")
     point, clips = job.paths.scored_at(job.point), Rows(job.paths.rows("test"))
@@ -38,7 +37,7 @@ def export(job: EvaluateJob) -> None:
 
     def rate(hypotheses: list[str]) -> float:
         references = [row["reference"] for row in rows]
-        return error_rate(references, hypotheses, job.metric, job.evaluate.normalizer, job.evaluate.replacements)  # type: ignore[arg-type]
+        return error_rate(references, hypotheses, job.error_rate, job.evaluate.normalizer, job.evaluate.replacements)
 
     def score(folder: Path, padded: bool) -> float:
         from snaketune.tasks.speech.transcriber import within_duration
@@ -50,9 +49,11 @@ def export(job: EvaluateJob) -> None:
     original = rate([row["hypothesis"] for row in rows])
     with as_scored(point) as model, atomically(point.export) as folder:
         convert(model, folder)
-        check: dict[str, Any] = {"format": 1, "metric": job.metric, "clips": len(rows), "original": original}
+        check: dict[str, Any] = {"format": 1, "metric": job.error_rate, "clips": len(rows), "original": original}
         check["exported"] = score(folder, padded=False)
-        comparison = f"{job.metric.upper()} {check['exported']:.2%} in faster-whisper, {original:.2%} in transformers"
+        comparison = (
+            f"{job.error_rate.upper()} {check['exported']:.2%} in faster-whisper, {original:.2%} in transformers"
+        )
         if check["exported"] > original + _ALLOWED_RISE:
             check["padded"] = score(folder, padded=True)
             if check["padded"] > original + _ALLOWED_RISE:

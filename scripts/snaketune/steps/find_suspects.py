@@ -22,7 +22,7 @@ from snaketune.pipeline import cache
 from snaketune.pipeline.jobs import EvaluateJob, Runtime, SuspectsJob, TrainJob
 from snaketune.pipeline.model_cache import JUDGEMENTS
 from snaketune.pipeline.paths import TrainingPaths, pool_part
-from snaketune.pipeline.results import corpus_metric, pretrained_folder
+from snaketune.pipeline.results import pretrained_folder
 from snaketune.rng import keyed_bits
 from snaketune.steps._entry import run_step
 from snaketune.store import Rows
@@ -84,7 +84,7 @@ class _Judges:
         self._file = paths.rows(self.part)
         self.pool = Rows(self._file)
         shared: dict[str, Any] = {"experiment": job.experiment, "task": job.task, "model": job.model}
-        shared["metric"] = corpus_metric(paths, job.metric)
+        shared["metric"] = job.with_corpus_metric().metric
         self._training = with_first_rate(
             TrainJob(point=Point(dataset_size=size, percent_sample=Decimal(1), seed=0), train=job.train, **shared)
         )

@@ -1,4 +1,4 @@
-"""List the test clips, for sending them to other systems, and look up their groups for `evaluate.by`."""
+"""List the test rows, for sending them to other systems, and look up their groups for `evaluate.by`."""
 
 import re
 from pathlib import PurePosixPath
@@ -14,6 +14,7 @@ from snaketune.files import remove, write_json
 from snaketune.pipeline.jobs import ListTestJob
 from snaketune.pipeline.paths import ExperimentPaths
 from snaketune.steps._entry import run_step
+from snaketune.steps._questions import questions
 from snaketune.store import SAMPLE_RATE, Rows
 
 COLUMNS = ["id", "audio", "start", "end", "channel", "seconds", "clip"]
@@ -21,15 +22,19 @@ COLUMNS = ["id", "audio", "start", "end", "channel", "seconds", "clip"]
 
 
 def list_test(job: ListTestJob) -> None:
-    clips = scored_clips(job.paths)
-    write_safe_csv(
-        job.paths.test_list, COLUMNS, [clips.select(COLUMNS).cast(pa.schema(dict.fromkeys(COLUMNS, "string")))]
-    )
+    corpus = PreparedCorpus(job.paths)
+    if corpus.facts["modality"] == "speech":
+        rows = scored_clips(job.paths)
+        listed = rows.select(COLUMNS).cast(pa.schema(dict.fromkeys(COLUMNS, "string")))
+    else:
+        listed = pa.Table.from_pylist([{"id": each.id} | each.asked for each in questions(job.paths)])
+        rows = corpus.take(corpus.part("test"), ["id", "speaker"])
+        rows = rows.filter(pc.is_in(rows["id"], listed["id"]))
+    write_safe_csv(job.paths.test_list, listed.column_names, [listed])
     remove(job.paths.test_groups)
     if job.corpus:
-        is_carved = "test" in PreparedCorpus(job.paths).facts["carved"]
-        groups = {column: groups_of(clips, column, job.corpus, is_carved) for column in job.by}
-        write_json(job.paths.test_groups, {"format": 1, "ids": clips["id"].to_pylist(), "groups": groups})
+        groups = {column: groups_of(rows, column, job.corpus, corpus.facts) for column in job.by}
+        write_json(job.paths.test_groups, {"format": 1, "ids": rows["id"].to_pylist(), "groups": groups})
 
 
 def scored_clips(paths: ExperimentPaths) -> pa.Table:

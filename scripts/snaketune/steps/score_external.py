@@ -1,34 +1,70 @@
-"""Score other systems' transcripts of the test clips, as the experiment's own models are scored."""
+"""Score other systems' answers to the test rows, as the experiment's own models are scored."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
+from typing import Any
 
 import pyarrow as pa
 
-from snaketune.console import log
 from snaketune.data.readers.by_clip import plain_id, read_hypotheses
 from snaketune.errors import UserError
+from snaketune.evaluation.answers import generated_answer, with_metrics
+from snaketune.evaluation.likelihood import score_likelihood
+from snaketune.evaluation.scores import Scores
 from snaketune.evaluation.transcripts import score_transcripts
-from snaketune.files import atomically, write_json
+from snaketune.files import atomically, read_json, write_json
 from snaketune.pipeline.jobs import ExternalJob
 from snaketune.pipeline.paths import ScoredPaths
-from snaketune.pipeline.results import corpus_metric
 from snaketune.steps._entry import run_step
+from snaketune.steps._questions import Question, questions
 from snaketune.steps.list_test import scored_clips
+
+_OF_THE_LOSS = ("perplexity", "loss", "test_targets", "test_windows")
 
 
 def score_external(job: ExternalJob) -> None:
-    clips, metric = scored_clips(job.paths), corpus_metric(job.paths, "wer")
-    records = clips.rename_columns({"text": "reference"}).append_column("hit_length_cap", [[False] * len(clips)])
+    score = _score_transcripts if read_json(job.paths.corpus_facts)["modality"] == "speech" else _score_answers
     with atomically(job.paths.external) as folder:
         for name, file in job.files.items():
-            hypotheses = _hypotheses(Path(file.path).expanduser(), clips, job.paths.test_list)
-            scores = score_transcripts(
-                records.append_column("hypothesis", [hypotheses]), job.normalizer, job.replacements
-            )
+            scores = with_metrics(score(job, Path(file.path).expanduser()), job.scorers)
             scores.write(folder / name)
             write_json(ScoredPaths(folder / name).metrics, scores.metrics)
-            log.info("%s %s: %.4f", name, metric, scores.metrics[metric])
+
+
+def _score_answers(job: ExternalJob, path: Path) -> Scores:
+    asked = questions(job.paths)
+    records: dict[tuple[str, int], dict[str, Any]] = {}
+    for question, hypothesis in zip(asked, _answers(path, asked, job.paths.test_list), strict=True):
+        # Laid out as a model's, so that both have the same units. Another system tells no loss.
+        blank = {"id": question.id, "window": question.window, "loss": 0, "targets": 1, "correct": None, "bytes": None}
+        record = records.setdefault((question.id, question.window), blank | {"generated": []})
+        record["generated"].append(generated_answer(question.reference, question.accepted, hypothesis, True))
+    scores = score_likelihood(pa.Table.from_pylist(list(records.values())))
+    own = {key: value for key, value in scores.metrics.items() if not key.startswith(_OF_THE_LOSS)}
+    return Scores(own, scores.rows.drop_columns(["loss", "targets"]), scores.answers)
+
+
+def _answers(path: Path, asked: list[Question], test_list: Path) -> list[str]:
+    given = defaultdict(list)
+    for name, text in read_hypotheses(path):
+        given[name].append(text)
+    wanted = Counter(plain_id(question.id) for question in asked)
+    if faulty := [name for name, count in wanted.items() if len(given.get(name, ())) != count]:
+        others = [name for name in given if name not in wanted]
+        raise UserError(
+            f"{path} must have a row for each of {test_list}, but {len(faulty):,} of the {len(wanted):,} ids do not, "
+            f"such as {faulty[0]}, which has {len(given[faulty[0]])} and needs {wanted[faulty[0]]}."
+            + (f" It has other ids, such as {others[0] or 'an empty one'}." if others else "")
+            + " Where the system wrote nothing, leave the hypothesis empty."
+        )
+    return [given[plain_id(question.id)].pop(0) for question in asked]
+
+
+def _score_transcripts(job: ExternalJob, path: Path) -> Scores:
+    clips = scored_clips(job.paths)
+    records = clips.rename_columns({"text": "reference"}).append_column("hit_length_cap", [[False] * len(clips)])
+    records = records.append_column("hypothesis", [_hypotheses(path, clips, job.paths.test_list)])
+    return score_transcripts(records, job.normalizer, job.replacements)
 
 
 def _hypotheses(path: Path, clips: pa.Table, test_list: Path) -> list[str]:

@@ -10,7 +10,6 @@ from snaketune.pipeline.actions import Action
 from snaketune.pipeline.jobs import Runtime, TrainJob
 from snaketune.pipeline.model_cache import TRAININGS, find_training, training_key
 from snaketune.pipeline.paths import TrainingPaths
-from snaketune.pipeline.results import corpus_metric
 from snaketune.steps._entry import run_step
 from snaketune.steps._training import (
     as_published,
@@ -26,7 +25,7 @@ from snaketune.tasks import check_decoding
 
 @keeping_ranks()
 def train(job: TrainJob, runtime: Runtime) -> None:
-    job = job.model_copy(update={"metric": corpus_metric(job.paths, job.metric)})
+    job = job.with_corpus_metric()
     point, trials, chosen, tried = job.paths.point(job.point), Trials(job, runtime), {}, {}
     if job.listed or job.train.learning_rate == "auto":
         chosen, tried = trials.run().values, trials.record()

@@ -11,10 +11,12 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from snaketune.config.base import SPEECH
+from snaketune.config.metrics import validation_metric
+from snaketune.evaluation.answers import mean_shortfall, with_shortfalls
 from snaketune.evaluation.error_rates import error_rate
 from snaketune.evaluation.ngram.searching import publish_search
 from snaketune.evaluation.scores import perplexity_of
-from snaketune.files import read_json, remove, share, write_json
+from snaketune.files import atomically, read_json, remove, share, write_json
 from snaketune.launch.ranks import launch
 from snaketune.pipeline import cache
 from snaketune.pipeline.jobs import VALIDATION, EvaluateJob, Runtime
@@ -45,7 +47,13 @@ def validate(job: EvaluateJob, runtime: Runtime) -> None:
     if job.evaluate.language_model and (search := read_json(baseline.scored).get("search")):
         publish_search(paths.built_language_model(None), search, baseline.model / LANGUAGE_MODEL)
     records = pq.read_table(baseline.validation_records).to_pylist()
-    write_json(baseline.validation_scores, _scores(job, records) if records else {})
+    scores = _scores(job, records) if records else {}
+    if scores and (scorer := job.scorers.get(job.metric)):
+        records = with_shortfalls(records, scorer)
+        scores[validation_metric(job.metric)] = mean_shortfall(records)
+        with atomically(baseline.validation_records) as draft:
+            pq.write_table(pa.Table.from_pylist(records), draft)
+    write_json(baseline.validation_scores, scores)
 
 
 def _is_whole(request: Request, model: Path) -> bool:

@@ -75,11 +75,11 @@ def _unfair_labels(job: EvaluateJob, rows: list[dict[str, str]]) -> Iterator[Dou
         return
     references = [row["text"] for row in rows]
     labels = [clean(text, metadata.cleaning, metadata.turkic) for text in references]
-    rate = error_rate(references, labels, job.metric, job.evaluate.normalizer, job.evaluate.replacements)  # type: ignore[arg-type]
+    rate = error_rate(references, labels, job.error_rate, job.evaluate.normalizer, job.evaluate.replacements)
     if rate > _UNFAIR_ERROR_RATE:
         pairs, both = zip(rows, labels, strict=True), metadata.cleaning.replacements | job.evaluate.replacements
         yield Doubt(
-            f"A model that wrote its labels exactly would have a {job.metric.upper()} of {rate:.1%}, because "
+            f"A model that wrote its labels exactly would have a {job.error_rate.upper()} of {rate:.1%}, because "
             "tokenizer.replacements changes the labels but not the references. If these spellings are to count as "
             "equal, give evaluate.replacements the same entries.",
             [f"{row['id']}: {row['text']} -> {label}" for row, label in pairs if basic(label) != basic(row["text"])],
@@ -117,12 +117,12 @@ def _absurd_transcripts(job: EvaluateJob, metrics: dict[str, Any]) -> Iterator[D
         clip
         for clip in clips
         if clip["character_errors"] >= len(clip["reference_normalized"].replace(" ", ""))  # Spaces match by chance.
-        or (job.metric == "wer" and clip["word_errors"] >= _ABSURD_WER * clip["words"] > _ABSURD_WER)
+        or (job.error_rate == "wer" and clip["word_errors"] >= _ABSURD_WER * clip["words"] > _ABSURD_WER)
     ]
     if 2 * len(absurd) <= len(clips):
         return
     examples = [f"{clip['id']}: {clip['reference'][:60]} -> {clip['hypothesis'] or '(nothing)'}" for clip in absurd]
-    start = f"The baseline's {job.metric.upper()} of {metrics[job.metric]:.0%}"
+    start = f"The baseline's {job.error_rate.upper()} of {metrics[job.error_rate]:.0%}"
     if job.task == "speech_ctc" and 2 * sum(map(_is_right_but_for_markers, absurd[:100])) > len(absurd[:100]):
         yield Problem(
             f"{start} is wrong: the marker in its output is the CTC blank, whose id model.config.pad_token_id gives.",

@@ -51,7 +51,7 @@ def of_experiment(name: str, results: ExperimentResults, champion: Result | None
 def of_curve(name: str, results: ExperimentResults, champion: Result | None) -> str:
     metric = results.settings.metric
     shown = [*filter(None, [results.baseline]), *results.points[-_ROWS_SHOWN:]]
-    table = [f"| Training data | Seed | Test {wording.METRIC_NAMES[metric]} | 95% interval |", "|---|---|---|---|"]
+    table = [f"| Training data | Seed | Test {wording.metric_name(metric)} | 95% interval |", "|---|---|---|---|"]
     for each in shown:
         amount, seed = (_amount(each), each.point.seed) if each.point else ("none", "")
         table.append(f"| {amount} | {seed} | {wording.score(each.metrics[metric], metric)} | {_interval(each)} |")
@@ -100,7 +100,7 @@ def _amount(result: Result) -> str:
 
 def _score(result: Result) -> str:
     metric = result.scored["metric"]
-    return f"{wording.METRIC_NAMES[metric]} {wording.score(result.metrics[metric], metric)}"
+    return f"{wording.metric_name(metric)} {wording.score(result.metrics[metric], metric)}"
 
 
 def _interval(result: Result) -> str:

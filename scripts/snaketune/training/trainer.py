@@ -64,7 +64,7 @@ class Trainer:
         check_fast_path(self.strategy, self.examples, precision)
         self._augment = self.task.augmentation(self.examples)
         self.stepper = Stepper(self.strategy, self.config, self.performance, precision)
-        self.validation = Validation(self.strategy, validation, self.stepper.batcher, precision, job.metric)
+        self.validation = Validation(self.strategy, validation, self.stepper.batcher, precision, job)
         self._best: Validated | None = None
 
         self.sampler = BatchSampler(len(self.examples), self.config, job.point.seed)

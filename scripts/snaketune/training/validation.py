@@ -8,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from snaketune.config.train import Decoding, Precision
+from snaketune.evaluation.answers import mean_shortfall, with_shortfalls
+from snaketune.pipeline.jobs import TrainJob
 from snaketune.rng import keyed_bits
 from snaketune.tasks.examples import Examples
 from snaketune.training.batching import Batcher
@@ -41,10 +43,11 @@ def _rank(scores: dict[str, float]) -> list[float]:
 
 
 class Validation:
-    def __init__(self, strategy: Strategy, examples: Examples, batcher: Batcher, precision: Precision, metric: str):
-        self._strategy, self._examples, self._metric = strategy, examples, metric
+    def __init__(self, strategy: Strategy, examples: Examples, batcher: Batcher, precision: Precision, job: TrainJob):
+        self._strategy, self._examples, self._job = strategy, examples, job
+        self._scorer = None if job.pilot_rows else job.scorer  # Pilots are compared by their loss.
         self._batcher = copy.copy(batcher)  # Where it has to shrink, training need not.
-        self._decoding = Decoding(precision=precision)
+        self._decoding = Decoding(precision=precision, exact_match=bool(self._scorer))
 
     def __len__(self) -> int:
         return len(self._examples)
@@ -56,14 +59,19 @@ class Validation:
             # By content, so that the order of the file does not matter.
             draws = keyed_bits(examples.store.column("digest")[examples.row], examples.start)
             examples = examples.batch(np.argsort(draws, kind="stable")[:watched])
-        is_forced = watched is not None and task.can_force_targets(examples)
+        is_forced = watched is not None and not self._scorer and task.can_force_targets(examples)
         return score_examples(self._strategy, examples, self._batcher, self._decoding, is_forced)
 
     def summarize(self, records: Records) -> Validated:
         targets = max(1, sum(record["targets"] for record in records))
         loss = math.fsum(record["loss"] for record in records) / targets
+        ranks, metric = self._strategy.ranks, self._job.metric
         if records and "token_errors" in records[0]:
             main = {_FORCED_ERRORS: sum(record["token_errors"] for record in records) / targets}
+        elif self._scorer:
+            # On one rank, since all must take the same decisions, and a judge may not give the same score twice.
+            records = ranks.of_main(with_shortfalls(records, self._scorer) if ranks.is_main else [])
+            main = {metric: mean_shortfall(records)}
         else:
-            main = {self._metric: self._strategy.task.validate(records, self._metric)}
+            main = {} if self._job.scorer else {metric: self._strategy.task.validate(records, metric)}
         return Validated(records, main | {"loss": loss})

@@ -1,12 +1,14 @@
-"""Further columns of the manifest for the test clips. They are read on demand, so naming one prepares nothing again."""
+"""Further columns of the manifest for the test rows. They are read on demand, so naming one prepares nothing again."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import pyarrow as pa
 
 from snaketune.config.messages import did_you_mean
 from snaketune.data.prepare.dropped_rows import DroppedRows
 from snaketune.data.prepare.speech_rows import SpeechRows
+from snaketune.data.prepare.text_rows import TextRows
 from snaketune.data.readers.columns import ColumnFinder
 from snaketune.data.readers.reading import Reading
 from snaketune.data.readers.sources import read_sources
@@ -26,26 +28,29 @@ class _FinderOfGroup(ColumnFinder):
         return {"group": self.column}
 
 
-def groups_of(clips: pa.Table, column: str, corpus: PreprocessJob, is_carved: bool) -> list[str]:
-    """Each clip's cell, or "". Cells that differ only in case or outer spaces get one spelling."""
-    cells = clips["speaker"].to_pylist() if column == "speaker" else _read(clips, column, corpus, is_carved)
+def groups_of(rows: pa.Table, column: str, corpus: PreprocessJob, facts: dict[str, Any]) -> list[str]:
+    """Each row's cell, or "". Cells that differ only in case or outer spaces get one spelling."""
+    cells = rows["speaker"].to_pylist() if column == "speaker" else _read(rows, column, corpus, facts)
     spellings: dict[str, str] = {}
     groups = [spellings.setdefault(name.casefold(), name) for name in ((cell or "").strip() for cell in cells)]
     if not any(groups):
-        raise UserError(f"evaluate.by has {column}, but no test clip has a value for it.")
+        noun = "clip" if corpus.modality == "speech" else "row"
+        raise UserError(f"evaluate.by has {column}, but no test {noun} has a value for it.")
     return groups
 
 
-def _read(clips: pa.Table, column: str, corpus: PreprocessJob, is_carved: bool) -> list[str | None]:
-    reading, watched = Reading(_FinderOfGroup("speech", corpus.data, column)), Watched(corpus.data)
-    converter = SpeechRows(DroppedRows(), watched, corpus.data)
-    wanted = _identities(clips)
+def _read(rows: pa.Table, column: str, corpus: PreprocessJob, facts: dict[str, Any]) -> list[str | None]:
+    reading, watched = Reading(_FinderOfGroup(corpus.modality, corpus.data, column=column)), Watched(corpus.data)
+    is_text, is_carved = corpus.modality == "text", "test" in facts["carved"]
+    converter = TextRows(DroppedRows(), reading) if is_text else SpeechRows(DroppedRows(), watched, corpus.data)
+    wanted = _identities(rows, ["id"] if is_text else IDENTIFYING)
     cells: dict[tuple, str | None] = dict.fromkeys(wanted)
     for piece in read_sources(corpus, reading, watched, []):
         names = piece.table.column_names
         if "group" in names and (is_carved or piece.part != "train" or "split" in names):
-            rows = converter.convert(piece)
-            for identity, cell in zip(_identities(rows), rows["group"].to_pylist(), strict=True):
+            read = converter.convert(piece)
+            identities = _identities(read, [facts["id_column"]] if is_text else IDENTIFYING)
+            for identity, cell in zip(identities, read["group"].to_pylist(), strict=True):
                 if identity in cells:
                     cells[identity] = cells[identity] or cell
     if not any("group" in layout.roles for layout in reading.layouts.values()):
@@ -56,5 +61,5 @@ def _read(clips: pa.Table, column: str, corpus: PreprocessJob, is_carved: bool) 
     return [cells[identity] for identity in wanted]
 
 
-def _identities(rows: pa.Table) -> list[tuple]:
-    return list(zip(*(rows[name].to_pylist() for name in IDENTIFYING), strict=True))
+def _identities(rows: pa.Table, columns: list[str]) -> list[tuple]:
+    return list(zip(*(rows[name].to_pylist() for name in columns), strict=True))

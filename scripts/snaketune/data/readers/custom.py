@@ -1,10 +1,7 @@
 """`reader: file.py:function`: the rows of a layout that only the user knows."""
 
 import runpy
-import sys
-import traceback
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -16,6 +13,7 @@ from snaketune.data.readers.json_lines import read_objects
 from snaketune.data.readers.layout import SAMPLE_ROWS
 from snaketune.data.readers.reading import Reading
 from snaketune.errors import UserError
+from snaketune.user_code import as_users_code
 
 
 def read_custom(reader: str, path: Path, reading: Reading) -> Iterator[pa.Table]:
@@ -32,7 +30,7 @@ def _rows(reader: str, path: Path) -> Iterator[dict[str, Any]]:
     file = Path(name).expanduser()
     if not file.is_file():
         raise UserError(f"The reader's file {name} does not exist. Paths start at the working directory.")
-    with _as_users_code(file):
+    with as_users_code(file, f"The reader {file}"):
         defined = runpy.run_path(str(file))
         if not callable(defined.get(function)):
             raise UserError(f"{name} has no function {function}.{did_you_mean(function, defined)}")
@@ -54,20 +52,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, Path):
         return str(value)
     return None if value != value else list(value) if isinstance(value, tuple) else value
-
-
-@contextmanager
-def _as_users_code(file: Path) -> Iterator[None]:
-    """It may import its neighbours, and its errors name its own line."""
-    folder = str(file.absolute().parent)
-    sys.path.append(folder)
-    try:
-        yield
-    except UserError:
-        raise
-    except (Exception, SystemExit) as error:
-        own = [frame for frame in traceback.extract_tb(error.__traceback__) if frame.filename == str(file)]
-        place = f", line {own[-1].lineno} ({own[-1].line})" if own else ""
-        raise UserError(f"The reader {file}{place} failed: {type(error).__name__}: {error}") from error
-    finally:
-        sys.path.remove(folder)

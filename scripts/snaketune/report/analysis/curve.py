@@ -12,15 +12,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snaketune import wording
+from snaketune.config.metrics import rises
 from snaketune.config.sweep import SECONDS, Point, number_of, unit_of
 from snaketune.config.tasks import modality
 from snaketune.config.train import TrainSettings
 from snaketune.config.trials import Values, with_values
 from snaketune.evaluation.champion import choose_champion
 from snaketune.evaluation.comparison import Change, Totals, average, compare, read_totals
+from snaketune.evaluation.error_rates import ErrorMetric
 from snaketune.evaluation.intervals import Estimate
 from snaketune.evaluation.scores import RATIOS, perplexity_of, read_rows
-from snaketune.files import read_json
+from snaketune.files import read_json, read_json_if_whole
 from snaketune.pipeline.results import ExperimentResults, Result
 from snaketune.report.analysis.training import Training
 
@@ -114,13 +116,15 @@ class Size:
 
 
 class Curve:
-    def __init__(self, results: ExperimentResults) -> None:
+    def __init__(self, results: ExperimentResults, metric: str | None = None) -> None:
+        self._results = results
         self.name, self.settings, self.paths = results.name, results.settings, results.paths
-        self.metric: str = self.settings.metric
-        self.metric_name = wording.METRIC_NAMES[self.metric]
+        self.metric = metric or self.settings.metric
+        self.metric_name = wording.metric_name(self.metric)
         self.measure = "loss" if self.metric == "perplexity" else self.metric
-        self.rises = self.metric == "exact_match"
-        """Higher is better. The measure behind it, the share of wrong answers, falls like all others."""
+        self.rises = rises(self.metric)
+        """Higher is better. The measure behind it, what is missing to 100%, falls like all others."""
+        self.shortfall = "wrong answers" if self.metric in ("exact_match", "accuracy") else "gap to 100%"
         self.is_speech = modality(self.settings.task) == "speech"
         self.noun = "clip" if self.is_speech else "row"
         units = set(map(unit_of, self.settings.dataset_size))
@@ -129,7 +133,8 @@ class Curve:
         self.baseline = self._read(results.baseline) if results.baseline else None
         self.models = [self._read(result) for result in results.points]
         self.audit: dict[str, Any] | None = read_json(self.paths.audit) if self.paths.audit.exists() else None
-        self.external = {name: read_totals(self.paths.external / name, self.measure) for name in results.external}
+        systems = [] if self.metric == "perplexity" else results.external
+        self.external = {name: read_totals(self.paths.external / name, self.measure) for name in systems}
         self.test_groups = self.paths.test_groups if results.has_groups else None
         self.sizes: list[Size] = []
         by_size = _by_examples if self.settings.data.sample_by == "row" else _by_asked_size
@@ -138,6 +143,19 @@ class Curve:
         given = choose_champion(results) or results.baseline
         self.champion = next(model for model in (self.baseline, *self.models) if model and model.result is given)
         """The model that the user is given. Without points, the baseline."""
+
+    @cached_property
+    def of_answers(self) -> "Curve":
+        """For groups and other systems, which are compared by their answers also where the curve is of perplexity."""
+        if self.metric != "perplexity" or not (self._results.external or self.test_groups):
+            return self
+        return Curve(self._results, next(iter(self.settings.evaluate.metrics), "exact_match"))
+
+    @property
+    def error_rate(self) -> ErrorMetric:
+        """Of speech, also where another metric is the main one."""
+        rate = read_json_if_whole(self.paths.corpus_facts).get("metric") if self.rises else self.metric
+        return "cer" if rate == "cer" else "wer"
 
     @property
     def test_facts(self) -> dict[str, Any]:
@@ -261,7 +279,11 @@ class Curve:
 
     def loops_behind(self, models: list[Model], others: list[Model]) -> int:
         """The number of looping clips, if they make most of the gap between two sides' scores. Else 0."""
-        if not self.is_speech or not all(model.totals.pairs_with(others[0].totals) for model in models + others):
+        if (
+            not self.is_speech
+            or self.rises
+            or not all(model.totals.pairs_with(others[0].totals) for model in models + others)
+        ):
             return 0
         ours, theirs = (np.mean([model.looped_errors for model in side], axis=0) for side in (models, others))
         gap = np.subtract(*(np.mean([model.totals.amounts.sum() for model in side]) for side in (models, others)))
@@ -269,7 +291,7 @@ class Curve:
 
     def greedy(self, size: Size) -> Estimate | None:
         """The score without the language model, if there is one. Its bounds are the mean of the seeds'."""
-        if not self.settings.evaluate.language_model:
+        if not self.settings.evaluate.language_model or self.rises:
             return None
         return Estimate(*np.mean([model.score(f"{self.metric}_greedy") for model in size.models], axis=0).tolist())
 

@@ -36,6 +36,7 @@ def diagnose(curve: Curve) -> list[Diagnosis]:
     if curve.is_speech:
         checks = [_blank_output, _mostly_wrong, _few_voices, *checks, _digits, _spelling, _repetition_loops]
     checks += [
+        _cut_answers,
         _forgetting,
         _overfitting,
         _undertrained,
@@ -74,8 +75,8 @@ def _blank_output(curve: Curve) -> Found:
 
 
 def _mostly_wrong(curve: Curve) -> Found:
-    if curve.sizes and curve.sizes[-1].score.low >= _MOSTLY_WRONG:
-        name = wording.METRIC_NAMES[curve.metric]
+    if curve.sizes and not curve.rises and curve.sizes[-1].score.low >= _MOSTLY_WRONG:
+        name = wording.metric_name(curve.metric)
         cer = fmean(model.score("cer").value for model in curve.sizes[-1].models)
         yield Diagnosis(
             "Not usable yet",
@@ -118,7 +119,7 @@ def _small_test_set(curve: Curve) -> Found:
     if not curve.has_tiny_test_set and 2 * len(half_widths) <= len(steps):
         return
     held = wording.counted(facts["test_examples"], f"test {curve.noun}")
-    if not curve.is_speech:
+    if curve.metric == "perplexity":
         held += f" with {wording.counted(facts['test_targets'], 'scored token')}"
     text = f"{held} can settle little."
     if half_widths:
@@ -152,8 +153,8 @@ def _spelling(curve: Curve) -> Found:
     models = {"the baseline's": curve.baseline, "the best model's": curve.champion if curve.champion.examples else None}
     shares, caveats = [], []
     for whose, model in models.items():
-        errors = Errors(read_rows(model.result.paths.root), curve.metric).wrong_stretches() if model else ()  # type: ignore[arg-type]
-        for found in conventions(errors, by_word=curve.metric == "wer"):
+        errors = Errors(read_rows(model.result.paths.root), curve.error_rate).wrong_stretches() if model else ()
+        for found in conventions(errors, by_word=curve.error_rate == "wer"):
             examples = ", ".join(f'"{said}" against "{heard}"' for said, heard in found.examples)
             shares.append(f"About {found.share:.0%} of {whose} errors are {found.name}: {examples}.")
             caveats += [f"about {found.share:.0%} of {whose} errors are {found.name}"] * (found.share >= _MUCH_SPELLING)
@@ -173,6 +174,18 @@ def _repetition_loops(curve: Curve) -> Found:
             f"{wording.counted(most, 'test clip')}. At worst, insertions make "
             f"{100 * worst['insertion_rate']:.1f} points of a WER of {worst['wer']:.1%}, so a few clips can "
             "decide the score. Try evaluate.beams: 5.",
+        )
+
+
+def _cut_answers(curve: Curve) -> Found:
+    """A cut answer is a wrong one to exact match, but other scores might have changed with the rest of it."""
+    cut = [model for model in _scored(curve) if model.result.metrics.get("capped_hypotheses")]
+    if cut and curve.settings.evaluate.answer_tokens:
+        most = max(model.result.metrics["capped_hypotheses"] for model in cut)
+        yield Diagnosis(
+            "Answers were cut off",
+            f"For {curve.where(cut)}, {'up to ' * (most > 1)}{wording.counted(most, 'test answer')} did not end in "
+            "time, and counted as far as written. They may be loops. If not, raise evaluate.answer_tokens.",
         )
 
 

@@ -1,4 +1,4 @@
-"""The curve against other systems that transcribed the same test clips."""
+"""The curve against other systems that answered the same test rows."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -18,7 +18,7 @@ class ExternalSystem:
 
     @property
     def score(self) -> Estimate:
-        return self.totals.estimate()
+        return self.section.curve.as_score(self.totals.estimate())
 
     def change(self, ours: Totals) -> Change | None:
         return compare(ours, self.totals)
@@ -40,9 +40,9 @@ class ExternalSystem:
     @property
     def sentence(self) -> str:
         curve, latest = self.section.curve, self.latest
-        system = f"{self.name} ({curve.metric_name} {curve.say(self.totals.value)})"
+        system = f"{self.name} ({curve.metric_name} {curve.say(self.score.value)})"
         if not latest:
-            return f"{system} was not scored on the same words as the models. Run snakemake -R evaluate."
+            return f"{system} was not scored on the same rows as the models. Run snakemake -R evaluate."
         subject = f"With {curve.amount(curve.sizes[-1])} you are" if curve.sizes else "The untouched model is"
         gap = wording.size_of_change(latest.estimate.value, curve.metric)
         standing = {"better": f"{gap} points ahead of", "worse": f"{gap} points behind"}
@@ -66,11 +66,16 @@ class ExternalSystem:
     def as_json(self) -> dict[str, Any]:
         curve, crossing, latest = self.section.curve, self.crossing, self.latest
         examples = {"value": crossing.expected, "low": crossing.low, "high": crossing.high} if crossing else None
+        difference = latest.estimate if latest else None
+        if difference and curve.rises:
+            difference = Estimate(-difference.value, -difference.high, -difference.low)
+        hours = examples and curve.is_speech and {end: count and curve.hours(count) for end, count in examples.items()}
         return {
+            "metric": curve.metric,
             "score": as_dict(self.score),
-            "difference": as_dict(latest.estimate) if latest else None,
+            "difference": as_dict(difference),
             "verdict": latest.verdict if latest else None,
             "examples_to_pass": examples,
-            "hours_to_pass": examples and {end: count and curve.hours(count) for end, count in examples.items()},
+            "hours_to_pass": hours or None,
             "sentence": self.sentence,
         }

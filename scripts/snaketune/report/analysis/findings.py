@@ -26,7 +26,8 @@ class Findings:
         self.target_cost = amounts.target_cost(self.forecast_section)
         self.extra_data = amounts.extra_data(self.forecast_section)
         self.which_to_buy = which_to_buy(curve, study)
-        self.external = [ExternalSystem(self.forecast_section, *system) for system in curve.external.items()]
+        of_answers = self.forecast_section if curve.of_answers is curve else ForecastSection(curve.of_answers)
+        self.external = [ExternalSystem(of_answers, *system) for system in curve.of_answers.external.items()]
         self.diagnoses = diagnose(curve)
         self.headline = headline(curve)
         self.choices = choices(curve)

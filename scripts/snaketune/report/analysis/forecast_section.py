@@ -155,7 +155,7 @@ class ForecastSection:
         sizes, errors = np.array([(model.examples, model.totals.value) for model in self.curve.models]).T
         floor, scale, exponent = fit_power_law(sizes, errors)
         return {
-            "of": "1 - exact_match" if self.curve.rises else self.curve.measure,
+            "of": f"1 - {self.curve.metric}" if self.curve.rises else self.curve.measure,
             "floor": floor,
             "a": scale,
             "b": exponent,

@@ -43,15 +43,16 @@ def _corpus(curve: Curve) -> tuple[str | None, str]:
 
 def _terms(curve: Curve) -> tuple[str | None, ...]:
     """All that must be equal for two scores to mean the same."""
+    metric = f"{curve.metric} {curve.settings.evaluate.metrics.get(curve.metric)}"
     if curve.is_speech:
         # The recorded hash covers the labels, which differ between Whisper and CTC for the same clips.
         clips = read_rows(curve.champion.result.paths.root, ["id", "seconds", "reference"])
         spelling = digest_json([curve.settings.evaluate.normalizer, curve.settings.evaluate.replacements])
-        return digest_json(clips.to_pydict()), curve.metric, spelling
+        return digest_json(clips.to_pydict()), metric, spelling
     scored = curve.champion.result.scored
     if curve.rises:  # Answers compare whatever their tokens.
         rows = read_rows(curve.champion.result.paths.root, ["id", "answers"]).to_pydict()
-        return _corpus(curve)[0], curve.metric, digest_json([sorted(set(rows["id"])), sum(rows["answers"])])
+        return _corpus(curve)[0], metric, digest_json([sorted(set(rows["id"])), sum(rows["answers"])])
     return scored["test_hashes"]["test"], curve.settings.task, scored["tokenizer_hash"]
 
 

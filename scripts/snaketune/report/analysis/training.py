@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from snaketune.config.tasks import validation_metric
+from snaketune.config.metrics import validation_metric
 from snaketune.pipeline.results import Result
 
 _LOSS_GAIN = 0.005

@@ -113,7 +113,10 @@ def _relative_gain(gain: Estimate) -> str:
 def _by_gain(section: ForecastSection) -> tuple[Ground, str]:
     gain, least = section.gain(2), section.curve.settings.min_gain
     assert gain
-    asked = f"the {wording.share(least)} that min_gain asks for" + " (of the wrong answers)" * section.curve.rises
+    asked = (
+        f"the {wording.share(least)} that min_gain asks for"
+        + f" (of the {section.curve.shortfall})" * section.curve.rises
+    )
     if gain.value >= least and gain.low > 0:
         return Ground.WORTHWHILE, f"{_relative_gain(gain)} against {asked}"
     if gain.high < least:

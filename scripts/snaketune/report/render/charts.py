@@ -26,12 +26,7 @@ from snaketune.report.render import provenance, tables
 
 _MEASURED, _FORECAST, _BASELINE, _TARGET = "#0b5cad", "#c75b00", "#5f6670", "#00795c"
 _EXTRA_TESTS = ["#a3459b", "#8a6d00", "#2a9bb5", "#7a4a2b"]
-_AXIS_NAMES = {
-    "wer": "Word error rate",
-    "cer": "Character error rate",
-    "perplexity": "Perplexity",
-    "exact_match": "Exact match",
-}
+_AXIS_NAMES = {"wer": "Word error rate", "cer": "Character error rate", "chrf": "chrF"}
 _MEASURED_LABEL = "Test score, 95% interval"
 _BAND_LABEL = "Forecast's 95% band"
 _LOSS_CURVES = 7
@@ -82,7 +77,7 @@ def learning_curve(section: ForecastSection) -> Chart:
             axes.axhspan(low, high, color=_BASELINE, alpha=0.1, linewidth=0)
         for (name, totals), colour in zip(curve.external.items(), cycle(_EXTRA_TESTS[::-1])):
             label = f"System: {wording.shortened(name, 24)}"
-            axes.axhline(totals.value, color=colour, linestyle="-.", linewidth=1.2, label=label)
+            axes.axhline(curve.in_metric(totals.value), color=colour, linestyle="-.", linewidth=1.2, label=label)
         if curve.settings.target:
             axes.axhline(curve.settings.target, color=_TARGET, linestyle=":", label="Target")
         _label_axes(axes, [section], is_narrow)
@@ -125,7 +120,7 @@ def loss_curves(curve: Curve) -> Chart:
     titles = {
         "train_loss": "Training loss",
         "validation_loss": "Validation loss",
-        "validation_errors": f"Validation {'answer error rate' if curve.rises else curve.metric_name}",
+        "validation_errors": f"Validation {curve.shortfall if curve.rises else curve.metric_name}",
         "validation_token_errors": "Validation token error rate",
     }
     panels = {
@@ -252,7 +247,8 @@ def _draw_forecast(axes: Axes, section: ForecastSection, colour: str, label: str
 def _label_axes(axes: Axes, sections: Sequence[ForecastSection], is_narrow: bool) -> None:
     curves = [section.curve for section in sections]
     curve = curves[0]
-    axes.set_ylabel(f"{_AXIS_NAMES[curve.metric]} ({'higher' if curve.rises else 'lower'} is better)")
+    name = _AXIS_NAMES.get(curve.metric, curve.metric_name[0].upper() + curve.metric_name[1:])
+    axes.set_ylabel(f"{name} ({'higher' if curve.rises else 'lower'} is better)")
     bottom, top = axes.dataLim.intervaly
     if curve.measure != "loss":
         axes.yaxis.set_major_formatter(ticker.PercentFormatter(1))
@@ -292,6 +288,8 @@ def _add_axis_of_amounts(axes: Any, curve: Curve, crowding: float) -> None:
 
 def _ceiling(curve: Curve) -> float:
     """A looping model's interval can reach thousands of percent. It leaves the frame, or the curve would be flat."""
+    if curve.rises:
+        return 1.02
     keys = [curve.metric, *(f"{name}_{curve.metric}" for name in curve.settings.data.extra_tests)]
     scores = [model.score(key).value for model in curve.models for key in keys]
     scores += [score.value for size in curve.sizes if (score := curve.greedy(size))]

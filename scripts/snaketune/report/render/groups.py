@@ -48,8 +48,8 @@ def write_groups(curve: Curve) -> None:
                 for name in groups.names(column):
                     score = groups.score(column, name)
                     group = {"column": as_text(column), "group": as_text(name), "metric": curve.metric}
-                    counts = {"clips": score.clips, "speakers": score.speakers or None}
-                    writer.writerow(place | group | counts | score.rate._asdict())
+                    counts = {"clips": score.rows, "speakers": score.speakers or None}
+                    writer.writerow(place | group | counts | score.estimate._asdict())
 
 
 def _place(model: Model) -> dict[str, Any]:
@@ -64,7 +64,7 @@ def group_tables(curve: Curve) -> list[GroupTable]:
     if not curve.test_groups:
         return []
     tuned = curve.champion if curve.champion.examples else None
-    folders = [(wording.counted(tuned.examples, "clip"), tuned.result.paths.root)] if tuned else []
+    folders = [(wording.counted(tuned.examples, curve.noun), tuned.result.paths.root)] if tuned else []
     folders += [("Baseline", curve.baseline.result.paths.root)] if curve.baseline else []
     folders += [(name, curve.paths.external / name) for name in curve.external]
     best, *_ = systems = [Groups(curve.test_groups, folder, curve.metric) for _, folder in folders]
@@ -76,6 +76,6 @@ def group_tables(curve: Curve) -> list[GroupTable]:
             for name in names
         ]
         shown = [row for place, row in enumerate(rows) if place < _SHOWN or row.is_worse]
-        shown.sort(key=lambda row: -row.scores[0].rate.value)
+        shown.sort(key=lambda row: -curve.in_measure(row.scores[0].estimate.value))
         tables.append(GroupTable(column, [name for name, _ in folders], shown, len(rows) - len(shown)))
     return tables

@@ -5,14 +5,14 @@ import re
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import jinja2
 
 from snaketune import __version__, wording
+from snaketune.config.metrics import rises
 from snaketune.config.tasks import DESCRIPTIONS
 from snaketune.doubts import gathered_doubts
-from snaketune.evaluation.error_rates import ErrorMetric
 from snaketune.evaluation.scores import read_rows
 from snaketune.files import atomically, read_json, remove, write_json
 from snaketune.pipeline import paths
@@ -54,7 +54,7 @@ def write_page(experiments: list[ExperimentResults]) -> None:
             write_json(results.paths.forecast, section.findings.as_json())
             _write(results.paths.curve, section.chart.files["svg"])
             if results.has_groups:
-                write_groups(section.findings.curve)
+                write_groups(section.findings.curve.of_answers)
             _write(results.paths.report, _page([results], [section], has_links=False))
             sections.append(section)
         else:
@@ -88,7 +88,7 @@ def _section(findings: Findings, has_suspects: bool) -> Section:
         charts.learning_curve(findings.forecast_section),
         charts.loss_curves(curve) if curve.sizes else None,
         _speech_errors(curve) if curve.is_speech else None,
-        group_tables(curve),
+        group_tables(curve.of_answers),
         _suspects(curve.paths) if has_suspects else None,
     )
 
@@ -105,10 +105,10 @@ def _comparison(contest: ranking.Contest, sections: list[Section]) -> charts.Cha
 
 
 def _speech_errors(curve: Curve) -> dict[str, Any]:
-    errors = Errors(read_rows(curve.champion.result.paths.root), cast(ErrorMetric, curve.metric))
+    errors = Errors(read_rows(curve.champion.result.paths.root), curve.error_rate)
     worst = errors.worst_clips()
-    confusions = {"words" if curve.metric == "wer" else "characters": errors.confusions()}
-    if curve.metric == "wer" and len(confusions["words"]) < _FEW_CONFUSIONS:
+    confusions = {"words" if curve.error_rate == "wer" else "characters": errors.confusions()}
+    if curve.error_rate == "wer" and len(confusions["words"]) < _FEW_CONFUSIONS:
         # Where few words are wrong in the same way twice, letters still are.
         confusions["characters"] = Errors(errors.rows, "cer").confusions()
     return {
@@ -132,6 +132,7 @@ def _environment(has_links: bool) -> jinja2.Environment:
     environment.globals.update(
         has_links=has_links,
         say=wording,
+        rises=rises,
         tables=tables,
         trials=trials,
         flaw_name=flaw_name,

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from snaketune import wording
 from snaketune.evaluation.comparison import Change, compare
 from snaketune.evaluation.forecast import HORIZON
 from snaketune.report.analysis.curve import Curve, Model, Size
@@ -86,7 +87,8 @@ def spotlights(curve: Curve) -> list[Model]:
 def further_metrics(curve: Curve) -> dict[str, str]:
     """A score of an earlier release may lack one."""
     shown = [model.result.metrics for model in spotlights(curve)]
-    return {key: name for key, name in _FURTHER_METRICS.items() if all(key in metrics for metrics in shown)}
+    names = {name: wording.metric_name(name) for name in curve.settings.evaluate.metrics} | _FURTHER_METRICS
+    return {key: name for key, name in names.items() if all(key in metrics for metrics in shown)}
 
 
 def prompt_outputs(curve: Curve) -> dict[str, list[tuple[Model, list[str]]]]:
@@ -103,7 +105,7 @@ def curves_as_csv(sections: Sequence[ForecastSection]) -> str:
     for section in sections:
         curve = section.curve
         rows = [("baseline", 0, curve.baseline.score(curve.metric))] if curve.baseline else []
-        rows += [(f"external {name}", 0, totals.estimate()) for name, totals in curve.external.items()]
+        rows += [(f"external {name}", 0, curve.as_score(totals.estimate())) for name, totals in curve.external.items()]
         rows += [("measured", size.examples, size.score) for size in curve.sizes]
         rows += [("greedy", size.examples, score) for size in curve.sizes if (score := curve.greedy(size))]
         rows += [("forecast", n * curve.sizes[-1].examples, score) for n in (2, HORIZON) if (score := section.at(n))]

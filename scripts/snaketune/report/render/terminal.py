@@ -105,7 +105,7 @@ def _cells(row: dict[str, str]) -> list[str]:
         f"{percent.normalize():f}%" if percent else "baseline",
         row["seed"],
         f"{int(row['train_examples']):,}",
-        wording.METRIC_NAMES[metric],
+        wording.metric_name(metric),
         wording.score(float(row["value"]), metric),
         wording.span(float(row["low"]), float(row["high"]), metric),
         wording.duration(float(seconds)) if seconds else "",

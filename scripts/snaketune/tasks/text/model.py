@@ -9,11 +9,14 @@ from numpy.typing import NDArray
 from transformers import AutoConfig, AutoTokenizer
 from transformers.activations import NewGELUActivation
 
+from snaketune.config.train import Decoding
 from snaketune.errors import UserError
 from snaketune.store import Rows
 from snaketune.tasks.base import ModelSpec, Task, block_activations
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.text.prepare import TextMetadata
+
+_SPARE_TOKENS = 16
 
 
 class TextTask(Task):
@@ -74,6 +77,11 @@ def window_cells(batch: Batch, name: str) -> list:
     """The part of each row's list that the batch's window covers; None where the row has no list."""
     spans = zip(batch.cells(name), batch.start.tolist(), batch.length.tolist(), strict=True)
     return [None if cell is None else cell[start : start + length] for cell, start, length in spans]
+
+
+def answer_limit(reference_tokens: int, decoding: Decoding) -> int:
+    """An answer much longer than its reference cannot match, so by default it need not be finished."""
+    return max(2 * reference_tokens + _SPARE_TOKENS, decoding.answer_tokens or 0)
 
 
 def _fuse_gelu(model: torch.nn.Module) -> None:

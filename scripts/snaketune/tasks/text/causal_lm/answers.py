@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from transformers import GenerationConfig
 
 from snaketune.config.train import Decoding
+from snaketune.evaluation.answers import generated_answer
 from snaketune.files import write_json
 from snaketune.pipeline.paths import CHAT_FILE
 from snaketune.store import ACCEPTED_ANSWERS, IGNORED_LABEL, Rows
@@ -17,11 +18,10 @@ from snaketune.tasks.base import ModelSpec
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, round_up, tensors, to_device
 from snaketune.tasks.text.causal_lm.chat import answer_text, end_ids, greedy_answers
-from snaketune.tasks.text.causal_lm.conversations import END_OF_REASONING
+from snaketune.tasks.text.causal_lm.conversations import answer_spans
 from snaketune.tasks.text.causal_lm.model import CausalLanguageModel
-from snaketune.tasks.text.model import window_cells
+from snaketune.tasks.text.model import answer_limit, window_cells
 
-_SPARE_TOKENS = 16
 _SHOWN_TOKENS = 100
 
 
@@ -64,13 +64,13 @@ class ChatModel(CausalLanguageModel):
         losses.flat[places], choices.flat[places] = (values.cpu().numpy() for values in found)
         records = []
         for at, (id_, starts) in enumerate(zip(batch.texts("id"), batch.cells("example_starts"), strict=True)):
-            is_right, spans = choices[at] == targets[at], _answer_spans(targets[at])
+            is_right, spans = choices[at] == targets[at], answer_spans(targets[at])
             record = {"id": id_, "window": int(np.searchsorted(starts, batch.start[at])), "bytes": None}
             record |= {"loss": float(losses[at].sum()), "targets": sum(end - start for start, end in spans)}
             record |= {"correct": int(is_right.sum()), "answers": len(spans)}
             records.append(record | {"answers_with_errors": sum(not is_right[start:end].all() for start, end in spans)})
         if decoding.exact_match:
-            self._add_answers(batch, records)
+            self._add_answers(batch, records, decoding)
         return records
 
     def validate(self, records: list[dict[str, Any]], metric: str) -> float:
@@ -89,7 +89,7 @@ class ChatModel(CausalLanguageModel):
         generation.save_pretrained(folder)
         write_json(folder / CHAT_FILE, {"format": 1})
 
-    def _add_answers(self, batch: Batch, records: list[dict[str, Any]]) -> None:
+    def _add_answers(self, batch: Batch, records: list[dict[str, Any]], decoding: Decoding) -> None:
         """Each after the conversation's own earlier turns."""
         rows = enumerate(zip(window_cells(batch, "input_ids"), window_cells(batch, "labels"), strict=True))
         accepted: list[list[str]] = [[]] * len(records)
@@ -99,17 +99,14 @@ class ChatModel(CausalLanguageModel):
         answers = [
             _Answer(at, ids[:start].tolist(), ids[start:end].tolist(), accepted[at] if (at, end) in last else [])
             for at, (ids, labels) in rows
-            for start, end in _answer_spans(labels)
+            for start, end in answer_spans(labels)
         ]
-        # An answer much longer than its reference cannot match, so it need not be finished.
         room = self.metadata.max_length
-        limits = [min(2 * self._longest(each) + _SPARE_TOKENS, room - len(each.prompt)) for each in answers]
+        limits = [min(answer_limit(self._longest(each), decoding), room - len(each.prompt)) for each in answers]
         generated = greedy_answers(self.model, [each.prompt for each in answers], limits, self.end_ids)
         for answer, ids in zip(answers, generated, strict=True):
             reference, hypothesis = (answer_text(self.processor, own, self.end_ids) for own in (answer.reference, ids))
-            reference = next((each for each in answer.accepted if _compared(each) == _compared(hypothesis)), reference)
-            entry = {"reference": reference, "hypothesis": hypothesis, "is_finished": ids[-1] in self.end_ids}
-            entry |= {"reference_normalized": _compared(reference), "hypothesis_normalized": _compared(hypothesis)}
+            entry = generated_answer(reference, answer.accepted, hypothesis, ids[-1] in self.end_ids)
             records[answer.example].setdefault("generated", []).append(entry)
 
     def _longest(self, answer: _Answer) -> int:
@@ -120,11 +117,3 @@ class ChatModel(CausalLanguageModel):
         limit = min(_SHOWN_TOKENS, self.metadata.max_length - len(ids))
         [answer] = greedy_answers(self.model, [ids], [limit], self.end_ids)
         return answer_text(self.processor, answer, self.end_ids)
-
-
-def _answer_spans(labels: NDArray) -> list[list[int]]:
-    return np.flatnonzero(np.diff(labels != IGNORED_LABEL, prepend=False, append=False)).reshape(-1, 2).tolist()
-
-
-def _compared(answer: str) -> str:
-    return answer.rpartition(END_OF_REASONING)[2].strip()

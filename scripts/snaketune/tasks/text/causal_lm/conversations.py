@@ -8,16 +8,17 @@ from itertools import accumulate, groupby
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from snaketune.doubts import Doubt, Problem, run_checks
+from snaketune.evaluation.answers import END_OF_REASONING
 from snaketune.files import read_json
 from snaketune.store import IGNORED_LABEL, Rows
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Preparation
 from snaketune.tasks.text.prepare import TextMetadata, saved_tokenizer, special_ids
 
-END_OF_REASONING = "</think>"
 _REASONING_KEYS = {"reasoning_content", "thinking", "reasoning"}
 _TOO_LONG = "conversation over model.max_length"
 _MANY_TOO_LONG = 0.05
@@ -178,6 +179,10 @@ def conversation_doubts(preparation: Preparation, encoder: ConversationEncoder, 
             "model.chat_template: default",
         )
         yield from run_checks([("end_token", lambda: [problem] * preparation.job.has_lora)], preparation.skipped_checks)
+
+
+def answer_spans(labels: Any) -> list[list[int]]:
+    return np.flatnonzero(np.diff(labels != IGNORED_LABEL, prepend=False, append=False)).reshape(-1, 2).tolist()
 
 
 def marked_example(rows: Rows, tokenizer_folder: Path) -> dict[str, Any]:

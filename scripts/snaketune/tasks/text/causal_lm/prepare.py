@@ -90,7 +90,7 @@ def load_encoder(folder: Path) -> "Encoder | ConversationEncoder":
 def check_decoding(folder: Path, decoding: Decoding) -> None:
     metadata = TextMetadata.read(folder)
     if decoding.exact_match and not metadata.chat:
-        raise UserError(f"exact_match is for conversations. {_NO_CONVERSATIONS}")
+        raise UserError(f"Answers, as for exact_match and evaluate.metrics, need conversations. {_NO_CONVERSATIONS}")
     if decoding.stride and metadata.chat:
         raise UserError("evaluate.stride is for text. A conversation is scored whole.")
     checked_stride(metadata, decoding)
