@@ -169,7 +169,7 @@ def _parser() -> argparse.ArgumentParser:
         forecast: "forecast a learning curve that was measured elsewhere",
         status: "list each point as done, running, interrupted, failed, stale or waiting",
         clean: "show what takes space, and remove what no current result needs",
-        predict: "transcribe audio files, fill masks or continue texts with a trained model",
+        predict: "transcribe audio files, or classify, fill, continue or answer texts",
         ui: "browse the runs in MLflow, on this machine alone and without telemetry",
         selftest: "check on tiny models that this machine trains and scores correctly",
         schema: "print the config's JSON Schema",

@@ -34,6 +34,8 @@ TEXT_SCHEMA = pa.schema(
 CONVERSATION_SCHEMA = TEXT_SCHEMA.append(pa.field("example_starts", pa.list_(pa.int32())))
 ACCEPTED_ANSWERS = pa.field("accepted", pa.list_(pa.string()))
 """Others than a row's last answer that are right too. Only held-out rows of a corpus with such answers have it."""
+REFERENCE = pa.field("reference", pa.string())
+"""A row's class or completion as the corpus has it, where its labels could not give that back."""
 SPEECH_SCHEMA = pa.schema(
     [
         *_COMMON,

@@ -60,7 +60,7 @@ def money(amount: float) -> str:
 
 
 def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + "s" * (count != 1)
+    return f"{count:,} {noun}" + ("es" if noun.endswith("ss") else "s") * (count != 1)
 
 
 def roughly(count: float) -> str:

@@ -4,11 +4,13 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
-TaskName = Literal["speech_seq2seq", "speech_ctc", "masked_lm", "causal_lm"]
+TaskName = Literal["speech_seq2seq", "speech_ctc", "masked_lm", "causal_lm", "text_classification", "text_seq2seq"]
 SPEECH: tuple[TaskName, ...] = ("speech_seq2seq", "speech_ctc")
-TEXT: tuple[TaskName, ...] = ("masked_lm", "causal_lm")
-GENERATING: tuple[TaskName, ...] = ("causal_lm",)
-ANSWERING: tuple[TaskName, ...] = (*SPEECH, *GENERATING)
+LANGUAGE_MODELS: tuple[TaskName, ...] = ("masked_lm", "causal_lm")
+"""They take plain text, in windows, and may start from new weights."""
+TEXT: tuple[TaskName, ...] = (*LANGUAGE_MODELS, "text_classification", "text_seq2seq")
+GENERATING: tuple[TaskName, ...] = ("causal_lm", "text_seq2seq")
+ANSWERING: tuple[TaskName, ...] = (*SPEECH, *GENERATING, "text_classification")
 """Those that can give a hypothesis for each reference."""
 NAME_PATTERN = r"[A-Za-z0-9_-]+"
 

@@ -28,6 +28,7 @@ COMMON_ROLES = ("text", "id", "speaker", "split")
 SPEECH_ROLES = ("audio", "language", "start", "end", "duration", "channel")
 TEXT_ROLES = ("input_ids", "labels", "attention_mask")
 CONVERSATION_ROLES = ("messages", "prompt", "input", "completion", "answers", "system", "history", "tools")
+CLASS_ROLES = ("label", "text_pair")
 FEEDBACK_ROLES = ("liked", "role", "thread")
 """Whether an answer is a good one; and in a log with a message in each row, who speaks and in which conversation."""
 GROUPINGS = ("speaker", "recording", "text", "row")
@@ -53,6 +54,7 @@ Check = Literal[
     "damaged_audio",
     "audio_level",
     "speech_rate",
+    "classes",
     "padding",
     "given_ids",
     "tokenizer",
@@ -248,7 +250,7 @@ class DataSettings(Filters):
     @field_validator("columns")
     @classmethod
     def _known_roles(cls, columns: dict[str, str]) -> dict[str, str]:
-        roles = COMMON_ROLES + SPEECH_ROLES + TEXT_ROLES + CONVERSATION_ROLES + FEEDBACK_ROLES
+        roles = COMMON_ROLES + SPEECH_ROLES + TEXT_ROLES + CONVERSATION_ROLES + FEEDBACK_ROLES + CLASS_ROLES
         for role in columns:
             if role not in roles:
                 nearest = get_close_matches(role.lower(), roles, n=1)

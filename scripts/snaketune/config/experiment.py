@@ -7,8 +7,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, model_serializer, model_validator
 
-from snaketune.config.base import GENERATING, SPEECH, Count, Name, Positive, Settings, TaskName, Whole, as_list
-from snaketune.config.data import DataSettings
+from snaketune.config.base import ANSWERING, GENERATING, Count, Name, Positive, Settings, TaskName, Whole, as_list
+from snaketune.config.data import CLASS_ROLES, DataSettings
 from snaketune.config.metrics import BUILT_IN, Metric
 from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import SECONDS, Gain, Point, SampleShare, Size, Target, unit_of
@@ -103,7 +103,7 @@ class Experiment(Settings):
 
     @property
     def gives_answers(self) -> bool:
-        return self.task in SPEECH or self.evaluate.exact_match
+        return self.evaluate.exact_match if self.task in GENERATING else self.task in ANSWERING
 
     @property
     def has_training_clips(self) -> bool:
@@ -181,6 +181,10 @@ class Experiment(Settings):
             yield "tokenizer.vocab_size is for new weights: a pretrained model keeps its tokenizer"
         if not pretrained and self.train.lora:
             yield "train.lora needs model.pretrained"
+        if self.task != "text_classification" and (
+            roles := [role for role in CLASS_ROLES if role in self.data.columns]
+        ):
+            yield f"data.columns.{roles[0]} is for text_classification, not {self.task}"
         own = DESCRIPTIONS[self.task].metrics
         if self.main_metric and self.main_metric not in (known := [*own, *self.evaluate.metrics]):
             yield f"main_metric is {self.main_metric}, but the metrics of {self.task} here are {', '.join(known)}"
@@ -203,7 +207,8 @@ def _with_implied(evaluate: dict[str, Any], task: Any, main_metric: Any) -> dict
         evaluate = evaluate | {"metrics": {main_metric: main_metric} | evaluate.get("metrics", {})}
     if task not in GENERATING:
         return evaluate
-    if evaluate.get("metrics") and evaluate.get("answer_tokens") is None:
+    is_usual = task == "text_seq2seq" and evaluate.get("exact_match") is not False
+    if (is_usual or evaluate.get("metrics")) and evaluate.get("answer_tokens") is None:
         # A wordy answer cannot match exactly, but it can earn part of another score.
         evaluate = evaluate | {"answer_tokens": _ANSWER_TOKENS}
     is_asked = main_metric == "exact_match" or any(map(evaluate.get, ("answer_tokens", "by", "external")))

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator, model_validator
 
-from snaketune.config.base import SPEECH, TEXT, Count, Settings, only_for
+from snaketune.config.base import LANGUAGE_MODELS, SPEECH, TEXT, Count, Settings, only_for
 
 
 def local_folder(name: str | None) -> Path | None:
@@ -20,12 +20,12 @@ class ModelSettings(Settings):
     """A name on the Hugging Face Hub, or a folder."""
     revision: str | None = None
     """The Hub branch, tag or commit. The commit that was used is recorded."""
-    architecture: Annotated[str | None, only_for(*TEXT)] = None
+    architecture: Annotated[str | None, only_for(*LANGUAGE_MODELS)] = None
     """For new weights: a `model_type` of transformers, such as `gpt2` or `roberta`."""
     config: dict[str, Any] = {}
     """Entries of the transformers config, such as `{n_layer: 8}`."""
     max_length: Annotated[Annotated[Count, Field(ge=4)] | None, only_for(*TEXT)] = None
-    """Tokens in a window. Default: the model's context, at most 1,024, or 4,096 for conversations; 128 without one."""
+    """Tokens at once. Default: the context, at most 1,024, or 4,096 for conversations; 128 for new weights."""
     chat_template: Annotated[str | None, only_for("causal_lm")] = None
     """For [conversations](conversations.md): a Jinja template, its file, or `default`. Default: the checkpoint's."""
     trust_remote_code: bool = False
@@ -62,7 +62,7 @@ class ModelSettings(Settings):
 
 
 class TokenizerSettings(Settings):
-    vocab_size: Annotated[Annotated[Count, Field(ge=261)] | None, only_for(*TEXT)] = None
+    vocab_size: Annotated[Annotated[Count, Field(ge=261)] | None, only_for(*LANGUAGE_MODELS)] = None
     """Size of a new byte-level BPE. Default: `model.config.vocab_size`, else 8,000."""
     max_rows: Count = 1_000_000
     """Learn from no more training rows than this."""

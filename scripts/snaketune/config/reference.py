@@ -32,7 +32,7 @@ _SECTIONS: dict[str, type[BaseModel]] = {
 _TASK_DEFAULTS = {
     "speech_seq2seq": task_defaults("speech_seq2seq", True),
     "speech_ctc": task_defaults("speech_ctc", True),
-    "pretrained language model": task_defaults("causal_lm", True),
+    "pretrained text model": task_defaults("causal_lm", True),
     "new language model": task_defaults("causal_lm", False),
 }
 _BY_TASK = {key for defaults in _TASK_DEFAULTS.values() for key in defaults}

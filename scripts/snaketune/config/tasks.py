@@ -11,7 +11,7 @@ Modality = Literal["speech", "text"]
 class Description(NamedTuple):
     title: str
     pipeline: str
-    """The task's name in `transformers.pipeline`."""
+    """The task's name on the Hub, and in `transformers.pipeline` where that has it."""
     limits: str
     """For the model card."""
     metrics: tuple[Metric, ...] = ERROR_RATES
@@ -40,6 +40,18 @@ DESCRIPTIONS = {
         "Causal language model",
         "text-generation",
         "The perplexity compares only with models of the same tokenizer.",
+        ("perplexity", "exact_match"),
+    ),
+    "text_classification": Description(
+        "Text classification",
+        "text-classification",
+        "It answers with one of its classes, also for a text that belongs to none.",
+        ("accuracy", "macro_f1"),
+    ),
+    "text_seq2seq": Description(
+        "Text to text",
+        "text2text-generation",
+        "The perplexity is that of the completions, and compares only with models of the same tokenizer.",
         ("perplexity", "exact_match"),
     ),
 }

@@ -8,8 +8,8 @@ from pydantic import AfterValidator, BeforeValidator, Field, ValidationError, Wr
 from snaketune.config.base import (
     ANSWERING,
     GENERATING,
+    LANGUAGE_MODELS,
     SPEECH,
-    TEXT,
     Count,
     Name,
     Positive,
@@ -155,10 +155,10 @@ class Decoding(Settings):
     stride: Annotated[Count | None, only_for("causal_lm")] = None
     """Move the window by this many tokens, so that each is scored with more context."""
     exact_match: Annotated[bool, only_for(*GENERATING)] = False
-    """For conversations: also generate each answer of the test sets, and score the share that equals the reference."""
+    """Generate each test answer, and score the share that equals the reference. Default: on for text_seq2seq."""
     answer_tokens: Annotated[Count | None, only_for(*GENERATING)] = None
     """A test answer may be this long, or twice its reference plus 16 if that is more. Default: 256 with `metrics`."""
-    prompts: Annotated[list[str], only_for(*TEXT)] = []
+    prompts: Annotated[list[str], only_for(*LANGUAGE_MODELS, "text_seq2seq")] = []
     """Texts to continue or answer, or with a `<mask>` to fill, at each validation and in the report."""
 
 

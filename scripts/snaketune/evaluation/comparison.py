@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from snaketune.evaluation import intervals
 from snaketune.evaluation.intervals import Estimate
+from snaketune.evaluation.macro_f1 import macro_f1_by_row
 from snaketune.evaluation.scores import ratio_columns, read_rows, unit_totals
 
 Verdict = Literal["better", "worse", "unclear"]
@@ -51,10 +52,14 @@ class Change:
 
 
 def read_totals(folder: Path, measure: str) -> Totals:
-    return totals_of(read_rows(folder, ["unit", *ratio_columns(measure)]), measure)
+    columns = ("reference", "hypothesis") if measure == "macro_f1" else ("unit", *ratio_columns(measure))
+    return totals_of(read_rows(folder, list(columns)), measure)
 
 
 def totals_of(rows: pa.Table, measure: str) -> Totals:
+    if measure == "macro_f1":
+        scores = macro_f1_by_row(np.asarray(rows["reference"]), np.asarray(rows["hypothesis"]))
+        return Totals(measure, 1 - scores, np.ones(len(rows)))
     return Totals(measure, *unit_totals(rows, *ratio_columns(measure)))
 
 

@@ -114,7 +114,7 @@ def share(counts: NDArray, sizes: NDArray) -> Estimate:
 
 def bounded_mean(amounts: NDArray, sizes: NDArray) -> Estimate:
     """For scores from 0 to 1. However alike they are, a few rows in a thousand may lie at either end unseen."""
-    if (amounts == np.round(amounts)).all():
+    if ((amounts == np.round(amounts)) & (amounts >= 0) & (amounts <= sizes)).all():
         return share(amounts, sizes)
     value, low, high = difference(amounts, sizes)
     unseen = 1 - 0.025 ** (1 / len(sizes))

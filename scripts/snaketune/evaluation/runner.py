@@ -19,6 +19,7 @@ from snaketune.pipeline.paths import TrainingPaths
 from snaketune.pipeline.results import pretrained_folder
 from snaketune.store import Rows
 from snaketune.tasks.base import HeadlessError, ModelSpec, load_task
+from snaketune.tasks.precision import usable_precision
 from snaketune.tasks.weight_types import HALF_TYPES, stored_type
 from snaketune.training.batching import Batcher
 from snaketune.training.inference import score_examples
@@ -38,7 +39,7 @@ BYTES_PER_ACTIVATION = 1.0  # Without a backward pass, few activations live at o
 def run_tests(job: EvaluateJob, request: Request, ranks: Ranks) -> None:
     began = time.monotonic()
     torch.manual_seed(0)
-    precision, performance = ranks.choose_precision(job.evaluate.precision), request.runtime.performance
+    precision, performance = usable_precision(job, ranks.choose_precision), request.runtime.performance
     spec = _spec_to_score(job, request.weights, precision, ranks)
     try:
         strategy = place(partial(load_task, job.task, spec), spec.weights, ranks, performance.shard, precision)

@@ -1,5 +1,6 @@
-"""Transcribing, filling masks, continuing text and chatting with a `model/` folder, through plain transformers."""
+"""Transcribing, classifying, filling masks and answering with a `model/` folder, through plain transformers."""
 
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
@@ -36,7 +37,7 @@ def predictions(
         check_files(inputs, kind, output, overwrite)
         search = language_model_search(folder)
     elif kind != "text" or output:
-        raise UserError(f"--format and --output are for speech, and {folder} is a language model.")
+        raise UserError(f"--format and --output are for speech, and {folder} is a model of text.")
 
     # Threads that spin while they wait keep the one that they wait for off a busy machine's cores.
     os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
@@ -48,7 +49,10 @@ def predictions(
         from snaketune.tasks.speech.transcriber import load_transcriber
 
         return transcripts(load_transcriber(folder, trust_remote_code, search), inputs, kind, output)
-    task, answer = ("fill-mask", _fill) if architecture.endswith("ForMaskedLM") else ("text-generation", _continue)
+    if config.get("is_encoder_decoder") and not architecture.endswith("ForSequenceClassification"):
+        return _completions(folder, inputs, trust_remote_code)
+    kinds = {"ForMaskedLM": ("fill-mask", _fill), "ForSequenceClassification": ("text-classification", _classify)}
+    task, answer = next((kinds[end] for end in kinds if architecture.endswith(end)), ("text-generation", _continue))
     if (folder / CHAT_FILE).exists():
         answer = _reply
     offline = {"use_kernels": False}  # On a GPU it would look for them on the Hub.
@@ -63,6 +67,32 @@ def predictions(
         if (folder / "generation_config.json").exists():
             pipeline.model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
     return (answer(pipeline, given) for given in inputs)
+
+
+def _completions(folder: Path, prompts: list[str], trust_remote_code: bool) -> Iterator[str]:
+    """transformers has no pipeline for an encoder-decoder of text."""
+    import torch
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+    model = AutoModelForSeq2SeqLM.from_pretrained(folder, trust_remote_code=trust_remote_code, use_kernels=False)
+    model.to("cuda" if torch.cuda.is_available() else "cpu")
+    for prompt in prompts:
+        _room_after(tokenizer, prompt, needed=0)
+        inputs = tokenizer(prompt, return_tensors="pt", return_token_type_ids=False).to(model.device)
+        [ids] = model.generate(**inputs, max_length=min(tokenizer.model_max_length, _ANSWER_TOKENS))
+        yield tokenizer.decode(ids, skip_special_tokens=True).strip()
+
+
+def _classify(pipeline: Any, text: str) -> str:
+    """A pair is a JSON list of two texts."""
+    try:
+        pair = json.loads(text)
+    except (ValueError, RecursionError):
+        pair = None
+    is_pair = isinstance(pair, list) and list(map(type, pair)) == [str, str]
+    [best] = pipeline([{"text": pair[0], "text_pair": pair[1]} if is_pair else text], truncation=True)
+    return f"{text}\t{best['label']}\t{best['score']:.2f}"
 
 
 def _fill(pipeline: Any, text: str) -> str:

@@ -190,13 +190,15 @@ class DownloadModelJob(ExperimentJob):
 class PreprocessJob(ExperimentJob):
     modality: Modality
     data: DataSettings
+    has_classes: bool = False
 
     @classmethod
     def of(cls, name: str, experiment: Experiment) -> Self:
         data = experiment.data.model_copy(update=dict(Filters()))  # `encode` applies them.
         if data.sample_by == "speaker":  # Every corpus table holds the speaker, so one serves both ways of sampling.
             data = data.model_copy(update={"sample_by": "row"})
-        return cls(experiment=name, modality=modality(experiment.task), data=data)
+        has_classes = experiment.task == "text_classification"
+        return cls(experiment=name, modality=modality(experiment.task), data=data, has_classes=has_classes)
 
     def settings(self) -> dict[str, Any]:
         return _with_commits(super().settings(), self.paths)

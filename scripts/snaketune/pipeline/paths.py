@@ -274,6 +274,10 @@ class ExperimentPaths:
         return self.root / "groups.csv"
 
     @property
+    def classes(self) -> Path:
+        return self.root / "classes.csv"
+
+    @property
     def external(self) -> Path:
         """Holds a folder of scores for each other system."""
         return self.root / "external"

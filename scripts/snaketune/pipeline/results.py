@@ -43,6 +43,11 @@ class Result:
         return self.paths.model
 
     @property
+    def baseline_name(self) -> str:
+        """A head that is new has no score, so its baseline is a floor."""
+        return "the commonest class" if "commonest_class" in self.scored else "the untouched model"
+
+    @property
     def rank(self) -> tuple[float, float, int]:
         """Lowest is best. By validation, never by the test score, which the choice would then flatter."""
         names = validation_metric(self.scored["metric"]), "loss"

@@ -135,7 +135,8 @@ def _outside_places(action: Action) -> list[str]:
 
 def _figures(action: Action) -> list[Path]:
     folders = [paths.ExperimentPaths(name) for name in action.graph.experiments]
-    return [file for each in folders for file in (each.curve, each.forecast, each.groups, each.report, each.clips)]
+    files = ((each.curve, each.forecast, each.groups, each.classes, each.report, each.clips) for each in folders)
+    return [file for own in files for file in own]
 
 
 def _study_job(action: Action) -> jobs.StudyJob:

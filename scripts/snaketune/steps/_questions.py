@@ -14,6 +14,7 @@ from snaketune.pipeline.paths import ExperimentPaths
 from snaketune.store import ACCEPTED_ANSWERS, Rows
 from snaketune.tasks.text.causal_lm.conversations import answer_spans
 from snaketune.tasks.text.prepare import saved_tokenizer
+from snaketune.tasks.text.seq2seq.prepare import prompt_of
 
 
 @dataclass(frozen=True)
@@ -29,11 +30,14 @@ class Question:
 def questions(paths: ExperimentPaths) -> list[Question]:
     """In the order of the encoded rows. A conversation has one for each of its answers."""
     corpus, rows = PreparedCorpus(paths), Rows(paths.rows("test"))
-    if not corpus.has_conversations:
+    if not corpus.own_columns:
         raise UserError("This corpus was read as text or ids, so it has no questions and answers.")
-    given = corpus.take(corpus.part("test"), ["id", "conversation"]).to_pylist()
+    given = corpus.take(corpus.part("test"), ["id", *corpus.own_columns]).to_pylist()
     by_id, tokenizer, found = {row["id"]: row for row in given}, saved_tokenizer(paths.tokenizer), []
     for row in rows.take(np.arange(len(rows))).to_pylist():
+        if "reference" in row:
+            found.append(Question(row["id"], _asked(by_id[row["id"]]), row["reference"], row.get("accepted", [])))
+            continue
         answers = list(_answers(row))
         prompts = _prompts(json.loads(by_id[row["id"]]["conversation"]))
         for number, (prompt, (window, ids)) in enumerate(zip(prompts, answers, strict=True), 1):
@@ -41,6 +45,13 @@ def questions(paths: ExperimentPaths) -> list[Question]:
             accepted = row.get(ACCEPTED_ANSWERS.name, []) if number == len(answers) else []
             found.append(Question(row["id"], {"prompt": prompt}, reference, accepted, window))
     return found
+
+
+def _asked(row: dict[str, Any]) -> dict[str, str]:
+    """Of a row that is one question."""
+    if "texts" in row:
+        return dict(zip(("text", "text_pair"), row["texts"], strict=False))
+    return {"prompt": prompt_of(json.loads(row["conversation"])["messages"])}
 
 
 def _answers(row: dict[str, Any]) -> Iterator[tuple[int, list[int]]]:

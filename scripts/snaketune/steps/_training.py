@@ -1,6 +1,7 @@
 """One training in the cache, which Snakemake does not know and so never deletes."""
 
 import os
+from collections import Counter
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -97,7 +98,12 @@ def describe_training(job: TrainJob, runtime: Runtime) -> dict[str, Any]:
         "versions": package_versions(),
         "train_examples": len(sample),
         "sample": _amounts(pool, sample),
+        **({"classes": _rows_by_class(pool, sample)} if job.task == "text_classification" else {}),
     }
+
+
+def _rows_by_class(pool: Rows, sample: NDArray) -> dict[str, int]:
+    return dict(sorted(Counter(pool.take(sample, ["reference"])["reference"].to_pylist()).items()))
 
 
 def _amounts(pool: Rows, sample: NDArray) -> dict[str, Any]:

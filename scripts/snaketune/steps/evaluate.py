@@ -1,5 +1,7 @@
 """Score a point, or the untouched checkpoint, on the test sets."""
 
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
@@ -10,6 +12,7 @@ from snaketune.console import log
 from snaketune.digests import digest_json
 from snaketune.errors import UserError
 from snaketune.evaluation.answers import with_metrics
+from snaketune.evaluation.classes import score_classes
 from snaketune.evaluation.likelihood import score_likelihood
 from snaketune.evaluation.ngram.searching import Search, publish_search
 from snaketune.evaluation.scores import Scores
@@ -63,13 +66,17 @@ def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
         outcome = _outputs_of_model(job, request)
         for table in (*scored.score_tables, *([point.published.model / LANGUAGE_MODEL] if point else [])):
             remove(table)
-        if "unavailable" in outcome:
+        if "unavailable" in outcome and job.task == "text_classification":
+            counts = read_json(paths.corpus_facts)["classes"]
+            record["commonest_class"] = commonest = max(counts, key=counts.get)
+            metrics = _score(job, lambda name: _always(commonest, job.rows[name]), {}) | {"train_examples": 0}
+        elif "unavailable" in outcome:
             log.info("no baseline: %s", outcome["unavailable"])
             metrics = {"unavailable": outcome["unavailable"]}
         else:
             searched = _search(job, request, outcome["symbols"]) if job.uses_language_model else {}
             record |= {"search": searched["settings"]} if searched else {}
-            metrics = _score(job, request, searched.get("hypotheses", {}))
+            metrics = _score(job, lambda name: pq.read_table(request.records(name)), searched.get("hypotheses", {}))
             metrics |= {"train_examples": run.get("train_examples", 0)}
             log.debug("%s %s: %.4f", "test" if point else "baseline", job.metric, metrics[job.metric])
     write_json(scored.metrics, metrics)
@@ -124,19 +131,26 @@ def _search(job: EvaluateJob, request: Request, symbols: list[str]) -> dict[str,
     return searched
 
 
-def _score(job: EvaluateJob, request: Request, searched: dict[str, list[str]]) -> dict[str, Any]:
+def _always(answer: str, file: Path) -> pa.Table:
+    """The records of a floor for a head that is new, and so has no score of its own."""
+    rows = Rows(file)
+    return rows.take(range(len(rows)), ["id", "reference"]).append_column("hypothesis", pa.repeat(answer, len(rows)))
+
+
+def _score(job: EvaluateJob, records_of: Callable[[str], pa.Table], searched: dict[str, list[str]]) -> dict[str, Any]:
     metrics: dict[str, Any] = {}
     for name in job.test_sets:
-        records = pq.read_table(request.records(name))
+        records = records_of(name)
         if not len(records):
             raise UserError(f"No row of the test set `{name}` is long enough to hold a target.")
-        scores = score_likelihood(records) if job.task in TEXT else _score_speech(job, records, searched.get(name))
+        score_text = score_classes if job.task == "text_classification" else score_likelihood
+        scores = score_text(records) if job.task in TEXT else _score_speech(job, records, searched.get(name))
         scores = with_metrics(scores, job.scorers)
         scores.write(job.paths.scored_at(job.point).test_set(name))
         metrics = _of_test_set(name, scores.metrics) | metrics
     for name in job.test_sets:
         if (whole := long_form_of(name)) in job.recordings:
-            scores = _score_speech(job, pq.read_table(request.records(whole)), searched.get(whole))
+            scores = _score_speech(job, records_of(whole), searched.get(whole))
             scores.write(job.paths.scored_at(job.point).test_set(name) / LONG_FORM)
             figures = {key: value for key, value in scores.metrics.items() if key in _OF_RECORDINGS}
             figures["recordings"] = scores.metrics["test_examples"]

@@ -17,6 +17,7 @@ from snaketune.data.prepare.checks import Evidence
 from snaketune.data.prepare.checks.columns import columns_line
 from snaketune.data.prepare.checks.files import pooling_notes
 from snaketune.data.prepare.checks.registry import check_corpus, unused
+from snaketune.data.prepare.class_rows import ClassRows, class_counts
 from snaketune.data.prepare.corpus import FORMAT, CorpusRows, incomplete_path, part_path
 from snaketune.data.prepare.dropped_rows import (
     FAIR_DRAW,
@@ -32,6 +33,7 @@ from snaketune.data.prepare.groups import write_groups
 from snaketune.data.prepare.speech_rows import SpeechRows
 from snaketune.data.prepare.splits import Index, Splits, Wording, split
 from snaketune.data.prepare.text_rows import TextRows
+from snaketune.data.readers.classes import ClassFinder
 from snaketune.data.readers.columns import GROUP_ROLES, ColumnFinder, is_same_name
 from snaketune.data.readers.reading import Reading
 from snaketune.data.readers.sources import SourceUse, read_sources
@@ -50,9 +52,9 @@ _ROWS_FOR_SCRIPT = 2_000
 
 def preprocess(job: PreprocessJob) -> None:
     watched, dropped_rows = Watched(job.data), DroppedRows()
-    reading = Reading(ColumnFinder(job.modality, job.data))
-    is_text = job.modality == "text"
-    converter = TextRows(dropped_rows, reading) if is_text else SpeechRows(dropped_rows, watched, job.data)
+    reading = Reading((ClassFinder if job.has_classes else ColumnFinder)(job.modality, job.data))
+    is_text, text_rows = job.modality == "text", ClassRows if job.has_classes else TextRows
+    converter = text_rows(dropped_rows, reading) if is_text else SpeechRows(dropped_rows, watched, job.data)
     with atomically(job.paths.corpus) as folder:
         uses: list[SourceUse] = []
         pieces = read_sources(job, reading, watched, uses)
@@ -75,6 +77,8 @@ def preprocess(job: PreprocessJob) -> None:
         facts |= {"read": gathered.read, **_figures(corpus, index, splits, converter)}
         facts["overlap"] = describe.overlap(index, splits.parts, words)
         facts |= {"skipped_checks": sorted(job.data.skip_checks)} if job.data.skip_checks else {}
+        if job.has_classes:
+            facts["classes"] = class_counts(corpus, splits.parts["train"]) or class_counts(corpus, splits.parts["test"])
         if isinstance(converter, TextRows):
             facts |= _facts_of_text(converter, reading)
         else:

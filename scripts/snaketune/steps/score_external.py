@@ -9,6 +9,7 @@ import pyarrow as pa
 from snaketune.data.readers.by_clip import plain_id, read_hypotheses
 from snaketune.errors import UserError
 from snaketune.evaluation.answers import generated_answer, with_metrics
+from snaketune.evaluation.classes import score_classes
 from snaketune.evaluation.likelihood import score_likelihood
 from snaketune.evaluation.scores import Scores
 from snaketune.evaluation.transcripts import score_transcripts
@@ -23,12 +24,29 @@ _OF_THE_LOSS = ("perplexity", "loss", "test_targets", "test_windows")
 
 
 def score_external(job: ExternalJob) -> None:
-    score = _score_transcripts if read_json(job.paths.corpus_facts)["modality"] == "speech" else _score_answers
+    facts = read_json(job.paths.corpus_facts)
+    of_text = _score_classes if "classes" in facts else _score_answers
+    score = _score_transcripts if facts["modality"] == "speech" else of_text
     with atomically(job.paths.external) as folder:
         for name, file in job.files.items():
             scores = with_metrics(score(job, Path(file.path).expanduser()), job.scorers)
             scores.write(folder / name)
             write_json(ScoredPaths(folder / name).metrics, scores.metrics)
+
+
+def _score_classes(job: ExternalJob, path: Path) -> Scores:
+    """A system that writes "Spam " has not got "spam" wrong."""
+    asked = questions(job.paths)
+    references = [question.reference for question in asked]
+    classes = {*references, *read_json(job.paths.corpus_facts)["classes"]}
+    spelt = {name.strip().casefold(): name for name in sorted(classes)}
+    given = _answers(path, asked, job.paths.test_list)
+    hypotheses = [text if text in classes else spelt.get(text.strip().casefold(), text) for text in given]
+    if classes.isdisjoint(hypotheses):
+        raise UserError(f'No hypothesis of {path} is a class: it has "{given[0]}" where "{references[0]}" is right.')
+    return score_classes(
+        pa.table({"id": [each.id for each in asked], "reference": references, "hypothesis": hypotheses})
+    )
 
 
 def _score_answers(job: ExternalJob, path: Path) -> Scores:

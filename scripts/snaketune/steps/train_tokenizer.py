@@ -1,6 +1,6 @@
 """Learn the tokenizer or take the checkpoint's, and check that it and the model suit the data and the task."""
 
-from snaketune.config.base import TEXT
+from snaketune.config.base import LANGUAGE_MODELS
 from snaketune.data.prepare.corpus import rows_of_each_split, training_texts
 from snaketune.doubts import write_doubts
 from snaketune.files import atomically, read_json, share
@@ -25,7 +25,7 @@ def train_tokenizer(job: TokenizerJob) -> None:
     with atomically(job.paths.tokenizer) as folder:
         folder.mkdir()
         config = task_module(job.task, "prepare").write_tokenizer(preparation, folder)
-        if job.task in TEXT:
+        if job.task in LANGUAGE_MODELS:
             check_language_model(job.task, config, job.model, TextMetadata.read(folder).max_length)
         write_doubts(folder, preparation.doubts)
     share(job.paths.tokenizer, job.paths.published_tokenizer)

@@ -13,6 +13,7 @@ import pyarrow.parquet as pq
 from snaketune.config.base import SPEECH
 from snaketune.config.metrics import validation_metric
 from snaketune.evaluation.answers import mean_shortfall, with_shortfalls
+from snaketune.evaluation.classes import class_shortfalls
 from snaketune.evaluation.error_rates import error_rate
 from snaketune.evaluation.ngram.searching import publish_search
 from snaketune.evaluation.scores import perplexity_of
@@ -72,6 +73,8 @@ def _scores(job: EvaluateJob, records: list[dict[str, Any]]) -> dict[str, float]
     if job.task in SPEECH:
         texts = [record["reference"] for record in records], [record["hypothesis"] for record in records]
         return {"wer": error_rate(*texts, "wer"), "cer": error_rate(*texts, "cer")}
+    if job.task == "text_classification":
+        return class_shortfalls(records)
     if not total("targets") or not math.isfinite(loss := total("loss") / total("targets")):
         return {}
     scores = {"perplexity": perplexity_of(loss), "loss": loss}

@@ -14,6 +14,8 @@ _PACKAGES = {
     "speech_ctc": "speech.ctc",
     "masked_lm": "text.masked_lm",
     "causal_lm": "text.causal_lm",
+    "text_classification": "text.classification",
+    "text_seq2seq": "text.seq2seq",
 }
 
 

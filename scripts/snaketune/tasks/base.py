@@ -76,6 +76,8 @@ class Task(torch.nn.Module, ABC):
     is_causal = False
     skips_padding = False
     """Whether padding costs the model nothing outside of attention."""
+    can_be_replayed = True
+    """As a CUDA graph: its pass reads nothing back, and its shapes repeat."""
     loads_as_stored = True
     """False where `__init__` works on matrices, and needs them in fp32."""
 

@@ -16,6 +16,8 @@ from snaketune.tasks.adapters import adapted_layers
 _AUTO_CLASSES = {
     "causal_lm": "AutoModelForCausalLM",
     "masked_lm": "AutoModelForMaskedLM",
+    "text_classification": "AutoModelForSequenceClassification",
+    "text_seq2seq": "AutoModelForSeq2SeqLM",
     "speech_ctc": "AutoModelForCTC",
     "speech_seq2seq": "AutoModelForSpeechSeq2Seq",
 }

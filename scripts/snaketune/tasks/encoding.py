@@ -26,5 +26,6 @@ class Encoder(Protocol):
 
         Speech rows have `id`, `text`, `language` (may be null) and `length` (audio samples). Text rows have
         `id`, `text`, `input_ids` and `labels`: either `text` or `input_ids` is null, and `labels` may be.
-        Conversations have `conversation` too.
+        Conversations have `conversation` too, and rows with classes `label` and `texts`. An encoder of text whose
+        columns are not those of `TEXT_SCHEMA` has a `schema`.
         """

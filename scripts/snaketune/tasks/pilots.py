@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snaketune.config.base import TEXT
+from snaketune.config.base import LANGUAGE_MODELS
 from snaketune.pipeline.jobs import TrainJob
 from snaketune.pipeline.paths import pool_part
 from snaketune.pipeline.results import pretrained_folder
@@ -14,7 +14,7 @@ from snaketune.tasks.speech.ctc.prepare import CtcMetadata
 from snaketune.tasks.text.prepare import TextMetadata
 
 # An update of a given size per weight changes a layer's output in proportion to its width (Yang et al. 2022).
-_RATE_TIMES_WIDTH = {"speech_seq2seq": 0.008, "speech_ctc": 0.08, "masked_lm": 0.08, "causal_lm": 0.08}
+_RATE_TIMES_WIDTH, _USUAL_RATE_TIMES_WIDTH = {"speech_seq2seq": 0.008, "text_classification": 0.04}, 0.08
 _NEW_WEIGHTS_RATE_TIMES_WIDTH, _HIGHEST_FIRST_RATE = 0.6, 3e-3
 _LORA_RATE, _ADAPTER_RATE = 5e-4, 1e-3
 
@@ -25,7 +25,8 @@ def first_rate(job: TrainJob) -> float:
         return _LORA_RATE
     if job.task == "speech_ctc" and CtcMetadata.read(job.paths.tokenizer).trains_adapter_only(job.train):
         return _ADAPTER_RATE
-    scale = _RATE_TIMES_WIDTH[job.task] if job.model.pretrained else _NEW_WEIGHTS_RATE_TIMES_WIDTH
+    scale = _RATE_TIMES_WIDTH.get(job.task, _USUAL_RATE_TIMES_WIDTH)
+    scale = scale if job.model.pretrained else _NEW_WEIGHTS_RATE_TIMES_WIDTH
     return min(_HIGHEST_FIRST_RATE, float(f"{scale / _model_config(job).get_text_config().hidden_size:.1g}"))
 
 
@@ -36,7 +37,7 @@ def with_first_rate(job: TrainJob) -> TrainJob:
 
 def examples_by_row(job: TrainJob, sample: NDArray) -> NDArray:
     """Gives about how many examples each row of the sample makes: a long text is cut into windows."""
-    if job.task not in TEXT:
+    if job.task not in LANGUAGE_MODELS:
         return np.ones(len(sample), np.int64)
     lengths = Rows(job.paths.rows(pool_part(job.point.dataset_size))).column("length")[sample]
     return -(-lengths.astype(np.int64) // TextMetadata.read(job.paths.tokenizer).max_length)

@@ -41,7 +41,7 @@ def write_score_doubts(job: EvaluateJob, metrics: dict[str, Any]) -> None:
         rows = clips.take(range(min(len(clips), _REFERENCES)), ["id", "text"]).to_pylist()
         unfair = chain(_foreign_normalizer(job, rows), _unfair_labels(job, rows))
         found += run_checks([("normalizer", lambda: unfair)], skipped)
-    if "unavailable" not in metrics:
+    if "perplexity" in metrics or "wer" in metrics:
         check = _absurd_perplexity if job.task in TEXT else _absurd_transcripts
         found += run_checks([("baseline", lambda: check(job, metrics))], skipped)
     remove(job.paths.baseline.root / doubts.FILE)

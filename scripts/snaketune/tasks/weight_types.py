@@ -54,7 +54,12 @@ def token_tables(model: Any) -> list[torch.nn.Embedding]:
         table = model.get_input_embeddings()
     except NotImplementedError:
         return []
-    return [table] if type(table) is torch.nn.Embedding else []
+    # An encoder and a decoder each have a module around the one weight.
+    return [
+        each
+        for each in model.modules()
+        if type(each) is torch.nn.Embedding and each.weight is getattr(table, "weight", None)
+    ]
 
 
 def widen_all_but_matrices(model: Any, auto_class: Any, trust_remote_code: bool) -> None:

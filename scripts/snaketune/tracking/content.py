@@ -91,7 +91,7 @@ def corpus_name(corpus: dict[str, list[dict[str, Any]]]) -> str:
 
 
 def tags_of(result: Result) -> dict[str, str]:
-    tasks = [result.run["task"]] if result.point else TEXT if "perplexity" in result.metrics else SPEECH
+    tasks = [result.run["task"]] if result.point else SPEECH if "wer" in result.metrics else TEXT
     search = result.search
     return flattened(
         {

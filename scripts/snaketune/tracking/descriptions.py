@@ -68,6 +68,8 @@ def headline(champion: Result) -> str:
 
 
 def _subject(result: Result) -> str:
+    if "commonest_class" in result.scored:
+        return "Always the commonest class"
     return f"Trained on {_amount(result)}" if result.point else "The pretrained model, untouched"
 
 

@@ -80,7 +80,9 @@ def _remark(results: ExperimentResults, champion: Result) -> str:
         return ", since no point beats it on validation"
     path = results.paths.forecast
     in_vain = path.exists() and read_json(path).get("beats_baseline") is False
-    return ", though no point is measurably better than the untouched model" * in_vain
+    if not (in_vain and results.baseline):
+        return ""
+    return f", though no point is measurably better than {results.baseline.baseline_name}"
 
 
 def _parent_with_curve(runs: ExperimentRuns, metric: str, current: list[Result]) -> "Run":

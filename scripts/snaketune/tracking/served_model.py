@@ -15,7 +15,7 @@ class PipelineModel(mlflow.pyfunc.PythonModel):
     _skip_type_hint_validation = True  # inputs come in several forms, which MLflow has no hint for
 
     def load_context(self, context: Any) -> None:
-        from transformers import GenerationConfig, pipeline
+        from transformers import AutoModelForSeq2SeqLM, AutoTokenizer, GenerationConfig, pipeline
 
         self.task = context.model_config["pipeline"]
         folder, trust_remote_code = context.artifacts["transformers"], context.model_config["trust_remote_code"]
@@ -26,6 +26,15 @@ class PipelineModel(mlflow.pyfunc.PythonModel):
                 search = module.BeamSearch.load(Path(folder) / module.FOLDER)
             load = _stored_module(context, "transcriber").load_transcriber
             self.transcriber = load(folder, trust_remote_code, search)
+            return
+        if self.task == "text2text-generation":  # transformers has no pipeline for it.
+            import torch
+
+            self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
+            model = AutoModelForSeq2SeqLM.from_pretrained(
+                folder, trust_remote_code=trust_remote_code, use_kernels=False
+            )
+            self.model = model.to("cuda" if torch.cuda.is_available() else "cpu")
             return
         base = context.artifacts.get("base")  # With it, the folder holds an adapter.
         self.pipeline = pipeline(
@@ -45,8 +54,14 @@ class PipelineModel(mlflow.pyfunc.PythonModel):
         self.chat = _stored_module(context, "chat") if "chat" in context.artifacts else None
 
     def predict(self, context: Any, model_input: Any, params: dict[str, Any] | None = None) -> Any:
-        """A list with an answer for each input: a transcript, a continued text, a reply, or a mask's candidates."""
+        """Gives an answer for each input: a transcript, a class, a text, or a mask's candidates."""
+        if self.task == "text-classification":  # A pair is {"text": ..., "text_pair": ...}.
+            is_pairs = isinstance(model_input, pd.DataFrame) and "text_pair" in model_input
+            given = model_input[["text", "text_pair"]].to_dict("records") if is_pairs else _as_list(model_input)
+            return [best["label"] for best in self.pipeline(given, truncation=True)]
         inputs = _as_list(model_input)
+        if self.task == "text2text-generation":
+            return [self._complete(str(prompt)) for prompt in inputs]
         if self.task == "fill-mask":
             return [self.pipeline(str(text)) for text in inputs]
         if self.task == "text-generation" and self.chat:
@@ -58,6 +73,12 @@ class PipelineModel(mlflow.pyfunc.PythonModel):
             return [self._continue(str(text), (params or {})["max_new_tokens"]) for text in inputs]
         rate = self.transcriber.extractor.sampling_rate
         return [self.transcriber.transcribe(_samples(audio, rate)).text for audio in inputs]
+
+    def _complete(self, prompt: str) -> str:
+        inputs = self.tokenizer(prompt, return_tensors="pt", return_token_type_ids=False).to(self.model.device)
+        if inputs["input_ids"].shape[1] > self.tokenizer.model_max_length:
+            raise ValueError(f"The prompt has more than {self.tokenizer.model_max_length} tokens. Shorten it.")
+        return self.tokenizer.decode(self.model.generate(**inputs)[0], skip_special_tokens=True).strip()
 
     def _continue(self, text: str, max_new_tokens: int) -> str:
         if context := getattr(self.pipeline.model.config, "max_position_embeddings", None):

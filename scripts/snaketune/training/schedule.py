@@ -11,6 +11,7 @@ _DECAY_SHARE, _FEWEST_STEPS = 0.2, 10
 _PATIENCE, _PATIENCE_AT_CAP = 4, 2
 _LEAST_GAIN = 1e-3  # Ever smaller gains would otherwise keep a run going to its cap.
 _FEWEST_WATCHED, _FEWEST_WATCHED_PRETRAINED = 128, 48  # A pretrained model validates after as little as one step.
+_FEWEST_WATCHED_CLASSES = 256  # Such a row is one target, where others are dozens.
 _SAMPLE_PER_WATCHED = 8
 """Scoring an example costs a third of training on it, so four validations an epoch take a seventh of the time."""
 
@@ -161,6 +162,7 @@ def watched_examples(job: TrainJob, examples: int, held_out: int) -> int | None:
     if job.train.epochs != "auto" and not job.pilot_rows:
         return None
     fewest = _FEWEST_WATCHED_PRETRAINED if job.model.pretrained else _FEWEST_WATCHED
+    fewest = _FEWEST_WATCHED_CLASSES if job.task == "text_classification" else fewest
     return min(held_out, max(fewest, examples // _SAMPLE_PER_WATCHED))
 
 

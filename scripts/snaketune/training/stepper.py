@@ -153,7 +153,7 @@ def _repeats_itself(task: Task) -> bool:
     config = task.model.config
     parts = [config, *filter(None, (getattr(config, name) for name in config.sub_configs))]
     drops_layers = any(rate for part in parts for name, rate in part.to_dict().items() if "layerdrop" in name)
-    return not (drops_layers or task.spec.settings.trust_remote_code)
+    return task.can_be_replayed and not (drops_layers or task.spec.settings.trust_remote_code)
 
 
 def _advice_when_sharded(examples: int) -> str:

@@ -21,6 +21,7 @@ from snaketune.pipeline.paths import TrainingPaths, pool_part
 from snaketune.store import Rows
 from snaketune.tasks.base import ModelSpec, Task, load_task
 from snaketune.tasks.inputs import round_up
+from snaketune.tasks.precision import usable_precision
 from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.checkpoints import Checkpoints
 from snaketune.training.compilation import compile_task, may_repay_compiling
@@ -51,7 +52,7 @@ class Trainer:
         self.sample = np.load(request.fold.positions if request.fold else job.paths.point(job.point).sample_rows)
         self.sample = self.sample[: job.pilot_rows]
 
-        precision = ranks.choose_precision(self.config.precision)
+        precision = usable_precision(job, ranks.choose_precision)
         load, activations = partial(self._load_task, precision), partial(self._activation_bytes, precision)
         self.strategy = place(load, request.weights, ranks, self.performance.shard, precision, activations)
         self.task = self.strategy.task

@@ -33,6 +33,7 @@ TEXT_ROWS = pa.schema(
         ("conversation", pa.string()),  # JSON with `messages` and any `tools`; `text` then joins the messages
     ]
 )
+CLASS_COLUMNS = pa.schema([("label", pa.string()), ("texts", pa.list_(pa.string()))])  # `text` joins a pair
 SPEECH_ROWS = pa.schema(
     [
         *_COMMON,
@@ -73,6 +74,8 @@ class PreparedCorpus(CorpusRows):
         super().__init__(paths.corpus, self.facts["id_column"])
         self.folder = paths.corpus
         self.has_conversations: bool = self.facts.get("has_conversations", False)
+        self.own_columns = CLASS_COLUMNS.names * ("classes" in self.facts) + ["conversation"] * self.has_conversations
+        """What its kind of text has beyond the usual."""
         self.has_languages = bool(self.facts["languages"])
         """If not, a column of languages that the rows came with is ignored."""
         self.skipped_checks: list[str] = self.facts.get("skipped_checks", [])
@@ -109,7 +112,7 @@ def rows_of_each_split(paths: ExperimentPaths, most: int | None) -> Iterator[pa.
     """Batches of all rows, or for each split one batch of at most so many, from all over it."""
     corpus = PreparedCorpus(paths)
     columns = ["id", "input_ids", "labels"] if corpus.facts["has_ids"] else ["id", "text"]
-    columns += ["conversation"] * corpus.has_conversations
+    columns += corpus.own_columns
     for name in corpus.facts["splits"]:
         positions = corpus.part(name)
         batches = corpus.batches(np.sort(positions[:: 1 + len(positions) // most] if most else positions))

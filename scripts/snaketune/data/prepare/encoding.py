@@ -22,7 +22,6 @@ from snaketune.data.prepare.hashing import Hashes, hash_cells, one_array
 from snaketune.rng import keyed_bits
 from snaketune.store import (
     ACCEPTED_ANSWERS,
-    CONVERSATION_SCHEMA,
     SAMPLE_RATE,
     SPEECH_POOL_SCHEMA,
     SPEECH_SCHEMA,
@@ -61,12 +60,11 @@ class RowEncoder:
 
     @property
     def schema(self) -> pa.Schema:
-        if self.corpus.has_conversations:
-            has_accepted = self.corpus.facts.get("has_accepted_answers") and not self.training
-            return CONVERSATION_SCHEMA.append(ACCEPTED_ANSWERS) if has_accepted else CONVERSATION_SCHEMA
         if self.is_speech:
             return SPEECH_POOL_SCHEMA if self.training else SPEECH_SCHEMA
-        return TEXT_SCHEMA
+        schema = getattr(self.encoder, "schema", TEXT_SCHEMA)
+        has_accepted = self.corpus.facts.get("has_accepted_answers") and not self.training
+        return schema.append(ACCEPTED_ANSWERS) if has_accepted else schema
 
     def encode(self, positions: Positions) -> Iterator[Usable]:
         positions = self._within_word_limits(self._not_excluded(np.sort(positions)))
@@ -100,7 +98,7 @@ class RowEncoder:
         return np.concatenate(kept)
 
     def _text(self, positions: Positions) -> Usable:
-        names = ["id", "key", "text", "input_ids", "labels", *["conversation"] * self.corpus.has_conversations]
+        names = ["id", "key", "text", "input_ids", "labels", *self.corpus.own_columns]
         rows = self.corpus.take(positions, names)
         encoded = self.encoder.encode(rows.drop_columns("key"), self.training)
         columns, is_usable = self._accept(encoded, rows, positions)
@@ -109,7 +107,8 @@ class RowEncoder:
             conversations = map(json.loads, rows["conversation"].to_pylist())
             columns["accepted"] = pa.array([each.get("accepted", []) for each in conversations], ACCEPTED_ANSWERS.type)
         labels = hash_cells(columns["labels"]) if "labels" in columns else 0
-        digests = keyed_bits(hash_cells(ids), labels)
+        further = (hash_cells(columns[name]) for name in ("reference", "token_type_ids") if name in columns)
+        digests = keyed_bits(hash_cells(ids), labels, *further)
         columns |= {
             "digest": np.where(encoded.restarted, keyed_bits(digests, 1), digests),
             "length": pc.list_value_length(ids).fill_null(0),

@@ -9,6 +9,7 @@ from snaketune.config.messages import did_you_mean
 from snaketune.data.prepare.dropped_rows import DroppedRows
 from snaketune.data.prepare.speech_rows import SpeechRows
 from snaketune.data.prepare.text_rows import TextRows
+from snaketune.data.readers.classes import ClassFinder
 from snaketune.data.readers.columns import ColumnFinder
 from snaketune.data.readers.reading import Reading
 from snaketune.data.readers.sources import read_sources
@@ -28,6 +29,10 @@ class _FinderOfGroup(ColumnFinder):
         return {"group": self.column}
 
 
+class _ClassFinderOfGroup(_FinderOfGroup, ClassFinder):
+    pass
+
+
 def groups_of(rows: pa.Table, column: str, corpus: PreprocessJob, facts: dict[str, Any]) -> list[str]:
     """Each row's cell, or "". Cells that differ only in case or outer spaces get one spelling."""
     cells = rows["speaker"].to_pylist() if column == "speaker" else _read(rows, column, corpus, facts)
@@ -40,7 +45,8 @@ def groups_of(rows: pa.Table, column: str, corpus: PreprocessJob, facts: dict[st
 
 
 def _read(rows: pa.Table, column: str, corpus: PreprocessJob, facts: dict[str, Any]) -> list[str | None]:
-    reading, watched = Reading(_FinderOfGroup(corpus.modality, corpus.data, column=column)), Watched(corpus.data)
+    finder = _ClassFinderOfGroup if corpus.has_classes else _FinderOfGroup
+    reading, watched = Reading(finder(corpus.modality, corpus.data, column=column)), Watched(corpus.data)
     is_text, is_carved = corpus.modality == "text", "test" in facts["carved"]
     converter = TextRows(DroppedRows(), reading) if is_text else SpeechRows(DroppedRows(), watched, corpus.data)
     wanted = _identities(rows, ["id"] if is_text else IDENTIFYING)

@@ -11,6 +11,7 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 
 from snaketune.config.data import TEXT_ROLES
+from snaketune.data.readers.classes import class_names
 from snaketune.data.readers.columns import WAYS_OUT, is_json_role
 from snaketune.data.readers.conversations import as_cell
 from snaketune.data.readers.layout import SAMPLE_ROWS, WHOLE_LISTS
@@ -79,7 +80,10 @@ def _by_role(
     sampled = {(name,) for name in _sampled_columns(schema, reading)} | set(nested)
     roles = reading.roles(list(map(".".join, places)), path, lambda: _rows(read(sampled, SAMPLE_ROWS), places, sampled))
     for batch in read((places[at] for at in roles.values()), rows):
-        yield {role: _cells(batch, places[at]) for role, at in roles.items()}
+        columns = {role: _cells(batch, places[at]) for role, at in roles.items()}
+        if "label" in roles:
+            columns["label"] = class_names(schema, places[roles["label"]][0], columns["label"])
+        yield columns
 
 
 def _nested_values(field: pa.Field, above: Place = ()) -> Iterator[Place]:

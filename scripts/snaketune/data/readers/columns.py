@@ -41,6 +41,8 @@ _USUAL = {
     "system": "system system_prompt",
     "history": "history",
     "tools": "tools",
+    "label": "label labels class category intent",
+    "text_pair": "text_pair",
     **dict.fromkeys(("language", *FEEDBACK_ROLES), ""),  # These are told by their values.
 }
 SPLIT_NAMES = {

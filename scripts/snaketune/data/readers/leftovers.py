@@ -52,6 +52,8 @@ def use_leftovers(layout: Layout, modality: Modality, data: DataSettings, finds_
         use_only(
             "language", lambda column: _is_named(column, _LANGUAGE, "spoken") and values.languages_in(column.cells)
         )
+    elif "label" in layout.roles:
+        pass  # Rows with classes are no messages, and none is left out for its class.
     elif "text" in layout.roles:
         use_only("role", lambda column: are_roles(column.cells) and not _is_named(column, _AUTHORSHIP))
         if "role" in layout.roles:

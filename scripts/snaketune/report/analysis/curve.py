@@ -131,6 +131,7 @@ class Curve:
         self.unit = next((unit for unit in ("tokens", "h", "min") if unit in units), "")
         """That of `dataset_size`; nothing for rows."""
         self.baseline = self._read(results.baseline) if results.baseline else None
+        self.baseline_name = results.baseline.baseline_name if results.baseline else "the untouched model"
         self.models = [self._read(result) for result in results.points]
         self.audit: dict[str, Any] | None = read_json(self.paths.audit) if self.paths.audit.exists() else None
         systems = [] if self.metric == "perplexity" else results.external
@@ -308,7 +309,7 @@ class Curve:
     def name_of(self, model: Model) -> str:
         """Such as `the model trained on 80 clips with seed 1`."""
         if not (point := model.result.point):
-            return "the untouched model"
+            return self.baseline_name
         return self.where([model]) + f" with seed {point.seed}" * (len(self.models) > len(self.sizes))
 
     def where(self, models: list[Model]) -> str:

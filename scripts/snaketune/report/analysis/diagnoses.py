@@ -101,8 +101,9 @@ def _worse_than_baseline(curve: Curve) -> Found:
     if worse:
         yield Diagnosis(
             "Worse than the baseline" + " at smaller sizes" * (worse[-1] is not curve.sizes[-1]),
-            f"The untouched model is measurably better than {curve.where([size.models[0] for size in worse])}"
-            ". The usual causes are too high a learning rate, and test text that is written unlike the training text.",
+            f"{curve.baseline_name.capitalize()} is measurably better than "
+            f"{curve.where([size.models[0] for size in worse])}. The usual causes are too high a learning rate, and "
+            "test text that is written unlike the training text.",
         )
 
 

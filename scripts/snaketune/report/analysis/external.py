@@ -43,7 +43,8 @@ class ExternalSystem:
         system = f"{self.name} ({curve.metric_name} {curve.say(self.score.value)})"
         if not latest:
             return f"{system} was not scored on the same rows as the models. Run snakemake -R evaluate."
-        subject = f"With {curve.amount(curve.sizes[-1])} you are" if curve.sizes else "The untouched model is"
+        subject = f"With {curve.amount(curve.sizes[-1])} you are" if curve.sizes else ""
+        subject = subject or f"{curve.baseline_name.capitalize()} is"
         gap = wording.size_of_change(latest.estimate.value, curve.metric)
         standing = {"better": f"{gap} points ahead of", "worse": f"{gap} points behind"}
         return f"{subject} {standing.get(latest.verdict, 'not measurably different from')} {system}.{self._outlook()}"

@@ -61,6 +61,7 @@ class Findings:
             "next_settings": self.next_step.settings,
             "remarks": self.remarks,
             "beats_baseline": self.curve.beats_baseline,
+            "baseline_name": self.curve.baseline_name,
             "champion": self.curve.champion.result.model.as_posix() if self.curve.models else None,
             "min_gain": self.curve.settings.min_gain,
             "target_cost": self.target_cost,

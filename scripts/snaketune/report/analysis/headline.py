@@ -6,9 +6,9 @@ from snaketune.evaluation.intervals import Estimate
 from snaketune.report.analysis.curve import Curve, Model
 
 _AGAINST_BASELINE = {
-    "better": "{way} from the untouched model's {}",
-    "worse": "worse than the untouched model's {}",
-    "unclear": "which this test cannot tell from the untouched model's {}",
+    "better": "{way} from {name}'s {}",
+    "worse": "worse than {name}'s {}",
+    "unclear": "which this test cannot tell from {name}'s {}",
 }
 _LAST_GAIN = {
     "better": "{improved} it by {}",
@@ -44,7 +44,8 @@ def _with_interval(curve: Curve, estimate: Estimate) -> str:
 def _score(curve: Curve) -> str:
     if not curve.sizes:
         untouched = _with_interval(curve, curve.now)
-        return f"Untouched, the model has {wording.a_score_of(curve.metric)} {untouched}."
+        subject = "Untouched, the model" if "untouched" in curve.baseline_name else "The commonest class alone"
+        return f"{subject} has {wording.a_score_of(curve.metric)} {untouched}."
     largest = curve.sizes[-1]
     trained = _with_interval(curve, largest.score)
     subject = f"{len(largest.models)} models average" if largest.models[1:] else "the model has"
@@ -52,7 +53,9 @@ def _score(curve: Curve) -> str:
     if curve.baseline and largest.against_baseline:
         untouched = wording.score(curve.baseline.score(curve.metric).value, curve.metric)
         way = "up" if curve.rises else "down"
-        sentence += ", " + _AGAINST_BASELINE[largest.against_baseline.verdict].format(untouched, way=way)
+        sentence += ", " + _AGAINST_BASELINE[largest.against_baseline.verdict].format(
+            untouched, way=way, name=curve.baseline_name
+        )
         if loops := _loops(curve, largest.against_baseline, largest.models, [curve.baseline]):
             sentence += f", since most of that gap comes from {loops}"
     return f"{sentence}."

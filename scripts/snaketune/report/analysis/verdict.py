@@ -65,7 +65,7 @@ def _ground(section: ForecastSection) -> tuple[Ground, str]:
     # A model that training made worse needs other settings, sooner than more of the same.
     is_harmed = curve.sizes and curve.sizes[-1].is_worse_than_baseline and curve.undertrained is not Undertrained.BLANK
     if curve.beats_baseline is False and (is_harmed or not section.flaw):
-        return Ground.NO_BETTER_THAN_BASELINE, "no point is measurably better than the untouched model"
+        return Ground.NO_BETTER_THAN_BASELINE, f"no point is measurably better than {curve.baseline_name}"
     if section.flaw:
         ground = Ground.UNDERTRAINED if curve.undertrained else Ground.UNTUNED
         return ground, f"{section.flaw}, so the curve may show the settings more than the data"
@@ -95,7 +95,7 @@ def _target_met(curve: Curve) -> tuple[Ground, str] | None:
     if curve.baseline and (curve.champion is curve.baseline or not curve.beats_baseline):
         untouched = curve.baseline.score(curve.metric)
         if meets(worst(untouched)):
-            why = f"with {a_score} {curve.say(untouched.value)}, the untouched model already meets {the_target}"
+            why = f"with {a_score} {curve.say(untouched.value)}, {curve.baseline_name} already meets {the_target}"
             return Ground.TARGET_MET_UNTOUCHED, why
     if not meets(curve.now.value):
         return None

@@ -72,7 +72,7 @@ def learning_curve(section: ForecastSection) -> Chart:
         _draw_forecast(axes, section, _FORECAST, f"Forecast: {section.label}", _BAND_LABEL)
         if curve.baseline:
             value, low, high = curve.baseline.score(curve.metric)
-            label = "Untouched model, 95% interval"
+            label = f"{curve.baseline_name.removeprefix('the ').capitalize()}, 95% interval"
             axes.axhline(value, color=_BASELINE, linestyle=(0, (6, 3)), linewidth=1.2, label=label)
             axes.axhspan(low, high, color=_BASELINE, alpha=0.1, linewidth=0)
         for (name, totals), colour in zip(curve.external.items(), cycle(_EXTRA_TESTS[::-1])):

@@ -13,6 +13,7 @@ from snaketune import __version__, wording
 from snaketune.config.metrics import rises
 from snaketune.config.tasks import DESCRIPTIONS
 from snaketune.doubts import gathered_doubts
+from snaketune.evaluation.classes import ClassScore
 from snaketune.evaluation.scores import read_rows
 from snaketune.files import atomically, read_json, remove, write_json
 from snaketune.pipeline import paths
@@ -24,6 +25,7 @@ from snaketune.report.analysis.flaws import flaw_name
 from snaketune.report.analysis.transcripts import Errors
 from snaketune.report.render import charts, provenance, tables
 from snaketune.report.render.audio import LONGEST_SECONDS, write_clips
+from snaketune.report.render.classes import class_scores, write_classes
 from snaketune.report.render.groups import GroupTable, group_tables, write_groups
 
 _FEW_CONFUSIONS = 4
@@ -39,6 +41,7 @@ class Section:
     speech: dict[str, Any] | None
     groups: list[GroupTable]
     suspects: dict[str, Any] | None
+    classes: list[ClassScore]
 
 
 def write_page(experiments: list[ExperimentResults]) -> None:
@@ -48,11 +51,14 @@ def write_page(experiments: list[ExperimentResults]) -> None:
     curves = list(scored.values())
     for results in experiments:
         remove(results.paths.groups)
+        remove(results.paths.classes)
         remove(results.paths.clips)
         if results.name in scored:
             section = _section(Findings(scored[results.name], curves), results.has_suspects)
             write_json(results.paths.forecast, section.findings.as_json())
             _write(results.paths.curve, section.chart.files["svg"])
+            if section.classes:
+                write_classes(section.findings.curve, section.classes)
             if results.has_groups:
                 write_groups(section.findings.curve.of_answers)
             _write(results.paths.report, _page([results], [section], has_links=False))
@@ -90,6 +96,7 @@ def _section(findings: Findings, has_suspects: bool) -> Section:
         _speech_errors(curve) if curve.is_speech else None,
         group_tables(curve.of_answers),
         _suspects(curve.paths) if has_suspects else None,
+        class_scores(curve),
     )
 
 

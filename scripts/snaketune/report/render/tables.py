@@ -27,6 +27,8 @@ _FURTHER_METRICS = {
     "substitution_rate": "Substituted words",
     "deletion_rate": "Deleted words",
     "insertion_rate": "Inserted words",
+    "accuracy": "Accuracy",
+    "macro_f1": "Macro F1",
     "exact_match": "Exact match",
     "perplexity": "Perplexity",
     "loss": "Loss (nats a token)",

@@ -60,7 +60,8 @@ def places(experiments: Iterable[str]) -> str:
     for name in experiments:
         path = ExperimentPaths(name).forecast
         if path.exists() and (content := read_json(path)).get("champion"):
-            note = " (not measurably better than the untouched model)" * (content["beats_baseline"] is False)
+            baseline = content.get("baseline_name", "the untouched model")
+            note = f" (not measurably better than {baseline})" * (content["beats_baseline"] is False)
             if Path(content["champion"]) == ExperimentPaths(name).baseline.model:
                 note = " (the untouched model: no tuned one is better on validation)"
             lines.append(f"Best model: {content['champion']}{note}")

@@ -76,8 +76,8 @@ def _lost_text(preparation: Preparation, tokenizer: Tokenizer, unknown_token: st
         cause = f"{unknown:.0%} of the tokens are {unknown_token}, the unknown token, and " * (unknown >= 0.005)
         yield Problem(
             f"The tokenizer does not hold this text: {cause}{lost_share:.0%} of the characters do not come back "
-            "from decoding. The perplexity would be that of what is left. Choose a checkpoint that knows this "
-            "language, or new weights, which learn their own tokenizer.",
+            "from decoding. The score would be that of what is left. Choose a checkpoint that knows this "
+            "language, or for a language model new weights, which learn their own tokenizer.",
             [f"{rows[row]['id']}: {texts[row][:50]} -> {decoded[row]}" for row in np.flatnonzero(lost)[:MAX_EXAMPLES]],
         )
 

@@ -1,4 +1,4 @@
-"""Models and windows for both language tasks."""
+"""Models and windows for the tasks of text."""
 
 import math
 from typing import Any
@@ -53,6 +53,9 @@ class TextTask(Task):
         return self.share_predicted * length * self.model.config.get_text_config().vocab_size
 
     def validate(self, records: list[dict[str, Any]], metric: str) -> float:
+        if metric == "answer_error_rate":
+            # Greedy decoding writes an answer's tokens just if each is the likeliest, so this needs no generation.
+            return sum(each["answers_with_errors"] for each in records) / sum(each["answers"] for each in records)
         targets = sum(record["targets"] for record in records)
         if not targets:
             raise UserError("The validation rows hold no token to predict. Raise data.validation_size.")
@@ -71,6 +74,12 @@ def windows(store: Rows, rows: NDArray, size: int, stride: int, shortest: int) -
     length = np.minimum(np.repeat(whole.length, counts) - start, size)
     kept = length >= shortest
     return Examples(store, np.repeat(rows, counts)[kept], start[kept], length[kept])
+
+
+def short_rows(examples: Examples, count: int) -> Batch:
+    """Whole ones of unequal length, for a task whose rows cannot be cut to probe it."""
+    by_length = np.argsort(examples.length, kind="stable")
+    return examples.batch(by_length[np.unique(np.linspace(0, len(by_length) // 2, count).astype(int))])
 
 
 def window_cells(batch: Batch, name: str) -> list:

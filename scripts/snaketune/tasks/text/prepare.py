@@ -1,6 +1,6 @@
-"""Tokenizers and encoding for both language tasks."""
+"""Tokenizers and encoding for the tasks of text."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ import pyarrow as pa
 import regex
 from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
-from snaketune.config.base import Settings
+from snaketune.config.base import LANGUAGE_MODELS, Settings
 from snaketune.config.messages import did_you_mean
 from snaketune.console import log
 from snaketune.errors import UserError
@@ -56,18 +56,21 @@ class TextMetadata(Metadata):
     """For new weights: the entries of the model's config that follow from the tokenizer."""
     chat: ChatFormat | None = None
     """For a corpus of conversations."""
+    classes: list[str] | None = None
+    """A classifier's, in the order of its head."""
+    overflows_in_fp16: bool = False
 
 
 @dataclass(frozen=True)
 class Family:
-    """How the two tasks differ in their tokenizers."""
+    """How the tasks differ in their tokenizers. One that takes no new weights needs only the first."""
 
     model_names: str
     """The mapping of transformers that lists the architectures which can do the task."""
-    special_tokens: dict[str, str]
+    special_tokens: dict[str, str] = field(default_factory=dict)
     """Of a new BPE, in the order of their ids."""
-    template: str
-    id_special_tokens: dict[str, str]
+    template: str = ""
+    id_special_tokens: dict[str, str] = field(default_factory=dict)
     """What is appended to a vocabulary of given ids."""
 
 
@@ -108,6 +111,12 @@ def check_encoding(
         preparation.doubts.extend(check_ids(preparation, tokenizer, encoder.start))
     elif preparation.checkpoint:  # A new byte-level BPE holds any text.
         preparation.doubts.extend(check_text(preparation, encoder.tokenizer, tokenizer.unk_token))
+
+
+def check_text_holds(preparation: Preparation, saved: Tokenizer, tokenizer: Any, config: Any) -> None:
+    """As `check_encoding`, for a task that leaves the special tokens to the checkpoint's tokenizer."""
+    refuse_tokens_without_embeddings(preparation, saved, config.get_text_config().vocab_size, saved.encode("").ids)
+    preparation.doubts.extend(check_text(preparation, saved, tokenizer.unk_token))
 
 
 def saved_tokenizer(folder: Path) -> Tokenizer:
@@ -235,7 +244,8 @@ def _lengths(preparation: Preparation, config: Any) -> tuple[int, int | None]:
     model = preparation.job.model
     positions = getattr(config, "max_position_embeddings", None)
     if not positions or positions < 0:
-        return model.max_length or _DEFAULT_LENGTH, None
+        is_window = preparation.job.task in LANGUAGE_MODELS  # Else what is longer is cut off or left out.
+        return model.max_length or (_DEFAULT_LENGTH if is_window else _LONGEST_DEFAULT_LENGTH), None
     unusable = (config.pad_token_id or 0) + 1 if config.model_type in _POSITIONS_AFTER_PADDING else 0
     if preparation.checkpoint:
         context = positions - unusable

@@ -13,6 +13,7 @@ from snaketune.config.tasks import Modality
 from snaketune.data.prepare.checks import (
     Evidence,
     audio,
+    classes,
     clips,
     columns,
     files,
@@ -33,6 +34,8 @@ _CHECKS: list[tuple[Check, When, Modality | None, Callable[[Evidence], Iterable[
     ("unused_columns", "read", None, columns.unused_splits),
     ("unused_columns", "read", "speech", speech_columns.unused_beside_clips),
     ("unused_columns", "read", "text", text_columns.unused_beside_text),
+    ("unused_columns", "read", "text", classes.second_text),
+    ("classes", "split", "text", classes.doubtful_classes),
     ("messages", "read", "text", messages.unknown_roles),
     ("messages", "read", "text", messages.unused_keys),
     ("messages", "read", "text", messages.loose_messages),

@@ -36,6 +36,8 @@ _HARMLESS_MARKS = {"special_tokens_mask", "word_ids"}
 
 def unused_beside_text(evidence: Evidence) -> Iterator[Problem]:
     def checks(layout: Layout) -> Iterator[Problem | None]:
+        if "label" in layout.roles:
+            return
         if "input_ids" in layout.roles:
             yield _token_marks(layout, evidence.data)
         elif "role" in layout.roles:

@@ -73,12 +73,6 @@ class ChatModel(CausalLanguageModel):
             self._add_answers(batch, records, decoding)
         return records
 
-    def validate(self, records: list[dict[str, Any]], metric: str) -> float:
-        """Greedy decoding writes an answer's tokens just if each is the likeliest, so this needs no generation."""
-        if metric != "answer_error_rate":
-            return super().validate(records, metric)
-        return sum(record["answers_with_errors"] for record in records) / sum(record["answers"] for record in records)
-
     def save(self, folder: Path) -> None:
         """So that plain transformers stops where an answer ends, and decodes as the scores did."""
         padding = self.end_ids[0] if self.processor.pad_token_id is None else self.processor.pad_token_id

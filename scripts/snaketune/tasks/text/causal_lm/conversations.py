@@ -14,7 +14,7 @@ import pyarrow as pa
 from snaketune.doubts import Doubt, Problem, run_checks
 from snaketune.evaluation.answers import END_OF_REASONING
 from snaketune.files import read_json
-from snaketune.store import IGNORED_LABEL, Rows
+from snaketune.store import CONVERSATION_SCHEMA, IGNORED_LABEL, Rows
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Preparation
 from snaketune.tasks.text.prepare import TextMetadata, saved_tokenizer, special_ids
@@ -38,6 +38,8 @@ class Example:
 
 
 class ConversationEncoder:
+    schema = CONVERSATION_SCHEMA
+
     def __init__(self, folder: Path) -> None:
         from transformers import PreTrainedTokenizerFast
 
