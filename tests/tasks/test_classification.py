@@ -72,7 +72,7 @@ def test_a_curve_is_scored_as_scikit_learn_scores_it_above_the_commonest_class(p
     write_table("vendor.csv", ["id", "hypothesis"], [(row["id"], class_of(row["text"]).upper()) for row in listed])
     study.make(asked | {"evaluate": {"external": {"vendor": "vendor.csv"}, "by": "label"}}, "report")
     assert (study.launched, read_json(PATHS.external / "vendor/metrics.json")["accuracy"]) == ({}, 38 / 40)
-    assert {row["group"] for row in rows_of(PATHS.groups)} == set(references)
+    assert {row["group"].lstrip("'") for row in rows_of(PATHS.groups)} == set(references)
 
 
 @pytest.mark.parametrize("kind", ["bert", "roberta"])
@@ -159,3 +159,9 @@ def test_the_interval_of_macro_f1_holds_the_truth():
     low, value, high = np.transpose(found)
     assert ((low < truth) & (truth < high)).mean() > 0.92
     assert (high - low).mean() < 5 * value.std()
+
+
+def test_a_pilot_has_two_rows_for_each_class(project, monkeypatch):
+    rows = [(text, f"class {n % 20}") for n, (text, _) in enumerate(ROWS)]
+    InProcess(monkeypatch).make(settings(rows, train={"learning_rate": "auto"}))
+    assert read_json(POINT.published.run)["search"]["pilot_rows"] == 64

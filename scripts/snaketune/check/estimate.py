@@ -15,7 +15,7 @@ from snaketune.pipeline.jobs import TrainJob
 from snaketune.pipeline.paths import ExperimentPaths, place_of, pool_part
 from snaketune.pipeline.records import TrainingTimes
 from snaketune.store import Rows
-from snaketune.tasks.pilots import examples_by_row
+from snaketune.tasks.pilots import examples_by_row, fewest_examples
 from snaketune.training.expected_course import expected_course
 from snaketune.training.rate_search import USUAL_PILOTS, Pilot
 from snaketune.training.schedule import watched_examples
@@ -121,7 +121,9 @@ def _trainings(job: TrainJob, rows: NDArray, examples: int, searched: set[str]) 
     for values in combinations(job.listed):
         trial = job.trial(values)
         if trial.train.learning_rate == "auto":
-            pilot = Pilot.of(trial.train, examples_by_row(trial, rows), bool(job.model.pretrained))
+            pilot = Pilot.of(
+                trial.train, examples_by_row(trial, rows), bool(job.model.pretrained), fewest_examples(job)
+            )
             if (search := str([job.point.seed, pilot.rows, values])) not in searched:
                 searched.add(search)
                 yield from [(pilot.job(trial), pilot.examples)] * USUAL_PILOTS

@@ -15,7 +15,7 @@ from snaketune.pipeline.model_cache import TRAININGS, find_training, training_ke
 from snaketune.pipeline.paths import PointPaths, TrainingPaths
 from snaketune.pipeline.records import RateSearch, Trial
 from snaketune.steps._training import as_published, completed_run, describe_training, train_in_cache
-from snaketune.tasks.pilots import examples_by_row, first_rate
+from snaketune.tasks.pilots import examples_by_row, fewest_examples, first_rate
 from snaketune.training.rate_search import Pilot, neighbour, search_rate
 
 _RATES_AFTER_DIVERGING = 2  # A rate that a short pilot bore may still wreck a long training.
@@ -75,7 +75,7 @@ class Trials:
     def _search_and_train(self, values: Values) -> None:
         job = self._job.trial(values)
         sample = np.load(job.paths.point(job.point).sample_rows)
-        pilot = Pilot.of(job.train, examples_by_row(job, sample), bool(job.model.pretrained))
+        pilot = Pilot.of(job.train, examples_by_row(job, sample), bool(job.model.pretrained), fewest_examples(job))
 
         def loss_at(rate: float) -> float:
             scores = self._run_trial(values | {"learning_rate": rate}, pilot).validation

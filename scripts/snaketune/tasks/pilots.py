@@ -17,6 +17,7 @@ from snaketune.tasks.text.prepare import TextMetadata
 _RATE_TIMES_WIDTH, _USUAL_RATE_TIMES_WIDTH = {"speech_seq2seq": 0.008, "text_classification": 0.04}, 0.08
 _NEW_WEIGHTS_RATE_TIMES_WIDTH, _HIGHEST_FIRST_RATE = 0.6, 3e-3
 _LORA_RATE, _ADAPTER_RATE = 5e-4, 1e-3
+_ROWS_PER_CLASS = 2
 
 
 def first_rate(job: TrainJob) -> float:
@@ -41,6 +42,12 @@ def examples_by_row(job: TrainJob, sample: NDArray) -> NDArray:
         return np.ones(len(sample), np.int64)
     lengths = Rows(job.paths.rows(pool_part(job.point.dataset_size))).column("length")[sample]
     return -(-lengths.astype(np.int64) // TextMetadata.read(job.paths.tokenizer).max_length)
+
+
+def fewest_examples(job: TrainJob) -> int:
+    """A pilot that lacks most classes has a loss that tells of the missing ones, and not of its rate."""
+    is_classifier = job.task == "text_classification"
+    return _ROWS_PER_CLASS * len(TextMetadata.read(job.paths.tokenizer).classes or []) if is_classifier else 0
 
 
 def _model_config(job: TrainJob) -> Any:

@@ -37,9 +37,9 @@ class Pilot:
     """The settings in which it differs from the point's own training."""
 
     @classmethod
-    def of(cls, train: TrainConfig, examples_by_row: NDArray, is_pretrained: bool) -> "Pilot":
-        totals = np.cumsum(examples_by_row)
-        fewest_rows = int(np.searchsorted(totals, max(_FEWEST_EXAMPLES, _FEWEST_BATCHES * train.batch_size))) + 1
+    def of(cls, train: TrainConfig, examples_by_row: NDArray, is_pretrained: bool, fewest: int = 0) -> "Pilot":
+        totals, fewest = np.cumsum(examples_by_row), max(fewest, _FEWEST_EXAMPLES, _FEWEST_BATCHES * train.batch_size)
+        fewest_rows = int(np.searchsorted(totals, fewest)) + 1
         rows = max(_power_of_two(2 * fewest_rows - 1), _power_of_two(len(totals) // _SAMPLE_PER_PILOT))
         rows = min(rows, _power_of_two(len(totals)))
         examples = int(totals[rows - 1])
