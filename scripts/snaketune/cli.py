@@ -107,8 +107,19 @@ def predict(arguments: argparse.Namespace) -> None:
     with _model_folder(arguments) as model:
         require_whole_weights(model)
         output = arguments.format, arguments.output, arguments.overwrite
-        for line in predictions(model, arguments.inputs, arguments.trust_remote_code, *output):
+        is_from_hub = _is_hub_name(arguments.model)
+        for line in predictions(model, arguments.inputs, arguments.trust_remote_code, *output, is_from_hub):
             print(line, flush=True)
+
+
+def export(arguments: argparse.Namespace) -> None:
+    from snaketune.inference.champion import find_champion
+
+    target = arguments.folder.resolve()
+    results, champion = find_champion(arguments.experiment, _experiments(_config_files(arguments)))
+    from snaketune.steps.hand_over import hand_over  # It imports torch, for which a typo need not wait.
+
+    print(f"{hand_over(results, champion, target)} Wrote {arguments.folder}")
 
 
 def ui(arguments: argparse.Namespace) -> None:
@@ -133,18 +144,26 @@ def _experiments(files: list[Path]) -> dict[str, Experiment]:
     return checked_study(files, {}, check_files=False).widened()
 
 
+def _is_hub_name(model: Path) -> bool:
+    """A mistyped folder, such as `results/mine`, is not asked of the Hub."""
+    return len(model.parts) == 2 and not Path(model.parts[0]).exists()
+
+
 @contextmanager
 def _model_folder(arguments: argparse.Namespace) -> Iterator[Path]:
-    """MODEL itself, or the champion of the experiment that has this name."""
-    from snaketune.inference.champion import champion_folder
+    """MODEL itself, its copy from the Hub, or the champion of the experiment that has this name."""
+    from snaketune.data.download.pretrained import hub_snapshot
+    from snaketune.inference.champion import find_champion
 
     given: Path = arguments.model
     has_config = arguments.configfile or (arguments.directory / "config.yaml").exists()
     if len(given.parts) != 1 or any(given.glob("*config.json")) or not has_config:
-        yield given
+        yield (
+            hub_snapshot(given.as_posix(), None, arguments.trust_remote_code, "MODEL") if _is_hub_name(given) else given
+        )
         return
     with chdir(Path.cwd()):  # The inputs are named from here.
-        champion = champion_folder(given.name, _experiments(_config_files(arguments))).absolute()
+        champion = find_champion(given.name, _experiments(_config_files(arguments)))[1].model.absolute()
     with as_scored(ScoredPaths(champion.parent)) as model:
         yield model
 
@@ -170,6 +189,7 @@ def _parser() -> argparse.ArgumentParser:
         status: "list each point as done, running, interrupted, failed, stale or waiting",
         clean: "show what takes space, and remove what no current result needs",
         predict: "transcribe audio files, or classify, fill, continue or answer texts",
+        export: "write an experiment's best model as one folder for plain transformers",
         ui: "browse the runs in MLflow, on this machine alone and without telemetry",
         selftest: "check on tiny models that this machine trains and scores correctly",
         schema: "print the config's JSON Schema",
@@ -179,7 +199,7 @@ def _parser() -> argparse.ArgumentParser:
         subparser.set_defaults(command=command)
     parsers[init].add_argument("folder", type=Path, metavar="DIR")
     parsers[init].add_argument("--recipe", metavar="NAME", help=f"one of {', '.join(recipe_names())}")
-    for command in (check, report, status, clean, predict):
+    for command in (check, report, status, clean, predict, export):
         parsers[command].add_argument("--configfile", type=Path, nargs="+", default=[], metavar="FILE")
         parsers[command].add_argument("--directory", type=Path, default=Path(), metavar="DIR")
     parsers[check].add_argument("configfile", type=Path, nargs="*", action="extend", metavar="FILE")
@@ -205,11 +225,13 @@ def _parser() -> argparse.ArgumentParser:
         "--champions-only": "also the weights of all points but each experiment's best",
     }.items():
         parsers[clean].add_argument(flag, action="store_true", help=text)
-    parsers[predict].add_argument("model", type=Path, metavar="MODEL", help="an experiment's name, or a model/ folder")
-    parsers[predict].add_argument("inputs", nargs="+", metavar="INPUT", help="audio files, or texts")
+    parsers[predict].add_argument("model", type=Path, metavar="MODEL", help="an experiment, a folder or a Hub name")
+    parsers[predict].add_argument("inputs", nargs="+", metavar="INPUT", help="audio files, folders of them, or texts")
     parsers[predict].add_argument("--format", choices=SUFFIXES, default="text", help="of a transcript")
     parsers[predict].add_argument("--output", type=Path, metavar="DIR", help="write a file for each recording")
     parsers[predict].add_argument("--overwrite", action="store_true", help="replace files that --output finds there")
+    parsers[export].add_argument("experiment", metavar="EXPERIMENT")
+    parsers[export].add_argument("folder", type=Path, metavar="DIR", help="a new or an empty one")
     parsers[report].add_argument(
         "--with-audio", type=Path, metavar="FILE", help="also write a page that holds its clips"
     )

@@ -38,7 +38,7 @@ def exported_as(tmp_path, monkeypatch):
         decoded = []
 
         def transcribe(folder, model, tokenizer, clips, chosen, beams, padded):
-            decoded.extend(chosen)
+            decoded.extend(chosen if padded else [])
             return list(map(hypothesis, chosen))
 
         monkeypatch.setattr(export, "transcribe", transcribe)

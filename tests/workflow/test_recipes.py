@@ -68,7 +68,7 @@ def test_faster_whisper_transcribes_the_export_as_transformers_does(project, pla
     project.snakemake("results/tiny/baseline/export" if place == "baseline" else "export")
     point = project.root / "results/tiny" / place
     check = json.loads((point / "export/check.json").read_text())
-    assert check.get("padded", check["exported"]) == pytest.approx(check["original"], abs=0.01)
+    assert check["padded"] == pytest.approx(check["original"], abs=0.01)
     with (point / "predictions.csv").open(encoding="utf-8") as file:
         row = next(csv.DictReader(file))
     wave = soundfile.read(next(Path(data["source"]).rglob(Path(row["id"]).name + "*")), dtype="float32")[0]

@@ -25,14 +25,14 @@ Record = dict[str, Any]
 
 def generated_answer(reference: str, accepted: list[str], hypothesis: str, is_finished: bool) -> Record:
     """An item of a record's `generated`. If it matches one of the other `accepted` answers, that is its reference."""
-    reference = next((each for each in accepted if _compared(each) == _compared(hypothesis)), reference)
+    reference = next((each for each in accepted if without_reasoning(each) == without_reasoning(hypothesis)), reference)
     return {
         "reference": reference,
         "hypothesis": hypothesis,
         "is_finished": is_finished,
-        "reference_normalized": _compared(reference),
-        "hypothesis_normalized": _compared(hypothesis),
-        "accepted": list(map(_compared, accepted)),
+        "reference_normalized": without_reasoning(reference),
+        "hypothesis_normalized": without_reasoning(hypothesis),
+        "accepted": list(map(without_reasoning, accepted)),
     }
 
 
@@ -96,5 +96,5 @@ def _function(scorer: Scorer) -> Callable[[str, str], Any]:
         return runpy.run_path(str(file))[name]
 
 
-def _compared(answer: str) -> str:
+def without_reasoning(answer: str) -> str:
     return answer.rpartition(END_OF_REASONING)[2].strip()

@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Mapping
-from pathlib import Path
 
 from snaketune.config.experiment import Experiment
 from snaketune.config.messages import did_you_mean
@@ -10,10 +9,10 @@ from snaketune.errors import UserError
 from snaketune.evaluation.champion import choose_champion
 from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.model_cache import has_dropped_weights
-from snaketune.pipeline.results import read_experiment
+from snaketune.pipeline.results import ExperimentResults, Result, read_experiment
 
 
-def champion_folder(name: str, experiments: Mapping[str, Experiment]) -> Path:
+def find_champion(name: str, experiments: Mapping[str, Experiment]) -> tuple[ExperimentResults, Result]:
     if name not in experiments:
         raise UserError(f"{name} holds no model, and is no experiment of the config.{did_you_mean(name, experiments)}")
     results = read_experiment(name, experiments[name], Graph(experiments))
@@ -26,4 +25,4 @@ def champion_folder(name: str, experiments: Mapping[str, Experiment]) -> Path:
     if has_dropped_weights(folder):
         raise UserError(f"`snaketune clean` dropped the best weights. Give Snakemake the target {folder}")
     print(f"Using {folder}" + ("" if champion.point else ": no tuned model beats it on validation"), file=sys.stderr)
-    return folder
+    return results, champion

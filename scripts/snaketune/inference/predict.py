@@ -8,12 +8,12 @@ from typing import Any
 
 from snaketune.errors import UserError
 from snaketune.files import read_json
-from snaketune.inference.transcribe import check_files, language_model_search, transcripts
+from snaketune.inference.snippets import ANSWER_TOKENS
+from snaketune.inference.transcribe import audio_files, check_files, language_model_search, transcripts
 from snaketune.pipeline.adapter_folder import base_of, is_adapter, type_to_run_in
 from snaketune.pipeline.paths import CHAT_FILE
 
 _NEW_TOKENS = 100
-_ANSWER_TOKENS = 512
 
 
 def predictions(
@@ -23,6 +23,7 @@ def predictions(
     kind: str = "text",
     output: Path | None = None,
     overwrite: bool = False,
+    is_from_hub: bool = False,
 ) -> Iterator[str]:
     base = base_of(folder) if is_adapter(folder) else folder
     if not (base / "config.json").exists():
@@ -34,6 +35,7 @@ def predictions(
     architecture = "".join(config.get("architectures") or [])
     is_speech = architecture.endswith(("ForCTC", "WhisperForConditionalGeneration"))
     if is_speech:
+        inputs = audio_files(inputs)
         check_files(inputs, kind, output, overwrite)
         search = language_model_search(folder)
     elif kind != "text" or output:
@@ -53,8 +55,8 @@ def predictions(
         return _completions(folder, inputs, trust_remote_code)
     kinds = {"ForMaskedLM": ("fill-mask", _fill), "ForSequenceClassification": ("text-classification", _classify)}
     task, answer = next((kinds[end] for end in kinds if architecture.endswith(end)), ("text-generation", _continue))
-    if (folder / CHAT_FILE).exists():
-        answer = _reply
+    if is_from_hub and answer is _continue and not architecture.endswith(("ForCausalLM", "LMHeadModel")):
+        raise UserError(f"The model is a {architecture or 'bare network'}, whose task is none of snaketune's.")
     offline = {"use_kernels": False}  # On a GPU it would look for them on the Hub.
     options: dict[str, Any] = {"trust_remote_code": trust_remote_code, "model_kwargs": offline}
     if base == folder:
@@ -66,6 +68,9 @@ def predictions(
         Adapter.load(pipeline.model, folder)
         if (folder / "generation_config.json").exists():
             pipeline.model.generation_config = transformers.GenerationConfig.from_pretrained(folder)
+    # A folder keeps its checkpoint's template, also after tuning on plain text.
+    if (folder / CHAT_FILE).exists() or (is_from_hub and answer is _continue and pipeline.tokenizer.chat_template):
+        answer = _reply
     return (answer(pipeline, given) for given in inputs)
 
 
@@ -80,7 +85,7 @@ def _completions(folder: Path, prompts: list[str], trust_remote_code: bool) -> I
     for prompt in prompts:
         _room_after(tokenizer, prompt, needed=0)
         inputs = tokenizer(prompt, return_tensors="pt", return_token_type_ids=False).to(model.device)
-        [ids] = model.generate(**inputs, max_length=min(tokenizer.model_max_length, _ANSWER_TOKENS))
+        [ids] = model.generate(**inputs, max_length=min(tokenizer.model_max_length, ANSWER_TOKENS))
         yield tokenizer.decode(ids, skip_special_tokens=True).strip()
 
 
@@ -111,7 +116,7 @@ def _reply(pipeline: Any, text: str) -> str:
     from snaketune.tasks.text.causal_lm.chat import reply
 
     try:
-        return reply(pipeline.model, pipeline.tokenizer, text, _ANSWER_TOKENS)
+        return reply(pipeline.model, pipeline.tokenizer, text, ANSWER_TOKENS)
     except ValueError as error:
         raise UserError(str(error)) from error
 

@@ -8,6 +8,7 @@ from typing import Any
 from tqdm import tqdm
 
 from snaketune.data.readers.audio import decode_file
+from snaketune.data.readers.listing import is_audio, walk
 from snaketune.errors import UserError
 from snaketune.evaluation.ngram import require_kenlm
 from snaketune.evaluation.ngram.beam_search import FOLDER, BeamSearch
@@ -16,6 +17,17 @@ from snaketune.inference.formats import SUBTITLES, SUFFIXES, formatted
 from snaketune.store import SAMPLE_RATE
 
 _BAR = "{desc}: {percentage:3.0f}%|{bar}| {n:.0f} of {total:.0f} s, {remaining} left"
+
+
+def audio_files(names: list[str]) -> list[str]:
+    """A folder stands for the recordings in and below it."""
+    files = []
+    for name in names:
+        below = [str(folder / each) for folder, own in walk(Path(name)) for each in own if is_audio(each)]
+        if Path(name).is_dir() and not below:
+            raise UserError(f"{name} holds no audio files.")
+        files += below or [name]
+    return files
 
 
 def check_files(names: list[str], kind: str, output: Path | None, overwrite: bool) -> None:

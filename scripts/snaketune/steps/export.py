@@ -50,18 +50,14 @@ def export(job: EvaluateJob) -> None:
     with as_scored(point) as model, atomically(point.export) as folder:
         convert(model, folder)
         check: dict[str, Any] = {"format": 1, "metric": job.error_rate, "clips": len(rows), "original": original}
-        check["exported"] = score(folder, padded=False)
-        comparison = (
-            f"{job.error_rate.upper()} {check['exported']:.2%} in faster-whisper, {original:.2%} in transformers"
-        )
+        check |= {"exported": score(folder, padded=False), "padded": score(folder, padded=True)}
+        comparison = f"{job.error_rate.upper()} {check['padded']:.2%} in faster-whisper, {original:.2%} in transformers"
+        if check["padded"] > original + _ALLOWED_RISE:
+            raise UserError(f"The export is more than a point worse, and was not kept: {comparison}.")
         if check["exported"] > original + _ALLOWED_RISE:
-            check["padded"] = score(folder, padded=True)
-            if check["padded"] > original + _ALLOWED_RISE:
-                raise UserError(f"The export is more than a point worse, and was not kept: {comparison}.")
             log.warning(
-                "The export is sound, but faster-whisper pads short clips otherwise. Pad them with zeros to 30 s "
-                "yourself, and it scores %.2f%%.",
-                100 * check["padded"],
+                "Use this export only on clips that you pad with zeros to 30 s: without that, it scores %.2f%%.",
+                100 * check["exported"],
             )
         write_json(folder / "check.json", check)
     log.info("exported to %s: %s", point.export, comparison)

@@ -85,7 +85,7 @@ def _require_config(name: str, folder: Path) -> None:
 
 
 @contextmanager
-def _explaining_the_hub(name: str, revision: str | None) -> Iterator[None]:
+def _explaining_the_hub(name: str, revision: str | None, given_as: str = "model.pretrained") -> Iterator[None]:
     from huggingface_hub.errors import GatedRepoError, HfHubHTTPError, RevisionNotFoundError
 
     try:
@@ -98,12 +98,12 @@ def _explaining_the_hub(name: str, revision: str | None) -> Iterator[None]:
         answers = [each.response for each in (error, error.__cause__) if isinstance(each, HfHubHTTPError)]
         if any(answer.status_code in (401, 403, 404) for answer in answers):
             raise UserError(
-                f"model.pretrained: {name} is no folder, and the Hub has no such model that you may read. Check the "
+                f"{given_as}: {name} is no folder, and the Hub has no such model that you may read. Check the "
                 "spelling; for a private one, run `hf auth login`."
             ) from error
         reason = str(error).strip().splitlines()[0]
         kind = HubUnreachableError if isinstance(error, OSError) else UserError
-        raise kind(f"model.pretrained: {name} is no folder, and the Hub did not give it: {reason}") from error
+        raise kind(f"{given_as}: {name} is no folder, and the Hub did not give it: {reason}") from error
 
 
 def _merged(adapter: Path, base: Path, digest: str, with_code: bool) -> Path:
@@ -144,21 +144,27 @@ def _adapters(folder: Path, languages: list[str]) -> list[str]:
     return [f"adapter.{code}.safetensors" for code in sorted(codes) if re.fullmatch(r"[\w-]+", code)]
 
 
-def _from_hub(name: str, revision: str | None, with_code: bool, languages: list[str]) -> tuple[Path, str]:
+def _snapshot(name: str, revision: str | None, patterns: list[str]) -> Path:
     from huggingface_hub import snapshot_download
 
-    def snapshot(patterns: list[str], revision: str | None) -> Path:
-        return Path(
-            snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=_OTHER_FRAMEWORKS)
-        )
+    return Path(snapshot_download(name, revision=revision, allow_patterns=patterns, ignore_patterns=_OTHER_FRAMEWORKS))
 
-    log.info("fetching %s", name)
-    with _explaining_the_hub(name, revision):
-        source = snapshot(_patterns(_SAFETENSORS, with_code), revision)
+
+def hub_snapshot(name: str, revision: str | None, with_code: bool, given_as: str = "model.pretrained") -> Path:
+    """The checkpoint's folder in the Hub's cache."""
+    with _explaining_the_hub(name, revision, given_as):
+        source = _snapshot(name, revision, _patterns(_SAFETENSORS, with_code))
         if not any(path.suffix == ".safetensors" for path in _model_files(source, with_code)):
-            snapshot([_PICKLES], source.name)
-        if adapters := _adapters(source, languages):
-            snapshot(adapters, source.name)
+            _snapshot(name, source.name, [_PICKLES])
+    return source
+
+
+def _from_hub(name: str, revision: str | None, with_code: bool, languages: list[str]) -> tuple[Path, str]:
+    log.info("fetching %s", name)
+    source = hub_snapshot(name, revision, with_code)
+    if adapters := _adapters(source, languages):
+        with _explaining_the_hub(name, revision):
+            _snapshot(name, source.name, adapters)
     # Inside the project, so that compute nodes need neither the network nor this user's cache.
     with cache.entry(f"models/{name.replace('/', '--')}", source.name) as folder:
         folder.mkdir(exist_ok=True)

@@ -1,15 +1,21 @@
 """The README.md of a trained model: where it comes from, how it scores, and what it cannot do."""
 
+from collections.abc import Sequence
 from contextlib import suppress
-from typing import Any
+from typing import Any, cast
 
 import yaml
+from pydantic import BaseModel
 
-from snaketune.config.tasks import DESCRIPTIONS
-from snaketune.config.train import PerformanceSettings
+from snaketune.config.data import DataSettings
+from snaketune.config.languages import language_code
+from snaketune.config.model import ModelSettings
+from snaketune.config.tasks import DESCRIPTIONS, base_language
+from snaketune.config.train import TrainConfig, with_current_names
 from snaketune.files import atomically, read_json, read_json_if_whole, write_json
 from snaketune.pipeline.ownership import is_edited_card, sealed_card
 from snaketune.pipeline.paths import LANGUAGE_MODEL, MODEL_CARD, PointPaths
+from snaketune.pipeline.results import ExperimentResults, Result
 
 
 def keep_edited_card(point: PointPaths, run: dict[str, Any]) -> None:
@@ -29,41 +35,78 @@ def write_model_card(point: PointPaths, run: dict[str, Any], metrics: dict[str, 
         draft.write_bytes((kept["text"] if still_holds else sealed_card(_card(run, metrics))).encode())
 
 
-def _card(run: dict[str, Any], metrics: dict[str, Any]) -> str:
-    settings, task = run["settings"], DESCRIPTIONS[run["task"]]
-    header = {"library_name": "transformers", "pipeline_tag": task.pipeline, "tags": ["snaketune"]}
+def card_to_hand_over(results: ExperimentResults, champion: Result, snippet: str, outcome: str) -> str:
+    """Unlike a point's own card, it may speak of the baseline, which need not exist when a point is scored."""
+    settings, paths = results.settings, results.paths
+    untouched = {"experiment": results.name, "task": settings.task, "settings": settings.model_dump(mode="json")}
+    untouched["model_revision"] = read_json(paths.download("model"))["revision"]
+    use = f'## Use\n\n```python\nfolder = "path/to/this/folder"\n\n{snippet}```\n\n{outcome}'
+    baseline, languages = results.baseline if champion.point else None, read_json(paths.corpus_facts)["languages"]
+    return _card(champion.run or untouched, champion.metrics, baseline, languages, [use])
+
+
+def _card(
+    run: dict[str, Any],
+    metrics: dict[str, Any],
+    baseline: Result | None = None,
+    languages: Sequence[str] = (),
+    use: Sequence[str] = (),
+) -> str:
+    settings, task, is_trained = run["settings"], DESCRIPTIONS[run["task"]], "steps" in run
+    header: dict[str, Any] = {"library_name": "transformers", "pipeline_tag": task.pipeline, "tags": ["snaketune"]}
+    if languages := [settings["data"]["language"]] if settings["data"].get("language") else languages:
+        header["language"] = sorted({language_code(name) or base_language(name) for name in languages})
     if run["model_revision"]:
         header["base_model"] = settings["model"]["pretrained"]
-    origin = {"model": settings["model"], "model_revision": run["model_revision"]}
-    data = {"data": settings["data"], **run["point"], **run["sample"], "data_hash": run["data_hash"]}
-    shaping = {key: value for key, value in settings["train"].items() if key not in PerformanceSettings.model_fields}
-    training = {"train": shaping, **{key: run[key] for key in ("steps", "best_step", "precision")}}
-    scores = [
-        f"| {name} | {value:.4g} | {_interval(metrics, name)} |"
-        for name, value in metrics.items()
-        if f"{name}_low" in metrics and value is not None
-    ]
+    origin = {"model": _of_task(ModelSettings, run, "model"), "model_revision": run["model_revision"]}
+    data = {"data": _of_task(DataSettings, run, "data")}
+    made, training = "The checkpoint as it came, since no tuned model was better on validation.", []
+    if is_trained:
+        made = f"Trained on {run['train_examples']:,} rows with snaketune {run['versions']['snaketune']}."
+        amounts = {key: value for key, value in run["sample"].items() if value}  # A corpus may name no speakers.
+        data |= run["point"] | amounts | {"data_hash": run["data_hash"]}
+        course = {key: run[key] for key in ("steps", "best_step", "precision")}
+        training = [f"## Training\n\n{_block({'train': _of_task(TrainConfig, run, 'train')} | course)}"]
     sections = [
         f"---\n{yaml.safe_dump(header)}---",
         f"# {run['experiment']}",
-        f"Trained on {run['train_examples']:,} rows with snaketune {run['versions']['snaketune']}.",
+        made,
         f"## Scores\n\nOn {metrics['test_examples']:,} held-out rows.",
-        "\n".join(["| Metric | Value | 95% interval |", "|---|---|---|", *scores]),
+        _table(metrics, baseline),
+        *use,
         f"## Limits\n\nThe scores hold for data like the test set. {task.limits}{_decoding(run, metrics)}",
         f"## Base model\n\n{_block(origin)}",
         f"## Data\n\n{_block(data)}",
-        f"## Training\n\n{_block(training)}",
+        *training,
     ]
     return "\n\n".join(sections) + "\n\n"
+
+
+def _of_task(kind: type[BaseModel], run: dict[str, Any], section: str) -> dict[str, Any]:
+    """The section's settings, less those that only other tasks read."""
+    fields = {name: cast(dict, field.json_schema_extra or {}) for name, field in kind.model_fields.items()}
+    own = {name for name, marks in fields.items() if run["task"] in marks.get("tasks", [run["task"]])}
+    return {key: value for key, value in with_current_names(run["settings"])[section].items() if key in own}
+
+
+def _table(metrics: dict[str, Any], baseline: Result | None) -> str:
+    rows = [["Metric", "Value", "95% interval"] + ([baseline.baseline_name.capitalize()] if baseline else [])]
+    for name, value in metrics.items():
+        if f"{name}_low" in metrics and value is not None:
+            rows.append([name, f"{value:.4g}", _interval(metrics, name)])
+            if baseline:
+                before = baseline.metrics.get(name)
+                rows[-1].append("" if before is None else f"{before:.4g} ({_interval(baseline.metrics, name)})")
+    return "\n".join(f"| {' | '.join(row)} |" for row in (rows[0], ["---"] * len(rows[0]), *rows[1:]))
 
 
 def _decoding(run: dict[str, Any], metrics: dict[str, Any]) -> str:
     if "wer_greedy" in metrics:
         return (
             f" It was scored with the language model in `{LANGUAGE_MODEL}/`, which `snaketune predict` uses. "
-            "A pipeline of transformers does not, and gives the greedy scores."
+            "Plain transformers does not, and gives the greedy scores."
         )
-    if run["task"] == "speech_seq2seq" and not run["settings"]["train"].get("timestamps"):
+    if run["task"] == "speech_seq2seq" and "steps" in run and not run["settings"]["train"].get("timestamps"):
         return " Timestamps were not trained, so they and long recordings may have got worse."
     return " It was scored without a language model." if run["task"] == "speech_ctc" else ""
 

@@ -20,9 +20,14 @@ def reply(model: Any, tokenizer: Any, given: Any, max_new_tokens: int) -> str:
     return answer_text(tokenizer, answer, ends)
 
 
-def prompt_ids(tokenizer: Any, given: Any) -> list[int]:
+def template_arguments(tokenizer: Any, given: Any) -> dict[str, Any]:
     conversation = deepcopy(_conversation(given))
     _fit_arguments(tokenizer, conversation)
+    return conversation
+
+
+def prompt_ids(tokenizer: Any, given: Any) -> list[int]:
+    conversation = template_arguments(tokenizer, given)
     try:
         text = tokenizer.apply_chat_template(**conversation, add_generation_prompt=True, tokenize=False)
     except Exception as error:  # A template may raise anything.
