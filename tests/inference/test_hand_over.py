@@ -13,6 +13,7 @@ from snaketune import cli
 from snaketune.files import read_json
 from snaketune.pipeline.paths import CHAT_FILE, ExperimentPaths
 from tests.chat import build_checkpoint, chat_experiment, messages
+from tests.speech_models import BUILDERS, speech_experiment
 from tests.tiny import FURTHER_TASKS, TASKS, experiment
 from tests.workflow.in_process import NAME, InProcess, rows_of
 
@@ -66,6 +67,16 @@ def test_every_task_is_handed_over_with_code_that_gives_the_scored_answers(study
         row = f"| {metric} | {ours[metric]:.4g} | {ours[f'{metric}_low']:.4g} to {ours[f'{metric}_high']:.4g} |"
         assert f"{row} {untouched[metric]:.4g} (" in text or "as it came" in text
     assert all(file.stat().st_nlink == 1 for file in Path("out").iterdir())
+
+
+@pytest.mark.parametrize("family", BUILDERS)
+def test_each_family_of_speech_models_goes_from_a_search_to_a_folder_that_predicts(study, run, family):
+    train = {"steps": None, "epochs": "auto", "max_epochs": 2, "learning_rate": "auto"}
+    study(speech_experiment(family, train=train))
+    assert "7 of 7 test rows." in run("export", NAME, "out")
+    folder = Path(read_json(PATHS.forecast)["champion"]).parent
+    for row in rows_of(folder / "predictions.csv")[:2]:
+        assert run("predict", "out", f"materials/speech/{row['id']}").split("\t")[1] == row["hypothesis"] + "\n"
 
 
 def test_a_chat_adapter_is_merged_and_needs_neither_snaketune_nor_its_checkpoint(study, run):

@@ -1,4 +1,4 @@
-"""What the tests of the loop ask of the first four tasks, for the others."""
+"""What the tests of the loop ask of the first four tasks, for the other tasks and families."""
 
 import re
 from contextlib import chdir
@@ -11,12 +11,13 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from snaketune.pipeline.paths import TrainingPaths
 from tests.project import Project, Trained, read_records
+from tests.speech_models import BUILDERS, speech_experiment
 from tests.tiny import FURTHER_TASKS, experiment
 from tests.training.on_two_ranks import run_on_ranks
 
 KEY_BIAS = re.compile(r"(key|k_proj)\.bias")
 EXACT = {"steps": 8, "dropout": 0, "eval_steps": 4, "save_steps": 4, "learning_rate": 2e-3}
-CASES = {task: experiment(task, train=EXACT) for task in FURTHER_TASKS}
+CASES = [*FURTHER_TASKS, *BUILDERS]
 
 
 def trained(folder):
@@ -33,7 +34,8 @@ def assert_same_weights(one, other):
 def runs(materials, tmp_path_factory):
     project = Project(tmp_path_factory.mktemp("further"), materials)
     with chdir(project.root):
-        prepared, requests = {name: project.prepare(settings, name) for name, settings in CASES.items()}, []
+        settings = {name: (speech_experiment if name in BUILDERS else experiment)(name, train=EXACT) for name in CASES}
+        prepared, requests = {name: project.prepare(settings[name], name) for name in CASES}, []
         for name, case in prepared.items():
             weights = case.train(f"{name}_one").paths.model
             requests += [case.training_request(f"{name}_two", 2), case.scoring_request(f"{name}_scored", weights, 2)]

@@ -8,11 +8,11 @@ from typing import Any
 
 from snaketune.errors import UserError
 from snaketune.files import read_json
-from snaketune.inference.snippets import ANSWER_TOKENS
 from snaketune.inference.transcribe import audio_files, check_files, language_model_search, transcripts
 from snaketune.pipeline.adapter_folder import base_of, is_adapter, type_to_run_in
 from snaketune.pipeline.paths import CHAT_FILE
 
+ANSWER_TOKENS = 512
 _NEW_TOKENS = 100
 
 
@@ -32,8 +32,10 @@ def predictions(
     config = read_json(base / "config.json")
     if "auto_map" in config and not trust_remote_code:
         raise UserError(f"{folder} comes with code of its own. Pass --trust-remote-code to let it run.")
+    # Threads that spin while they wait keep the one that they wait for off a busy machine's cores.
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     architecture = "".join(config.get("architectures") or [])
-    is_speech = architecture.endswith(("ForCTC", "WhisperForConditionalGeneration"))
+    is_speech = architecture.endswith(("ForCTC", "WhisperForConditionalGeneration")) or _hears(config)
     if is_speech:
         inputs = audio_files(inputs)
         check_files(inputs, kind, output, overwrite)
@@ -41,8 +43,6 @@ def predictions(
     elif kind != "text" or output:
         raise UserError(f"--format and --output are for speech, and {folder} is a model of text.")
 
-    # Threads that spin while they wait keep the one that they wait for off a busy machine's cores.
-    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
     import transformers
 
     transformers.logging.set_verbosity_error()
@@ -72,6 +72,12 @@ def predictions(
     if (folder / CHAT_FILE).exists() or (is_from_hub and answer is _continue and pipeline.tokenizer.chat_template):
         answer = _reply
     return (answer(pipeline, given) for given in inputs)
+
+
+def _hears(config: dict[str, Any]) -> bool:
+    from transformers.models.auto.modeling_auto import MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES
+
+    return config.get("model_type") in MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES
 
 
 def _completions(folder: Path, prompts: list[str], trust_remote_code: bool) -> Iterator[str]:

@@ -1,11 +1,17 @@
 """The code in an exported model's card. Given `folder`, each defines `answer` with nothing but transformers."""
 
+import json
 from pathlib import Path
+from typing import Any
+
+from transformers import AutoConfig, AutoProcessor
 
 from snaketune.config.experiment import Experiment
+from snaketune.files import read_json
+from snaketune.inference.predict import ANSWER_TOKENS
 from snaketune.pipeline.paths import CHAT_FILE
 
-ANSWER_TOKENS = 512
+_POSITIONS = 1024  # 30 s as an audio language model's tokens, and their transcript.
 _LOADING = """\
 import torch
 from transformers import {model}, {processor}
@@ -28,6 +34,20 @@ def answer(samples):
     {clip}
     inputs = processor.feature_extractor(samples, sampling_rate=16_000, return_tensors="pt", pad_to_multiple_of=None)
     return processor.decode(model(**inputs.to(device, model.dtype)).logits[0].argmax(-1))
+"""
+_SUBWORD_CTC = """
+def answer(samples):
+    {clip}
+    inputs = processor(samples, sampling_rate=16_000).to(device, model.dtype)
+    return processor.decode(model.generate(**inputs)[0])
+"""
+_PROMPTED = """
+def answer(samples):
+    {clip}
+    inputs = {request}.to(device, model.dtype)
+    start = inputs["{prompt}"].shape[1] if "{prompt}" in inputs else 0
+    ids = model.generate(**inputs, num_beams={beams}, max_length={length})
+    return processor.tokenizer.decode(ids[0, start:], skip_special_tokens=True).strip()
 """
 _CLASS = """
 def answer(text, text_pair=None):
@@ -73,8 +93,23 @@ _BY_TASK = {
 
 def snippet_for(folder: Path, experiment: Experiment) -> str:
     model, processor, function = _BY_TASK[experiment.task]
+    config = AutoConfig.from_pretrained(folder, trust_remote_code=experiment.model.trust_remote_code)
+    values = {"clip": _CLIP, "beams": experiment.evaluate.beams, "tokens": ANSWER_TOKENS}
     if (folder / CHAT_FILE).exists():
         function = _CHAT
+    elif config.model_type == "parakeet_ctc":
+        function = _SUBWORD_CTC
+    elif function is _WHISPER and config.model_type != "whisper":
+        function, values = _PROMPTED, values | _request(folder, config)
     trust = ", trust_remote_code=True" * experiment.model.trust_remote_code
-    values = {"clip": _CLIP, "beams": experiment.evaluate.beams, "tokens": ANSWER_TOKENS}
     return (_LOADING + function).format(model=model, processor=processor, trust=trust, **values)
+
+
+def _request(folder: Path, config: Any) -> dict[str, Any]:
+    request = 'processor(samples, sampling_rate=16_000, return_tensors="pt")'
+    if hasattr(AutoProcessor.from_pretrained(folder), "apply_transcription_request"):
+        arguments = read_json(folder / "generation_config.json").get("transcription_request", {})
+        given = "".join(f", {name}={json.dumps(value)}" for name, value in arguments.items())
+        request = f"processor.apply_transcription_request(samples{given})"
+    length = min(getattr(config.get_text_config(), "max_position_embeddings", _POSITIONS), _POSITIONS)
+    return {"request": request, "prompt": "decoder_" * config.is_encoder_decoder + "input_ids", "length": length}

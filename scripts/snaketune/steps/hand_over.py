@@ -15,7 +15,8 @@ from snaketune.errors import UserError, describe
 from snaketune.evaluation.answers import without_reasoning
 from snaketune.files import atomically
 from snaketune.inference.merge import merge
-from snaketune.inference.snippets import ANSWER_TOKENS, snippet_for
+from snaketune.inference.predict import ANSWER_TOKENS
+from snaketune.inference.snippets import snippet_for
 from snaketune.pipeline.adapter_folder import base_of, is_adapter
 from snaketune.pipeline.paths import CHAT_FILE, MODEL_CARD, ExperimentPaths
 from snaketune.pipeline.results import ExperimentResults, Result
@@ -24,6 +25,7 @@ from snaketune.report.render.model_card import card_to_hand_over
 from snaketune.rng import keyed_bits
 from snaketune.steps._questions import questions
 from snaketune.store import SAMPLE_RATE, Rows
+from snaketune.tasks.speech.seq2seq.prepare import is_whisper
 from snaketune.tasks.speech.whisper.prepare import WhisperMetadata
 from snaketune.tasks.text.causal_lm.chat import template_arguments
 from snaketune.weight_files import follow_umask
@@ -105,7 +107,7 @@ def _cases(results: ExperimentResults, champion: Result, processor: Any) -> Iter
     order = np.argsort(keyed_bits(rows.column("key")), kind="stable")  # Corpora come sorted.
     is_chat = (champion.model / CHAT_FILE).exists()
     if task in SPEECH:
-        asked = list(_clips(paths, rows, order, processor))
+        asked = list(_clips(paths, task, rows, order, processor))
     elif is_chat or task in ("text_classification", "text_seq2seq"):
         wanted = set(rows.take(order[: _TRIED_ROWS if scored else 1], ["id"])["id"].to_pylist())
         asked = [_Case(each.id, each.asked) for each in questions(paths) if each.id in wanted][:_TRIED_ROWS]
@@ -117,11 +119,11 @@ def _cases(results: ExperimentResults, champion: Result, processor: Any) -> Iter
         yield _Case(name, arguments, scored[plain_id(name)].pop(0) if scored else None)
 
 
-def _clips(paths: ExperimentPaths, rows: Rows, order: Any, processor: Any) -> Iterator[_Case]:
+def _clips(paths: ExperimentPaths, task: str, rows: Rows, order: Any, processor: Any) -> Iterator[_Case]:
     """Those that are heard whole. Whisper is told a clip's language where the corpus has several."""
-    is_whisper = type(processor).__name__ == "WhisperProcessor"
-    codes = facts.codes if is_whisper and (facts := WhisperMetadata.read(paths.tokenizer)).multilingual else {}
-    window = getattr(processor.feature_extractor, "n_samples", 30 * SAMPLE_RATE)
+    has_codes = task == "speech_seq2seq" and is_whisper(paths.tokenizer)
+    codes = facts.codes if has_codes and (facts := WhisperMetadata.read(paths.tokenizer)).multilingual else {}
+    window = processor.feature_extractor.n_samples if has_codes else 30 * SAMPLE_RATE
     lengths = rows.column("length")[order]
     chosen = order[(lengths >= SAMPLE_RATE // 10) & (lengths <= window)][:_TRIED_ROWS]
     for row, audio in zip(rows.take(chosen, ["id", "language"]).to_pylist(), rows.cells("audio", chosen), strict=True):

@@ -10,7 +10,7 @@ from snaketune.evaluation.ngram import require_kenlm
 from snaketune.tasks.encoding import Encoder
 
 _PACKAGES = {
-    "speech_seq2seq": "speech.whisper",
+    "speech_seq2seq": "speech.seq2seq",
     "speech_ctc": "speech.ctc",
     "masked_lm": "text.masked_lm",
     "causal_lm": "text.causal_lm",
@@ -31,6 +31,7 @@ def load_encoder(task: TaskName, tokenizer_folder: Path) -> Encoder:
 def check_decoding(task: TaskName, tokenizer_folder: Path, decoding: EvaluateSettings) -> None:
     """Refuse `evaluate` settings that would fail only once a model has been trained."""
     if decoding.language_model:
+        task_module(task, "prepare").check_language_model(tokenizer_folder)
         require_kenlm()
     if task in TEXT and (decoding.stride or decoding.prompts or decoding.exact_match):
         task_module(task, "prepare").check_decoding(tokenizer_folder, decoding)

@@ -339,3 +339,5 @@ def _set_dropout(config: Any, rate: float) -> None:
         is_dropout = "dropout" in name or name.endswith("pdrop") or (rate == 0 and "layerdrop" in name)
         if is_dropout and type(value) in (int, float):
             setattr(config, name, float(rate))
+    for part in filter(None, (getattr(config, name) for name in config.sub_configs)):
+        _set_dropout(part, rate)

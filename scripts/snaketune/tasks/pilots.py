@@ -28,7 +28,9 @@ def first_rate(job: TrainJob) -> float:
         return _ADAPTER_RATE
     scale = _RATE_TIMES_WIDTH.get(job.task, _USUAL_RATE_TIMES_WIDTH)
     scale = scale if job.model.pretrained else _NEW_WEIGHTS_RATE_TIMES_WIDTH
-    return min(_HIGHEST_FIRST_RATE, float(f"{scale / _model_config(job).get_text_config().hidden_size:.1g}"))
+    config = _model_config(job).get_text_config()
+    width = getattr(config, "hidden_size", None) or config.encoder_config.hidden_size
+    return min(_HIGHEST_FIRST_RATE, float(f"{scale / width:.1g}"))
 
 
 def with_first_rate(job: TrainJob) -> TrainJob:

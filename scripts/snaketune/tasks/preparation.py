@@ -15,7 +15,7 @@ from snaketune.errors import UserError
 from snaketune.files import read_json, write_json
 from snaketune.pipeline.jobs import TokenizerJob
 
-_METADATA_FILE = "snaketune.json"
+METADATA_FILE = "snaketune.json"
 _SAMPLE_PER_SPLIT = 500
 
 
@@ -58,15 +58,15 @@ class Metadata(Settings):
     def write(self, folder: Path) -> None:
         """The file's bytes name a training, so a field is left out while it has its default."""
         unused = {name for name, spec in type(self).model_fields.items() if getattr(self, name) == spec.default}
-        write_json(folder / _METADATA_FILE, self.model_dump(mode="json", exclude=unused))
+        write_json(folder / METADATA_FILE, self.model_dump(mode="json", exclude=unused))
 
     @classmethod
     def read(cls, folder: Path) -> Self:
-        return cls.model_validate(read_json(folder / _METADATA_FILE))
+        return cls.model_validate(read_json(folder / METADATA_FILE))
 
 
 def tokenizer_digest(folder: Path) -> str:
-    names = (_METADATA_FILE, "tokenizer.json", "vocab.json")
+    names = (METADATA_FILE, "tokenizer.json", "vocab.json")
     return digest_files(folder / name for name in names if (folder / name).exists())
 
 

@@ -3,9 +3,10 @@
 from abc import abstractmethod
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from snaketune.evaluation.error_rates import error_rate
@@ -21,6 +22,14 @@ _SPEED, _TIME, _FEATURE = range(3)  # Keep the random draws apart.
 
 class SpeechTask(Task):
     probe_length = SAMPLE_RATE * 3 // 2
+
+    def train(self, mode: bool = True) -> Self:
+        """Batch normalization keeps the checkpoint's statistics. A batch's own would depend on ranks and padding."""
+        super().train(mode)
+        for module in self.modules():
+            if isinstance(module, torch.nn.BatchNorm1d | torch.nn.BatchNorm2d):
+                module.eval()
+        return self
 
     @abstractmethod
     def can_train_on(self, samples: int, labels: NDArray) -> bool:
@@ -55,7 +64,7 @@ class SpeechTask(Task):
         clip = keyed_bits(batch.seed, batch.epoch[index], batch.key[index])
         in_time = (config.mask_time_prob, config.mask_time_length, config.mask_time_min_masks)
         in_features = (config.mask_feature_prob, config.mask_feature_length, config.mask_feature_min_masks)
-        return _spans(keyed_bits(clip, _TIME), frames, *in_time), _spans(
+        return masked_spans(keyed_bits(clip, _TIME), frames, *in_time), masked_spans(
             keyed_bits(clip, _FEATURE), width, *in_features
         )
 
@@ -88,7 +97,7 @@ def transcript_records(
     ]
 
 
-def _spans(key: NDArray, size: int, share: float, span: int, fewest: int) -> NDArray:
+def masked_spans(key: NDArray, size: int, share: float, span: int, fewest: int) -> NDArray:
     mask = np.zeros(size, dtype=bool)
     if share > 0 and size >= span:
         count = min(max(int(share * size / span + keyed_uniform(key)[0]), fewest), size // span)

@@ -26,6 +26,8 @@ CtcDecoder = Callable[[NDArray[np.float32]], list[Emission]]
 
 _CHARACTERS_A_SECOND, _SPARE_CHARACTERS = 30, 10  # Fast speech has about 22 a second.
 _CTC_CONTEXT = 3 * RATE
+_PROMPTED_WINDOW, _PROMPTED_TOKENS = 30 * RATE, 448
+_WORD_START = "\N{LOWER ONE EIGHTH BLOCK}"
 _CUE_SECONDS, _CUE_CHARACTERS, _PAUSE_BETWEEN_CUES = 7.0, 84, 0.6  # 84 are two lines of a subtitle.
 _LEVEL_FRAME = RATE // 10
 _SILENT_LEVEL = 1e-4  # -80 dB of full scale: no microphone is this quiet.
@@ -66,20 +68,26 @@ def within_duration(text: str, seconds: float) -> str:
 
 def load_transcriber(
     folder: Path | str, trust_remote_code: bool = False, decoder: CtcDecoder | None = None
-) -> "CtcTranscriber | WhisperTranscriber":
+) -> "CtcTranscriber | WhisperTranscriber | PromptedTranscriber":
     import transformers
 
     trust = {"trust_remote_code": trust_remote_code}
-    is_whisper = transformers.AutoConfig.from_pretrained(folder, **trust).is_encoder_decoder
-    kind = transformers.AutoModelForSpeechSeq2Seq if is_whisper else transformers.AutoModelForCTC
+    config = transformers.AutoConfig.from_pretrained(folder, **trust)
+    is_ctc = type(config) in transformers.MODEL_FOR_CTC_MAPPING
+    kind = transformers.AutoModelForCTC if is_ctc else transformers.AutoModelForSpeechSeq2Seq
     # On a GPU it would look for kernels on the Hub.
     model = kind.from_pretrained(folder, dtype=torch.float32, use_kernels=False, **trust)
+    model.to("cuda" if torch.cuda.is_available() else "cpu")
+    if not is_ctc and config.model_type != "whisper":
+        return PromptedTranscriber(model, transformers.AutoProcessor.from_pretrained(folder, **trust))
     parts = (
-        model.to("cuda" if torch.cuda.is_available() else "cpu"),
+        model,
         transformers.AutoFeatureExtractor.from_pretrained(folder, **trust),
         transformers.AutoTokenizer.from_pretrained(folder, **trust),
     )
-    return WhisperTranscriber(*parts) if is_whisper else CtcTranscriber(*parts, decoder)
+    if not is_ctc:
+        return WhisperTranscriber(*parts)
+    return (SubwordTranscriber if config.model_type == "parakeet_ctc" else CtcTranscriber)(*parts, decoder)
 
 
 @dataclass
@@ -90,6 +98,11 @@ class CtcTranscriber:
     decoder: CtcDecoder | None = None
     """None is greedy."""
 
+    @property
+    def hop(self) -> int:
+        """Samples from one frame to the next."""
+        return self.model.config.inputs_to_logits_ratio
+
     def transcribe(self, samples: NDArray, timed: bool = False, progress: Progress | None = None) -> Transcript:
         """`samples` are mono at 16 kHz: int16, or floats in [-1, 1]. CTC has its times whether `timed` or not."""
         return self.decode(self.log_probabilities(samples, progress).cpu().numpy(), len(samples) / RATE)
@@ -97,7 +110,7 @@ class CtcTranscriber:
     @torch.no_grad()
     def log_probabilities(self, samples: NDArray, progress: Progress | None = None) -> torch.Tensor:
         """The frames of one pass over all the audio, from windows that overlap so that each frame has context."""
-        hop = self.model.config.inputs_to_logits_ratio
+        hop = self.hop
         context = _CTC_CONTEXT // hop * hop
         parts, start = [], 0
         while True:
@@ -114,16 +127,18 @@ class CtcTranscriber:
     def decode(self, log_probabilities: NDArray[np.float32], seconds: float) -> Transcript:
         emissions = (self.decoder or self._greedy)(log_probabilities)
         labels = [label for label, _ in emissions]
-        frame = self.model.config.inputs_to_logits_ratio / RATE
+        frame = self.hop / RATE
         texts = self.tokenizer.convert_ids_to_tokens(labels)
         symbols = [
             Segment(round(at * frame, 3), round(min((at + 1) * frame, seconds), 3), text)
             for (_, at), text in zip(emissions, texts, strict=True)
         ]
-        spaces = {self.tokenizer.word_delimiter_token, " "}
-        runs = [list(run) for is_space, run in groupby(symbols, lambda each: each.text in spaces) if not is_space]
         text = self.tokenizer.decode(labels, group_tokens=False, skip_special_tokens=False)
-        return Transcript(text, list(self._cues(runs)))
+        return Transcript(text, list(self._cues(self._words(symbols))))
+
+    def _words(self, symbols: list[Segment]) -> list[list[Segment]]:
+        spaces = {self.tokenizer.word_delimiter_token, " "}
+        return [list(run) for is_space, run in groupby(symbols, lambda each: each.text in spaces) if not is_space]
 
     def _logits(self, samples: NDArray) -> torch.Tensor:
         wave = np.pad(_as_floats(samples), (0, max(0, SHORTEST_CTC_INPUT - len(samples))))
@@ -147,7 +162,92 @@ class CtcTranscriber:
 
     def _joined(self, parts: list[Segment], separator: str) -> Segment:
         text = separator.join(part.text for part in parts)
-        return Segment(parts[0].start, parts[-1].end, text.lower() if self.tokenizer.do_lower_case else text)
+        is_lowered = getattr(self.tokenizer, "do_lower_case", False)
+        return Segment(parts[0].start, parts[-1].end, text.lower() if is_lowered else text)
+
+
+class SubwordTranscriber(CtcTranscriber):
+    """Parakeet."""
+
+    @property
+    def hop(self) -> int:
+        return self.extractor.hop_length * self.model.config.encoder_config.subsampling_factor
+
+    def _words(self, symbols: list[Segment]) -> list[list[Segment]]:
+        words: list[list[Segment]] = [[]]
+        for symbol in symbols:
+            words += [[]] if symbol.text.startswith(_WORD_START) else []
+            words[-1] += [replace(symbol, text=text)] if (text := symbol.text.lstrip(_WORD_START)) else []
+        return list(filter(None, words))
+
+    def _logits(self, samples: NDArray) -> torch.Tensor:
+        wave = np.pad(_as_floats(samples), (0, max(0, SHORTEST_CTC_INPUT - len(samples))))
+        with torch.autocast("cpu", enabled=False):
+            inputs = self.extractor(wave, sampling_rate=RATE, return_tensors="pt")
+        # The extractor adds a frame of padding, for which the model may write a frame too.
+        frames = -(-int(inputs["attention_mask"].sum()) * self.extractor.hop_length // self.hop)
+        return self.model(**inputs.to(self.model.device)).logits[0, :frames]
+
+
+@dataclass
+class PromptedTranscriber:
+    """Any model that writes after its processor's prompt. It tells no times, so each window is a segment."""
+
+    model: Any
+    processor: Any
+    beams: int = 1
+
+    @property
+    def extractor(self) -> Any:
+        return self.processor.feature_extractor
+
+    @property
+    def prompt_key(self) -> str:
+        return "decoder_input_ids" if self.model.config.is_encoder_decoder else "input_ids"
+
+    def request(self, samples: NDArray) -> dict[str, torch.Tensor]:
+        """The model's inputs for one clip, with all the tokens that stand before its transcript."""
+        wave = np.pad(_as_floats(samples), (0, max(0, _LEVEL_FRAME - len(samples))))
+        generation = self.model.generation_config
+        with torch.autocast("cpu", enabled=False):
+            if hasattr(self.processor, "apply_transcription_request"):
+                arguments = getattr(generation, "transcription_request", {})
+                inputs = dict(self.processor.apply_transcription_request(wave, **arguments))
+            else:
+                inputs = dict(self.processor(wave, sampling_rate=RATE, return_tensors="pt"))
+        if self.model.config.is_encoder_decoder:  # As `generate` would.
+            prompt = inputs[self.prompt_key][0].tolist() if self.prompt_key in inputs else []
+            start = [generation.decoder_start_token_id]
+            inputs[self.prompt_key] = torch.tensor([prompt if prompt[:1] == start else start + prompt])
+            inputs.pop("decoder_attention_mask", None)
+        return {name: value for name, value in inputs.items() if isinstance(value, torch.Tensor)}
+
+    def transcribe(self, samples: NDArray, timed: bool = False, progress: Progress | None = None) -> Transcript:
+        """`samples` are mono at 16 kHz: int16, or floats in [-1, 1]."""
+        segments, start, hit_cap = [], 0, False
+        while start < len(samples):
+            wave = _as_floats(samples[start : start + _PROMPTED_WINDOW])
+            wave = wave if start + len(wave) == len(samples) else _until_pause(wave)
+            whole, has_ended = self._generate(wave)
+            text, end = within_duration(whole, len(wave) / RATE), start + len(wave)
+            segments += [Segment(start * 1000 // RATE / 1000, end * 1000 // RATE / 1000, text)] if text else []
+            start, hit_cap = end, hit_cap or text != whole or not has_ended
+            if progress:
+                progress(start / RATE)
+        return Transcript(" ".join(segment.text for segment in segments), segments, hit_cap)
+
+    @torch.no_grad()
+    def _generate(self, wave: NDArray) -> tuple[str, bool]:
+        inputs = {name: value.to(self.model.device) for name, value in self.request(wave).items()}
+        start, config = inputs[self.prompt_key].shape[1], self.model.config.get_text_config()
+        length = min(start + _PROMPTED_TOKENS, getattr(config, "max_position_embeddings", start + _PROMPTED_TOKENS))
+        # A sharded model would wait for ranks that have other clips.
+        search = {"num_beams": self.beams, "do_sample": False, "synced_gpus": False}
+        tokens = self.model.generate(**inputs, **search, max_length=length)[0, start:].tolist()
+        text = self.processor.tokenizer.decode(tokens, skip_special_tokens=True)
+        # Qwen3-ASR first writes the language, if it was not told.
+        text = text.rpartition("<asr_text>")[2].strip()
+        return text, tokens[-1] in np.ravel(self.model.generation_config.eos_token_id)
 
 
 @dataclass

@@ -29,8 +29,12 @@ class CtcRecognizer(SpeechTask):
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
-        assert spec.weights, "the settings allow no new weights for speech"
         self.metadata = CtcMetadata.read(spec.tokenizer)
+        self.load()
+
+    def load(self) -> None:
+        spec = self.spec
+        assert spec.weights, "the settings allow no new weights for speech"
         tokenizer = checkpoint_tokenizer(spec.weights, self.metadata.adapter, self.metadata.blank)
         if tokenizer is None and not spec.train:
             raise HeadlessError("the checkpoint has no CTC vocabulary")
@@ -52,8 +56,12 @@ class CtcRecognizer(SpeechTask):
             self._freeze(spec.train)
         self.processor = self.front_end.processor_class(self.front_end.extractor, tokenizer)
 
+    @property
+    def head(self) -> torch.nn.Module:
+        return self.model.lm_head
+
     def new_parameters(self) -> list[torch.nn.Parameter]:
-        return [*super().new_parameters(), *self.model.lm_head.parameters()]
+        return [*super().new_parameters(), *self.head.parameters()]
 
     def can_train_on(self, samples: int, labels: NDArray) -> bool:
         return self.metadata.can_align(samples, labels.tolist())
@@ -75,7 +83,7 @@ class CtcRecognizer(SpeechTask):
         samples, frames = np.array([len(wave) for wave in waves]), self.positions(batch, training)
         longest, heard = self.padded_length(samples.max()), self.metadata.encoder_frames(samples)
         is_heard = np.arange(self.metadata.encoder_frames(longest)) < heard[:, None]
-        inputs = self.front_end.collate(waves, longest, is_heard.shape[1]) | _label_inputs(batch.cells("labels"))
+        inputs = self.front_end.collate(waves, longest, is_heard.shape[1]) | label_inputs(batch.cells("labels"))
         inputs |= tensors(is_heard=is_heard, is_real=np.arange(self.metadata.frames(longest)) < frames[:, None])
         inputs |= {"frames": frames.tolist(), "is_padded": not is_heard.all()}  # ctc_loss wants lengths on the host.
         if training and self.model.config.apply_spec_augment:
@@ -119,7 +127,7 @@ class CtcRecognizer(SpeechTask):
         losses, labels = np.zeros(len(batch)), batch.cells("labels")
         # Labels are in this experiment's vocabulary, which a baseline does not share; only validation reads the loss.
         if self.spec.train and any(has_labels := [row is not None for row in labels]):
-            inputs = to_device(_label_inputs(labels), self.device) | {"frames": [len(clip) for clip in clips]}
+            inputs = to_device(label_inputs(labels), self.device) | {"frames": [len(clip) for clip in clips]}
             losses = np.where(has_labels, self._losses(pad_sequence(clips, batch_first=True), inputs).tolist(), 0.0)
         records = transcript_records(batch, hypotheses, [False] * len(batch), losses.tolist())
         if self._keeps_frames:
@@ -203,9 +211,15 @@ class CtcRecognizer(SpeechTask):
         config.update({"vocab_size": len(new), "bos_token_id": None, "eos_token_id": None})
 
 
-def _label_inputs(cells: list[NDArray | None]) -> Inputs:
+def label_inputs(cells: list[NDArray | None]) -> Inputs:
     labels = [np.zeros(0) if row is None else row for row in cells]
     return tensors(labels=padded(labels, IGNORED_LABEL)) | {"label_counts": list(map(len, labels))}
 
 
-TASK = CtcRecognizer
+def _task(spec: ModelSpec) -> CtcRecognizer:
+    from snaketune.tasks.speech.ctc.subwords import SubwordRecognizer
+
+    return (SubwordRecognizer if CtcMetadata.read(spec.tokenizer).has_subwords else CtcRecognizer)(spec)
+
+
+TASK = _task

@@ -1,13 +1,14 @@
 """A CTC model's symbols, and transcripts as labels."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain, pairwise
 from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
 import regex
+from tokenizers import Tokenizer
 
 from snaketune.config.model import TokenizerSettings
 from snaketune.config.tasks import base_language
@@ -29,6 +30,7 @@ from snaketune.tasks.speech.ctc.checkpoint import (
 from snaketune.tasks.speech.ctc.labels import SPACE, clean
 
 FILTER_BANK_MODEL = "wav2vec2-bert"
+_SUBWORD_MODEL = "parakeet_ctc"
 # Others, such as wav2vec2-conformer, run further convolutions over the padding.
 _WAVEFORM_MODELS = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat")
 _FILTER_BANK_WINDOW = (400, 160)
@@ -53,6 +55,7 @@ class CtcMetadata(Metadata):
     """The language of the checkpoint's adapter, where its weights hold another."""
     blank: str | None = None
     """The checkpoint's blank, where that is not its tokenizer's padding token."""
+    has_subwords: bool = False
 
     def trains_adapter_only(self, train: TrainConfig) -> bool:
         is_usual = self.adapter is not None and train.freeze == "features" and not train.lora
@@ -78,12 +81,17 @@ def _convolved(length: Any, layers: list[tuple[int, int]]) -> Any:
 def checked_config(job: TokenizerJob, checkpoint: Path) -> Any:
     config = checkpoint_config(job, checkpoint)
     takes_waveform = config.model_type in _WAVEFORM_MODELS and not getattr(config, "add_adapter", False)
-    if not takes_waveform and config.model_type != FILTER_BANK_MODEL:
+    if not takes_waveform and config.model_type not in (FILTER_BANK_MODEL, _SUBWORD_MODEL):
         raise UserError(
-            f"{job.model.pretrained} is a {config.model_type} model. speech_ctc takes {FILTER_BANK_MODEL}, and "
-            f"{', '.join(_WAVEFORM_MODELS)} without a convolutional adapter."
+            f"{job.model.pretrained} is a {config.model_type} model. speech_ctc takes {_SUBWORD_MODEL}, "
+            f"{FILTER_BANK_MODEL}, and {', '.join(_WAVEFORM_MODELS)} without a convolutional adapter."
         )
     return config
+
+
+def check_language_model(folder: Path) -> None:
+    if CtcMetadata.read(folder).has_subwords:
+        raise UserError("evaluate.language_model searches letter by letter, and this model writes subwords.")
 
 
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
@@ -92,6 +100,9 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
     job, checkpoint = preparation.job, preparation.checkpoint
     assert checkpoint, "the settings allow no new weights for speech"
     config = checked_config(job, checkpoint)
+    if config.model_type == _SUBWORD_MODEL:
+        _keep_subwords(preparation, config.encoder_config, folder)
+        return config
     if config.model_type == FILTER_BANK_MODEL:
         extractor = checked_feature_extractor(preparation, SeamlessM4TFeatureExtractor)
         layers, adapter_layers = [_FILTER_BANK_WINDOW, (extractor.stride,) * 2], _adapter_layers(config)
@@ -104,9 +115,7 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
         tokenizer = checkpoint_tokenizer(checkpoint, adapter, blank)
         if tokenizer is None:
             raise UserError(f"{job.model.pretrained} has no vocabulary to keep: set tokenizer.vocabulary: data.")
-        letters = "".join(_label_ids(tokenizer))
-        if letters.isupper() or letters.islower():
-            cleaning = cleaning.model_copy(update={"case": "upper" if letters.isupper() else "lower"})
+        cleaning = _in_case_of(_label_ids(tokenizer), cleaning)
     turkic = base_language(job.language or "") in _TURKIC_LANGUAGES and any(
         clean(text, cleaning, turkic=True) != clean(text, cleaning) for text in chain.from_iterable(preparation.texts())
     )
@@ -134,6 +143,32 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
         preparation.doubts.extend(_missing_symbols(preparation, encoder))
     preparation.doubts.extend(missing_space(preparation, checkpoint_tokenizer(checkpoint, adapter)))
     return config
+
+
+def _in_case_of(symbols: Iterable[str], cleaning: TokenizerSettings) -> TokenizerSettings:
+    letters = "".join(symbols)
+    case = "upper" if letters.isupper() else "lower" if letters.islower() else cleaning.case
+    return cleaning.model_copy(update={"case": case})
+
+
+def _keep_subwords(preparation: Preparation, encoder: Any, folder: Path) -> None:
+    from transformers import AutoFeatureExtractor, AutoTokenizer
+
+    hop = checked_feature_extractor(preparation, AutoFeatureExtractor).hop_length
+    tokenizer = AutoTokenizer.from_pretrained(preparation.checkpoint)
+    tokenizer.save_pretrained(folder)
+    ids = {piece: id_ for piece, id_ in sorted(tokenizer.get_vocab().items()) if id_ not in tokenizer.all_special_ids}
+    halving = (2 - encoder.subsampling_conv_kernel_size % 2, encoder.subsampling_conv_stride)  # They are padded.
+    CtcMetadata(
+        cleaning=_in_case_of(ids, preparation.job.tokenizer.model_copy(update={"vocabulary": "checkpoint"})),
+        ids=ids,
+        unknown_id=tokenizer.unk_token_id,
+        convolutions=[(hop, hop)] + [halving] * (encoder.subsampling_factor.bit_length() - 1),
+        fewest_frames=1,
+        has_subwords=True,
+    ).write(folder)
+    if preparation.corpus["splits"]["train"]["rows"]:
+        preparation.doubts.extend(_missing_symbols(preparation, Encoder(folder)))
 
 
 def _adapter_layers(config: Any) -> list[tuple[int, int]]:
@@ -177,7 +212,7 @@ def _missing_symbols(preparation: Preparation, encoder: "Encoder") -> Iterator[D
             f"{origin}: {commonest}. However well it hears, "
             "each of them in a held-out clip is an error.",
             [f"{row['id']}: {row['text']}" for row, symbols in rows if not missing.keys().isdisjoint(symbols)],
-            "tokenizer.vocabulary: data" if keeps else None,
+            "tokenizer.vocabulary: data" if keeps and not encoder.metadata.has_subwords else None,
         )
 
 
@@ -186,10 +221,16 @@ class Encoder:
         self.metadata = CtcMetadata.read(folder)
         longer = sorted((symbol for symbol in self.metadata.ids if len(symbol) > 1), key=len, reverse=True)
         self._symbol = regex.compile("|".join([*map(regex.escape, longer), "."]))
+        self._subwords = Tokenizer.from_file(str(folder / "tokenizer.json")) if self.metadata.has_subwords else None
 
     def symbols(self, text: str) -> list[str]:
-        """Longest first, so that a phoneme such as tʃ is one label."""
-        return self._symbol.findall(clean(text, self.metadata.cleaning, self.metadata.turkic))
+        """Longest first, so that a phoneme such as tʃ is one label. What no subword holds stays as it is."""
+        text = clean(text, self.metadata.cleaning, self.metadata.turkic)
+        if not self._subwords:
+            return self._symbol.findall(text)
+        encoded = self._subwords.encode(text, add_special_tokens=False)
+        pieces = zip(encoded.tokens, encoded.offsets, strict=True)
+        return [piece if piece in self.metadata.ids else text[start:end] for piece, (start, end) in pieces]
 
     def encode(self, rows: pa.Table, training: bool) -> Encoded:
         known, unknown_id = self.metadata.ids, self.metadata.unknown_id

@@ -356,6 +356,3 @@ class WhisperRecognizer(SpeechTask):
 def _owners(inputs: Inputs) -> NDArray:
     """Gives the clip of each target."""
     return inputs["places"].numpy() // inputs["tokens"].shape[1]
-
-
-TASK = WhisperRecognizer

@@ -36,8 +36,6 @@ class WhisperMetadata(Metadata):
 
 def checked_config(job: TokenizerJob, checkpoint: Path) -> Any:
     config = checkpoint_config(job, checkpoint)
-    if config.model_type != "whisper":
-        raise UserError(f"{job.model.pretrained} is a {config.model_type} model; speech_seq2seq takes Whisper.")
     _languages(job, checkpoint)
     return config
 

@@ -1,0 +1,1 @@
+"""Speech models that write token by token, run through their own processor, `forward` and `generate`."""
