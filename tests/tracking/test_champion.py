@@ -73,6 +73,24 @@ def test_a_masked_model_fills_the_mask():
     assert candidates[0]["score"] == pytest.approx(chances.max().item(), rel=1e-4)
 
 
+def test_a_classifier_takes_texts_and_pairs():
+    plain = transformers.pipeline("text-classification", build_encoder("encoder", list("abcdef")))
+    champion, texts = champion_of("text_classification", plain.model, plain.tokenizer), sentences(8)
+    pairs = pd.DataFrame({"text": texts, "text_pair": texts[::-1]})
+    assert champion.predict(texts) == [each["label"] for each in plain(texts)]
+    assert champion.predict(pairs) == [each["label"] for each in plain(pairs.to_dict("records"))]
+    assert champion.predict(pairs) != champion.predict(texts)
+
+
+def test_an_encoder_decoder_answers():
+    folder = build_encoder_decoder("bart", "bart")
+    model = transformers.AutoModelForSeq2SeqLM.from_pretrained(folder)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(folder)
+    [ids] = model.generate(tokenizer("bär dach", return_tensors="pt").input_ids)
+    expected = tokenizer.decode(ids, skip_special_tokens=True)
+    assert expected and champion_of("text_seq2seq", model, tokenizer).predict("bär dach") == [expected]
+
+
 def test_a_ctc_model_takes_files_and_arrays(tmp_path):
     write_json(tmp_path / "vocab.json", {c: n for n, c in enumerate(["<pad>", "<unk>", "|", *"abcde"])})
     tokenizer = transformers.Wav2Vec2CTCTokenizer(tmp_path / "vocab.json", bos_token=None, eos_token=None)

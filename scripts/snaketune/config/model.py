@@ -31,7 +31,7 @@ class ModelSettings(Settings):
     trust_remote_code: bool = False
     """Let Python code that comes with the checkpoint run."""
     stand_in_language: Annotated[str | None, only_for(*SPEECH)] = None
-    """For a language that the checkpoint lacks: whose token Whisper uses, or from whose adapter MMS starts."""
+    """For a language that the checkpoint lacks: the one that it is told instead, or from whose adapter MMS starts."""
 
     @model_validator(mode="before")
     @classmethod
@@ -67,7 +67,7 @@ class TokenizerSettings(Settings):
     max_rows: Count = 1_000_000
     """Learn from no more training rows than this."""
     vocabulary: Annotated[Literal["data", "checkpoint"], only_for("speech_ctc")] = "data"
-    """Build the characters from the training text, or keep the checkpoint's."""
+    """Build the characters from the training text, or keep the checkpoint's. Parakeet always keeps its subwords."""
     case: Annotated[Literal["lower", "upper", "keep"], only_for("speech_ctc")] = "lower"
     """Case of the labels. A checkpoint's vocabulary that has one case decides for itself."""
     punctuation: Annotated[Literal["remove", "keep"], only_for("speech_ctc")] = "remove"
