@@ -12,6 +12,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from snaketune.pipeline.paths import TrainingPaths
 from tests.project import Project, Trained, read_records
 from tests.speech_models import BUILDERS, speech_experiment
+from tests.stand_in_gpu import StandInGpu
 from tests.tiny import FURTHER_TASKS, experiment
 from tests.training.on_two_ranks import run_on_ranks
 
@@ -81,6 +82,14 @@ def test_adapters_in_bf16_are_merged_into_the_model_that_was_validated(runs, nam
     assert (sum(losses) / sum(counts)).item() == pytest.approx(run.outcome["validation"]["loss"], rel=0.02)
 
 
+@pytest.mark.parametrize("name", CASES)
+def test_a_gpu_follows_the_cpu_although_lengths_are_rounded(runs, name, monkeypatch, tmp_path):
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_OFFLINE", True)
+    with StandInGpu():
+        run = runs[name].on("cuda").train(tmp_path / "run")
+    assert run.losses == pytest.approx(trained(f"{name}_one").losses, abs=1e-4)
+
+
 class ReadBacks(TorchDispatchMode):
     count = 0
 
@@ -89,10 +98,10 @@ class ReadBacks(TorchDispatchMode):
         return func(*args, **kwargs or {})
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize("name", FURTHER_TASKS)
 def test_a_pass_that_may_be_replayed_reads_nothing_back(runs, name):
     task = runs[name].task().train()
     inputs = task.inputs(runs[name].batch(task, count=5), training=True)
     with ReadBacks() as read:
         task(inputs)[0].backward()
-    assert not (task.can_be_replayed and read.count)
+    assert task.can_be_replayed and not read.count

@@ -15,6 +15,7 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 from snaketune.files import write_json
 from snaketune.tasks.speech.transcriber import WhisperTranscriber
+from tests.text_models import build_encoder, build_encoder_decoder, sentences
 from tests.tracking.made_up import NAME, PATHS, experiment, finish, log_all, point
 from tests.tracking.processes import arguments
 from tests.tracking.reading import mlflow
