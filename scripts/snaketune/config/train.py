@@ -104,7 +104,7 @@ class TrainConfig(Settings):
     speed_perturbation: Annotated[bool, only_for(*SPEECH)] = False
     """Play each clip at 0.9, 1 or 1.1 times its speed."""
     timestamps: Annotated[Literal["auto"] | bool, only_for("speech_seq2seq")] = False
-    """Whisper also learns windows of clips with their times: with `auto`, if they are [segments](long-recordings.md)."""
+    """Whisper also learns windows of clips with times: with `auto`, if they are [segments](long-recordings.md)."""
     subsample_silence: Annotated[bool, only_for("speech_seq2seq")] = False
     """Let a weighted sample of the silence in Whisper's window stand for all of it: faster, not exact."""
 

@@ -72,6 +72,8 @@ class Validation:
             # On one rank, since all must take the same decisions, and a judge may not give the same score twice.
             records = ranks.of_main(with_shortfalls(records, self._scorer) if ranks.is_main else [])
             main = {metric: mean_shortfall(records)}
+        elif self._job.pilot_rows and (self._job.scorer or self._job.task == "text_classification"):
+            main = {}  # Accuracy creeps up long after the loss, by which pilots are compared, has turned.
         else:
-            main = {} if self._job.scorer else {metric: self._strategy.task.validate(records, metric)}
+            main = {metric: self._strategy.task.validate(records, metric)}
         return Validated(records, main | {"loss": loss})
