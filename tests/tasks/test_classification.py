@@ -161,6 +161,13 @@ def test_the_interval_of_macro_f1_holds_the_truth():
     assert (high - low).mean() < 5 * value.std()
 
 
+def test_a_classifier_outlasts_its_time_at_chance_and_its_pilot_goes_by_the_loss(project):
+    resting = project.prepare(settings(train={"steps": None, "epochs": "auto", "learning_rate": 1e-12, "patience": 1}))
+    pilot = resting.train(pilot_rows=32)
+    assert 100 < pilot.outcome["steps"] < 130
+    assert {key for line in pilot.history for key in line if key.startswith("validation")} == {"validation_loss"}
+
+
 def test_a_pilot_has_two_rows_for_each_class(project, monkeypatch):
     rows = [(text, f"class {n % 20}") for n, (text, _) in enumerate(ROWS)]
     InProcess(monkeypatch).make(settings(rows, train={"learning_rate": "auto"}))

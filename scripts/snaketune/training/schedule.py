@@ -12,6 +12,7 @@ _PATIENCE, _PATIENCE_AT_CAP = 4, 2
 _LEAST_GAIN = 1e-3  # Ever smaller gains would otherwise keep a run going to its cap.
 _FEWEST_WATCHED, _FEWEST_WATCHED_PRETRAINED = 128, 48  # A pretrained model validates after as little as one step.
 _FEWEST_WATCHED_CLASSES = 256  # Such a row is one target, where others are dozens.
+_NEW_HEAD_STEPS = 100  # A classifier rests at chance for dozens of steps before it learns.
 _SAMPLE_PER_WATCHED = 8
 """Scoring an example costs a third of training on it, so four validations an epoch take a seventh of the time."""
 
@@ -91,10 +92,16 @@ class PlateauSchedule(Schedule):
     """
 
     def __init__(
-        self, config: TrainConfig, steps: int, progress: Progress, steps_per_epoch: float, is_pretrained: bool
+        self,
+        config: TrainConfig,
+        steps: int,
+        progress: Progress,
+        steps_per_epoch: float,
+        is_pretrained: bool,
+        rest: int = 0,
     ) -> None:
         super().__init__(config, steps, progress)
-        self._epoch = steps_per_epoch
+        self._epoch, self._rest = steps_per_epoch, rest
         # A pretrained model can memorise a small sample in ten steps. New weights rest that long on early plateaus.
         self._short_phase = min(_FEWEST_STEPS, math.ceil(steps_per_epoch)) if is_pretrained else _FEWEST_STEPS
 
@@ -146,7 +153,7 @@ class PlateauSchedule(Schedule):
             if score < progress.lowest.get(name, math.inf) * (1 - _LEAST_GAIN)
         }
         progress.lowest |= gains
-        is_too_soon = says_nothing or progress.step <= max(self._epoch, self.warmup_steps)
+        is_too_soon = says_nothing or progress.step <= max(self._epoch, self.warmup_steps, self._rest)
         progress.validations_since_best = 0 if gains or is_too_soon else progress.validations_since_best + 1
         if progress.validations_since_best < (self._config.patience or _PATIENCE) and progress.step < self._steps:
             return False
@@ -168,7 +175,8 @@ def watched_examples(job: TrainJob, examples: int, held_out: int) -> int | None:
 
 def schedule_of(job: TrainJob, sampler: BatchSampler, progress: Progress) -> Schedule:
     if job.train.epochs == "auto":
-        return PlateauSchedule(job.train, sampler.steps, progress, sampler.steps_per_epoch, bool(job.model.pretrained))
+        is_pretrained, rest = bool(job.model.pretrained), _NEW_HEAD_STEPS * (job.task == "text_classification")
+        return PlateauSchedule(job.train, sampler.steps, progress, sampler.steps_per_epoch, is_pretrained, rest)
     return Schedule(job.train, sampler.steps, progress)
 
 
