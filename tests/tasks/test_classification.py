@@ -161,6 +161,15 @@ def test_the_interval_of_macro_f1_holds_the_truth():
     assert (high - low).mean() < 5 * value.std()
 
 
+def test_a_new_head_learns_at_ten_times_the_rate(project):
+    training = project.prepare(settings(train={"steps": 1, "weight_decay": 0})).training()
+    weights = training.task.model.classifier.weight, training.task.model.bert.pooler.dense.weight
+    before = [weight.detach().clone() for weight in weights]
+    training.train_step()  # Adam's first step is as large as its rate.
+    moves = [(weight - old).abs().max().item() for weight, old in zip(weights, before, strict=True)]
+    assert moves == pytest.approx([1e-2, 1e-3], rel=0.01)
+
+
 def test_a_classifier_outlasts_its_time_at_chance_and_its_pilot_goes_by_the_loss(project):
     resting = project.prepare(settings(train={"steps": None, "epochs": "auto", "learning_rate": 1e-12, "patience": 1}))
     pilot = resting.train(pilot_rows=32)

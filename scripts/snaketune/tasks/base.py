@@ -257,6 +257,10 @@ class Task(torch.nn.Module, ABC):
     def new_parameters(self) -> list[torch.nn.Parameter]:
         return [value for name, value in self.model.named_parameters() if name in self.missing_weights]
 
+    def new_head(self) -> list[torch.Tensor]:
+        """Matrices that learn at a higher rate than the rest."""
+        return []
+
     def trained_weights(self) -> dict[str, torch.Tensor]:
         """What training changes, by the inner model's names. The rest comes from the pretrained checkpoint again."""
         named = self.model.named_parameters(remove_duplicate=False)

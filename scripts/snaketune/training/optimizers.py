@@ -1,6 +1,7 @@
 """The optimizers of a run behind one face."""
 
 from collections import defaultdict
+from collections.abc import Collection
 from typing import Any
 
 import torch
@@ -9,11 +10,22 @@ from snaketune.config.train import TrainConfig
 from snaketune.tasks.adapters import is_in_block
 from snaketune.training.muon import Muon
 
+_NEW_HEAD_FACTOR = 10  # At the rate that suits pretrained weights, its logits take hundreds of steps to grow.
+
 
 class Optimizers:
-    def __init__(self, model: torch.nn.Module, config: TrainConfig, muon_dtype: torch.dtype) -> None:
+    def __init__(
+        self,
+        model: torch.nn.Module,
+        config: TrainConfig,
+        muon_dtype: torch.dtype,
+        new_head: Collection[torch.Tensor] = (),
+    ) -> None:
         for_muon, decayed, undecayed = _parameter_groups(model, config)
         groups: list[dict[str, Any]] = [{"params": decayed}, {"params": undecayed, "weight_decay": 0.0}]
+        if head := set(new_head):
+            groups += [{"params": [each for each in decayed if each in head], "factor": _NEW_HEAD_FACTOR}]
+            groups[0]["params"] = [each for each in decayed if each not in head]
         rate, decay = config.peak_rate, config.weight_decay
         on_cuda = next(model.parameters()).is_cuda
         adamw = torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True, capturable=on_cuda)
@@ -30,7 +42,7 @@ class Optimizers:
         """It is a tensor on the weights' device, so that a CUDA graph of the step reads it anew."""
         for part in self._parts:
             for group in part.param_groups:
-                group["lr"] = rate
+                group["lr"] = rate * group["factor"] if "factor" in group else rate
 
     def step(self) -> None:
         for part in self._parts:

@@ -46,7 +46,8 @@ class Stepper:
         self.gradients = Gradients(task.model.parameters(), ranks)
         if ranks.device.type == "cpu":
             speed_up_dropout()
-        self.optimizers = Optimizers(task.model, config, torch.bfloat16 if precision == "bf16" else torch.float32)
+        muon_dtype = torch.bfloat16 if precision == "bf16" else torch.float32
+        self.optimizers = Optimizers(task.model, config, muon_dtype, task.new_head())
         self.loss_scale = LossScale() if precision == "fp16" else None
         if performance.activation_checkpointing:
             _enable_activation_checkpointing(task.model)

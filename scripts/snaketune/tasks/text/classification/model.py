@@ -24,6 +24,7 @@ class Classifier(TextTask):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         self.classes, config = self.metadata.classes or [], self.model.config
+        self._new_layers: list[str] = []
         if not has_classes(config, self.classes):
             if not spec.train:
                 raise HeadlessError("the checkpoint has no head for these classes")
@@ -35,6 +36,9 @@ class Classifier(TextTask):
     def new_parameters(self) -> list[torch.nn.Parameter]:
         body = set(self.model.base_model.parameters())
         return [*super().new_parameters(), *(weight for weight in self.model.parameters() if weight not in body)]
+
+    def new_head(self) -> list[torch.Tensor]:
+        return [self.model.get_submodule(name).weight for name in self._new_layers]
 
     def probe(self, examples: Examples) -> Batch:
         return short_rows(examples, self.probe_examples)
@@ -86,6 +90,7 @@ class Classifier(TextTask):
         if head.bias is not None:
             torch.nn.init.zeros_(head.bias)
         self.model.set_submodule(layers[-1], head)
+        self._new_layers = layers[-1:]
 
 
 TASK = Classifier
