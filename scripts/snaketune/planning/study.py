@@ -71,10 +71,10 @@ def _problems(experiment: Experiment, has_parent: bool, to_be_made: Collection[s
     for system, path in experiment.evaluate.external.items():
         if not Path(path).expanduser().is_file():
             problems.append(f"evaluate.external.{system}: {path} is no file.{_nearby(path)}")
-    for name, source in experiment.evaluate.metrics.items():
+    for name, function in experiment.evaluate.metrics.items():
         try:
-            if source not in BUILT_IN:
-                function_digest(source)
+            if function not in BUILT_IN:
+                function_digest(function)
         except UserError as error:
             problems.append(f"evaluate.metrics.{name}: {error}")
     if listing := experiment.data.exclude:

@@ -112,7 +112,7 @@ def _cases(results: ExperimentResults, champion: Result, processor: Any) -> Iter
         wanted = set(rows.take(order[: _TRIED_ROWS if scored else 1], ["id"])["id"].to_pylist())
         asked = [_Case(each.id, each.asked) for each in questions(paths) if each.id in wanted][:_TRIED_ROWS]
     else:
-        text = processor.decode(rows.cells("input_ids", order[:1])[0][:2], skip_special_tokens=True)
+        text = processor.decode(np.asarray(rows.cells("input_ids", order[:1])[0])[:2], skip_special_tokens=True)
         asked = [_Case("", {"text": text + " <mask>" * (task == "masked_lm")})]
     for name, arguments, _ in asked:
         arguments = template_arguments(processor, arguments["prompt"]) if is_chat else arguments
@@ -128,4 +128,4 @@ def _clips(paths: ExperimentPaths, task: str, rows: Rows, order: Any, processor:
     chosen = order[(lengths >= SAMPLE_RATE // 10) & (lengths <= window)][:_TRIED_ROWS]
     for row, audio in zip(rows.take(chosen, ["id", "language"]).to_pylist(), rows.cells("audio", chosen), strict=True):
         language = {"language": codes[row["language"]]} if row["language"] in codes else {}
-        yield _Case(row["id"], {"samples": audio.astype(np.float32) / 32768} | language)
+        yield _Case(row["id"], {"samples": np.asarray(audio, np.float32) / 32768} | language)

@@ -28,13 +28,13 @@ class PipelineModel(mlflow.pyfunc.PythonModel):
             self.transcriber = load(folder, trust_remote_code, search)
             return
         if self.task == "text2text-generation":  # transformers has no pipeline for it.
-            import torch
+            from transformers.utils import is_torch_cuda_available
 
             self.tokenizer = AutoTokenizer.from_pretrained(folder, trust_remote_code=trust_remote_code)
             model = AutoModelForSeq2SeqLM.from_pretrained(
                 folder, trust_remote_code=trust_remote_code, use_kernels=False
             )
-            self.model = model.to("cuda" if torch.cuda.is_available() else "cpu")
+            self.model = model.to("cuda" if is_torch_cuda_available() else "cpu")
             return
         base = context.artifacts.get("base")  # With it, the folder holds an adapter.
         self.pipeline = pipeline(

@@ -70,7 +70,7 @@ class ExternalSystem:
         difference = latest.estimate if latest else None
         if difference and curve.rises:
             difference = Estimate(-difference.value, -difference.high, -difference.low)
-        hours = examples and curve.is_speech and {end: count and curve.hours(count) for end, count in examples.items()}
+        hours = {end: count and curve.hours(count) for end, count in (examples or {}).items() if curve.is_speech}
         return {
             "metric": curve.metric,
             "score": as_dict(self.score),

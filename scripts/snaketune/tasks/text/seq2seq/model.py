@@ -28,7 +28,7 @@ class TextToText(TextTask):
         # BART for news comes with beams, a least length and a ban on repeats, which suit no other answers.
         kept = {name: getattr(self.model.generation_config, name, None) for name in _KEPT_IDS}
         self.model.generation_config = GenerationConfig(**kept, max_length=self.metadata.max_length)
-        self.end_ids = np.ravel(kept["eos_token_id"]).tolist()
+        self.end_ids = np.ravel(self.model.generation_config.eos_token_id).tolist()
 
     def activation_values(self, length: int) -> int:
         """Prompts and completions are padded apart, and each side may be nearly all of a row."""
