@@ -102,6 +102,7 @@ rule audit:
     output:
         EXPERIMENT.audit,
         EXPERIMENT.rejected,
+        EXPERIMENT.splits,
         receipt=EXPERIMENT.receipt("audit"),
     log:
         EXPERIMENT.log("audit"),

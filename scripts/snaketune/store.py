@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 import xxhash
 from numpy.typing import ArrayLike, NDArray
 
@@ -115,6 +116,11 @@ class Rows:
         digests = self.column("digest")
         chosen = np.sort(digests) if indices is None else digests[np.asarray(indices)]
         return xxhash.xxh3_64_hexdigest(chosen.tobytes())
+
+
+def without_formulas(cells: pa.ChunkedArray) -> pa.ChunkedArray:
+    """A cell that a spreadsheet would run as a formula gets an apostrophe before it."""
+    return pc.replace_substring_regex(cells, r"^[=+\-@\t\r]", r"'\0")
 
 
 def _as_array(cell: pa.Scalar) -> NDArray | None:

@@ -23,12 +23,18 @@ from tests.workflow.stand_ins import forked, run_snaketune, snakemake_run, step_
 POINT = "size_all/percent_100/seed_0"
 SETTINGS = {
     "task": "causal_lm",
-    "data": {"source": "corpus.txt", "validation_size": 3, "test_size": 3},
+    "data": {"source": "corpus.txt", "validation_size": 3, "test_size": 3, "skip_checks": ["moved_rows"]},
     "model": {"pretrained": "checkpoint"},
     "train": {"epochs": 3, "learning_rate": 5e-5},
     "device": "cpu",
 }
-_OF_EXPERIMENTS = ["tokenizer/[!.]*", "data/audit.json", "data/rejected.csv", "baseline/metrics.json"]
+_OF_EXPERIMENTS = [
+    "tokenizer/[!.]*",
+    "data/audit.json",
+    "data/rejected.csv",
+    "data/splits.csv",
+    "baseline/metrics.json",
+]
 _OF_POINTS = ["sample.csv", "model/[!.]*", "model/adapter/*", "run.json", "history.jsonl", "metrics.json"]
 PLANTED_NAMES = ["NOTES.txt", "adapter_config.json", "mine.safetensors", ".git/HEAD"]
 _WORDS = ["ash", "birch", "cedar", "elm", "fir", "hazel", "larch", "oak", "pine", "yew"]

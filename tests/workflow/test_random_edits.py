@@ -32,6 +32,8 @@ class User:
             [None, {}, {"train": {"epochs": 1}}, {"model": {"pretrained": f"results/a/{POINT}/model"}}]
         )
         self.project = CheapProject(folder, **{"a": {}} | ({} if second is None else {"b": second}))
+        for name in self.project.experiments if seed % 2 else ():
+            self.project.edit(name, data={"skip_checks": []})
         self.earlier, self.finished, self.cache_is_partial = [], set(), False
         self.planted = set()
 
@@ -183,6 +185,16 @@ class User:
             self.finished &= self.published()
         print("snakemake", *arguments, how)
         project = self.project.snakemake(*arguments, status=None, **how)
+        trained = project.trained
+        while project.status and (
+            earlier := re.search(r"`rm (\S+)`|(results/\S+) (?:cannot|needs).*Delete it", project.output)
+        ):
+            self.planted -= set(
+                re.findall(b"planted [0-9a-f]+", (file := project.root / (earlier[1] or earlier[2])).read_bytes())
+            )
+            file.unlink()  # The study starts anew.
+            trained += project.snakemake(*arguments, status=None, **how).trained
+        project.trained = trained
         assert project.status in (0, KILLED if how else 0), project.output
         assert "Traceback" not in project.output, project.output
         self.nothing_is_lost()

@@ -1,7 +1,10 @@
 """The `data` section: where the corpus is, and how it is read, split and filtered."""
 
+import os
 import re
+from contextlib import suppress
 from difflib import get_close_matches
+from pathlib import Path
 from typing import Annotated, Any, Literal
 from urllib.parse import urlsplit
 
@@ -38,6 +41,7 @@ NOT_TO_SCORE = "ignore_time_segment_in_scoring"
 """NIST's transcript for a stretch that nobody transcribed."""
 TEMPLATE_PART = re.compile(r"\{\{|\}\}|\{([^{}]+)\}")
 """Of `data.prompt`: a doubled brace, or a field."""
+_END_OF_SPLITS_BYTES = 1 << 14
 
 Check = Literal[
     "unused_files",
@@ -50,6 +54,7 @@ Check = Literal[
     "few_transcripts",
     "speakers",
     "augmented_copies",
+    "moved_rows",
     "annotations",
     "damaged_audio",
     "audio_level",
@@ -211,6 +216,8 @@ class DataSettings(Filters):
     """What one row of a text file is."""
     split_by: str | None = None
     """What stays on one side of a split: `speaker`, `recording`, `text`, `row` or a column's name."""
+    splits: Annotated[str, Field(min_length=1)] | None = None
+    """A copy of `data/splits.csv`, to which [a growing study](labels.md#a-study-that-lasts) is held."""
     sample_by: Annotated[str, Field(min_length=1)] = "row"
     """What samples grow by, whole: `row`, `speaker`, `recording`, `text` or a column's name."""
     validation_size: HeldOutSize | None = None
@@ -227,6 +234,18 @@ class DataSettings(Filters):
     """Keep clips with an empty transcript, to teach and test silence."""
     skip_checks: Annotated[list[Check], BeforeValidator(as_list)] = []
     """Checks of the corpus that are to stop, mend and drop nothing. [data.md](data.md#checks) lists them."""
+
+    @property
+    def listed_batches(self) -> int:
+        """The number of batches in `splits`. The last of them ends the file, which may be huge."""
+        if not self.splits:
+            return 0
+        with suppress(OSError), Path(self.splits).expanduser().open("rb") as file:
+            has_batches = file.readline().replace(b'"', b"").rstrip().endswith(b",batch,key")
+            file.seek(max(file.seek(0, os.SEEK_END) - _END_OF_SPLITS_BYTES, 0))
+            numbers = re.findall(rb',"?(\d{1,4})"?,[^,\n]*$', file.read(), re.MULTILINE) if has_batches else []
+            return max(map(int, numbers), default=1)
+        return 1
 
     @field_validator("language", mode="before")
     @classmethod

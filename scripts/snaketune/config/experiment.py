@@ -11,7 +11,7 @@ from snaketune.config.base import ANSWERING, GENERATING, Count, Name, Positive, 
 from snaketune.config.data import CLASS_ROLES, DataSettings
 from snaketune.config.metrics import BUILT_IN, Metric
 from snaketune.config.model import ModelSettings, TokenizerSettings
-from snaketune.config.sweep import SECONDS, Gain, Point, SampleShare, Size, Target, unit_of
+from snaketune.config.sweep import SECONDS, Gain, Point, SampleShare, Size, Target, batches_of, unit_of
 from snaketune.config.tasks import DESCRIPTIONS, modality, usual_metric, with_training_defaults
 from snaketune.config.train import EvaluateSettings, TrainSettings, with_current_names
 from snaketune.config.trials import Listed, combinations, listed_in, value_at, with_values
@@ -98,7 +98,12 @@ class Experiment(Settings):
 
     @property
     def points(self) -> list[Point]:
-        keys = product(self.dataset_size, self.percent_sample, self.seed)
+        """With `data.splits`, what was all of the corpus at each earlier batch stays a point."""
+        has_all = "all" in self.dataset_size and 1 in self.percent_sample
+        batches = [f"batch{number + 1}" for number in range(self.data.listed_batches if has_all else 0)]
+        keys = dict.fromkeys(
+            [*product(self.dataset_size, self.percent_sample, self.seed), *product(batches, [Decimal(1)], self.seed)]
+        )
         return [Point(dataset_size=size, percent_sample=share, seed=seed) for size, share, seed in keys if share]
 
     @property
@@ -167,7 +172,9 @@ class Experiment(Settings):
                 yield f"{key} in hours or minutes is for speech"
             if modality(self.task) == "speech" and "tokens" in units:
                 yield f"{key} in tokens is for text"
-        if "all" in self.extra_data:
+        if any(map(batches_of, self.dataset_size)) and not self.data.splits:
+            yield "dataset_size in batches needs data.splits"
+        if "all" in self.extra_data or any(map(batches_of, self.extra_data)):
             yield "extra_data is an amount of new data: write a number of rows, or such as 10h or 2M tokens"
         if self.price_per_hour and (self.price_per_example or modality(self.task) == "text"):
             yield "give price_per_hour, which is for speech, or price_per_example, but not both"

@@ -11,7 +11,7 @@ from snaketune.config.base import Positive, Settings, Whole
 
 # Each number has one spelling in a path.
 PERCENT_PATTERN = r"(?:0|[1-9]\d*)(?:\.\d*[1-9])?"
-SIZE_PATTERN = rf"all|[1-9]\d*(?:tokens)?|{PERCENT_PATTERN}(?:h|min)"
+SIZE_PATTERN = rf"all|batch[1-9]\d*|[1-9]\d*(?:tokens)?|{PERCENT_PATTERN}(?:h|min)"
 SEED_PATTERN = r"0|[1-9]\d*"
 
 SECONDS = {"h": 3600, "min": 60}
@@ -50,8 +50,8 @@ def parse_target(value: Any) -> Any:
 
 def parse_size(value: Any) -> str:
     text = re.sub(r"[_ ]", "", str(value))
-    if text.lower() == "all":
-        return "all"
+    if re.fullmatch(r"all|batch[1-9]\d*", text.lower()):
+        return text.lower()
     if re.fullmatch(r"[\d.]+m", text):
         raise ValueError(f"{value} could be minutes or millions: write {text}in or {text.upper()}")
     if found := re.fullmatch(rf"(\d+(?:\.\d+)?)(e\+?\d\d?|[kmb]?)({'|'.join(_SPELLINGS)})", text.lower()):
@@ -69,8 +69,13 @@ def parse_size(value: Any) -> str:
 
 
 def unit_of(size: str) -> str:
-    """`h`, `min` or `tokens`; nothing for rows and for `all`."""
-    return "" if size == "all" else size.lstrip("0123456789.")
+    """`h`, `min` or `tokens`; nothing for rows, batches and `all`."""
+    return "" if size == "all" or batches_of(size) else size.lstrip("0123456789.")
+
+
+def batches_of(size: str) -> int:
+    """Gives 2 for `batch2`, which is the first two batches of `data.splits`, and 0 for other sizes."""
+    return int(size.removeprefix("batch")) if size.startswith("batch") else 0
 
 
 def number_of(size: str) -> Decimal:
@@ -82,7 +87,7 @@ SampleShare = Annotated[Decimal, BeforeValidator(parse_fraction), PlainSerialize
 Gain = Annotated[float, Field(gt=0, lt=1), BeforeValidator(parse_fraction), _NUMBER_OR_TEXT]
 Target = Annotated[Positive, BeforeValidator(parse_target), _NUMBER_OR_TEXT]
 Size = Annotated[str, BeforeValidator(parse_size), _NUMBER_OR_TEXT]
-"""`all`, a count of rows such as `1000`, or with a unit: `2.5h`, `30min`, `2000000tokens`."""
+"""`all`, `batch2`, a count of rows such as `1000`, or with a unit: `2.5h`, `30min`, `2000000tokens`."""
 
 
 class Point(Settings):

@@ -7,13 +7,13 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-import pyarrow.compute as pc
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from snaketune.errors import UserError
 from snaketune.evaluation.intervals import Estimate, sum_by_unit
 from snaketune.files import atomically
+from snaketune.store import without_formulas
 
 FORMAT_VERSION = b"1"
 SCORES_FILE = "scores.parquet"
@@ -53,11 +53,6 @@ class Scores:
                 writer.writerow(PREDICTION_COLUMNS)
                 columns = [without_formulas(predictions["id"]), *(predictions[name] for name in PREDICTION_COLUMNS[1:])]
                 writer.writerows(zip(*(column.to_pylist() for column in columns), strict=True))
-
-
-def without_formulas(cells: pa.ChunkedArray) -> pa.ChunkedArray:
-    """A cell that a spreadsheet would run as a formula gets an apostrophe before it."""
-    return pc.replace_substring_regex(cells, r"^[=+\-@\t\r]", r"'\0")
 
 
 def read_rows(folder: Path, columns: list[str] | None = None) -> pa.Table:

@@ -22,6 +22,7 @@ ENTRY_RECEIPT = "receipt.json"
 def perform(action: Action, step: Callable[[Any], None], forced: bool = False) -> None:
     """`step` is given the action's job. It reads and writes the public paths, and need not know of the cache."""
     job, inputs = job_of(action), action.graph.input_digests(action)
+    STAGES[action.stage].before_removal(action)
     set_aside(_places(action))
     remove(action.receipt)
     for output in STAGES[action.stage].outputs(action):
@@ -36,6 +37,7 @@ def perform(action: Action, step: Callable[[Any], None], forced: bool = False) -
             step(job)
             files = _summaries(action)
         note_written(action.folder.root, files)
+        STAGES[action.stage].check_outputs(action)
         _receipt(action, job.settings(), inputs, files).write(action.receipt)
     except Exception as error:
         with suppress(OSError):  # The cause may be a full disk.
@@ -101,4 +103,5 @@ def _files_at(path: Path) -> Iterator[Path]:
 
 def withdraw(action: Action) -> None:
     """Remove its files from the public paths. The receipt stays, to say why they went."""
+    STAGES[action.stage].before_removal(action)
     discard(_places(action))

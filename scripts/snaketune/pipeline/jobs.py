@@ -191,6 +191,7 @@ class PreprocessJob(ExperimentJob):
     modality: Modality
     data: DataSettings
     has_classes: bool = False
+    splits: SmallFile | None = None
 
     @classmethod
     def of(cls, name: str, experiment: Experiment) -> Self:
@@ -198,7 +199,10 @@ class PreprocessJob(ExperimentJob):
         if data.sample_by == "speaker":  # Every corpus table holds the speaker, so one serves both ways of sampling.
             data = data.model_copy(update={"sample_by": "row"})
         has_classes = experiment.task == "text_classification"
-        return cls(experiment=name, modality=modality(experiment.task), data=data, has_classes=has_classes)
+        splits = SmallFile.at(data.splits) if data.splits else None
+        return cls(
+            experiment=name, modality=modality(experiment.task), data=data, has_classes=has_classes, splits=splits
+        )
 
     def settings(self) -> dict[str, Any]:
         return _with_commits(super().settings(), self.paths)
@@ -269,7 +273,7 @@ class EncodeJob(ExperimentJob):
     @classmethod
     def of(cls, name: str, experiment: Experiment, part: str) -> Self:
         filters = part_of(experiment.data, Filters) if part.startswith("size_") else Filters()
-        is_grouped = experiment.data.sample_by != "row" and part.startswith("size_") and part != "size_all"
+        is_grouped = experiment.data.sample_by != "row" and part.removeprefix("size_")[0].isdigit()
         return cls(
             experiment=name,
             task=experiment.task,
@@ -291,10 +295,13 @@ class AuditJob(ExperimentJob):
 class SampleJob(ExperimentJob):
     point: Point
     sample_by: str = "row"
+    of_first_batch: bool = False
+    """A share of `all` stays the sample that it was before further batches came."""
 
     @classmethod
     def of(cls, name: str, experiment: Experiment, point: Point) -> Self:
-        return cls(experiment=name, point=point, sample_by=experiment.data.sample_by)
+        of_first_batch = bool(experiment.data.splits) and point.dataset_size == "all" and point.percent_sample < 1
+        return cls(experiment=name, point=point, sample_by=experiment.data.sample_by, of_first_batch=of_first_batch)
 
 
 class TrainJob(JobWithMetric):

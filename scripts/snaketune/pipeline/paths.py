@@ -248,6 +248,19 @@ class ExperimentPaths:
         return self.data / "rejected.csv"
 
     @property
+    def splits(self) -> Path:
+        return self.data / "splits.csv"
+
+    @property
+    def earlier_splits(self) -> Path:
+        """Those of the finished study, once its corpus has been prepared anew."""
+        return self.data / "splits.earlier.csv"
+
+    @property
+    def earlier_rows(self) -> Path:
+        return self.root / "work" / "earlier_rows.json"
+
+    @property
     def suspects(self) -> Path:
         return self.data / "suspects.csv"
 

@@ -12,7 +12,7 @@ from typing import Any
 from snaketune import __version__
 from snaketune.config.experiment import Experiment
 from snaketune.config.metrics import validated, validation_metric
-from snaketune.config.sweep import Point
+from snaketune.config.sweep import Point, batches_of
 from snaketune.errors import UserError
 from snaketune.files import read_json, read_json_lines
 from snaketune.pipeline.actions import BASELINE
@@ -131,12 +131,22 @@ def read_experiment(name: str, settings: Experiment, graph: Graph | None = None)
     baseline = next((result for result in results if not result.point), None)
     if baseline and graph.is_current(graph.action("validate", name, BASELINE)):
         baseline = replace(baseline, validation_scores=read_json(baseline.paths.validation_scores))
-    points = [result for result in results if result.point]
+    points = _without_repeated_batches([result for result in results if result.point])
     points.sort(key=lambda result: (result.metrics["train_examples"], result.paths.root))
     has_groups = bool(settings.evaluate.by) and graph.is_current(graph.action("list_test", name))
     external = list(settings.evaluate.external) if graph.is_current(graph.action("score_external", name)) else []
     extras = (has_groups, external, graph.is_current(graph.action("find_suspects", name)))
     return ExperimentResults(name, settings.with_metric(metric), baseline, points, left_out, *extras)
+
+
+def _without_repeated_batches(points: list[Result]) -> list[Result]:
+    """Until new rows come, the last batch is all of the corpus, and the one training must count once."""
+
+    def is_batch(result: Result) -> bool:
+        return bool(result.point and batches_of(result.point.dataset_size))
+
+    others = {result.run.get("cache_entry") for result in points if not is_batch(result)}
+    return [result for result in points if not is_batch(result) or result.run["cache_entry"] not in others]
 
 
 def current_inputs(paths: ExperimentPaths) -> dict[str, str | None]:

@@ -9,6 +9,7 @@ from snaketune.config.base import SPEECH
 from snaketune.data.source_state import changed_checkpoint, changed_corpus, local_checkpoint
 from snaketune.pipeline import jobs, paths
 from snaketune.pipeline.actions import BASELINE, Action
+from snaketune.pipeline.finished_study import keep_splits, refuse_moved_rows
 from snaketune.pipeline.paths import held_out_part, pool_part
 
 
@@ -25,6 +26,10 @@ class Stage:
     """Files that it may write besides."""
     changed_source: Callable[[Action], str | None] | None = None
     """For a stage that reads the user's files: which of them is no longer as `Action.sources` records."""
+    before_removal: Callable[[Action], None] = lambda _: None
+    """Is shown the earlier outputs before they go."""
+    check_outputs: Callable[[Action], None] = lambda _: None
+    """May refuse the new ones, also where they come from the cache."""
     cached: bool = False
     """Actions with equal settings and inputs share the outputs. Those that run a model have finer keys."""
     names_experiment: bool = False
@@ -52,6 +57,11 @@ def _prepared(action: Action) -> list[Action]:
 
 def _pool(action: Action) -> Action:
     return action.above("encode", pool_part(action.trained_point.dataset_size))
+
+
+def _for_sample(action: Action) -> list[Action]:
+    data = action.experiment.data
+    return [_pool(action), *([action.above("preprocess")] if data.sample_by != "row" or data.splits else [])]
 
 
 def _held_out_for_pool(action: Action) -> list[Action]:
@@ -170,6 +180,8 @@ STAGES = {
         inputs=lambda a: [a.above("download_corpus")],
         outputs=lambda a: [a.paths.corpus],
         changed_source=lambda a: changed_corpus(a.sources, a.experiment.data),
+        before_removal=keep_splits,
+        check_outputs=refuse_moved_rows,
         cached=True,
     ),
     "train_tokenizer": Stage(
@@ -187,15 +199,16 @@ STAGES = {
         cached=True,
     ),
     "audit": Stage(
+        version=2,
         job=lambda a: jobs.AuditJob(
             experiment=a.name, parts=[each.part for each in _encoded_parts(a)], sample_by=a.experiment.data.sample_by
         ),
         inputs=lambda a: [*_prepared(a), *_encoded_parts(a)],
-        outputs=lambda a: [a.paths.audit, a.paths.rejected],
+        outputs=lambda a: [a.paths.audit, a.paths.rejected, a.paths.splits],
     ),
     "sample": Stage(
         job=lambda a: jobs.SampleJob.of(a.name, a.experiment, a.trained_point),
-        inputs=lambda a: [_pool(a), *([] if a.experiment.data.sample_by == "row" else [a.above("preprocess")])],
+        inputs=_for_sample,
         outputs=lambda a: [a.folder.sample_ids, a.folder.sample_rows],
     ),
     "train": Stage(

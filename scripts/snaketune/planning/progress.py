@@ -107,7 +107,7 @@ def _score(scoring: Action) -> str:
 def _activity(action: Action) -> str:
     place = action.name
     if point := action.point:
-        has_sizes = len(action.experiment.dataset_size) > 1
+        has_sizes = len({each.dataset_size for each in action.experiment.points}) > 1
         place += f" {point.percent}%" + f" of {point.dataset_size}" * has_sizes
     speed = _speed(action)
     step = f"step {speed['step']}" + (f"/{speed['steps']}" if "steps" in speed else "") if speed else action.label

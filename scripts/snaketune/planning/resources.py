@@ -6,7 +6,7 @@ from functools import cache, cached_property
 from typing import Any
 
 from snaketune.config.experiment import Experiment
-from snaketune.config.sweep import SECONDS, Point, number_of, unit_of
+from snaketune.config.sweep import SECONDS, Point, batches_of, number_of, unit_of
 from snaketune.errors import UserError, refusing_plainly
 from snaketune.hardware.gpus import usable_together, visible_gpus
 from snaketune.hardware.torch_builds import require_suitable_torch
@@ -178,7 +178,9 @@ def _size_of(wildcards: Any) -> str:
 
 
 def _rows_in(size: str) -> float:
-    return 1e15 if size == "all" else float(number_of(size)) * _ROWS_PER_UNIT[unit_of(size)]
+    if size == "all" or batches_of(size):
+        return 1e15
+    return float(number_of(size)) * _ROWS_PER_UNIT[unit_of(size)]
 
 
 def _amount_of(point: Point) -> float:

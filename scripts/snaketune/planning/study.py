@@ -77,13 +77,13 @@ def _problems(experiment: Experiment, has_parent: bool, to_be_made: Collection[s
                 function_digest(function)
         except UserError as error:
             problems.append(f"evaluate.metrics.{name}: {error}")
-    if listing := experiment.data.exclude:
+    for key in ("exclude", "splits"):
+        if not (listing := getattr(experiment.data, key)):
+            continue
         if not Path(listing).expanduser().is_file():
-            problems.append(f"data.exclude: {listing} is no file.{_nearby(listing)}")
+            problems.append(f"data.{key}: {listing} is no file.{_nearby(listing)}")
         elif Path(listing).expanduser().resolve().is_relative_to(RESULTS.resolve()):
-            problems.append(
-                f"data.exclude: a run may replace {listing}. Copy the wrong rows to a file outside of {RESULTS}/."
-            )
+            problems.append(f"data.{key}: a run may replace {listing}. Copy its rows to a file outside of {RESULTS}/.")
     demos = [f"demo:{name}" for name in DEMO_NAMES]
     for _, source in all_sources(experiment.data.source, experiment.data.extra_tests):
         if source.path.startswith("demo:") and source.path not in demos:

@@ -17,6 +17,7 @@ from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.safe_csv import write_safe_csv
 from snaketune.files import read_json, write_json
 from snaketune.pipeline.jobs import AuditJob
+from snaketune.pipeline.splits_file import write_splits
 from snaketune.steps._entry import run_step
 from snaketune.store import SAMPLE_RATE, Rows
 
@@ -48,6 +49,7 @@ def audit(job: AuditJob) -> None:
     tables = [table for _, table in stages]
     header = ["id", "stage", "reason", "outcome", "detail"]
     write_safe_csv(paths.rejected, header, _with_stages(stages))
+    write_splits(paths, paths.splits)
     write_json(
         paths.audit,
         {
@@ -59,6 +61,7 @@ def audit(job: AuditJob) -> None:
             "splits": splits,
             **{name: facts[name] for name in ("split_by", "rare_characters", "overlap")},
             **{name: facts.get(name) for name in ("unused", "cut_by_max_rows")},
+            **({"batches": facts["batches"]} if "batches" in facts else {}),
             "skipped_checks": facts.get("skipped_checks", []),
             **({"example": _example(job)} if facts.get("has_conversations") else {}),
             "notes": notes,

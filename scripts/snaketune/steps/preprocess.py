@@ -30,6 +30,7 @@ from snaketune.data.prepare.dropped_rows import (
 from snaketune.data.prepare.duplicates import are_commands, wording
 from snaketune.data.prepare.gather import NO_SPLIT, Gathered, gather
 from snaketune.data.prepare.groups import write_groups
+from snaketune.data.prepare.kept_splits import split_as_listed
 from snaketune.data.prepare.speech_rows import SpeechRows
 from snaketune.data.prepare.splits import Index, Splits, Wording, split
 from snaketune.data.prepare.text_rows import TextRows
@@ -70,13 +71,14 @@ def preprocess(job: PreprocessJob) -> None:
         index = index if is_text else replace(index, are_commands=are_commands(corpus, index))
         has_words = isinstance(converter, TextRows) and converter.kind != "ids"
         words = partial(wording, corpus, index) if has_words else None
-        splits = evidence.splits = _split(job, index, words, doubts)
+        splits = evidence.splits = _split(job, corpus, index, words, doubts)
         doubts += check_corpus("split", evidence)
         _write_parts(folder, corpus, splits, dropped_rows)
         facts: dict[str, Any] = {"format": FORMAT, "modality": job.modality, "id_column": gathered.id_column}
         facts |= {"read": gathered.read, **_figures(corpus, index, splits, converter)}
         facts["overlap"] = describe.overlap(index, splits.parts, words)
         facts |= {"skipped_checks": sorted(job.data.skip_checks)} if job.data.skip_checks else {}
+        facts |= {"batches": splits.batches} if splits.batches else {}
         if job.has_classes:
             facts["classes"] = class_counts(corpus, splits.parts["train"]) or class_counts(corpus, splits.parts["test"])
         if isinstance(converter, TextRows):
@@ -161,8 +163,10 @@ def _trainable(job: PreprocessJob, gathered: Gathered, reading: Reading) -> Inde
     return replace(gathered.index, given=given | {"train": rows, "validation": rows[:0], "test": rows[:0]})
 
 
-def _split(job: PreprocessJob, index: Index, words: Wording | None, doubts: list[Doubt]) -> Splits:
+def _split(job: PreprocessJob, corpus: CorpusRows, index: Index, words: Wording | None, doubts: list[Doubt]) -> Splits:
     try:
+        if job.splits:
+            return split_as_listed(job, corpus, index, words)
         return split(index, job.data, job.modality, words)
     except UserError as error:
         # One of the doubts may be the cause, and no audit will be written to show it.

@@ -5,6 +5,7 @@ import numpy as np
 from snaketune.data.prepare.corpus import PreparedCorpus
 from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.safe_csv import write_safe_csv
+from snaketune.data.prepare.splits import is_among
 from snaketune.errors import UserError
 from snaketune.files import atomically
 from snaketune.pipeline.jobs import SampleJob
@@ -19,12 +20,16 @@ _IDS_AT_ONCE = 1 << 20
 def sample(job: SampleJob) -> None:
     point, paths = job.point, job.paths.point(job.point)
     pool = Rows(job.paths.rows(pool_part(point.dataset_size)))
-    size = point.sample_size(len(pool))
+    keys = pool.column("key")
+    shuffled = np.argsort(keyed_bits(point.seed, keys), kind="stable").astype(np.int64)
+    if job.of_first_batch:
+        corpus = PreparedCorpus(job.paths)
+        shuffled = shuffled[is_among(keys[shuffled], corpus.rows.column("key")[corpus.training_batches()[0]])]
+    size = point.sample_size(len(shuffled))
     if not size:
         raise UserError(
-            f"{point.percent}% of {len(pool):,} rows is no row at all. Raise percent_sample or dataset_size."
+            f"{point.percent}% of {len(shuffled):,} rows is no row at all. Raise percent_sample or dataset_size."
         )
-    shuffled = np.argsort(keyed_bits(point.seed, pool.column("key")), kind="stable").astype(np.int64)
     if job.sample_by == "row":
         chosen = shuffled[:size]
     else:

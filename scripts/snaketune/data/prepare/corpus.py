@@ -90,6 +90,10 @@ class PreparedCorpus(CorpusRows):
         """`train` in the order from which sizes draw; the others in file order."""
         return np.load(part_path(self.folder, name))
 
+    def training_batches(self) -> list[Positions]:
+        """Gives `train` in the batches in which its rows arrived. Without `data.splits` it is one."""
+        return np.split(self.part("train"), self.facts.get("batches", [0])[:-1])
+
 
 def incomplete_path(folder: Path) -> Path:
     """The recordings that lost a segment in reading. Absent if there are none."""
@@ -104,7 +108,9 @@ def training_texts(paths: ExperimentPaths, max_rows: int) -> Iterator[list[str]]
     """Batches of the text of the first `max_rows` training rows of the order. Nothing for given ids."""
     corpus = PreparedCorpus(paths)
     if not corpus.facts["has_ids"]:
-        for positions in corpus.batches(np.sort(corpus.part("train")[:max_rows])):
+        # Subwords of bytes can spell any later batch, and learning them anew would train every point again.
+        rows = corpus.training_batches()[0] if corpus.facts["modality"] == "text" else corpus.part("train")
+        for positions in corpus.batches(np.sort(rows[:max_rows])):
             yield corpus.take(positions, ["text"])["text"].to_pylist()
 
 

@@ -57,18 +57,24 @@ class TrainingGroups:
         return note + (f" {self._ungrouped:,} rows have none, and are drawn one by one." if self._ungrouped else "")
 
     def pool_order(self, seed: int) -> GroupOrder:
-        return GroupOrder.of(self._train, keyed_bits(seed, _POOLING, self._groups))
+        """Batch by batch, so that a new one changes no earlier pool."""
+        draws, start, orders = keyed_bits(seed, _POOLING, self._groups), 0, []
+        for rows in self._corpus.training_batches():
+            order = GroupOrder.of(rows, draws[start : start + len(rows)])
+            orders.append((order.rows, start + order.ends))
+            start += len(rows)
+        return GroupOrder(*map(np.concatenate, zip(*orders, strict=True)))
 
     def sample(self, pool: Rows, shuffled: Positions, size: int, seed: int) -> Positions:
-        """As many of the pool's groups as reach `size` rows.
+        """As many of the groups in `shuffled` as reach `size` rows.
 
         They keep the order of `shuffled`, so that a whole pool is the same training as when sampled by row.
         """
         in_corpus = _hashed(self._corpus.take(run, ["id"])["id"] for run in self._corpus.batches(self._train))
         by_id = np.argsort(in_corpus)
-        in_pool = _hashed(batch.column("id") for batch in pool.batches)
+        in_pool = _hashed(batch.column("id") for batch in pool.batches)[shuffled]
         groups = self._groups[by_id[np.searchsorted(in_corpus[by_id], in_pool)]]
-        order = GroupOrder.of(np.arange(len(pool)), keyed_bits(seed, groups))
+        order = GroupOrder.of(shuffled, keyed_bits(seed, groups))
         return shuffled[np.isin(shuffled, order.rows[: order.rounded_up(size)])]
 
 

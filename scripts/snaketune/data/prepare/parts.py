@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from snaketune.config.base import SPEECH
-from snaketune.config.sweep import SECONDS, number_of, unit_of
+from snaketune.config.sweep import SECONDS, batches_of, number_of, unit_of
 from snaketune.console import log
 from snaketune.data.prepare.checks.registry import check_decoded
 from snaketune.data.prepare.corpus import Positions, PreparedCorpus
@@ -65,6 +65,8 @@ class _Part:
             None if job.sample_by == "row" else TrainingGroups(self.corpus, job.sample_by).pool_order(job.seed)
         )
         self.order = self.groups.rows if self.groups else self.corpus.part("train" if self.is_pool else job.part)
+        if batches := batches_of(self.size):
+            self.order, self.size = np.concatenate(self.corpus.training_batches()[:batches]), "all"
         self.rank = np.zeros(len(self.corpus.rows), np.int64)
         self.rank[self.order] = np.arange(len(self.order))
         excluded, self.doubts = excluded_rows(self.corpus, job.filters.exclude)

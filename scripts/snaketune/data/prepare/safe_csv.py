@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from snaketune.evaluation.scores import without_formulas
 from snaketune.files import atomically
+from snaketune.store import without_formulas
 
 
 def write_safe_csv(path: Path, header: list[str], tables: Iterable[pa.Table]) -> None:

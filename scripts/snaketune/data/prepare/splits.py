@@ -1,6 +1,6 @@
 """Which part each row belongs to. It follows from the seed and the rows' hashes, never from their order."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -47,6 +47,8 @@ class Splits:
     """The held-out parts that were split off from train, and not given."""
     split_by: str | None = None
     notes: list[str] = field(default_factory=list)
+    batches: list[int] = field(default_factory=list)
+    """With `data.splits`: the number of training rows up to the end of each."""
 
     def leave_out(self, rows: Positions, is_out: NDArray[np.bool_], reason: str) -> Positions:
         if not is_out.any():
@@ -55,8 +57,16 @@ class Splits:
         return rows[~is_out]
 
 
-def split(index: Index, data: DataSettings, modality: Modality, wording: Wording | None = None) -> Splits:
-    splits = Splits()
+def split(
+    index: Index,
+    data: DataSettings,
+    modality: Modality,
+    wording: Wording | None = None,
+    splits: Splits | None = None,
+    whole: Collection[str] = (),
+) -> Splits:
+    """The held-out parts named in `whole` are not cut to their size."""
+    splits = splits or Splits()
     parts = splits.parts = _without_duplicates(index, splits)
     if wording and not data.split_by:
         _without_held_out_wording(index, wording, splits)
@@ -64,7 +74,7 @@ def split(index: Index, data: DataSettings, modality: Modality, wording: Wording
     caps = DEFAULT_CAPS[modality]
     splits.carved = [name for name in ("test", "validation") if len(parts["train"]) and not len(parts[name])]
     for name, rows in parts.items():
-        if name != "train" and len(rows):
+        if name not in ("train", *whole) and len(rows):
             kind = "validation" if name == "validation" else "test"
             size = 1.0 if name != kind and isinstance(sizes[kind], float) else sizes[kind]
             parts[name] = _capped(rows, size or caps[kind], index, data.seed, kind, splits)
@@ -102,6 +112,21 @@ def _without_held_out_wording(index: Index, wording: Wording, splits: Splits) ->
             is_out[is_out] = [each in known for each in wording(suspects)]
             parts[name] = splits.leave_out(parts[name], is_out, f"{kind} also in {where}")
         held_out = np.concatenate([held_out, parts["validation"]])
+
+
+def without_held_out_groups(
+    index: Index, rows: Positions, train: Positions, held_out: Positions, split_by: str | None, splits: Splits
+) -> Positions:
+    """Leaves out the further training rows that share with a held-out row what the splits keep apart."""
+    usual = ("speaker", "recording", "prompt" if "prompt" in index.groups else "text")
+    for name in [split_by] if split_by else usual:
+        if name in index.groups:
+            groups = index.groups[name]
+            known = groups[held_out][groups[held_out] != 0]
+            apart = known[~is_among(known, groups[train][is_among(groups[train], known)])]
+            if split_by or 2 * len(apart) > len(known):
+                rows = splits.leave_out(rows, is_among(groups[rows], apart), f"{name} also in validation or a test set")
+    return rows
 
 
 def is_among(hashes: Hashes, others: Hashes) -> NDArray[np.bool_]:

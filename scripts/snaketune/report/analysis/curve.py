@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 
 from snaketune import wording
 from snaketune.config.metrics import rises
-from snaketune.config.sweep import SECONDS, Point, number_of, unit_of
+from snaketune.config.sweep import SECONDS, Point, batches_of, number_of, unit_of
 from snaketune.config.tasks import modality
 from snaketune.config.train import TrainSettings
 from snaketune.config.trials import Values, with_values
@@ -182,7 +182,12 @@ class Curve:
     @property
     def unfinished(self) -> list[Point]:
         finished = {model.result.point for model in self.models}
-        return [point for point in self.settings.points if point not in finished]
+        open_ = [point for point in self.settings.points if point not in finished]
+        # A batch that repeats another point is finished, but not among the models.
+        return [point for point in open_ if not (batches_of(point.dataset_size) and self._is_repeat(point))]
+
+    def _is_repeat(self, point: Point) -> bool:
+        return str(point) not in self._results.left_out and self.paths.point(point).metrics.exists()
 
     @property
     def rows_at_hand(self) -> int:

@@ -35,7 +35,8 @@ class Findings:
     @property
     def remarks(self) -> list[str]:
         """The sentences that follow the verdict: costs, amounts asked about, other systems, and any caveats."""
-        answers = () if self.forecast_section.flaw else (self.target_cost, *self.extra_data)
+        section = self.forecast_section
+        answers = () if section.flaw else (section.last_batch, self.target_cost, *self.extra_data)
         sentences = [*self._why_ranges_differ(), *(answer["sentence"] for answer in answers if answer)]
         sentences += self.which_to_buy
         sentences += [system.sentence for system in self.external]

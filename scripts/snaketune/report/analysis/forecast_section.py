@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from snaketune import wording
 from snaketune.evaluation.forecast import HORIZON, Forecast, Withheld, forecast_models
 from snaketune.evaluation.intervals import Estimate
 from snaketune.evaluation.power_law import fit_power_law
@@ -73,6 +74,23 @@ class ForecastSection:
         largest = self.curve.sizes[-1]
         predicted = self.curve.in_metric(earlier.at(largest.examples).value)
         return {"predicted": predicted, "measured": largest.score.value, "error": predicted - largest.score.value}
+
+    @cached_property
+    def last_batch(self) -> dict[str, Any] | None:
+        """Gives what was forecast before the last batch came, from the sizes without it, and what was measured."""
+        curve, ends = self.curve, (self.curve.audit or {}).get("batches", [])
+        if len(ends) < 2 or not curve.sizes or (largest := curve.sizes[-1]).examples <= ends[-2]:
+            return None
+        earlier = self._forecast_from([size for size in curve.sizes if size.examples <= ends[-2]])
+        if self.flaw or not isinstance(earlier, Forecast) or not earlier.covers(largest.examples):
+            return None
+        forecast, measured = curve.as_score(earlier.at(largest.examples)), largest.score.value
+        sentence = (
+            f"With the last batch, at {wording.counted(largest.examples, curve.noun)}: forecast "
+            f"{curve.say(forecast.value)} ({wording.span(forecast.low, forecast.high, curve.metric)}), "
+            f"measured {curve.say(measured)}."
+        )
+        return {"examples": largest.examples, "forecast": as_dict(forecast), "measured": measured, "sentence": sentence}
 
     @cached_property
     def needed(self) -> Needed | None:
@@ -146,6 +164,7 @@ class ForecastSection:
             "tokens_needed": tokens,
             "reason": f"{missing}, because {why_not}." if why_not else None,
             "check": as_trained.check,
+            **({"last_batch": self.last_batch} if self.last_batch else {}),
             "fit": as_trained._power_law(),
         }
 

@@ -200,9 +200,12 @@ def _other_learning_rate(curve: Curve) -> NextStep:
 def _larger_test_set(curve: Curve) -> NextStep:
     wanted = max(_LARGER_TEST_SET * curve.test_facts["test_examples"], _SMALLEST_TEST_SET)
     action = f"Score on about {wanted:,} test {curve.noun}s, to narrow the intervals"
+    if splits := curve.settings.data.splits:
+        return NextStep(f"{action}. List more rows as test in {splits}: new ones, so that no point is trained again.")
     left = curve.rows_at_hand - (wanted - curve.test_facts["test_examples"])
     asked = max(
-        (curve.examples_in(size) for size in curve.settings.dataset_size if size != "all" and curve.sizes), default=0
+        (curve.examples_in(size) for size in curve.settings.dataset_size if size[0].isdigit() and curve.sizes),
+        default=0,
     )
     if not curve.settings.data.source.test and (curve.rows_at_hand < 2 * wanted or left < asked):
         return NextStep(f"{action}. The corpus has too few to spare, so they must be collected.")
