@@ -130,7 +130,7 @@ def test_listed_rows_are_found_where_they_have_moved_and_new_ones_of_held_out_sp
     write_corpus(OLD)
     before = prepared(study)
     assert Counter(row["split"] for row in before) == {"test": 9, "validation": 5, "unused": 6, "train": 60}
-    line = {f"corpus.csv:{number}": row for number, row in enumerate(OLD, 2)}
+    line = {f"corpus.csv:{number}": row for number, row in enumerate(OLD, 1)}
     trained = {line[row["id"]][1] for row in before if row["split"] == "train"}
     assert len(trained) == 15
     shutil.copy(PATHS.splits, "splits.csv")
@@ -144,7 +144,7 @@ def test_listed_rows_are_found_where_they_have_moved_and_new_ones_of_held_out_sp
     ]
     assert places[0] == places[1]
     added = [row for row in after if row["batch"] == "2"]
-    assert {new[int(row["id"].partition(":")[2]) - 2][1] for row in added} == trained | {f"s{n}" for n in range(20, 25)}
+    assert {new[int(row["id"].partition(":")[2]) - 1][1] for row in added} == trained | {f"s{n}" for n in range(20, 25)}
     assert sorted(int(row["order"]) for row in added) == list(range(61, 81))
     assert read_json(PATHS.audit)["filtered"]["speaker also in validation or a test set"] == 5
 
