@@ -11,6 +11,12 @@ rule suspects:
         lambda _: plan.suspects() or plan.nothing_for("suspects", "it needs speech to train on"),
 
 
+rule to_label:
+    """List what to label next for every experiment that has unlabelled rows."""
+    input:
+        lambda _: plan.lists_to_label() or plan.nothing_for("to_label", "it needs data.unlabelled"),
+
+
 for name in plan.rule_names.asked_for:
 
     rule:

@@ -23,7 +23,7 @@ def rows_of(path):
 
 class InProcess:
     def __init__(self, monkeypatch):
-        for module in ("_training", "evaluate", "validate", "find_suspects"):
+        for module in ("_training", "evaluate", "validate", "find_suspects", "choose_to_label"):
             monkeypatch.setattr(f"snaketune.steps.{module}.launch", self._launch)
 
     def make(self, settings, *stages):

@@ -156,7 +156,10 @@ def log_nothing(job):
 def install():
     """Only in a forked process."""
     for module, replacements in {
-        "train_tokenizer": {"task_module": lambda *_: SimpleNamespace(write_tokenizer=write_tokenizer), "LANGUAGE_MODELS": ()},
+        "train_tokenizer": {
+            "task_module": lambda *_: SimpleNamespace(write_tokenizer=write_tokenizer),
+            "LANGUAGE_MODELS": (),
+        },
         "encode": {"load_encoder": Encoder},
         "_training": {"launch": launch, "package_versions": lambda: {"snaketune": "0"}},
         "_trials": {"first_rate": lambda _: 1e-4, "examples_by_row": lambda _, sample: np.ones(len(sample), int)},

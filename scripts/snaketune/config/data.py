@@ -198,6 +198,8 @@ class DataSettings(Filters):
     """A source, a list of sources to join, or `{train: ..., validation: ..., test: ...}`."""
     extra_tests: dict[Name, Sources] = {}
     """Further test sets by name, scored at every point."""
+    unlabelled: Annotated[Annotated[str, Field(min_length=1)] | None, only_for(*SPEECH, "text_classification")] = None
+    """A folder, glob or table of recordings or texts [to label next](labels.md#what-to-label-next)."""
     language: Annotated[str | None, only_for(*SPEECH)] = None
     """The spoken language, such as `de`."""
     seed: Whole = 0
@@ -234,6 +236,18 @@ class DataSettings(Filters):
     """Keep clips with an empty transcript, to teach and test silence."""
     skip_checks: Annotated[list[Check], BeforeValidator(as_list)] = []
     """Checks of the corpus that are to stop, mend and drop nothing. [data.md](data.md#checks) lists them."""
+
+    @property
+    def unlabelled_corpus(self) -> "DataSettings":
+        """`unlabelled`, for the readers of corpora."""
+        return DataSettings(source=Corpus(whole=[Source(path=self.unlabelled or "none")]))
+
+    @field_validator("unlabelled")
+    @classmethod
+    def _is_local(cls, path: str | None) -> str | None:
+        if path and Source(path=path).kind != "local":
+            raise ValueError("must be on this machine: download it and give its path")
+        return path
 
     @property
     def listed_batches(self) -> int:

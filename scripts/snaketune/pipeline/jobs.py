@@ -195,7 +195,7 @@ class PreprocessJob(ExperimentJob):
 
     @classmethod
     def of(cls, name: str, experiment: Experiment) -> Self:
-        data = experiment.data.model_copy(update=dict(Filters()))  # `encode` applies them.
+        data = experiment.data.model_copy(update=dict(Filters(), unlabelled=None))  # Later stages read these.
         if data.sample_by == "speaker":  # Every corpus table holds the speaker, so one serves both ways of sampling.
             data = data.model_copy(update={"sample_by": "row"})
         has_classes = experiment.task == "text_classification"
@@ -495,6 +495,10 @@ class StudyJob(Job):
 
 
 class LogExperimentJob(ExperimentJob):
+    experiments: dict[str, Experiment]
+
+
+class ToLabelJob(ExperimentJob):
     experiments: dict[str, Experiment]
 
 

@@ -261,6 +261,15 @@ class ExperimentPaths:
         return self.root / "work" / "earlier_rows.json"
 
     @property
+    def to_label(self) -> Path:
+        return self.data / "to_label.csv"
+
+    @property
+    def labelling_tasks(self) -> Path:
+        """The same rows for Label Studio."""
+        return self.data / "to_label.json"
+
+    @property
     def suspects(self) -> Path:
         return self.data / "suspects.csv"
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from snaketune import doubts
 from snaketune.config.base import SPEECH
+from snaketune.config.experiment import Experiment
 from snaketune.data.source_state import changed_checkpoint, changed_corpus, local_checkpoint
 from snaketune.pipeline import jobs, paths
 from snaketune.pipeline.actions import BASELINE, Action
@@ -79,6 +80,18 @@ def _encoded_parts(action: Action) -> list[Action]:
 def _for_judges(action: Action) -> list[Action]:
     parts = ["validation", *map(pool_part, sorted(action.experiment.dataset_size))]
     return [action.above("download_model"), *_prepared(action), *(action.above("encode", part) for part in parts)]
+
+
+def _for_labelling(action: Action) -> list[Action]:
+    """All that the verdict and the champion rest on."""
+    graph, name = action.graph, action.name
+    scores = [*graph.at_points("evaluate", name), *graph.at_baseline("validate", name)]
+    return [action.above("download_model"), *_prepared(action), action.above("audit"), *scores]
+
+
+def _with_parents(action: Action) -> dict[str, Experiment]:
+    parent = action.graph.parent(action.name)
+    return {action.name: action.experiment} | (_with_parents(parent) if parent else {})
 
 
 def _starting_point(action: Action) -> list[Action]:
@@ -277,6 +290,12 @@ STAGES = {
         inputs=_for_judges,
         outputs=lambda a: [a.paths.suspects],
         extras=lambda a: [a.paths.top_suspects],
+    ),
+    "choose_to_label": Stage(
+        job=lambda a: jobs.ToLabelJob(experiment=a.name, experiments=_with_parents(a)),
+        inputs=_for_labelling,
+        outputs=lambda a: [a.paths.to_label, a.paths.labelling_tasks],
+        changed_source=lambda a: changed_corpus(a.sources, a.experiment.data.unlabelled_corpus),
     ),
     "export": Stage(
         job=lambda a: jobs.EvaluateJob.of(a.name, a.experiment, a.point),

@@ -37,7 +37,7 @@ from snaketune.watchdog import own_descendants
 PLAN_VARIABLE = "SNAKETUNE_PLAN"
 """Tells the Snakemake of a cluster job the run's plan, since the config may have been edited while the job queued."""
 
-_ON_RANKS = ("train", "evaluate", "validate", "find_suspects")
+_ON_RANKS = ("train", "evaluate", "validate", "find_suspects", "choose_to_label")
 
 
 class Plan:
@@ -128,6 +128,10 @@ class Plan:
     def suspects(self) -> list[str]:
         speech = [name for name, each in self.selected.items() if each.has_training_clips]
         return triggers.as_inputs(ExperimentPaths(name).suspects for name in speech)
+
+    def lists_to_label(self) -> list[str]:
+        names = [name for name, each in self.selected.items() if each.data.unlabelled and each.points]
+        return triggers.as_inputs(ExperimentPaths(name).to_label for name in names)
 
     @cached_property
     def forced(self) -> list[str]:

@@ -15,7 +15,7 @@ _PUBLIC_WITH_WILDCARDS = (
 )
 _OF_STAGES = {stage.rule or name for name, stage in STAGES.items()}
 _OF_STAGES |= {f"{name}_{BASELINE}" for name, stage in STAGES.items() if stage.at_baseline}
-_OTHERS = ("all", "default", "export", "suspects", "written_beside")
+_OTHERS = ("all", "default", "export", "suspects", "to_label", "written_beside")
 
 
 class RuleNames:

@@ -77,6 +77,9 @@ def _problems(experiment: Experiment, has_parent: bool, to_be_made: Collection[s
                 function_digest(function)
         except UserError as error:
             problems.append(f"evaluate.metrics.{name}: {error}")
+    if experiment.data.unlabelled:
+        missing = missing_sources(experiment.data.unlabelled_corpus)
+        problems += [f"data.unlabelled: nothing is at {path}.{_nearby(path)}" for path in missing]
     for key in ("exclude", "splits"):
         if not (listing := getattr(experiment.data, key)):
             continue

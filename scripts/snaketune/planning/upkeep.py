@@ -22,7 +22,10 @@ from snaketune.report.render.model_card import keep_edited_card
 
 PREPARING_VARIABLE = "SNAKETUNE_ONLY_PREPARING"
 """Marks the run behind `check --estimate`: asking what an edit would cost takes no result away."""
-_PUBLIC_ABOVE_POINTS = ("train_tokenizer", "audit", "list_test", "copy_test_audio", "score_external", "find_suspects")
+_PUBLIC_ABOVE_POINTS = (
+    *("train_tokenizer", "audit", "list_test", "copy_test_audio", "score_external"),
+    *("find_suspects", "choose_to_label"),
+)
 _PUBLIC_AT_POINTS = ("sample", "train", "evaluate", "export")
 
 

@@ -11,6 +11,7 @@ import pyarrow as pa
 
 from snaketune.config.data import TEXT_ROLES
 from snaketune.data.limits import MAX_JSON_OBJECT_BYTES, MAX_ROW_LENGTH
+from snaketune.data.readers.classes import ClassFinder
 from snaketune.data.readers.columns import (
     WAYS_OUT,
     ColumnFinder,
@@ -20,7 +21,7 @@ from snaketune.data.readers.columns import (
     split_in_cell,
 )
 from snaketune.data.readers.conversations import as_cell
-from snaketune.data.readers.label_studio import is_task, task_rows
+from snaketune.data.readers.label_studio import class_rows, is_task, task_rows
 from snaketune.data.readers.layout import SAMPLE_ROWS
 from snaketune.data.readers.lines import lines, open_text, too_long
 from snaketune.data.readers.listing import suffix_of
@@ -42,12 +43,14 @@ _DEEPEST = 8
 
 def read_json_lines(path: Path, reading: Reading) -> Iterator[pa.Table]:
     def rows() -> Rows:
-        if reading.finder.modality == "text" or any("." in name for name in reading.finder.data.columns.values()):
+        has_classes = isinstance(reading.finder, ClassFinder)
+        is_unlabelled = reading.finder.modality == "text" and not has_classes
+        if is_unlabelled or any("." in name for name in reading.finder.data.columns.values()):
             return _rows(path, reading.finder)
         return (
             (number, each)
             for number, row in _rows(path, reading.finder)
-            for each in (task_rows(row, path, reading) if is_task(row) else [row])
+            for each in ((class_rows if has_classes else task_rows)(row, path, reading) if is_task(row) else [row])
         )
 
     return read_objects(rows(), rows, path, reading)

@@ -1,4 +1,4 @@
-"""Label Studio's JSON export of audio tasks. The label is the annotation, never a draft in `data` or `predictions`."""
+"""Label Studio's JSON export. The label is the annotation, never a draft in `data` or `predictions`."""
 
 import re
 from collections.abc import Iterator
@@ -27,7 +27,9 @@ def task_rows(task: Object, path: Path, reading: Reading) -> Iterator[Object]:
     data = {name: value for name, value in task["data"].items() if not is_usual_name(name, "text", "id")}
     key = next((name for name, value in data.items() if isinstance(value, str) and is_audio(value)), "audio")
     audio = str(data.pop(key, ""))
-    row = data | {"audio": unquote(_SERVED_FROM.sub("", audio)) if _SERVED_FROM.match(audio) else audio}
+    audio = unquote(_SERVED_FROM.sub("", audio)) if _SERVED_FROM.match(audio) else audio
+    row = data | {reading.finder.data.columns.get("audio") or "audio": audio}
+    text = reading.finder.data.columns.get("text") or "text"  # The export may be joined to a table with such names.
     results = [each for each in _results(task, path, reading) if isinstance(each.get("value"), dict)]
     fields = sorted({_field(each) for each in results if "text" in each["value"]})
     chosen = chosen_tiers(fields, path, reading)
@@ -42,12 +44,24 @@ def task_rows(task: Object, path: Path, reading: Reading) -> Iterator[Object]:
     if not texts or (None not in texts and regions.keys() - texts.keys()):
         reading.note("Label Studio's tasks and regions that have no transcript yet were left out.")
     if not regions.keys() & texts.keys():
-        yield row | {"id": task.get("id"), "text": texts.get(None, NOT_TO_SCORE)}
+        yield row | {"id": task.get("id"), text: texts.get(None, NOT_TO_SCORE)}
         return
     labels = {each.get("id"): each["value"]["labels"] for each in results if each["value"].get("labels")}
     for name, region in regions.items():
         times = {"start": region["start"], "end": region.get("end")}
-        yield row | times | {"text": texts.get(name, NOT_TO_SCORE), "region_label": _text(labels.get(name, ""))}
+        yield row | times | {text: texts.get(name, NOT_TO_SCORE), "region_label": _text(labels.get(name, ""))}
+
+
+def class_rows(task: Object, path: Path, reading: Reading) -> Iterator[Object]:
+    """One for a text whose class has been chosen."""
+    values = (each.get("value") for each in _results(task, path, reading))
+    choices = [choice for value in values if isinstance(value, dict) for choice in value.get("choices") or []]
+    if len(choices) > 1:
+        raise UserError(f"In {path}, task {task.get('id')} has {len(choices)} choices. A text can have one class.")
+    if not choices:
+        reading.note("Label Studio's tasks that have no class yet were left out.")
+    data = {name: value for name, value in task["data"].items() if not is_usual_name(name, "label")}
+    yield from (data | {reading.finder.data.columns.get("label") or "label": _text(choice)} for choice in choices)
 
 
 def _results(task: Object, path: Path, reading: Reading) -> list[Object]:

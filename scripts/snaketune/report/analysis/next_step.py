@@ -28,6 +28,8 @@ class NextStep:
     """Whole sentences."""
     settings: dict[str, Any] = field(default_factory=dict)
     """To be merged into the experiment's."""
+    new_examples: int = 0
+    """How many it asks to have labelled."""
 
     @property
     def config(self) -> str:
@@ -127,8 +129,10 @@ def _collect(section: ForecastSection) -> NextStep:
         return NextStep(action, {"data": {"max_rows": math.ceil(cap * wanted / largest)}} | _sweep_up_to(curve, "all"))
     if curve.few_voices:
         return _new_voices(curve)
-    more = curve.rough_amount(wanted - max(largest, curve.rows_at_hand))
-    return NextStep(f"Add about {more} to the corpus, and run again.", _sweep_up_to(curve, "all"))
+    more = wanted - max(largest, curve.rows_at_hand)
+    action = f"Add about {curve.rough_amount(more)} to the corpus, and run again."
+    action += " `snakemake to_label` lists what to label." * bool(curve.settings.data.unlabelled)
+    return NextStep(action, _sweep_up_to(curve, "all"), more)
 
 
 def _rest_of_corpus(curve: Curve) -> NextStep:

@@ -1,0 +1,85 @@
+"""Which unlabelled rows could join training, in which order, and those rows made ready for a model."""
+
+from collections import Counter
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from snaketune.console import log
+from snaketune.data.prepare.corpus import PreparedCorpus
+from snaketune.data.prepare.hashing import hash_cells, hash_texts
+from snaketune.data.prepare.splits import is_among
+from snaketune.data.readers.unlabelled import Unlabelled
+from snaketune.rng import keyed_bits
+from snaketune.store import SPEECH_SCHEMA
+from snaketune.tasks.encoding import Encoder
+from snaketune.wording import counted
+
+
+def candidates(rows: list[Unlabelled], corpus: PreparedCorpus) -> list[Unlabelled]:
+    """Leaves out what the corpus has already, and the rows of speakers whom it holds out."""
+    is_speech = corpus.facts["modality"] == "speech"
+
+    def identities(cells: list[str]) -> np.ndarray:
+        if is_speech:
+            return hash_cells(pa.array([str(Path(cell).resolve()) for cell in cells], pa.string()))
+        return hash_texts(pa.array(cells, pa.string()))[1]
+
+    columns = (batch["audio" if is_speech else "text"].drop_null().unique() for batch in corpus.rows.batches)
+    labelled = np.concatenate([identities(column.to_pylist()) for column in columns])
+    own = identities([row.id if is_speech else row.text for row in rows])
+    firsts = np.sort(np.unique(own, return_index=True)[1])
+    new = [rows[at] for at in firsts[~is_among(own[firsts], labelled)]]
+    held_out = (_speakers(corpus, "test") | _speakers(corpus, "validation")) - _speakers(corpus, "train")
+    kept = [row for row in new if row.speaker not in held_out]
+    log.info(
+        "of %s, %s are in the corpus or repeated, and %s are by held-out speakers",
+        counted(len(rows), "unlabelled row"),
+        *(f"{count:,}" for count in (len(rows) - len(new), len(new) - len(kept))),
+    )
+    if held_out and (unknown := sum(row.speaker is None for row in kept)):
+        log.warning("No speaker is known for %s, so some may be by held-out speakers.", counted(unknown, "row"))
+    return kept
+
+
+def _speakers(corpus: PreparedCorpus, part: str) -> set[str]:
+    batches = (corpus.take(batch, ["speaker"])["speaker"] for batch in corpus.batches(np.sort(corpus.part(part))))
+    return {name.strip() for batch in batches for name in batch.drop_null().unique().to_pylist()}
+
+
+def spread_over_speakers(rows: list[Unlabelled], seed: int) -> list[Unlabelled]:
+    """Orders them so that the speakers take turns, each with rows drawn by chance."""
+    draws = keyed_bits(seed, hash_cells(pa.array([row.text or row.id for row in rows], pa.string())))
+    drawn, taken, turns = [rows[at] for at in np.argsort(draws, kind="stable")], Counter[str | None](), []
+    for row in drawn:
+        turns.append(taken[row.speaker])
+        taken[row.speaker] += 1
+    return [drawn[at] for at in np.argsort(turns, kind="stable")]
+
+
+def encoded_clips(rows: list[Unlabelled], encoder: Encoder, language: str | None) -> Iterator[pa.Table]:
+    """Yields each clip as a held-out row with an empty transcript. One that is broken or silent is passed over."""
+    from snaketune.data.readers.audio import Segment, decode_segments
+    from snaketune.data.readers.damage import is_silent
+
+    for row in rows:
+        [audio] = decode_segments(row.id, [Segment(None, None, None, language)])
+        if isinstance(audio, Exception) or is_silent(audio):
+            log.warning("%s is passed over: %s.", row.id, audio.args[0] if isinstance(audio, Exception) else "silence")
+            continue
+        clip = row._asdict() | {"key": 0, "digest": 0, "length": len(audio), "audio": audio.tobytes()}
+        table = pa.Table.from_pylist([clip], SPEECH_SCHEMA)
+        labels = encoder.encode(table.select(["id", "text", "language", "length"]), False).columns["labels"]
+        yield table.set_column(SPEECH_SCHEMA.get_field_index("labels"), SPEECH_SCHEMA.field("labels"), [labels])
+
+
+def encoded_texts(rows: list[Unlabelled], encoder: Any) -> pa.Table:
+    """Gives them as a classifier's held-out rows, of a class that it lacks."""
+    given = pa.table({"texts": [[row.text] for row in rows], "label": [""] * len(rows)})
+    columns = encoder.encode(given, False).columns
+    cells = columns | {"id": [row.id for row in rows], "length": [len(ids) for ids in columns["input_ids"]]}
+    cells |= dict.fromkeys(("key", "digest"), [0] * len(rows)) | {"token_bytes": [None] * len(rows)}
+    return pa.table(cells, schema=encoder.schema)
