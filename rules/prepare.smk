@@ -54,7 +54,7 @@ rule encode:
     log:
         EXPERIMENT.log("encode_{part}"),
     wildcard_constraints:
-        part=rf"validation|test|test_[\w-]+|size_(?:{SIZE_PATTERN})",
+        part=rf"always|validation|test|test_[\w-]+|size_(?:{SIZE_PATTERN})",
     priority: machine.small_pools_first
     conda:
         "../envs/environment.yaml"

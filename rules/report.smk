@@ -22,6 +22,7 @@ rule report:
         plan.inputs("report"),
     output:
         RESULTS / "report.html",
+        RESULTS / "worth.csv",
         receipt=RESULTS / ".work/report.json",
     log:
         RESULTS / ".logs/report.log",

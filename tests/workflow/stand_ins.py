@@ -33,7 +33,7 @@ from snaketune.errors import UserError
 from snaketune.files import atomically, write_json
 from snaketune.inference import predict
 from snaketune.pipeline.jobs import TrainJob
-from snaketune.pipeline.paths import REPORT, TrainingPaths, pool_part
+from snaketune.pipeline.paths import REPORT, WORTH, TrainingPaths, pool_part
 from snaketune.pipeline.stages import STAGES
 from snaketune.planning import run
 from snaketune.store import Rows
@@ -145,6 +145,7 @@ def write_page(experiments):
         scores = {str(result.point): result.metrics["perplexity"] for result in results.points}
         for file in (results.paths.curve, results.paths.forecast):
             write_json(file, scores) if scores else file.unlink(missing_ok=True)
+    write_json(WORTH, {})
     write_json(REPORT, {results.name: results.left_out for results in experiments})
 
 

@@ -11,7 +11,7 @@ import pytest
 from snaketune.errors import UserError
 from snaketune.files import read_json
 from snaketune.pipeline.paths import ExperimentPaths
-from tests.tiny import FURTHER_TASKS, TASKS, experiment
+from tests.tiny import FURTHER_TASKS, TASKS, WORDS, experiment, spoken, write_speech
 from tests.workflow.cheap_project import CheapProject
 from tests.workflow.in_process import NAME, InProcess, rows_of
 
@@ -111,6 +111,18 @@ def test_a_batch_retrains_no_real_model(study, task):
     put_back()
     study.make(settings | {"data": settings["data"] | {"splits": "splits.csv"}}, "summary")
     assert study.launched == {"training": 1, "scoring": 1}
+
+
+def test_a_batch_whose_clips_are_named_like_the_first_is_a_batch_of_its_own(study):
+    settings = experiment("speech_ctc", train={"steps": 1}, percent_sample=[0.5, 1])
+    study.make(settings, "summary")
+    shutil.copy(PATHS.splits, "splits.csv")
+    random = np.random.default_rng(0)
+    texts = [" ".join(random.choice(WORDS, 4)) for _ in range(20)]
+    second = write_speech(Path("second"), [(text, spoken(text, random)) for text in texts])
+    data = {"source": [settings["data"]["source"], second], "splits": "splits.csv"}
+    study.make(settings | {"data": settings["data"] | data}, "summary")
+    assert study.launched["training"] == 1 and np.diff(read_json(PATHS.audit)["batches"]) == 20
 
 
 def write_corpus(rows):

@@ -87,7 +87,7 @@ def test_recordings_go_out_spread_over_speakers_and_come_back_as_one_more_point(
 def test_texts_come_back_with_their_classes_and_the_report_has_the_old_forecast_beside_the_result(study, monkeypatch):
     monkeypatch.setattr("snaketune.report.analysis.forecast_section.flaw", lambda _: "")  # One step is too few.
     labelled = rows_of(Path("materials/classes.csv"))
-    new = ["=" * (words == tuple(WORDS[:2])) + " ".join(words) for words in product(WORDS[:6], repeat=2)]
+    new = ["=" * (words == tuple(WORDS[:2])) + " ".join(words * 5) for words in product(WORDS[:6], repeat=2)]
     Path("new.txt").write_text("\n".join([labelled[0]["text"], *new, new[0]]) + "\n")
     data = {"unlabelled": "new.txt", "test_size": 20}
     settings = experiment("text_classification", data=data, train={"steps": 1}, percent_sample=[0.25, 0.5, 1])
@@ -98,7 +98,7 @@ def test_texts_come_back_with_their_classes_and_the_report_has_the_old_forecast_
         r["label"] for r in labelled
     }
 
-    more = [" ".join(words) + " alle" for words in product(WORDS, repeat=2)][: before["sizes"][-1] - len(new) + 1]
+    more = [" ".join(words * 5) + " alle" for words in product(WORDS, repeat=2)][: before["sizes"][-1] - len(new) + 1]
     Path("new.txt").write_text("\n".join([*new, *more]) + "\n")
     assert study.make(settings, "choose_to_label").ran == {"choose_to_label": 1}
     export(tasks := read_json(PATHS.labelling_tasks) + tasks[:1], lambda _: {"choices": [labelled[0]["label"]]})

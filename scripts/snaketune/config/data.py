@@ -2,6 +2,7 @@
 
 import os
 import re
+from collections.abc import Sequence
 from contextlib import suppress
 from difflib import get_close_matches
 from pathlib import Path
@@ -27,6 +28,8 @@ from snaketune.config.sweep import parse_fraction
 from snaketune.user_code import FUNCTION_PATTERN
 
 SPLITS = ("train", "validation", "test")
+ALWAYS = "always"
+"""The part that holds the rows of `data.always`."""
 COMMON_ROLES = ("text", "id", "speaker", "split")
 SPEECH_ROLES = ("audio", "language", "start", "end", "duration", "channel")
 TEXT_ROLES = ("input_ids", "labels", "attention_mask")
@@ -198,6 +201,8 @@ class DataSettings(Filters):
     """A source, a list of sources to join, or `{train: ..., validation: ..., test: ...}`."""
     extra_tests: dict[Name, Sources] = {}
     """Further test sets by name, scored at every point."""
+    always: Sources = []
+    """[A fixed corpus](labels.md#a-fixed-corpus), trained on at every point beside the sample."""
     unlabelled: Annotated[Annotated[str, Field(min_length=1)] | None, only_for(*SPEECH, "text_classification")] = None
     """A folder, glob or table of recordings or texts [to label next](labels.md#what-to-label-next)."""
     language: Annotated[str | None, only_for(*SPEECH)] = None
@@ -301,8 +306,10 @@ class DataSettings(Filters):
         return name
 
 
-def all_sources(corpus: Corpus, extra_tests: dict[str, list[Source]]) -> list[tuple[str, Source]]:
-    """Each source with what it was given as: `whole`, a split, or `test_<name>`."""
+def all_sources(
+    corpus: Corpus, extra_tests: dict[str, list[Source]], always: Sequence[Source] = ()
+) -> list[tuple[str, Source]]:
+    """Each source with what it was given as: `whole`, a split, `test_<name>` or `always`."""
     groups = {name: getattr(corpus, name) for name in ("whole", *reversed(SPLITS))}
-    groups |= {f"test_{name}": extra_tests[name] for name in sorted(extra_tests)}
+    groups |= {f"test_{name}": extra_tests[name] for name in sorted(extra_tests)} | {ALWAYS: always}
     return [(name, source) for name, sources in groups.items() for source in sources]

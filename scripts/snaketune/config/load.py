@@ -22,7 +22,7 @@ _ALTERNATIVES = {
     "model.pretrained": ["architecture", "config", "revision"],
     "model.architecture": ["pretrained", "revision", "config"],
 }
-_REPLACED_WHOLE = {"data.source"}
+_REPLACED_WHOLE = {"data.source", "data.always"}
 _OPTIONAL_SECTIONS = ("tokenizer", "train", "evaluate", "slurm")
 
 
@@ -62,12 +62,16 @@ def _study(files: Sequence[Path], overrides: Mapping[str, Any]) -> Study:
     if not isinstance(given, dict) or not given:
         raise UserError("experiments: the config needs at least one, as `experiments: {name: {task: ...}}`.")
     _check_names(given)
-    resolved = {name: _inherit(name, given, ()) for name in given}
+    by_model = {name: _one_for_each_model(name, _inherit(name, given, ()), given) for name in given}
+    resolved = {name: settings for each in by_model.values() for name, settings in each.items()}
+    if len(resolved) < sum(map(len, by_model.values())):
+        raise UserError("experiments: two lists of models give one name. Rename one of their experiments.")
     sweep = {key: _listed(content[key]) for key in SWEEP_KEYS if key in content}
     names = [str(name) for name in _listed(content.get("experiment", list(given)))]
-    for name in set(names) - given.keys():
+    names = [each for name in names for each in by_model.get(name, [name])]
+    for name in set(names) - resolved.keys():
         raise UserError(
-            f"experiment: there is no {name}.{did_you_mean(name, given)} The config has {', '.join(given)}."
+            f"experiment: there is no {name}.{did_you_mean(name, resolved)} The config has {', '.join(resolved)}."
         )
     experiments = _validate(resolved)
     return Study(experiments, _validate({name: resolved[name] | sweep for name in names}))
@@ -157,7 +161,7 @@ def _in_long_form(content: dict[str, Any]) -> dict[str, Any]:
     """Before files and parents are merged, so that a short form changes its one key and an empty section none."""
     experiments = content.get("experiments")
     for settings in filter(_are_sections, experiments.values()) if isinstance(experiments, dict) else ():
-        if isinstance(settings.get("model"), str):
+        if isinstance(settings.get("model"), str | list):
             settings["model"] = {"pretrained": settings["model"]}
         for section in _OPTIONAL_SECTIONS:
             if settings.get(section, {}) is None:
@@ -202,6 +206,25 @@ def _inherit(name: str, given: dict[str, Any], heirs: tuple[str, ...]) -> dict[s
     if str(parent) in (name, *heirs):
         raise UserError(f"experiments.{name}.extends: {' extends '.join([*heirs, name, str(parent)])} is a circle.")
     return merged(_inherit(str(parent), given, (*heirs, name)), own)
+
+
+def _one_for_each_model(name: str, settings: dict[str, Any], given: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    """The first model of a list keeps the experiment's name, and so its results."""
+    model = settings.get("model")
+    if not isinstance(model, dict) or not isinstance(listed := model.get("pretrained"), list):
+        return {name: settings}
+    if not listed or not all(isinstance(each, str) for each in listed) or (model.get("revision") and listed[1:]):
+        raise UserError(f"experiments.{name}.model: list names or folders in `pretrained`, without a `revision`.")
+    experiments: dict[str, dict[str, Any]] = {}
+    for pretrained in dict.fromkeys(listed):
+        own = f"{name}-{re.sub('[^A-Za-z0-9_-]', '_', Path(pretrained).name)}" if experiments else name
+        if experiments and own.lower() in map(str.lower, (*given, *experiments)):
+            raise UserError(
+                f"experiments.{name}.model: {pretrained} would be named {own}, which is taken. "
+                f"Give it an experiment of its own, with `extends: {name}`."
+            )
+        experiments[own] = settings | {"model": model | {"pretrained": pretrained}}
+    return experiments
 
 
 def _validate(resolved: dict[str, dict[str, Any]]) -> dict[str, Experiment]:

@@ -17,7 +17,7 @@ def local_folder(name: str | None) -> Path | None:
 
 class ModelSettings(Settings):
     pretrained: str | None = None
-    """A name on the Hugging Face Hub, or a folder."""
+    """A name on the Hugging Face Hub, or a folder. A list makes [one curve each](labels.md#another-model)."""
     revision: str | None = None
     """The Hub branch, tag or commit. The commit that was used is recorded."""
     architecture: Annotated[str | None, only_for(*LANGUAGE_MODELS)] = None

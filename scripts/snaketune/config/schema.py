@@ -36,11 +36,14 @@ def config_schema() -> dict[str, Any]:
     splits |= {name: sources | {"description": setting.get("description", "")} for name, setting in splits.items()}
     sections["Corpus"] = _either(sections["Corpus"], sources)
     sections["Source"] = _either(sections["Source"], _TEXT)
-    sections["ModelSettings"] = _either(sections["ModelSettings"], _TEXT)
+    model, names = sections["ModelSettings"]["properties"], {"type": ["string", "array"], "items": _TEXT}
+    model["pretrained"] = _either(model["pretrained"], names)
+    sections["ModelSettings"] = _either(sections["ModelSettings"], names)
     language_model, evaluate = (sections[name]["properties"] for name in ("LanguageModelSettings", "EvaluateSettings"))
     language_model["text"] = sources | _help(language_model["text"])
     evaluate["by"] = _either(evaluate["by"], _TEXT)
     data = sections["DataSettings"]["properties"]
+    data["always"] = sources | _help(data["always"])
     data["extra_tests"] = {"type": "object", "additionalProperties": sources, **_help(data["extra_tests"])}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema, "title": "snaketune config"}
 

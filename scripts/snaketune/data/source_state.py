@@ -116,12 +116,14 @@ def _checkpoint_files(folder: Path) -> list[str]:
 
 
 def local_paths(data: DataSettings) -> list[str]:
-    return [source.path for _, source in all_sources(data.source, data.extra_tests) if source.kind == "local"]
+    return [
+        source.path for _, source in all_sources(data.source, data.extra_tests, data.always) if source.kind == "local"
+    ]
 
 
 def _sources(data: DataSettings) -> tuple[list[str], str]:
     """The files that may hold rows, and a digest of their names and those of the audio beside them."""
-    sources = [source for _, source in all_sources(data.source, data.extra_tests)]
+    sources = [source for _, source in all_sources(data.source, data.extra_tests, data.always)]
     files, audio = [str(Path(each.reader.rpartition(":")[0]).expanduser()) for each in sources if each.reader], []
     for source in local_paths(data):
         # A reader of the user's may open any file.

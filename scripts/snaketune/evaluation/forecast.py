@@ -106,9 +106,9 @@ def forecast_models(curve: dict[int, list[Totals]], baseline: Totals | None = No
     _, low, high = mean.estimate()
     last = [model for size in sorted(curve)[-_RECENT_SIZES:] for model in curve[size]]
     measured = Measurements(
-        {size: [_error(model) for model in group] for size, group in curve.items()},
-        _error(baseline) if baseline else None,
-        test_error=relative_error(Estimate(_error(mean), low, high)),
+        {size: [positive_error(model) for model in group] for size, group in curve.items()},
+        positive_error(baseline) if baseline else None,
+        test_error=relative_error(Estimate(positive_error(mean), low, high)),
         paired_error=float(np.median([_paired_error(*pair) for pair in pairwise(last)])),
     )
     return forecast(measured)
@@ -128,12 +128,12 @@ def _band(log_errors: Mixture) -> NDArray:
     return np.exp(np.minimum([log_errors.quantile(share) for share in _QUANTILES], 700))
 
 
-def _error(model: Totals) -> float:
+def positive_error(model: Totals) -> float:
     """No errors at all count as half of one, since zero has no logarithm."""
     return model.value or 0.5 / max(float(model.sizes.sum()), 1)
 
 
 def _paired_error(one: Totals, other: Totals) -> float:
     """Each model's share of the standard error in the ratio of their scores."""
-    residuals = one.amounts / _error(one) - other.amounts / _error(other)
+    residuals = one.amounts / positive_error(one) - other.amounts / positive_error(other)
     return jackknife_half_width(residuals, one.sizes) / Z_95 / math.sqrt(2)

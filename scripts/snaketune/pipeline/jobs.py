@@ -7,7 +7,7 @@ from typing import Any, Literal, Self, TypeVar
 from pydantic import BaseModel
 
 from snaketune.config.base import GENERATING, SPEECH, Settings, TaskName
-from snaketune.config.data import HUB_PREFIX, Corpus, DataSettings, Filters, Sources
+from snaketune.config.data import ALWAYS, HUB_PREFIX, Corpus, DataSettings, Filters, Sources
 from snaketune.config.experiment import Experiment
 from snaketune.config.language_model import LanguageModelSettings
 from snaketune.config.metrics import BUILT_IN, ERROR_RATES, Metric, validation_metric
@@ -138,6 +138,7 @@ class DownloadCorpusJob(ExperimentJob):
 
     source: Corpus
     extra_tests: dict[str, Sources] = {}
+    always: Sources = []
     max_rows: int | None = None
     seed: int = 0
 
@@ -148,6 +149,7 @@ class DownloadCorpusJob(ExperimentJob):
             experiment=name,
             source=data.source,
             extra_tests=data.extra_tests,
+            always=data.always,
             max_rows=data.max_rows,
             seed=data.seed if data.max_rows else 0,
         )
@@ -262,7 +264,7 @@ class TokenizerJob(ExperimentJob):
 class EncodeJob(ExperimentJob):
     task: TaskName
     part: str
-    """`validation`, `test`, `test_<name>` or `size_<size>`."""
+    """`validation`, `test`, `test_<name>`, `always` or `size_<size>`."""
     filters: Filters = Filters()
     excluded: SmallFile | None = None
     max_broken_share: float
@@ -272,7 +274,7 @@ class EncodeJob(ExperimentJob):
 
     @classmethod
     def of(cls, name: str, experiment: Experiment, part: str) -> Self:
-        filters = part_of(experiment.data, Filters) if part.startswith("size_") else Filters()
+        filters = part_of(experiment.data, Filters) if part.startswith(("size_", ALWAYS)) else Filters()
         is_grouped = experiment.data.sample_by != "row" and part.removeprefix("size_")[0].isdigit()
         return cls(
             experiment=name,

@@ -155,6 +155,11 @@ def current_inputs(paths: ExperimentPaths) -> dict[str, str | None]:
     return {name: read_json(path)["digest"] if path.exists() else None for name, path in records.items()}
 
 
+def own_rows(paths: ExperimentPaths, part: str) -> int:
+    """Gives the number of an encoded part's rows. In a pool, those of `data.always` stand after them."""
+    return read_json(paths.encoded(part) / "part.json")["rows"]
+
+
 def pretrained_folder(paths: ExperimentPaths) -> Path | None:
     record = paths.download("model")
     folder = read_json(record)["folder"]

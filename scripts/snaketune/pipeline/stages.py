@@ -6,6 +6,7 @@ from pathlib import Path
 
 from snaketune import doubts
 from snaketune.config.base import SPEECH
+from snaketune.config.data import ALWAYS
 from snaketune.config.experiment import Experiment
 from snaketune.data.source_state import changed_checkpoint, changed_corpus, local_checkpoint
 from snaketune.pipeline import jobs, paths
@@ -67,13 +68,20 @@ def _for_sample(action: Action) -> list[Action]:
 
 def _held_out_for_pool(action: Action) -> list[Action]:
     """A pool leaves out the audio that stands in these."""
+    is_trained_on = action.part.startswith((pool_part(""), ALWAYS))
+    return [action.above("encode", "validation"), *_test_sets(action)] if is_trained_on else []
+
+
+def _for_encoding(action: Action) -> list[Action]:
     is_pool = action.part.startswith(pool_part(""))
-    return [action.above("encode", "validation"), *_test_sets(action)] if is_pool else []
+    fixed = [action.above("encode", ALWAYS)] if is_pool and action.experiment.data.always else []
+    return [*_prepared(action), *_held_out_for_pool(action), *fixed]
 
 
 def _encoded_parts(action: Action) -> list[Action]:
     experiment = action.graph.as_selected(action.name)
     parts = ["validation", *map(pool_part, sorted(experiment.dataset_size))] if experiment.points else []
+    parts += [ALWAYS] if parts and experiment.data.always else []
     return [*(action.above("encode", part) for part in parts), *_test_sets(action)]
 
 
@@ -144,8 +152,10 @@ def _comparisons(action: Action) -> list[Action]:
 def _all_results(action: Action) -> list[Action]:
     """A study's job holds the state of all these, so it must not start before one of them."""
     graph = action.graph
-    trained = [name for name, experiment in graph.selected.items() if experiment.points]
-    validations = [each for name in trained for each in graph.at_baseline("validate", name)]
+    sources = [experiment.data.source for experiment in graph.experiments.values() if experiment.points]
+    # An untouched model competes with the experiments that train on its corpus.
+    competing = [name for name, each in graph.selected.items() if each.points or each.data.source in sources]
+    validations = [each for name in competing for each in graph.at_baseline("validate", name)]
     return [*_scorings(action), *validations, *_selected(action, "audit"), *_comparisons(action)]
 
 
@@ -207,7 +217,7 @@ STAGES = {
     "encode": Stage(
         version=lambda a: 4 if a.experiment.task in SPEECH else 3,
         job=lambda a: jobs.EncodeJob.of(a.name, a.experiment, a.part),
-        inputs=lambda a: [*_prepared(a), *_held_out_for_pool(a)],
+        inputs=_for_encoding,
         outputs=lambda a: [a.paths.encoded(a.part)],
         cached=True,
     ),
@@ -328,10 +338,10 @@ STAGES = {
         extras=lambda a: [paths.ExperimentPaths(name).trials for name in a.graph.experiments],
     ),
     "report": Stage(
-        version=3,
+        version=4,
         job=_study_job,
         inputs=_all_results,
-        outputs=lambda _: [paths.REPORT],
+        outputs=lambda _: [paths.REPORT, paths.WORTH],
         extras=_figures,
     ),
     "lock_config": Stage(

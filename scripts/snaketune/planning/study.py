@@ -88,7 +88,7 @@ def _problems(experiment: Experiment, has_parent: bool, to_be_made: Collection[s
         elif Path(listing).expanduser().resolve().is_relative_to(RESULTS.resolve()):
             problems.append(f"data.{key}: a run may replace {listing}. Copy its rows to a file outside of {RESULTS}/.")
     demos = [f"demo:{name}" for name in DEMO_NAMES]
-    for _, source in all_sources(experiment.data.source, experiment.data.extra_tests):
+    for _, source in all_sources(experiment.data.source, experiment.data.extra_tests, experiment.data.always):
         if source.path.startswith("demo:") and source.path not in demos:
             problems.append(f"data.source: {source.path} is not one of {', '.join(demos)}.")
     if (folder := local_checkpoint(experiment.model)) and not (

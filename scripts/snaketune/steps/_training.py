@@ -21,7 +21,7 @@ from snaketune.pipeline.jobs import Runtime, TrainJob
 from snaketune.pipeline.model_cache import current_name, has_dropped_weights, weights_digest
 from snaketune.pipeline.ownership import discard
 from snaketune.pipeline.paths import PointPaths, TrainingPaths, pool_part
-from snaketune.pipeline.results import FORMAT_VERSION, package_versions, pretrained_folder
+from snaketune.pipeline.results import FORMAT_VERSION, own_rows, package_versions, pretrained_folder
 from snaketune.store import SAMPLE_RATE, Rows
 from snaketune.tasks.preparation import tokenizer_digest
 from snaketune.tasks.speech.whisper.neighbours import Neighbours
@@ -80,6 +80,9 @@ def describe_training(job: TrainJob, runtime: Runtime) -> dict[str, Any]:
     paths = job.paths
     pool, sample = Rows(paths.rows(pool_part(job.point.dataset_size))), np.load(paths.point(job.point).sample_rows)
     sample, model = sample[: job.pilot_rows], read_json(paths.download("model"))
+    own, always = sample, {}
+    if (count := own_rows(paths, pool_part(job.point.dataset_size))) < len(pool):
+        own, always = np.unique(sample[sample < count]), {"always_examples": int((sample >= count).sum())}
     train = runtime.settings["train"] | {"timestamps": job.train.timestamps}
     return {
         "format": FORMAT_VERSION,
@@ -96,9 +99,10 @@ def describe_training(job: TrainJob, runtime: Runtime) -> dict[str, Any]:
         "model_hash": model["digest"],
         "model_revision": model["revision"],
         "versions": package_versions(),
-        "train_examples": len(sample),
-        "sample": _amounts(pool, sample),
-        **({"classes": _rows_by_class(pool, sample)} if job.task == "text_classification" else {}),
+        "train_examples": len(own),
+        **always,
+        "sample": _amounts(pool, own),
+        **({"classes": _rows_by_class(pool, np.unique(sample))} if job.task == "text_classification" else {}),
     }
 
 

@@ -17,6 +17,7 @@ from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.safe_csv import write_safe_csv
 from snaketune.files import read_json, write_json
 from snaketune.pipeline.jobs import AuditJob
+from snaketune.pipeline.results import own_rows
 from snaketune.pipeline.splits_file import write_splits
 from snaketune.steps._entry import run_step
 from snaketune.store import SAMPLE_RATE, Rows
@@ -34,7 +35,7 @@ def audit(job: AuditJob) -> None:
     for name, part in _parts_by_split(job).items():
         dropped = read_dropped(paths.encoded(part))
         stages.append(("encode", dropped))
-        lengths = Rows(paths.rows(part)).column("length")
+        lengths = Rows(paths.rows(part)).column("length")[: own_rows(paths, part)]
         rows = splits[name]["rows"] = splits[name]["rows"] - len(dropped)
         splits[name] |= _measures(lengths, rows, facts["modality"])
         if len(lengths) < rows:

@@ -102,7 +102,7 @@ def _given_text(job: LanguageModelJob, watched: Watched) -> Iterator[str]:
 
 def _sample_text(job: LanguageModelJob) -> list[str]:
     assert job.point
-    sample = np.sort(np.load(job.paths.point(job.point).sample_rows))
+    sample = np.unique(np.load(job.paths.point(job.point).sample_rows))
     return Rows(job.paths.rows(pool_part(job.point.dataset_size))).take(sample, ["text"])["text"].to_pylist()
 
 

@@ -22,7 +22,7 @@ from snaketune.pipeline import cache
 from snaketune.pipeline.jobs import EvaluateJob, Runtime, SuspectsJob, TrainJob
 from snaketune.pipeline.model_cache import JUDGEMENTS
 from snaketune.pipeline.paths import TrainingPaths, pool_part
-from snaketune.pipeline.results import pretrained_folder
+from snaketune.pipeline.results import own_rows, pretrained_folder
 from snaketune.rng import keyed_bits
 from snaketune.steps._entry import run_step
 from snaketune.store import Rows
@@ -42,7 +42,7 @@ def find_suspects(job: SuspectsJob, runtime: Runtime) -> None:
     if job.task in TEXT:
         raise UserError(f"Suspects are clips whose transcript may be wrong, and {job.task} has none.")
     judges = _Judges(job, runtime)
-    order = np.argsort(keyed_bits(judges.pool.column("key")), kind="stable")
+    order = np.argsort(keyed_bits(judges.pool.column("key")[: own_rows(job.paths, judges.part)]), kind="stable")
     tried, others = order[:_TRIAL_CLIPS], order[_TRIAL_CLIPS:]
     records = judges.untouched(tried)
     is_untouched = bool(records) and _judged(job, records).usual_error_rate <= _GOOD_ENOUGH

@@ -51,6 +51,7 @@ def _resolved(name: str, experiment: Experiment) -> dict[str, Any]:
     splits = {part: pinned(sources) for part, sources in data.source if sources}
     settings["data"]["source"] = splits.get("whole", splits)
     settings["data"]["extra_tests"] = {part: pinned(sources) for part, sources in data.extra_tests.items()}
+    settings["data"]["always"] = pinned(data.always)
     if language_model := experiment.evaluate.language_model:
         settings["evaluate"]["language_model"]["text"] = pinned(language_model.text, TextPaths(name))
     record = paths.download("model")

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snaketune.config.data import GROUPINGS, all_sources
+from snaketune.config.data import ALWAYS, GROUPINGS, all_sources
 from snaketune.config.languages import language_code
 from snaketune.console import log
 from snaketune.data.prepare import describe
@@ -32,7 +32,7 @@ from snaketune.data.prepare.gather import NO_SPLIT, Gathered, gather
 from snaketune.data.prepare.groups import write_groups
 from snaketune.data.prepare.kept_splits import split_as_listed
 from snaketune.data.prepare.speech_rows import SpeechRows
-from snaketune.data.prepare.splits import Index, Splits, Wording, split
+from snaketune.data.prepare.splits import Index, Splits, Wording, keep_fixed_corpus_apart, split, with_true_recordings
 from snaketune.data.prepare.text_rows import TextRows
 from snaketune.data.readers.classes import ClassFinder
 from snaketune.data.readers.columns import GROUP_ROLES, ColumnFinder, is_same_name
@@ -72,6 +72,8 @@ def preprocess(job: PreprocessJob) -> None:
         has_words = isinstance(converter, TextRows) and converter.kind != "ids"
         words = partial(wording, corpus, index) if has_words else None
         splits = evidence.splits = _split(job, corpus, index, words, doubts)
+        if job.data.always:
+            keep_fixed_corpus_apart(with_true_recordings(index, corpus), job.data.split_by, splits)
         doubts += check_corpus("split", evidence)
         _write_parts(folder, corpus, splits, dropped_rows)
         facts: dict[str, Any] = {"format": FORMAT, "modality": job.modality, "id_column": gathered.id_column}
@@ -80,7 +82,8 @@ def preprocess(job: PreprocessJob) -> None:
         facts |= {"skipped_checks": sorted(job.data.skip_checks)} if job.data.skip_checks else {}
         facts |= {"batches": splits.batches} if splits.batches else {}
         if job.has_classes:
-            facts["classes"] = class_counts(corpus, splits.parts["train"]) or class_counts(corpus, splits.parts["test"])
+            trained = np.concatenate([splits.parts[name] for name in ("train", ALWAYS) if name in splits.parts])
+            facts["classes"] = class_counts(corpus, trained) or class_counts(corpus, splits.parts["test"])
         if isinstance(converter, TextRows):
             facts |= _facts_of_text(converter, reading)
         else:
@@ -145,6 +148,8 @@ def _refuse_unusable(job: PreprocessJob, gathered: Gathered, reading: Reading, d
     for name in job.data.extra_tests:
         if not len(gathered.index.given.get(f"test_{name}", ())):
             raise UserError(f"data.extra_tests.{name} holds no usable row.")
+    if job.data.always and not len(gathered.index.given.get(ALWAYS, ())):
+        raise UserError("data.always holds no usable row.")
     for name, runs in gathered.left_out.items():
         own = dropped.take(np.concatenate([np.zeros(0, np.int64), *map(np.array, runs)]))
         judged_as = min(FAIR_DRAW, gathered.read)

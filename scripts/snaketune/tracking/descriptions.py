@@ -39,8 +39,11 @@ def of_version(result: Result) -> str:
 
 def of_experiment(name: str, results: ExperimentResults, champion: Result | None) -> str:
     forecast = read_json(results.paths.forecast) if results.paths.forecast.exists() else {}
-    action, _, settings = forecast.get("next_step", "").partition("\n")
-    sentences = [forecast.get("summary", ""), *forecast.get("remarks", []), action and f"Next step: {action}"]
+    advice = forecast.get("recommendation") or {}
+    action, _, settings = (advice or forecast).get("next_step", "").partition("\n")
+    step = f"Next step, for {advice['experiment']}" if advice else "Next step"
+    sentences = [forecast.get("summary", ""), *forecast.get("remarks", []), advice.get("summary", "")]
+    sentences += [action and f"{step}: {action}"]
     parts = [*map(_as_text, sentences), indent(settings, "    ")]  # An indented block is shown as code.
     if champion:
         model = f"with {_amount(champion)}" if champion.point else "untouched, since no point beats it on validation"

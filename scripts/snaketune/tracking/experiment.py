@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from snaketune.digests import digest_files, digest_json
 from snaketune.evaluation.champion import choose_champion
 from snaketune.files import read_json
-from snaketune.pipeline.paths import CONFIG_LOCK, PACKAGES_LOCK
+from snaketune.pipeline.paths import CONFIG_LOCK, PACKAGES_LOCK, WORTH
 from snaketune.pipeline.results import ExperimentResults, Result
 from snaketune.tracking import descriptions
 from snaketune.tracking.champion import register_champion
@@ -49,7 +49,10 @@ def log_results(runs: ExperimentRuns, results: ExperimentResults) -> Outcome:
 
     paths = results.paths
     wanted = (paths.report, paths.curve, paths.forecast, paths.groups, CONFIG_LOCK, PACKAGES_LOCK)
-    files = [path for path in wanted if path.exists()]
+    is_compared = WORTH.exists() and any(
+        results.name in row.split(",")[:2] for row in WORTH.read_text().splitlines()[1:]
+    )
+    files = [path for path in wanted if path.exists()] + [WORTH] * is_compared
     for path in files:
         runs.client.log_artifact(parent.info.run_id, str(path))
     runs.client.log_text(parent.info.run_id, _curve_table(results.settings.metric, current), "curve.csv")

@@ -22,7 +22,7 @@ _ENTRY = ".entry.json"
 
 def fetch_corpus(job: DownloadCorpusJob) -> None:
     entries = {}
-    for _, source in all_sources(job.source, job.extra_tests):
+    for _, source in all_sources(job.source, job.extra_tests, job.always):
         if source.kind != "local":
             folder = _fetch(source, job)
             entry = read_json(folder / _ENTRY)

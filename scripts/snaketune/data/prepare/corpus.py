@@ -9,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
+from snaketune.config.data import ALWAYS
 from snaketune.errors import UserError
 from snaketune.files import read_json
 from snaketune.pipeline.paths import ExperimentPaths
@@ -108,9 +109,12 @@ def training_texts(paths: ExperimentPaths, max_rows: int) -> Iterator[list[str]]
     """Batches of the text of the first `max_rows` training rows of the order. Nothing for given ids."""
     corpus = PreparedCorpus(paths)
     if not corpus.facts["has_ids"]:
-        # Subwords of bytes can spell any later batch, and learning them anew would train every point again.
-        rows = corpus.training_batches()[0] if corpus.facts["modality"] == "text" else corpus.part("train")
-        for positions in corpus.batches(np.sort(rows[:max_rows])):
+        # Subwords of bytes can spell any text, and other ones would train every point again. An alphabet cannot.
+        rows = corpus.training_batches()[0][:max_rows]
+        if corpus.facts["modality"] == "speech":
+            names = [name for name in ("train", ALWAYS) if name in corpus.facts["splits"]]
+            rows = np.concatenate([corpus.part(name)[:max_rows] for name in names])
+        for positions in corpus.batches(np.sort(rows)):
             yield corpus.take(positions, ["text"])["text"].to_pylist()
 
 

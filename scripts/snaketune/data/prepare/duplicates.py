@@ -8,6 +8,7 @@ import numpy as np
 import regex
 from xxhash import xxh3_64_intdigest
 
+from snaketune.config.data import ALWAYS
 from snaketune.data.prepare.corpus import CorpusRows, Positions, PreparedCorpus
 from snaketune.data.prepare.encoding import decoded_clips
 from snaketune.data.prepare.hashing import Hashes, hash_texts, one_array
@@ -35,8 +36,9 @@ def wording(corpus: CorpusRows, index: Index, rows: Positions) -> list[str]:
 
 def are_commands(corpus: CorpusRows, index: Index) -> bool:
     """Whether the clips are many takes of a few transcripts of a word or two, such as digits."""
-    _, first = np.unique(index.groups["text"], return_index=True)
-    if len(index.key) < max(6, len(first) ** 2 / 2):
+    own = len(index.key) - len(index.given.get(ALWAYS, ()))  # The fixed corpus is read last.
+    _, first = np.unique(index.groups["text"][:own], return_index=True)
+    if own < max(6, len(first) ** 2 / 2):
         return False
     texts = corpus.take(np.sort(first), ["text"])["text"].to_pylist()
     return all(len(text.split()) <= 2 and len(text) <= _COMMAND_CHARACTERS for text in texts)

@@ -10,7 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import xxhash
 
-from snaketune.config.data import SPLITS
+from snaketune.config.data import ALWAYS, SPLITS
 from snaketune.data.prepare.corpus import Positions
 from snaketune.data.prepare.dropped_rows import DroppedRows
 from snaketune.data.prepare.hashing import Hashes, hash_cells, hash_names
@@ -56,6 +56,10 @@ def gather(
             offered[piece.part or "train"] += len(piece.table)
             positions = given.setdefault(piece.part or "train", [])
             before, table = len(dropped), converter.convert(piece)
+            if piece.part == ALWAYS and "given_id" in converter.schema.names and len(table):
+                # Whether the study's rows go by ids of their own must not depend on these.
+                table = table.select([name for name in table.column_names if name != "given_id"])
+                table = table.append_column("given_id", table["id"])
             if len(dropped) > before:
                 left_out[piece.part or "train"].append(range(before, len(dropped)))
             positions.append(np.arange(count, count + len(table)))

@@ -7,10 +7,18 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from snaketune.config.data import DataSettings
+from snaketune.config.data import ALWAYS, DataSettings
 from snaketune.data.prepare.corpus import CorpusRows, Positions
 from snaketune.data.prepare.hashing import Hashes, hash_cells
-from snaketune.data.prepare.splits import Index, Splits, Wording, is_among, split, without_held_out_groups
+from snaketune.data.prepare.splits import (
+    Index,
+    Splits,
+    Wording,
+    is_among,
+    split,
+    with_true_recordings,
+    without_held_out_groups,
+)
 from snaketune.errors import UserError
 from snaketune.pipeline.jobs import PreprocessJob
 from snaketune.pipeline.splits_file import UNUSED, read_splits
@@ -41,6 +49,7 @@ def split_as_listed(job: PreprocessJob, corpus: CorpusRows, index: Index, wordin
     split(replace(index, given=given), data, job.modality, wording, splits, whole=set(parts))
     train = splits.parts["train"]
     held_out = np.concatenate([splits.parts["test"], splits.parts["validation"]])
+    index = with_true_recordings(index, corpus)
     new = without_held_out_groups(index, train[~is_listed[train]], old, held_out, data.split_by, splits)
     stays = np.zeros(len(index.key), bool)
     stays[train] = True
@@ -83,7 +92,7 @@ def _rows_listed(listed: pa.Table, corpus: CorpusRows, index: Index, file: Path,
     ids = np.concatenate([hash_cells(without_formulas(corpus.take(run, ["id"])["id"])) for run in everything])
     listed_ids, keys = np.concatenate(list(map(hash_cells, listed["id"].chunks))), listed["key"].to_numpy()
     rows, is_free = np.full(len(listed), -1), np.ones(len(ids), bool)
-    is_free[index.given.get("always", _NOWHERE)] = False
+    is_free[index.given.get(ALWAYS, _NOWHERE)] = False
     for wanted, offered in (
         (keyed_bits(keys, listed_ids), keyed_bits(index.key, ids)),
         (keys, index.key),

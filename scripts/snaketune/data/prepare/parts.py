@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from tqdm import tqdm
 
 from snaketune.config.base import SPEECH
+from snaketune.config.data import ALWAYS
 from snaketune.config.sweep import SECONDS, batches_of, number_of, unit_of
 from snaketune.console import log
 from snaketune.data.prepare.checks.registry import check_decoded
@@ -60,6 +61,7 @@ class _Part:
         if self.corpus.facts.get("languages_were_found") and not getattr(encoder, "uses_languages", False):
             self.corpus.has_languages = False  # The model never sees them, so they must not change its rows.
         self.is_pool = job.part.startswith("size_")
+        self.is_trained_on = self.is_pool or job.part == ALWAYS
         self.size = job.part.removeprefix("size_") if self.is_pool else "all"
         self.groups = (
             None if job.sample_by == "row" else TrainingGroups(self.corpus, job.sample_by).pool_order(job.seed)
@@ -70,7 +72,9 @@ class _Part:
         self.rank = np.zeros(len(self.corpus.rows), np.int64)
         self.rank[self.order] = np.arange(len(self.order))
         excluded, self.doubts = excluded_rows(self.corpus, job.filters.exclude)
-        self.encoder = RowEncoder(self.corpus, encoder, self.is_pool, job.filters, self.dropped, earlier, excluded)
+        self.encoder = RowEncoder(
+            self.corpus, encoder, self.is_trained_on, job.filters, self.dropped, earlier, excluded
+        )
         self.written = _Written()
         self.unit = unit_of(self.size)
         self.goal = np.inf if self.size == "all" else self._goal()
@@ -89,10 +93,12 @@ class _Part:
     def _held_out_sounds(self) -> Hashes:
         if not self.encoder.is_speech or self.job.part.startswith("test"):
             return np.zeros(0, np.uint64)
-        if not self.is_pool:
+        if not self.is_trained_on:
             tests = [self.corpus.part(name) for name in self.corpus.facts["splits"] if name.startswith("test")]
             return suspect_sounds(self.corpus, self.order, np.concatenate(tests))
-        names = [name for name, part in self.corpus.facts["splits"].items() if name != "train" and part["rows"]]
+        names = [
+            name for name, part in self.corpus.facts["splits"].items() if name not in ("train", ALWAYS) and part["rows"]
+        ]
         return np.concatenate([np.load(self.job.paths.encoded(name) / "sounds.npy") for name in names])
 
     def fill(self, path: Path) -> int:
@@ -152,7 +158,7 @@ class _Part:
         is_first = np.zeros(len(positions), bool)
         is_first[by_rank[np.unique(sounds[by_rank], return_index=True)[1]]] = True
         is_held_out = is_among(sounds, self.held_out_sounds)
-        where = "validation or a test set" if self.is_pool else "a test set"
+        where = "validation or a test set" if self.is_trained_on else "a test set"
         return np.flatnonzero(is_first & ~is_held_out), {
             f"same audio in {where}": np.flatnonzero(is_held_out),
             "duplicate audio": np.flatnonzero(~is_first & ~is_held_out),
@@ -193,6 +199,8 @@ def _write_part(job: EncodeJob, part: _Part) -> None:
         write_dropped(folder, dropped.take(pc.sort_indices(dropped["position"])))
         write_doubts(folder, part.doubts)
         write_json(folder / "part.json", {"format": _FORMAT, "rows": len(kept), "examined": examined})
+        if part.is_pool and ALWAYS in part.corpus.facts["splits"]:
+            _append(path, Rows(job.paths.rows(ALWAYS)))
     log.debug("%s: %s rows%s", job.part, f"{len(kept):,}", f", {len(dropped):,} left out" if len(dropped) else "")
 
 
@@ -202,6 +210,13 @@ def _empty(job: EncodeJob, dropped: pa.Table) -> UserError:
     if counts:
         return UserError(f"No usable row is left in {name}. {commonest(dropped, counts)}")
     return UserError(f"The corpus has no {name} rows. Give data.source rows to train on, or give it a {name}.")
+
+
+def _append(path: Path, more: Rows) -> None:
+    rows = Rows(path)
+    with row_writer(path, rows.schema) as writer:
+        for batch in (*rows.batches, *more.batches):
+            writer.write_batch(batch)
 
 
 def _keep_only(path: Path, kept: Positions, schema: pa.Schema) -> None:

@@ -1,14 +1,14 @@
 """Which part each row belongs to. It follows from the seed and the rows' hashes, never from their order."""
 
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
-from snaketune.config.data import DataSettings
+from snaketune.config.data import ALWAYS, DataSettings
 from snaketune.config.tasks import Modality
-from snaketune.data.prepare.corpus import Positions
+from snaketune.data.prepare.corpus import CorpusRows, Positions
 from snaketune.data.prepare.hashing import Hashes
 from snaketune.data.readers.leftovers import ENOUGH_SPEAKERS
 from snaketune.errors import UserError
@@ -74,7 +74,7 @@ def split(
     caps = DEFAULT_CAPS[modality]
     splits.carved = [name for name in ("test", "validation") if len(parts["train"]) and not len(parts[name])]
     for name, rows in parts.items():
-        if name not in ("train", *whole) and len(rows):
+        if name not in ("train", ALWAYS, *whole) and len(rows):
             kind = "validation" if name == "validation" else "test"
             size = 1.0 if name != kind and isinstance(sizes[kind], float) else sizes[kind]
             parts[name] = _capped(rows, size or caps[kind], index, data.seed, kind, splits)
@@ -112,6 +112,27 @@ def _without_held_out_wording(index: Index, wording: Wording, splits: Splits) ->
             is_out[is_out] = [each in known for each in wording(suspects)]
             parts[name] = splits.leave_out(parts[name], is_out, f"{kind} also in {where}")
         held_out = np.concatenate([held_out, parts["validation"]])
+
+
+def with_true_recordings(index: Index, corpus: CorpusRows) -> Index:
+    """Splits go by a recording's name within its source, which a recording of another source may have too."""
+    if "recording" not in corpus.rows.schema.names:
+        return index
+    return replace(index, groups=index.groups | {"recording": corpus.rows.column("recording")})
+
+
+def keep_fixed_corpus_apart(index: Index, split_by: str | None, splits: Splits) -> None:
+    """`data.always` loses what the study's own corpus has, and what would leak its held-out rows."""
+    parts, rows = splits.parts, splits.parts[ALWAYS]
+    own = np.concatenate([each for name, each in index.given.items() if name != ALWAYS])
+    rows = splits.leave_out(rows, is_among(index.identity[rows], index.identity[own]), "in data.source as well")
+    rows = splits.leave_out(rows, _is_repeat(index.identity[rows]), "duplicate")
+    for name, held_out in parts.items():
+        if name.startswith(("test", "validation")):
+            rows = without_held_out_groups(index, rows, parts["train"], held_out, split_by, splits)
+    if not len(rows):
+        raise UserError("No row of data.always is left: all are in data.source too, or would leak its held-out rows.")
+    parts[ALWAYS] = rows
 
 
 def without_held_out_groups(

@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from snaketune.config.data import Source, all_sources
+from snaketune.config.data import ALWAYS, Source, all_sources
 from snaketune.data.download.fetch import fetched
 from snaketune.data.readers.columns import MORE_TEXT, WAYS_OUT, UnknownTable, split_in_cell, split_in_name
 from snaketune.data.readers.conversations import has_conversations
@@ -53,7 +53,7 @@ class SourceUse:
 def read_sources(job: PreprocessJob, reading: Reading, watched: Watched, uses: list[SourceUse]) -> Iterator[Piece]:
     """Adds to `uses` as it goes."""
     labels: Counter[Path] = Counter()
-    for given_as, source in all_sources(job.data.source, job.data.extra_tests):
+    for given_as, source in all_sources(job.data.source, job.data.extra_tests, job.data.always):
         discovered = discover(_local_path(job, source, reading), job.modality, source.reader)
         uses.append(SourceUse(source, given_as, discovered))
         has_test = job.data.source.test or any(file.split == "test" for file in discovered.files)
@@ -138,6 +138,11 @@ def _settle_split_column(table: pa.Table, file: SourceFile, given_as: str, readi
     if given_as == "whole" and file.split == "train":
         # Whole corpora often lie in `train.csv` or `training_data/`, and their test rows must stay out of training.
         return table.append_column("split", pc.if_else(pc.is_in(cells, pa.array(known, pa.string())), cells, "train"))
+    if given_as == ALWAYS:
+        held_out = [name for name in known if split_in_cell(name) != "train"]
+        if held_out:
+            reading.note(f"Of {file.name.as_posix()}, data.always leaves out the held-out splits.")
+        return table.filter(pc.invert(pc.is_in(cells, pa.array(held_out, pa.string()))))
     part = file.split if given_as == "whole" else split_in_name(given_as.partition("_")[0])
     if set(map(split_in_cell, known)) - {part}:
         reading.notes.append(f"All of {file.name.as_posix()} was read as {part}, though its split column differs.")
@@ -168,7 +173,7 @@ def _select(files: list[SourceFile], source: Source, given_as: str) -> list[Sour
     splits = {file.split for file in files}
     if given_as == "whole" or len(splits) == 1:
         return files
-    wanted = "test" if given_as.startswith("test") else given_as
+    wanted = "test" if given_as.startswith("test") else "train" if given_as == ALWAYS else given_as
     chosen = [file for file in files if (file.split or "train") == wanted]
     if not chosen:
         raise UserError(

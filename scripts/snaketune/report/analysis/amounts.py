@@ -12,13 +12,13 @@ from snaketune.report.analysis.forecast_section import ForecastSection, as_dict
 def target_cost(section: ForecastSection) -> dict[str, Any] | None:
     """Of the rows that the corpus lacks. `high` is None where the band does not get below the target."""
     curve, needed = section.curve, section.needed
-    if not needed or not needed.expected or _price(curve, 1) is None or needed.expected <= curve.sizes[-1].examples:
+    if not needed or not needed.expected or price(curve, 1) is None or needed.expected <= curve.sizes[-1].examples:
         return None
     if curve.has_unread_rows:  # How many is not known, and they may be enough.
         return None
     owned = max(curve.rows_at_hand, curve.sizes[-1].examples)
     value, low, high = (
-        None if count is None else _price(curve, max(count - owned, 0))
+        None if count is None else price(curve, max(count - owned, 0))
         for count in (needed.expected, needed.low, needed.high)
     )
     if high == 0:
@@ -38,7 +38,7 @@ def extra_data(section: ForecastSection) -> list[dict[str, Any]]:
 def _answer(section: ForecastSection, amount: str) -> dict[str, Any]:
     curve, largest = section.curve, section.curve.sizes[-1].examples
     examples = curve.examples_in(amount)
-    score, cost = section.at(1 + examples / largest), None if section.flaw else _price(curve, examples)
+    score, cost = section.at(1 + examples / largest), None if section.flaw else price(curve, examples)
     subject = f"{number_of(amount):,} {unit_of(amount)}" if unit_of(amount) else wording.counted(examples, curve.noun)
     subject += " more" if cost is None else f" more, at a cost of {wording.money(cost)},"
     if score:
@@ -52,7 +52,7 @@ def _answer(section: ForecastSection, amount: str) -> dict[str, Any]:
     return {"amount": amount, "examples": examples, "score": as_dict(score), "cost": cost, "sentence": sentence}
 
 
-def _price(curve: Curve, examples: int) -> float | None:
+def price(curve: Curve, examples: int) -> float | None:
     settings = curve.settings
     if settings.price_per_hour:
         return settings.price_per_hour * curve.hours(examples)

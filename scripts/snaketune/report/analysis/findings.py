@@ -10,6 +10,8 @@ from snaketune.report.analysis.external import ExternalSystem
 from snaketune.report.analysis.forecast_section import ForecastSection
 from snaketune.report.analysis.headline import headline
 from snaketune.report.analysis.next_step import next_step
+from snaketune.report.analysis.ranking import Contest
+from snaketune.report.analysis.recommendation import comparison_to_try
 from snaketune.report.analysis.sampling import which_to_buy
 from snaketune.report.analysis.trials import choices
 from snaketune.report.analysis.verdict import decide
@@ -18,7 +20,7 @@ FORMAT_VERSION = 1
 
 
 class Findings:
-    def __init__(self, curve: Curve, study: Sequence[Curve] = ()) -> None:
+    def __init__(self, curve: Curve, study: Sequence[Curve] = (), contest: Contest | None = None) -> None:
         self.curve = curve
         self.forecast_section = ForecastSection(curve)
         self.verdict = decide(self.forecast_section)
@@ -31,6 +33,10 @@ class Findings:
         self.diagnoses = diagnose(curve)
         self.headline = headline(curve)
         self.choices = choices(curve)
+        self.worth = contest and contest.worth_of(curve)
+        advice = contest and contest.recommendation
+        self.recommendation = advice if advice and curve in advice.among else None
+        self.comparison = None if contest else comparison_to_try(curve)
 
     @property
     def remarks(self) -> list[str]:
@@ -38,7 +44,7 @@ class Findings:
         section = self.forecast_section
         answers = () if section.flaw else (section.last_batch, self.target_cost, *self.extra_data)
         sentences = [*self._why_ranges_differ(), *(answer["sentence"] for answer in answers if answer)]
-        sentences += self.which_to_buy
+        sentences += self.which_to_buy + ([self.worth.sentence] if self.worth else [])
         sentences += [system.sentence for system in self.external]
         said = self.verdict.sentence + self.next_step.action
         if caveats := [diagnosis.caveat for diagnosis in self.diagnoses if diagnosis.caveat not in said]:
@@ -60,6 +66,8 @@ class Findings:
             "summary": self.verdict.sentence,
             "next_step": str(self.next_step),
             "next_settings": self.next_step.settings,
+            "recommendation": self.recommendation and self.recommendation.as_json(),
+            "comparison_to_try": self.comparison and str(self.comparison),
             "remarks": self.remarks,
             "beats_baseline": self.curve.beats_baseline,
             "baseline_name": self.curve.baseline_name,

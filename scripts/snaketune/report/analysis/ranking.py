@@ -2,6 +2,9 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from pathlib import Path
+
+from pyarrow import csv
 
 from snaketune import wording
 from snaketune.digests import digest_json
@@ -9,7 +12,9 @@ from snaketune.evaluation.comparison import Change, compare
 from snaketune.evaluation.scores import read_rows
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.flaws import flaws_of
+from snaketune.report.analysis.recommendation import Recommendation, recommend
 from snaketune.report.analysis.sampling import which_to_buy
+from snaketune.report.analysis.worth import Worth, worth_of_champion, worths
 
 
 @dataclass(frozen=True)
@@ -17,6 +22,11 @@ class Contest:
     entries: list[tuple[Curve, Change | None]]
     """Each with its champion against the first's."""
     verdict: str
+    worths: list[Worth]
+    recommendation: Recommendation | None
+
+    def worth_of(self, curve: Curve) -> Worth | None:
+        return worth_of_champion(curve, self.worths)
 
 
 def contests(curves: list[Curve]) -> list[Contest]:
@@ -51,22 +61,33 @@ def _terms(curve: Curve) -> tuple[str | None, ...]:
         return digest_json(clips.to_pydict()), metric, spelling
     scored = curve.champion.result.scored
     if curve.rises:  # Answers compare whatever their tokens.
-        rows = read_rows(curve.champion.result.paths.root, ["id", "answers"]).to_pydict()
-        return _corpus(curve)[0], metric, digest_json([sorted(set(rows["id"])), sum(rows["answers"])])
+        return metric, digest_json(_references(curve.champion.result.paths.root))
     return scored["test_hashes"]["test"], curve.settings.task, scored["tokenizer_hash"]
 
 
+def _references(scored: Path) -> list[tuple[str, str]]:
+    names = ["id", "reference"]
+    columns = csv.ConvertOptions(include_columns=names, column_types=dict.fromkeys(names, "string"))
+    lines = csv.ParseOptions(newlines_in_values=True)
+    table = csv.read_csv(scored / "predictions.csv", parse_options=lines, convert_options=columns)
+    return sorted(zip(*table.to_pydict().values(), strict=True))
+
+
 def _contest(curves: list[Curve]) -> Contest:
-    trained = [curve for curve in curves if curve.models]
+    trained = [curve for curve in curves if curve.champion.validation is not None]
+    found = worths(curves)
+    recommendation = recommend(curves, found)
     # Two speech tasks encode the same validation clips differently, so their hashes can differ.
     one_validation_set = 1 in (
-        len({curve.models[-1].result.run["validation_hash"] for curve in trained}),
+        len({curve.models[-1].result.run["validation_hash"] if curve.models else curve.name for curve in trained}),
         len({_corpus(curve) for curve in trained}),
     )
-    is_ranked = len(trained) > 1 and one_validation_set
+    is_ranked = len(trained) > 1 and (
+        one_validation_set or bool(recommendation and recommendation.among[len(trained) - 1 :])
+    )
     if is_ranked:
         trained.sort(key=lambda curve: curve.champion.result.rank[0])
-    first, *others = [*trained, *(curve for curve in curves if not curve.models)]
+    first, *others = [*trained, *(curve for curve in curves if curve not in trained)]
     changes = [compare(curve.champion.totals, first.champion.totals) for curve in others]
 
     def named(verdict: str) -> str:
@@ -94,4 +115,9 @@ def _contest(curves: list[Curve]) -> Contest:
         closing += f" That may change with other training settings: {'; '.join(flawed)}."
     advice = [sentence for curve in curves for sentence in which_to_buy(curve, curves)]
     # Their best points may well be one training, on the whole corpus, so the ranking says less than this.
-    return Contest([(first, None), *zip(others, changes, strict=True)], " ".join([*advice, opening + closing]))
+    return Contest(
+        [(first, None), *zip(others, changes, strict=True)],
+        " ".join([*advice, opening + closing]),
+        found,
+        recommendation,
+    )

@@ -23,10 +23,12 @@ from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.findings import Findings
 from snaketune.report.analysis.flaws import flaw_name
 from snaketune.report.analysis.transcripts import Errors
+from snaketune.report.analysis.worth import seconds_per_example
 from snaketune.report.render import charts, provenance, tables
 from snaketune.report.render.audio import LONGEST_SECONDS, write_clips
 from snaketune.report.render.classes import class_scores, write_classes
 from snaketune.report.render.groups import GroupTable, group_tables, write_groups
+from snaketune.report.render.worth import write_worth
 
 _FEW_CONFUSIONS = 4
 _LINK_WITHIN_PAGE = re.compile(r'<a href="#[^"]*">([^<]*)</a>')
@@ -45,33 +47,40 @@ class Section:
 
 
 def write_page(experiments: list[ExperimentResults]) -> None:
-    """Also writes `curve.svg`, `forecast.json`, any `groups.csv` and a page for each experiment that has a result."""
+    """Also writes `worth.csv`, and `curve.svg`, `forecast.json`, any `groups.csv` and a page for each experiment."""
     sections = []
     scored = {results.name: Curve(results) for results in experiments if results.baseline or results.points}
     curves = list(scored.values())
+    contests = ranking.contests(curves)
+    contest_of = {curve.name: contest for contest in contests for curve, _ in contest.entries}
+    write_worth([worth for contest in contests for worth in contest.worths])
     for results in experiments:
         remove(results.paths.groups)
         remove(results.paths.classes)
         remove(results.paths.clips)
         if results.name in scored:
-            section = _section(Findings(scored[results.name], curves), results.has_suspects)
+            section = _section(
+                Findings(scored[results.name], curves, contest_of.get(results.name)), results.has_suspects
+            )
             write_json(results.paths.forecast, section.findings.as_json())
             _write(results.paths.curve, section.chart.files["svg"])
             if section.classes:
                 write_classes(section.findings.curve, section.classes)
             if results.has_groups:
                 write_groups(section.findings.curve.of_answers)
-            _write(results.paths.report, _page([results], [section], has_links=False))
+            _write(results.paths.report, _page([results], [section], [], has_links=False))
             sections.append(section)
         else:
             # Those on disk would be of other settings or data.
             remove(results.paths.forecast)
             remove(results.paths.curve)
             remove(results.paths.report)
-    _write(paths.REPORT, _page(experiments, sections, has_links=True))
+    _write(paths.REPORT, _page(experiments, sections, contests, has_links=True))
 
 
-def _page(experiments: list[ExperimentResults], sections: list[Section], has_links: bool) -> bytes:
+def _page(
+    experiments: list[ExperimentResults], sections: list[Section], contests: list[ranking.Contest], has_links: bool
+) -> bytes:
     """MLflow shows a page in a frame in which no link works, not even one within the page. It gets no clips."""
     curves = [section.findings.curve for section in sections]
     template = _environment(has_links).get_template("page.html")
@@ -81,7 +90,7 @@ def _page(experiments: list[ExperimentResults], sections: list[Section], has_lin
         experiments=experiments,
         warnings={each.name: gathered_doubts(each.paths.audit, each.paths.baseline.root) for each in experiments},
         date=provenance.last_scored(curves),
-        contests=[(contest, _comparison(contest, sections)) for contest in ranking.contests(curves)],
+        contests=[(contest, _comparison(contest, sections)) for contest in contests],
         incomparable=ranking.incomparable(curves),
     )
     return (page if has_links else _LINK_WITHIN_PAGE.sub(r"\1", page)).encode()
@@ -143,6 +152,7 @@ def _environment(has_links: bool) -> jinja2.Environment:
         tables=tables,
         trials=trials,
         flaw_name=flaw_name,
+        seconds_per_example=seconds_per_example,
         provenance=provenance,
         media_types=_MEDIA_TYPES,
         task_names={name: task.title for name, task in DESCRIPTIONS.items()},

@@ -21,16 +21,26 @@ _WIDEST = 120
 
 
 def print_verdicts(experiments: Iterable[str]) -> None:
+    recommendations = {}
     for name in experiments:
         path = ExperimentPaths(name).forecast
         if path.exists() and "verdict" in (content := read_json(path)):  # An earlier release wrote none.
-            action, *config = content["next_step"].splitlines()
-            lines = [
-                f"{name}: {content['summary']}",
-                *(f"  {text}" for text in content["remarks"]),
-                f"  Next: {action}",
-            ]
-            print("", *map(_wrapped, lines), *(f"      {line}" for line in config), sep="\n", flush=True)
+            lines = [_wrapped(f"{name}: {content['summary']}"), *(_wrapped(f"  {text}") for text in content["remarks"])]
+            if advice := content.get("recommendation"):
+                recommendations[advice["experiment"]] = advice
+            else:
+                lines += _step("Next", content["next_step"]) + _step("Also", content.get("comparison_to_try"))
+            print("", *lines, sep="\n", flush=True)
+    for name, advice in recommendations.items():
+        lines = [_wrapped(f"Recommendation: {advice['summary']}"), *_step(f"Next, for {name}", advice["next_step"])]
+        print("", *lines, sep="\n", flush=True)
+
+
+def _step(label: str, step: str | None) -> list[str]:
+    if not step:
+        return []
+    action, *config = step.splitlines()
+    return [_wrapped(f"  {label}: {action}"), *(f"      {line}" for line in config)]
 
 
 def _wrapped(line: str) -> str:

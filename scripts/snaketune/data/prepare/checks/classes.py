@@ -7,6 +7,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from snaketune.config.data import ALWAYS
 from snaketune.data.prepare.checks import Evidence
 from snaketune.data.prepare.checks.columns import columns_line, names_no_part
 from snaketune.data.prepare.class_rows import class_counts
@@ -60,7 +61,12 @@ def doubtful_classes(evidence: Evidence) -> Iterator[Doubt]:
     elif known := class_counts(corpus, parts["train"]):
         for name, rows in parts.items():
             unseen = {each: count for each, count in class_counts(corpus, rows).items() if each not in known}
-            if unseen:
+            if unseen and name == ALWAYS:
+                yield Problem(
+                    "data.always has classes that the study's own training rows lack. Give it the study's classes.",
+                    [f"{each}: {counted(count, 'row')}" for each, count in unseen.items()],
+                )
+            elif unseen:
                 is_all = sum(unseen.values()) == len(rows)
                 yield (Problem if is_all else Doubt)(
                     f"{sum(unseen.values()):,} of the {len(rows):,} rows of {name} have a class that training lacks, "

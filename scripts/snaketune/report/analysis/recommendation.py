@@ -1,0 +1,115 @@
+"""The one experiment to go on with, of those that share a test set. Validation chooses it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import pyarrow.parquet as pq
+
+from snaketune import wording
+from snaketune.config.metrics import validation_metric
+from snaketune.evaluation.comparison import Totals
+from snaketune.evaluation.validation import validation_totals
+from snaketune.evaluation.worth import Scatter, is_measurably_better
+from snaketune.report.analysis.amounts import price
+from snaketune.report.analysis.curve import Curve, Model
+from snaketune.report.analysis.flaws import flaws_of
+from snaketune.report.analysis.forecast_section import ForecastSection
+from snaketune.report.analysis.next_step import NextStep, next_step
+from snaketune.report.analysis.verdict import decide
+from snaketune.report.analysis.worth import Worth, reference_of, worth_of_champion
+
+_STRONGER = {
+    "openai/whisper-tiny": "openai/whisper-base",
+    "openai/whisper-base": "openai/whisper-small",
+    "openai/whisper-small": "openai/whisper-large-v3-turbo",
+    "openai/whisper-medium": "openai/whisper-large-v3",
+    "facebook/wav2vec2-base": "facebook/wav2vec2-large-lv60",
+    "facebook/wav2vec2-xls-r-300m": "facebook/wav2vec2-xls-r-1b",
+    "distilbert/distilbert-base-uncased": "FacebookAI/roberta-base",
+    "FacebookAI/roberta-base": "FacebookAI/roberta-large",
+    "FacebookAI/xlm-roberta-base": "FacebookAI/xlm-roberta-large",
+    "google/flan-t5-small": "google/flan-t5-base",
+    "HuggingFaceTB/SmolLM2-135M-Instruct": "HuggingFaceTB/SmolLM2-360M-Instruct",
+}
+
+
+@dataclass(frozen=True)
+class Recommendation:
+    curve: Curve
+    among: list[Curve]
+    choice: str
+    evidence: list[str]
+    next_step: NextStep
+
+    def as_json(self) -> dict[str, Any]:
+        summary = " ".join([self.choice, *self.evidence])
+        return {"experiment": self.curve.name, "summary": summary, "next_step": str(self.next_step)}
+
+
+def recommend(group: list[Curve], found: list[Worth]) -> Recommendation | None:
+    """The reference stays unless another is measurably better. None if none has its validation rows."""
+    reference = reference_of(group)
+    if not (ids := _validation_ids(reference)):
+        return None
+    # Another way of sampling is a question of its own, and not a model to change to.
+    alike = (curve for curve in group if curve.settings.data.sample_by == reference.settings.data.sample_by)
+    challengers = [curve for curve in alike if curve is not reference and _validation_ids(curve) == ids]
+    if not challengers:
+        return None
+    better = [curve for curve in challengers if _beats(curve, reference, len(challengers))]
+    best = min(better, key=lambda curve: curve.champion.result.rank[0], default=reference)
+    model = best.name_of(best.champion)
+    score = f"Its test {best.metric_name} is {best.say(best.now.value)}"
+    if better:
+        choice = f"Use {best.name} ({model}): on validation it is measurably better than {reference.name}."
+        evidence = [f"{score}, against {best.say(reference.now.value)}."]
+        evidence += [worth.sentence] if (worth := worth_of_champion(best, found)) else []
+    else:
+        others = wording.listed([curve.name for curve in challengers]) + (" are" if challengers[1:] else " is")
+        choice = f"Stay with {best.name} ({model}): on validation {others} not measurably better."
+        evidence = [f"{score}."]
+    if flawed := flaws_of([reference, *challengers]):
+        evidence.append(f"That may change with other training settings: {'; '.join(flawed)}.")
+    step = next_step(section := ForecastSection(best), decide(section))
+    if cost := price(best, step.new_examples) if step.new_examples else None:
+        step = NextStep(f"{step.action} Those labels cost about {wording.money(cost)}.", step.settings)
+    return Recommendation(best, [reference, *challengers], choice, evidence, step)
+
+
+def _validation_ids(curve: Curve) -> set[str]:
+    """Empty unless all of its models have kept their records."""
+    files = [model.result.paths.validation_records for model in (curve.champion, *curve.models)]
+    if curve.champion.validation is None or not all(file.exists() for file in files):
+        return set()
+    return set(pq.read_table(files[0], columns=["id"])["id"].to_pylist())
+
+
+def _beats(curve: Curve, reference: Curve, challengers: int) -> bool:
+    def totals(model: Model) -> Totals:
+        records = pq.read_table(model.result.paths.validation_records)
+        return validation_totals(records, validation_metric(curve.metric))
+
+    sides, curves, luck = [], [], 0.0
+    for each in (curve, reference):
+        curves.append({size.examples: list(map(totals, size.models)) for size in each.sizes})
+        # All seeds of the champion's size, since the best of them is lucky.
+        size = next((size for size in each.sizes if any(each.champion is model for model in size.models)), None)
+        sides.append(curves[-1][size.examples] if size else [totals(each.champion)])
+        luck += 1 / len(size.models) if size else 0
+    return is_measurably_better(sides[0], sides[1], Scatter.of(curve.measure, *curves), luck, challengers)
+
+
+def comparison_to_try(curve: Curve) -> NextStep | None:
+    """For an experiment that nothing was compared with. Of all changes, a stronger model is most often worth most."""
+    name = curve.settings.model.pretrained
+    if not name or not curve.sizes:
+        return None
+    if curve.metric == "perplexity":  # Another model may count other tokens.
+        return NextStep(
+            "To see what a public corpus is worth in rows of yours, add this experiment.",
+            {f"{curve.name}-public": {"extends": curve.name, "data": {"always": "PUBLIC_CORPUS"}}},
+        )
+    return NextStep(
+        "To see what a stronger model is worth in labels, add this experiment.",
+        {f"{curve.name}-stronger": {"extends": curve.name, "model": _STRONGER.get(name, "STRONGER_MODEL")}},
+    )
