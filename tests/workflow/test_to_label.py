@@ -85,12 +85,13 @@ def test_recordings_go_out_spread_over_speakers_and_come_back_as_one_more_point(
 
 
 def test_texts_come_back_with_their_classes_and_the_report_has_the_old_forecast_beside_the_result(study, monkeypatch):
-    monkeypatch.setattr("snaketune.report.analysis.forecast_section.flaw", lambda _: "")  # One step is too few.
+    monkeypatch.setattr("snaketune.report.analysis.forecast_section.flaw", lambda _: "")  # It trains too briefly.
     labelled = rows_of(Path("materials/classes.csv"))
     new = ["=" * (words == tuple(WORDS[:2])) + " ".join(words * 5) for words in product(WORDS[:6], repeat=2)]
     Path("new.txt").write_text("\n".join([labelled[0]["text"], *new, new[0]]) + "\n")
     data = {"unlabelled": "new.txt", "test_size": 20}
-    settings = experiment("text_classification", data=data, train={"steps": 1}, percent_sample=[0.25, 0.5, 1])
+    train = {"steps": 30, "learning_rate": 3e-3}
+    settings = experiment("text_classification", data=data, train=train, percent_sample=[0.25, 0.5, 1])
     study.make(settings, "report", "choose_to_label")
     before, tasks = read_json(PATHS.forecast), read_json(PATHS.labelling_tasks)
     assert sorted(row["text"] for row in rows_of(PATHS.to_label)) == sorted(text.replace("=", "'=") for text in new)

@@ -101,7 +101,7 @@ def _rows_listed(listed: pa.Table, corpus: CorpusRows, index: Index, file: Path,
         open_, free = np.flatnonzero(rows < 0), np.flatnonzero(is_free)
         found, at = _pairs(wanted[open_], offered[free])
         rows[open_[found]], is_free[free[at]] = free[at], False
-    if changed := np.count_nonzero((rows >= 0) & (keys != 0) & (index.key[rows] != keys)):
+    if changed := int(np.sum((rows >= 0) & (keys != 0) & (index.key[rows] != keys))):
         splits.notes.append(f"{counted(changed, 'row')} of {file.name} had changed, and went by the id.")
     is_optional = _is(listed, "train") | _is(listed, UNUSED)
     if len(lost := np.flatnonzero((rows < 0) & ~is_optional)):
@@ -109,7 +109,7 @@ def _rows_listed(listed: pa.Table, corpus: CorpusRows, index: Index, file: Path,
             f"The corpus lacks {len(lost):,} of the held-out rows in {file}, such as {listed['id'][lost[0]].as_py()}. "
             "Put them back, or delete their lines to go on without them."
         )
-    if gone := np.count_nonzero((rows < 0) & _is(listed, "train")):
+    if gone := int(np.sum((rows < 0) & _is(listed, "train"))):
         splits.notes.append(f"The corpus lacks {counted(gone, 'training row')} of {file.name}.")
     return rows
 

@@ -26,7 +26,7 @@ class Unlabelled(NamedTuple):
 def read_recordings(data: DataSettings, watched: Watched) -> list[Unlabelled]:
     """Reads audio files, whose first folder names the speaker, or a CSV or TSV file that lists them."""
     root, found = matches(str(data.unlabelled))
-    clips = []
+    clips: list[Unlabelled] = []
     for match in found:
         if match.suffix.lower() in (".csv", ".tsv") and len(found) == 1:
             clips += _listed(match, data)
