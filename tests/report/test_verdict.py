@@ -369,7 +369,7 @@ def test_the_terminal_gives_the_verdict_and_the_lines_to_paste(capsys):
     write_json(study.paths.forecast, study.findings().as_json())
     write_json(ExperimentPaths("of_an_earlier_release").forecast, {"format": 1})
     print_verdicts(["text", "of_an_earlier_release", "not_run"])
-    verdict, amount, step, config, comparison, _ = capsys.readouterr().out.strip().splitlines()
+    verdict, amount, step, config, comparison, *_ = capsys.readouterr().out.strip().splitlines()
     assert verdict == f"text: {sentence(study)}"
     assert amount.startswith("  100 rows more should give a perplexity of about 7.")
     assert step.startswith("  Next: Train more seeds")
