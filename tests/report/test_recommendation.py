@@ -9,8 +9,11 @@ from snaketune.config.load import load_study
 from snaketune.files import read_json, write_json
 from snaketune.pipeline.paths import WORTH
 from snaketune.report.render.terminal import print_verdicts
+from snaketune.store import SPEECH_SCHEMA, row_writer
 from snaketune.tracking.descriptions import of_experiment
 from tests.report.studies import FIVE_SIZES, Study, publish, true_wer
+
+SPLIT = {"rows": 300, "hours": 1, "speakers": None, "top_speaker_share": None, "lengths": None}
 
 
 def study(name, multiple=1, on_validation=None, **config):
@@ -68,3 +71,16 @@ def test_where_nothing_was_compared_the_lines_that_are_offered_make_a_comparison
     own = "experiments:\n  tiny: {task: speech_seq2seq, model: openai/whisper-tiny, data: {source: corpus}}\n"
     (config := tmp_path / "config.yaml").write_text(own + "".join(f"  {line}\n" for line in lines))
     assert load_study([config], {}).experiments["tiny-stronger"].model.pretrained == "openai/whisper-base"
+
+
+@pytest.mark.parametrize(("multiple", "chosen"), [(1.05, "tiny"), (16, "other")])
+def test_trainings_of_an_earlier_release_compete_without_their_validation_records(multiple, chosen):
+    studies = [study("tiny"), study("other", multiple, percent_sample=1)]
+    for each in studies:
+        with row_writer(each.paths.rows("validation"), SPEECH_SCHEMA) as writer:
+            writer.write_table(pa.Table.from_pylist([{"id": str(row)} for row in range(300)], SPEECH_SCHEMA))
+        each.add_audit(splits=read_json(each.paths.audit)["splits"] | {"validation": SPLIT})
+    for file in studies[0].paths.root.rglob("validation.parquet"):
+        file.unlink()
+    publish(*studies)
+    assert studies[0].forecast()["recommendation"]["experiment"] == chosen

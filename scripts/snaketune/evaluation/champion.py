@@ -63,14 +63,14 @@ def _is_measurably_better(rival: Result, other: Result, results: ExperimentResul
         return False
     files = rival.paths.validation_records, other.paths.validation_records
     if not all(file.exists() for file in files):
-        return _differ_beyond_interval(rival, other, results)
+        return differ_beyond_interval(rival, other, results)
     metric = validation_metric(results.settings.metric)
     ours, theirs = (validation_totals(pq.read_table(file), metric) for file in files)
     change = compare(ours, theirs)
     return change is not None and change.verdict == "better"
 
 
-def _differ_beyond_interval(rival: Result, other: Result, results: ExperimentResults) -> bool:
+def differ_beyond_interval(rival: Result, other: Result, results: ExperimentResults) -> bool:
     """For trainings of an earlier release, which kept only their validation's totals.
 
     The test interval lends its width, scaled to the size of the validation set. The test score counts for nothing.

@@ -117,7 +117,7 @@ class Size:
 
 class Curve:
     def __init__(self, results: ExperimentResults, metric: str | None = None) -> None:
-        self._results = results
+        self.results = results
         self.name, self.settings, self.paths = results.name, results.settings, results.paths
         self.metric = metric or self.settings.metric
         self.metric_name = wording.metric_name(self.metric)
@@ -148,9 +148,9 @@ class Curve:
     @cached_property
     def of_answers(self) -> "Curve":
         """For groups and other systems, which are compared by their answers also where the curve is of perplexity."""
-        if self.metric != "perplexity" or not (self._results.external or self.test_groups):
+        if self.metric != "perplexity" or not (self.results.external or self.test_groups):
             return self
-        return Curve(self._results, next(iter(self.settings.evaluate.metrics), "exact_match"))
+        return Curve(self.results, next(iter(self.settings.evaluate.metrics), "exact_match"))
 
     @property
     def error_rate(self) -> ErrorMetric:
@@ -187,7 +187,7 @@ class Curve:
         return [point for point in open_ if not (batches_of(point.dataset_size) and self._is_repeat(point))]
 
     def _is_repeat(self, point: Point) -> bool:
-        return str(point) not in self._results.left_out and self.paths.point(point).metrics.exists()
+        return str(point) not in self.results.left_out and self.paths.point(point).metrics.exists()
 
     @property
     def rows_at_hand(self) -> int:

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 
 from snaketune import wording
 from snaketune.config.metrics import validation_metric
+from snaketune.evaluation.champion import differ_beyond_interval
 from snaketune.evaluation.comparison import Totals
 from snaketune.evaluation.validation import validation_totals
 from snaketune.evaluation.worth import Scatter, is_measurably_better
@@ -17,6 +18,7 @@ from snaketune.report.analysis.forecast_section import ForecastSection
 from snaketune.report.analysis.next_step import NextStep, next_step
 from snaketune.report.analysis.verdict import decide
 from snaketune.report.analysis.worth import Worth, reference_of, worth_of_champion
+from snaketune.store import Rows
 
 _STRONGER = {
     "openai/whisper-tiny": "openai/whisper-base",
@@ -77,14 +79,21 @@ def recommend(group: list[Curve], found: list[Worth]) -> Recommendation | None:
 
 
 def _validation_ids(curve: Curve) -> set[str]:
-    """Empty unless all of its models have kept their records."""
-    files = [model.result.paths.validation_records for model in (curve.champion, *curve.models)]
-    if curve.champion.validation is None or not all(file.exists() for file in files):
+    if curve.champion.validation is None:
         return set()
-    return set(pq.read_table(files[0], columns=["id"])["id"].to_pylist())
+    if (file := curve.paths.rows("validation")).exists():
+        rows = Rows(file)
+        return set(rows.take(range(len(rows)), ["id"])["id"].to_pylist())
+    file = curve.champion.result.paths.validation_records
+    return set(pq.read_table(file, columns=["id"])["id"].to_pylist()) if file.exists() else set()
 
 
 def _beats(curve: Curve, reference: Curve, challengers: int) -> bool:
+    models = (model for each in (curve, reference) for model in (each.champion, *each.models))
+    if not all(model.result.paths.validation_records.exists() for model in models):
+        ours, theirs = curve.champion.result, reference.champion.result
+        return ours.rank[0] < theirs.rank[0] and differ_beyond_interval(theirs, ours, reference.results)
+
     def totals(model: Model) -> Totals:
         records = pq.read_table(model.result.paths.validation_records)
         return validation_totals(records, validation_metric(curve.metric))

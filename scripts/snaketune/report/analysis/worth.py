@@ -9,6 +9,7 @@ from snaketune.evaluation.intervals import Estimate
 from snaketune.evaluation.worth import Scatter, examples_to_match
 from snaketune.report.analysis.amounts import price
 from snaketune.report.analysis.curve import Curve, Model
+from snaketune.report.analysis.flaws import flaw_name
 from snaketune.report.analysis.forecast_section import ForecastSection
 
 _FEWEST_UNITS = 6
@@ -52,6 +53,8 @@ class Worth:
     def sentence(self) -> str:
         own = f"on {self.curve.rough_amount(self.examples)}" if self.examples else "untouched"
         sentence = f"{self.curve.name} {own} is as good as {self.against.name} on {self.amount}"
+        if flaw := flaw_name(self.against):
+            return f"{sentence}, but {self.against.name} is {flaw}."
         is_bound = math.isinf(self.needed.value)
         saved = round(self.needed.low if is_bound else self.needed.value) - (
             self.examples or self.against.sizes[-1].examples
@@ -73,7 +76,9 @@ def worths(group: list[Curve]) -> list[Worth]:
         return []
     theirs, ahead, found = _models(against), ForecastSection(against).forecast, []
     for curve in group:
-        untouched = {0: [curve.baseline.totals]} if curve.baseline and curve.champion is curve.baseline else {}
+        # Where tuning gave the reference nothing, no amount of labels stands for an untouched model.
+        is_rival = curve.champion is curve.baseline and against.champion is not against.baseline
+        untouched = {0: [curve.champion.totals]} if is_rival else {}
         ours = _models(curve)
         every = [model for models in (theirs, ours, untouched) for seeds in models.values() for model in seeds]
         if curve is not against and all(model.pairs_with(every[0]) for model in every):
