@@ -192,7 +192,8 @@ class User:
             self.planted -= set(
                 re.findall(b"planted [0-9a-f]+", (file := project.root / (earlier[1] or earlier[2])).read_bytes())
             )
-            file.unlink()  # The study starts anew.
+            print("starts anew")
+            file.unlink()
             trained += project.snakemake(*arguments, status=None, **how).trained
         project.trained = trained
         assert project.status in (0, KILLED if how else 0), project.output
@@ -243,3 +244,12 @@ def test_results_are_never_stale_and_trainings_never_repeated(seed, tmp_path):
     user.act()
     user.run().check()
     assert user.project.snakemake().ran == []
+
+
+def test_a_user_who_is_stopped_by_a_grown_corpus_starts_anew(tmp_path, capsys):
+    user = User(1, tmp_path / "study")
+    user.run()
+    for _ in range(4):
+        user.project.grow_corpus()
+    user.run().check()
+    assert "starts anew" in capsys.readouterr().out
