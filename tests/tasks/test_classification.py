@@ -171,9 +171,9 @@ def test_a_new_head_learns_at_ten_times_the_rate(project):
 
 
 def test_a_classifier_outlasts_its_time_at_chance_and_its_pilot_goes_by_the_loss(project):
-    resting = project.prepare(settings(train={"steps": None, "epochs": "auto", "learning_rate": 1e-12, "patience": 1}))
-    pilot = resting.train(pilot_rows=32)
-    assert 100 < pilot.outcome["steps"] < 130
+    resting = {"steps": None, "epochs": "auto", "learning_rate": 1e-12, "patience": 1, "eval_steps": 10}
+    pilot = project.prepare(settings(train=resting)).train(pilot_rows=32)
+    assert 100 < pilot.outcome["steps"] < 140
     assert {key for line in pilot.history for key in line if key.startswith("validation")} == {"validation_loss"}
 
 

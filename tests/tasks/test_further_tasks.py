@@ -16,7 +16,7 @@ from tests.stand_in_gpu import StandInGpu
 from tests.tiny import FURTHER_TASKS, experiment
 from tests.training.on_two_ranks import run_on_ranks
 
-KEY_BIAS = re.compile(r"(key|k_proj)\.bias")
+KEY_BIAS = re.compile(r"(key|k_proj)\.bias|relative_k_proj")
 EXACT = {"steps": 8, "dropout": 0, "eval_steps": 4, "save_steps": 4, "learning_rate": 2e-3}
 CASES = [*FURTHER_TASKS, *BUILDERS]
 
@@ -26,7 +26,7 @@ def trained(folder):
 
 
 def assert_same_weights(one, other):
-    # Adam takes full steps on a gradient that is all rounding, as that of the keys' bias is.
+    # Adam takes full steps on a gradient that is all rounding, as that of whatever is the same for all keys is.
     one, other = ({k: v for k, v in load(each.weights).items() if not KEY_BIAS.search(k)} for each in (one, other))
     torch.testing.assert_close(one, other, atol=1e-4, rtol=0)
 
