@@ -11,13 +11,10 @@ rule find_suspects:
         "../envs/environment.yaml"
     threads: machine.scoring_threads
     resources:
+        **machine.of_gpu_jobs,
         gpu=machine.scoring_gpus,
-        gpu_jobs=machine.gpu_jobs,
-        gpu_model=machine.gpu_model,
-        slurm_partition=machine.partition,
         mem_mb=machine.memory_mb,
         runtime=machine.minutes,
-        nodes=1,
     params:
         command=plan.command,
     shell:

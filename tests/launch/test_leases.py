@@ -12,7 +12,8 @@ from snaketune.errors import UserError
 from snaketune.hardware.gpus import select_visible
 from snaketune.launch import processes, ranks
 from snaketune.launch.leases import Claim, granted, lease
-from snaketune.pipeline.jobs import Runtime, TrainJob
+from snaketune.launch.shares import with_room
+from snaketune.pipeline.jobs import CardBudget, Runtime, TrainJob
 from snaketune.training.requests import Request
 from tests.stand_in_gpu import CARDS
 from tests.tiny import experiment
@@ -99,3 +100,18 @@ def test_a_job_that_was_planned_for_cuda_stops_without_it(tmp_path, monkeypatch)
     monkeypatch.setattr(ranks, "visible_gpus", list)
     with pytest.raises(UserError, match="is to run on CUDA"):
         ranks.launch(request_for(Runtime(device="cuda"), tmp_path))
+
+
+@pytest.mark.parametrize(
+    ("policy", "cards", "ranks_and_share"),
+    [
+        ("fewest", 0.6, (1, 0.625)),
+        ("fewest", 1.5, (2, 1)),
+        ("all_if_large", 0.6, (2, 1)),
+        ("all_if_large", 0.2, (1, 0.25)),
+        ("given", 0.1, (2, 1)),
+    ],
+)
+def test_a_model_takes_all_cards_if_it_needs_them_is_told_to_or_is_large_and_last(policy, cards, ranks_and_share):
+    runtime = with_room(Runtime(ranks=2, budget=CardBudget(cards=2, jobs_per_card=8, ranks=policy)), cards)
+    assert (runtime.ranks, runtime.card_share) == ranks_and_share

@@ -13,13 +13,13 @@ from snaketune.launch.budget import settle_budget
 from tests.tiny import experiment
 
 
-def asked_of_slurm(project, default_resource, **experiments):
+def asked_of_slurm(project, default_resource, *targets, **experiments):
     pytest.importorskip("snakemake_executor_plugin_slurm")
     profile = shutil.copytree(SNAKEFILE.parent / "profiles/slurm", project.root / "slurm")
     with (profile / "config.yaml").open("a") as file:
         file.write(f"  {default_resource}\n")
     project.configure(**experiments)
-    command = [sys.executable, "-m", "snakemake", "-n", "-s", str(SNAKEFILE), "--profile", str(profile)]
+    command = [sys.executable, "-m", "snakemake", *targets, "-n", "-s", str(SNAKEFILE), "--profile", str(profile)]
     run = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT, text=True)
     assert run.returncode == 0, run.stdout
     jobs = re.findall(r"^rule (\w+):\n(?:    .*\n)*?    resources: (.*)", run.stdout, flags=re.MULTILINE)
@@ -69,3 +69,8 @@ def test_nodes_need_slurm():
     assert any("nodes is for Slurm" in notice for notice in budget.notices)
     with pytest.raises(ValueError, match="Ray places its workers itself"):
         Experiment.model_validate(settings | {"launcher": "ray"})
+
+
+def test_a_training_is_signalled_early_also_when_its_rule_is_the_target(project):
+    jobs = dict(asked_of_slurm(project, "", "train", tiny=experiment("causal_lm")))
+    assert "--signal" in jobs["train_each"]["slurm_extra"]

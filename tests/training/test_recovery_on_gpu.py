@@ -5,6 +5,7 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from snaketune.training import tf32
+from snaketune.training.graphs import Graphed
 from snaketune.training.loss_scale import LossScale
 from snaketune.training.memory import ShareTooSmallError
 from snaketune.training.ranks import Ranks
@@ -60,7 +61,7 @@ def test_a_job_that_outgrows_its_share_saves_and_ends_as_if_it_had_had_the_whole
         request = request.model_copy(update={"runtime": request.runtime.model_copy(update={"card_share": 0.25})})
         trainer = Trainer(request.job, request, Ranks(request.runtime))
         trainer.train_step()
-        trainer.stepper.passes.forget()
+        Graphed.forget_all()
         trainer.task.register_forward_pre_hook(failing_above(0, torch.OutOfMemoryError()))
         with pytest.raises(ShareTooSmallError):
             trainer.run()
@@ -68,6 +69,33 @@ def test_a_job_that_outgrows_its_share_saves_and_ends_as_if_it_had_had_the_whole
         assert resumed.progress.step == 1
         resumed.run()
     assert Trained(resumed.paths).weights == expected
+
+
+def test_a_share_that_is_too_small_for_the_last_validation_costs_no_training(prepared, monkeypatch):
+    def outgrow():
+        raise ShareTooSmallError
+
+    with StandInGpu():
+        expected, trainer = prepared.train("whole").weights, prepared.training()
+        monkeypatch.setattr(trainer, "_validate_best", outgrow)
+        with pytest.raises(ShareTooSmallError):
+            trainer.run()
+        resumed = prepared.training()
+        assert resumed.progress.step == 6
+        resumed.run()
+    assert Trained(resumed.paths).weights == expected
+
+
+def test_when_the_graphs_of_the_passes_go_so_does_that_of_the_update(prepared):
+    with StandInGpu():
+        trainer = prepared.training()
+        for _ in range(3):
+            trainer.train_step()
+        assert trainer.stepper.updates.replays
+        trainer.stepper.passes.is_on = False
+        trainer.task.register_forward_pre_hook(failing_above(2, torch.OutOfMemoryError()))
+        trainer.train_step()
+    assert not trainer.stepper.updates.replays
 
 
 def test_a_step_that_overflows_fp16_is_done_again_and_none_is_skipped(prepared):
@@ -87,9 +115,10 @@ def test_replayed_steps_give_the_weights_of_plain_ones_with_dropout_on(project, 
     with StandInGpu():
         replayed, plain = prepared.training("replayed"), prepared.training("plain")
         plain.stepper.passes.is_on = plain.stepper.updates.is_on = False
+        replayed._train()
+        assert replayed.stepper.passes.replays and replayed.stepper.updates.replays
         replayed.run()
         plain.run()
-    assert replayed.stepper.passes.replays and replayed.stepper.updates.replays
     assert Trained(replayed.paths).weights == Trained(plain.paths).weights
 
 

@@ -79,6 +79,7 @@ def launch(request):
 
 def _train(request, loaded):
     job, paths = request.job, TrainingPaths(request.folder)
+    request.file.write_text("{}")
     rate = job.train.learning_rate
     if rate == DIVERGING_RATE or (str(rate) == os.environ.get("DIVERGES_AT") and not job.pilot_rows):
         paths.history.write_text(json.dumps({"step": 1, "loss": float("nan")}) + "\n")

@@ -130,6 +130,23 @@ Stepper._update = update
     assert len(set(Path("starts").read_text().split())) == 2  # on a quarter of the card, and all trials on half
 
 
+def test_a_job_whose_recording_cuda_gives_up_on_starts_again_without_graphs(project, with_gpus):
+    spoiling = """
+from tests.stand_in_gpu import _Graph
+
+def give_up(self):
+    open("spoilt", "w").close()
+    raise RuntimeError("CUDA error: operation failed due to a previous error during capture")
+
+_Graph.capture_end = give_up
+"""
+    project.configure(tiny=experiment("causal_lm", gpus=1))
+    with_gpus(before_work=spoiling)
+    project.snakemake(f"results/tiny/{POINT.format('all')}/run.json", gpus=2)
+    assert Path("spoilt").exists()
+    assert run_of(project, "tiny")["steps"] == 4
+
+
 def test_a_count_of_gpus_that_is_set_for_the_rule_is_obeyed(project, with_gpus):
     project.configure(tiny=experiment("causal_lm", gpus=1))
     with_gpus()

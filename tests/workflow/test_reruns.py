@@ -283,3 +283,9 @@ def test_an_experiment_that_was_never_downloaded_is_locked_too(tmp_path):
     study = CheapProject(tmp_path / "study", a={}, b={"model": {"architecture": "gpt2"}})
     study.snakemake("--config", "experiment=a")
     assert list(yaml.safe_load((study.root / "results/config.lock.yaml").read_text())["experiments"]) == ["a", "b"]
+
+
+def test_forcing_repeats_a_training_once_in_a_run(tmp_path):
+    study = CheapProject(tmp_path / "study", a={}, twin={}).snakemake()
+    assert len(study.snakemake("-R", "train").trained) == 1
+    assert len(study.snakemake("-R", "train").trained) == 1

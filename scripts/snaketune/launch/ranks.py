@@ -27,6 +27,7 @@ class _Launcher:
         self._idle = threading.Timer(0, self.close)
         self._cards = 0.0
         """How many cards' memory the job needs. What one trial has found holds for the next."""
+        self._may_record_graphs = True
 
     def run(self, request: Request) -> None:
         self._idle.cancel()
@@ -38,7 +39,15 @@ class _Launcher:
         with self._turn:
             while True:
                 runtime = _with_threads(shares.with_room(asked, self._cards))
-                self._carry_out(request.model_copy(update={"runtime": runtime}), gpus)
+                runtime = runtime.model_copy(update={"may_record_graphs": self._may_record_graphs})
+                try:
+                    self._carry_out(request.model_copy(update={"runtime": runtime}), gpus)
+                except UserError as error:
+                    if not request.spoilt_recording.exists():
+                        raise
+                    log.debug("%s The job starts again without graphs.", error)
+                    self._may_record_graphs = False
+                    continue
                 if not request.room_needed.exists():
                     break
                 self._cards = float(request.room_needed.read_text()) or min(1, 2 * runtime.card_share)
@@ -56,7 +65,7 @@ class _Launcher:
 
     def _carry_out(self, request: Request, gpus: list[Gpu]) -> None:
         runtime = request.runtime
-        for leftover in (request.failure, request.running, request.room_needed):
+        for leftover in (request.failure, request.running, request.room_needed, request.spoilt_recording):
             remove(leftover)
         request.file.write_text(request.model_dump_json(), encoding="utf-8")
         if not (self._processes and self._processes.can_take(request)):

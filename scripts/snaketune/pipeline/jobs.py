@@ -531,6 +531,7 @@ class Runtime(Settings):
     """Without one, each rank has a card to itself."""
     card_share: float = 1
     """Of its card's memory, how much a rank may take."""
+    may_record_graphs: bool = True
     launcher: Literal["torchrun", "ray"] = "torchrun"
     ray_address: str | None = None
     performance: PerformanceSettings = PerformanceSettings()

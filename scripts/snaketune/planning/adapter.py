@@ -84,6 +84,10 @@ class Snakemake:
         return self._workflow.touch
 
     @property
+    def grouped_rules(self) -> set[str]:
+        return set(self._workflow.group_settings.overwrite_groups if self._workflow.group_settings else ())
+
+    @property
     def cores(self) -> int | None:
         return self._workflow.resource_settings.cores
 

@@ -60,7 +60,7 @@ class Plan:
             # Only Snakemake knows why a cluster ended a job.
             hides_failures = not (snakemake.has_job_limit or snakemake.shows_failed_logs)
             keep_off_terminal(self.rule_names.declared, hides_failures)
-        self.resources = Resources(snakemake, self.graph, self.must_run)
+        self.resources = Resources(snakemake, self.graph, self.must_run, self.rule_names)
 
     def require_same_module(self, other: Snakemake) -> None:
         results = Path(os.environ.get(RESULTS_VARIABLE, "results"))
@@ -158,6 +158,9 @@ class Plan:
             with refusing_plainly():
                 if self.snakemake.only_touches:  # Not yet known while the Snakefile is read.
                     raise UserError("--touch cannot mark results as current, since no file time decides that.")
+                if self.snakemake.grouped_rules & self.rule_names.declared.keys():
+                    # Snakemake does not say when a job within a group starts.
+                    raise UserError("--groups could cost files that you keep among the results. Leave it out.")
                 made = [file for file in files_read_by(action) if file in self._made_by_other_rules]
                 must_run = not self.snakemake.is_cluster_job and self.must_run(action)
             if self.snakemake.is_main_process and not made:  # What the user's rule makes has a real time.

@@ -18,13 +18,17 @@ from snaketune.pipeline.graph import Graph
 from snaketune.pipeline.jobs import Runtime
 from snaketune.pipeline.paths import pool_part
 from snaketune.planning.adapter import Snakemake, for_rules
+from snaketune.planning.rule_names import RuleNames
 
 _ROWS_PER_UNIT = {"": 1, "tokens": 1 / 100} | {unit: seconds / 5 for unit, seconds in SECONDS.items()}
 """Rough, and only to order sizes that are given in different units."""
 
 
 class Resources:
-    def __init__(self, snakemake: Snakemake, graph: Graph, must_run: Callable[[Action], bool]) -> None:
+    def __init__(
+        self, snakemake: Snakemake, graph: Graph, must_run: Callable[[Action], bool], names: RuleNames
+    ) -> None:
+        self._declared = names.declared
         self._snakemake, self._graph, self._must_run = snakemake, graph, must_run
         self._experiments = {name: graph.experiments[name] for name in graph.selected_and_parents}
         self._amounts = cache(self._sorted_amounts)
@@ -146,7 +150,7 @@ class Resources:
         """A rule's `slurm_extra` replaces the profile's, so that is repeated here: last, where its `--signal` wins."""
         if self.budget.is_local:
             return None
-        options = [early_signal(self.minutes(wildcards))] if context["rulename"] == "train" else []
+        options = [early_signal(self.minutes(wildcards))] if self._declared.get(context["rulename"]) == "train" else []
         if (nodes := self.nodes(wildcards)) > 1:
             options.append(even_spread(self.training_gpus(wildcards) // nodes, self.gpu_model(wildcards, **context)))
         options.append(self._snakemake.default_resource("slurm_extra", wildcards, **context))

@@ -20,7 +20,7 @@ from snaketune.pipeline import cache
 from snaketune.pipeline.jobs import Runtime, TrainJob
 from snaketune.pipeline.model_cache import current_name, has_dropped_weights, weights_digest
 from snaketune.pipeline.ownership import discard
-from snaketune.pipeline.paths import PointPaths, TrainingPaths, pool_part
+from snaketune.pipeline.paths import RUN_STARTED, PointPaths, TrainingPaths, pool_part
 from snaketune.pipeline.results import FORMAT_VERSION, own_rows, package_versions, pretrained_folder
 from snaketune.store import SAMPLE_RATE, Rows
 from snaketune.tasks.preparation import tokenizer_digest
@@ -31,7 +31,14 @@ _SECTIONS = ("data", "model", "tokenizer", "train", "evaluate")
 
 
 def is_done(training: TrainingPaths, runtime: Runtime) -> bool:
-    return training.outcome.exists() and not runtime.forced and _is_whole(training)
+    return training.outcome.exists() and not is_to_repeat(training, runtime) and _is_whole(training)
+
+
+def is_to_repeat(training: TrainingPaths, runtime: Runtime) -> bool:
+    """Forcing repeats a training once in a run: not again for another point, nor on a retry after a time limit."""
+    with suppress(FileNotFoundError):
+        return runtime.forced and (training.root / Request.FILE).stat().st_mtime_ns < RUN_STARTED.stat().st_mtime_ns
+    return runtime.forced
 
 
 def train_in_cache(

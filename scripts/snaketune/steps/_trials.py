@@ -14,7 +14,7 @@ from snaketune.pipeline.jobs import Runtime, TrainJob
 from snaketune.pipeline.model_cache import TRAININGS, find_training, training_key
 from snaketune.pipeline.paths import PointPaths, TrainingPaths
 from snaketune.pipeline.records import RateSearch, Trial
-from snaketune.steps._training import as_published, completed_run, describe_training, train_in_cache
+from snaketune.steps._training import as_published, completed_run, describe_training, is_to_repeat, train_in_cache
 from snaketune.tasks.pilots import examples_by_row, fewest_examples, first_rate
 from snaketune.training.rate_search import Pilot, neighbour, search_rate
 
@@ -101,7 +101,7 @@ class Trials:
             training = TrainingPaths(folder)
             if training.outcome.exists() and training.run.exists() and (pilot or training.model.exists()):
                 completed_run(training)
-            if runtime.forced or not _has_ended(training):
+            if is_to_repeat(training, runtime) or not _has_ended(training):
                 self.has_trained = True
                 _train_on_trial(job, runtime.model_copy(update={"trial": label(values)}), record, training)
             run = read_json(training.run)

@@ -10,6 +10,7 @@ from snaketune.errors import UserError
 from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Batch
 from snaketune.training.gradients import are_alike
+from snaketune.training.graphs import Graphed
 from snaketune.training.stepper import CollatedStep, Stepper
 from snaketune.training.strategy import Strategy
 
@@ -39,7 +40,7 @@ def compile_task(strategy: Strategy, stepper: Stepper, steps: list[CollatedStep]
 
     def try_steps(compiled: bool) -> tuple[list[torch.Tensor], float]:
         compiler.is_on = compiled
-        stepper.passes.forget()
+        Graphed.forget_all()
         sketches = [_sketch_of(stepper, step) for step in steps]
         return sketches, 0.0 if insist else max(ranks.gather([_seconds_of(stepper, steps[0])]))
 
@@ -56,7 +57,7 @@ def compile_task(strategy: Strategy, stepper: Stepper, steps: list[CollatedStep]
     elif not insist:
         log.debug("a step takes %.1f ms compiled, and %.1f ms uncompiled", 1e3 * compiled_seconds, 1e3 * eager_seconds)
     compiler.is_on = not fault and compiled_seconds <= eager_seconds
-    stepper.passes.forget()
+    Graphed.forget_all()
 
 
 def _sketch_of(stepper: Stepper, step: CollatedStep) -> torch.Tensor:

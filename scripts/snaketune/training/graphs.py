@@ -3,21 +3,26 @@
 A small model's kernels end sooner than Python can launch them, so without this its GPU mostly waits.
 """
 
+import os
 import warnings
 from collections.abc import Callable, Hashable
-from contextlib import suppress
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
+from weakref import WeakSet
 
 import torch
 
 from snaketune.console import log
-from snaketune.errors import describe
+from snaketune.errors import UserError, describe
 from snaketune.tasks.inputs import Inputs, to_device
 
 _MOST_GRAPHS = 128  # Each keeps its inputs on the device.
 
 warnings.filterwarnings("ignore", "Synchronization debug mode is a prototype|This instance was constructed with capt")
+
+
+class SpoiltRecordingError(UserError):
+    """CUDA gave up on a recording, and torch's generator and allocator are then left in its midst."""
 
 
 @dataclass(frozen=True)
@@ -33,19 +38,28 @@ class Graphed:
     shapes. If it reads from the device, it is simply never replayed.
     """
 
+    _all: ClassVar[WeakSet["Graphed"]] = WeakSet()
+
     def __init__(self, work: Callable[[Inputs], None], device: torch.device, wanted: bool) -> None:
         self._work, self._device = work, device
-        self.is_on = wanted and device.type == "cuda"
-        self.forget()
-        if self.is_on and torch.cuda.current_stream() == torch.cuda.default_stream():
-            torch.cuda.synchronize()
-            torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be recorded.
-
-    def forget(self) -> None:
+        self.is_on = wanted and device.type == "cuda" and os.environ.get("SNAKETUNE_CUDA_GRAPHS") != "off"
         self.replays = 0
         """Of a graph after the call that recorded it."""
         self._seen: set[Hashable] = set()
         self._recordings: dict[Hashable, _Recording] = {}
+        self._all.add(self)
+        self.forget_all()  # Those of an earlier training would otherwise go whenever garbage is collected.
+        if self.is_on and torch.cuda.current_stream() == torch.cuda.default_stream():
+            torch.cuda.synchronize()
+            torch.cuda.set_stream(torch.cuda.Stream())  # The default stream cannot be recorded.
+
+    @classmethod
+    def forget_all(cls) -> None:
+        """Graphs go only together: destroying one frees cuBLAS's workspace, which the others on its stream use."""
+        for each in cls._all:
+            each.replays = 0
+            each._seen.clear()
+            each._recordings.clear()
 
     def __call__(self, inputs: Inputs, may_record: bool = True) -> None:
         shapes = _shapes_of(inputs) if self.is_on else None
@@ -70,21 +84,24 @@ class Graphed:
     def _record(self, inputs: Inputs) -> Any:
         """Runs nothing on the device. The graphs share their memory, since none keeps anything in it."""
         graph, earlier = torch.cuda.CUDAGraph(), next(iter(self._recordings.values()), None)
+        torch.cuda.empty_cache()  # The allocator cannot free anything while recording.
         graph.capture_begin(pool=earlier.graph.pool() if earlier else None, capture_error_mode="thread_local")
         try:
             torch.cuda.set_sync_debug_mode("error")  # A read-back then fails before it can spoil the stream.
             self._work(inputs)
         except Exception as error:
-            with suppress(RuntimeError):
-                graph.capture_end()
             log.debug("no CUDA graphs for this model: %s", describe(error).splitlines()[0])
             self.is_on = False
-            self.forget()
-            return None
         finally:
             torch.cuda.set_sync_debug_mode("default")
-        graph.capture_end()
-        return graph
+        try:
+            graph.capture_end()
+        except RuntimeError as error:
+            raise SpoiltRecordingError(f"A CUDA graph could not be recorded: {error}") from error
+        if self.is_on:
+            return graph
+        self.forget_all()
+        return None
 
 
 def _shapes_of(inputs: Inputs) -> Hashable:

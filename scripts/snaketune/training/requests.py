@@ -3,6 +3,7 @@
 from collections.abc import Sized
 from contextlib import suppress
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -39,6 +40,8 @@ class Fold(Settings):
 
 
 class Request(Settings):
+    FILE: ClassVar[str] = "request.json"
+
     job: TrainJob | EvaluateJob
     runtime: Runtime
     weights: Path | None
@@ -50,7 +53,7 @@ class Request(Settings):
 
     @property
     def file(self) -> Path:
-        return self.folder / "request.json"
+        return self.folder / self.FILE
 
     @property
     def failure(self) -> Path:
@@ -66,6 +69,11 @@ class Request(Settings):
     def room_needed(self) -> Path:
         """Where a rank that has outgrown its share says how many cards' memory it needs: 0 for simply more."""
         return self.folder / "room_needed.txt"
+
+    @property
+    def spoilt_recording(self) -> Path:
+        """Left by a rank that can go on only in a new process, and without CUDA graphs."""
+        return self.folder / "spoilt_recording"
 
     @property
     def outcome(self) -> Path:

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 import torch
 
-from snaketune.config.train import PerformanceSettings, Precision, TrainConfig
+from snaketune.config.train import Precision, TrainConfig
 from snaketune.console import log
 from snaketune.errors import UserError, is_out_of_memory
+from snaketune.pipeline.jobs import Runtime
 from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Batch
 from snaketune.tasks.inputs import Inputs
@@ -17,7 +18,7 @@ from snaketune.training.batching import Batcher, fits
 from snaketune.training.compiler import Compiler
 from snaketune.training.cpu_dropout import speed_up_dropout
 from snaketune.training.gradients import Gradients, are_alike
-from snaketune.training.graphs import Graphed
+from snaketune.training.graphs import Graphed, SpoiltRecordingError
 from snaketune.training.loss_scale import LossScale
 from snaketune.training.memory import bytes_per_activation
 from snaketune.training.optimizers import Optimizers
@@ -37,9 +38,8 @@ class CollatedStep:
 
 
 class Stepper:
-    def __init__(
-        self, strategy: Strategy, config: TrainConfig, performance: PerformanceSettings, precision: Precision
-    ) -> None:
+    def __init__(self, strategy: Strategy, config: TrainConfig, runtime: Runtime, precision: Precision) -> None:
+        performance = runtime.performance
         task, ranks = strategy.task, strategy.ranks
         self._strategy, self._task, self._ranks, self._config = strategy, task, ranks, config
         self.precision = precision
@@ -54,7 +54,7 @@ class Stepper:
         self.batcher = Batcher(strategy, performance.micro_batch_size, bytes_per_activation(precision, performance))
         self.compiler = Compiler()
         # Sharded ranks talk during a pass, and recomputing activations rewinds the generator: a graph does neither.
-        is_plain = not (strategy.is_sharded or performance.activation_checkpointing)
+        is_plain = runtime.may_record_graphs and not (strategy.is_sharded or performance.activation_checkpointing)
         self.passes = Graphed(self._forward_and_backward, ranks.device, is_plain and _repeats_itself(task))
         self.updates = Graphed(self._update, ranks.device, is_plain)
         self._has_checked_replay = False
@@ -91,13 +91,17 @@ class Stepper:
                 if fits(partial(self._make_passes, step, divisor), may_retry=can_redo):
                     return step
             except Exception as error:  # Compiled code can fail late: at a new shape, or in its backward pass.
-                if not (self.compiler.is_on and can_redo) or is_out_of_memory(error):
+                if (
+                    not (self.compiler.is_on and can_redo)
+                    or isinstance(error, SpoiltRecordingError)
+                    or is_out_of_memory(error)
+                ):
                     raise
                 self.compiler.give_up(error)
             else:
                 if not can_redo:
                     raise UserError(_advice_when_sharded(max(map(len, step.micro_batches), default=1)))
-                self.passes.forget()
+                Graphed.forget_all()
                 self.batcher.shrink(step.micro_batches, training=True)
                 step = self.collate(step.whole, step.number)
 

@@ -27,6 +27,7 @@ from snaketune.training.checkpoints import Checkpoints
 from snaketune.training.compilation import compile_task, may_repay_compiling
 from snaketune.training.cpu_attention import fastest_attention
 from snaketune.training.expected_course import expected_course
+from snaketune.training.graphs import Graphed
 from snaketune.training.history import History, require_finite
 from snaketune.training.loss_scale import LossScale
 from snaketune.training.memory import ShareTooSmallError, bytes_per_activation, peak_memory_bytes
@@ -64,7 +65,7 @@ class Trainer:
         detect_language(self.strategy, validation)
         check_fast_path(self.strategy, self.examples, precision)
         self._augment = self.task.augmentation(self.examples)
-        self.stepper = Stepper(self.strategy, self.config, self.performance, precision)
+        self.stepper = Stepper(self.strategy, self.config, request.runtime, precision)
         self.validation = Validation(self.strategy, validation, self.stepper.batcher, precision, job)
         self._best: Validated | None = None
 
@@ -89,11 +90,12 @@ class Trainer:
             self.ranks.stop_gently_on_signals()
         try:
             self._train()
+            Graphed.forget_all()  # Validation may need their memory.
+            validated = None if self.job.pilot_rows else self._validate_best()
         except ShareTooSmallError:  # It comes between two updates, so the job goes on from here.
             if self.progress.step:
                 self._save()
             raise
-        validated = None if self.job.pilot_rows else self._validate_best()
         if validated:
             self.strategy.gather_on_main()
         if self.ranks.is_main:

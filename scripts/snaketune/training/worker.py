@@ -69,6 +69,7 @@ def _started(request: Request) -> Iterator["Ranks"]:
 def _carry_out(request: Request, ranks: "Ranks") -> bool:
     """Returns whether the job's share of the card was enough."""
     from snaketune.evaluation.runner import run_tests
+    from snaketune.training.graphs import SpoiltRecordingError
     from snaketune.training.memory import ShareTooSmallError
     from snaketune.training.timing import TimedTrainer
     from snaketune.training.trainer import Trainer
@@ -80,6 +81,9 @@ def _carry_out(request: Request, ranks: "Ranks") -> bool:
             run_tests(request.job, request, ranks)
         ranks.barrier()
         return True
+    except SpoiltRecordingError:
+        request.spoilt_recording.touch()
+        raise
     except ShareTooSmallError as need:
         request.room_needed.write_text(str(need.cards))
     except RuntimeError as error:
