@@ -86,6 +86,7 @@ def test_a_long_recording_is_heard_whole(project, family):
 def test_parakeet_counts_its_frames_and_names_what_its_subwords_lack(project):
     prepared = project.prepare(speech_experiment("parakeet", train={"spec_augment": True}))
     task = prepared.task()
+    assert task.model.encoder.layerdrop == 0
     for samples in (1280, 1439, 1440, 16_000, 31 * 16_000):
         assert len(task.transcriber().log_probabilities(np.ones(samples))) == task.metadata.frames(samples)
     batch = prepared.batch(task, count=2)

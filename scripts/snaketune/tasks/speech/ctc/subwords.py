@@ -21,8 +21,9 @@ class SubwordRecognizer(CtcRecognizer):
     can_be_replayed = False
 
     def load(self) -> None:
-        train = self.spec.train
-        self.build(AutoModelForCTC, self.stored_config())
+        train, config = self.spec.train, self.stored_config()
+        config.encoder_config.layerdrop = 0.0  # Its config has 0.1, but without the last block the loss is 200-fold.
+        self.build(AutoModelForCTC, config)
         self.processor = AutoProcessor.from_pretrained(self.spec.weights)
         if train and train.adapter_only:
             raise UserError("train.adapter_only is for a checkpoint with language adapters, such as MMS.")
