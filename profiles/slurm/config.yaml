@@ -1,6 +1,6 @@
 # snakemake --profile profiles/slurm
 # Training and scoring ask for an experiment's `gpus` (default 1), `slurm.minutes` and `slurm.memory_gb`, and
-# insist on CUDA. Downloads, MLflow and the report stay on this host. docs/scaling.md says more.
+# insist on CUDA. Downloads, MLflow and the report stay on this host. docs/operating.md says more.
 executor: slurm
 jobs: 50
 local-cores: 4

@@ -185,7 +185,7 @@ class Filters(Settings):
     max_words: Count | None = None
     """Leave rows with more words out of training."""
     exclude: Annotated[str, Field(min_length=1)] | None = None
-    """Leave [these rows](wrong-labels.md) out of training: a file with an id a line, or a CSV with the column `id`."""
+    """Leave [these rows](speech.md#wrong-labels) out of training: a file of ids, or a CSV with the column `id`."""
 
     @model_validator(mode="after")
     def _leave_something(self) -> "Filters":
@@ -202,9 +202,9 @@ class DataSettings(Filters):
     extra_tests: dict[Name, Sources] = {}
     """Further test sets by name, scored at every point."""
     always: Sources = []
-    """[A fixed corpus](labels.md#a-fixed-corpus), trained on at every point beside the sample."""
+    """[A fixed corpus](guide.md#labels-another-model-or-a-public-corpus), added to every sample."""
     unlabelled: Annotated[Annotated[str, Field(min_length=1)] | None, only_for(*SPEECH, "text_classification")] = None
-    """A folder, glob or table of recordings or texts [to label next](labels.md#what-to-label-next)."""
+    """A folder, glob or table of recordings or texts [to label next](guide.md#a-corpus-that-grows)."""
     language: Annotated[str | None, only_for(*SPEECH)] = None
     """The spoken language, such as `de`."""
     seed: Whole = 0
@@ -224,7 +224,7 @@ class DataSettings(Filters):
     split_by: str | None = None
     """What stays on one side of a split: `speaker`, `recording`, `text`, `row` or a column's name."""
     splits: Annotated[str, Field(min_length=1)] | None = None
-    """A copy of `data/splits.csv`, to which [a growing study](labels.md#a-study-that-lasts) is held."""
+    """A copy of `data/splits.csv`, to which [a growing study](guide.md#a-corpus-that-grows) is held."""
     sample_by: Annotated[str, Field(min_length=1)] = "row"
     """What samples grow by, whole: `row`, `speaker`, `recording`, `text` or a column's name."""
     validation_size: HeldOutSize | None = None

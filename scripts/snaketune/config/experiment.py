@@ -62,9 +62,9 @@ class Experiment(Settings):
     price_per_example: Positive | None = None
     """Instead of `price_per_hour`: the price of a new clip or row."""
     gpus: Count | None = None
-    """GPUs per job, or with `nodes` per node. Default: [as the model needs](gpus.md#how-jobs-share-the-cards)."""
+    """GPUs per job, or with `nodes` per node. Default: [as the model needs](operating.md#how-jobs-share-the-cards)."""
     nodes: Count = 1
-    """On Slurm: the nodes that share [one training](large-models.md#several-nodes), and its scoring."""
+    """On Slurm: the nodes that share [one training](operating.md#slurm), and its scoring."""
     device: Literal["auto", "cuda", "cpu"] = "auto"
     """`auto` falls back to the CPU and says so; `cuda` makes that an error."""
     launcher: Literal["torchrun", "ray"] = "torchrun"

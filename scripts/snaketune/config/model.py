@@ -17,7 +17,7 @@ def local_folder(name: str | None) -> Path | None:
 
 class ModelSettings(Settings):
     pretrained: str | None = None
-    """A name on the Hugging Face Hub, or a folder. A list makes [one curve each](labels.md#another-model)."""
+    """A name on the Hugging Face Hub, or a folder. A list makes one curve each."""
     revision: str | None = None
     """The Hub branch, tag or commit. The commit that was used is recorded."""
     architecture: Annotated[str | None, only_for(*LANGUAGE_MODELS)] = None
@@ -27,7 +27,7 @@ class ModelSettings(Settings):
     max_length: Annotated[Annotated[Count, Field(ge=4)] | None, only_for(*TEXT)] = None
     """Tokens at once. Default: the context, at most 1,024, or 4,096 for conversations; 128 for new weights."""
     chat_template: Annotated[str | None, only_for("causal_lm")] = None
-    """For [conversations](conversations.md): a Jinja template, its file, or `default`. Default: the checkpoint's."""
+    """For [conversations](text.md#conversations): a Jinja template, its file, or `default`. Default: the checkpoint's."""
     trust_remote_code: bool = False
     """Let Python code that comes with the checkpoint run."""
     stand_in_language: Annotated[str | None, only_for(*SPEECH)] = None

@@ -62,7 +62,7 @@ class TrainConfig(Settings):
     """The part of `train` that shapes the weights: a change here retrains."""
 
     epochs: Annotated[Positive | Literal["auto"] | None, WrapValidator(_auto_or_number)] = None
-    """Passes over the sample, or `auto`: [until validation stops improving](tuning.md), then a short decay."""
+    """Passes over the sample, or `auto`: [until validation stops improving](methods.md#tuning), then a short decay."""
     max_epochs: Positive = 200
     """With `epochs: auto`: the decay starts here at the latest, and a point that still gains is undertrained."""
     steps: Count | None = None
@@ -70,13 +70,13 @@ class TrainConfig(Settings):
     batch_size: Count
     """Examples a step, in total over all GPUs."""
     learning_rate: Annotated[Positive | Literal["auto"], WrapValidator(_auto_or_number)] = "auto"
-    """The peak rate, or `auto`: [found at each point](tuning.md#the-rate) by short trainings on some of its rows."""
+    """The peak rate, or `auto`: [found at each point](methods.md#the-rate) by short trainings on some of its rows."""
     optimizer: Literal["adamw", "muon"] = "adamw"
     """Muon updates the matrices of the blocks, and AdamW the rest, at one learning rate."""
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     """How the rate falls after the warm-up."""
     warmup_share: Share = 0.1
-    """Share of the steps over which the rate rises. With `epochs: auto`: [of the first epoch](tuning.md#the-length)."""
+    """Share of the steps over which the rate rises. With `epochs: auto`: of the first epoch."""
     warmup_steps: Whole | None = None
     """Instead of `warmup_share`: a number of steps."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
@@ -92,19 +92,19 @@ class TrainConfig(Settings):
     patience: Count | None = None
     """Stop after this many validations without a new best. With `epochs: auto` the default is 4."""
     lora: LoraSettings | None = None
-    """Train low-rank adapters (`{}` for the defaults). [What is saved](large-models.md#lora) depends on the model."""
+    """Train low-rank adapters (`{}` for the defaults). [What is saved](operating.md#lora) depends on the model."""
     mask_share: Annotated[Share, Field(gt=0), only_for("masked_lm")] = 0.15
     """Share of tokens masked in training. Scoring always masks 15%."""
     freeze: Annotated[Literal["nothing", "features", "encoder"], only_for(*SPEECH)] = "nothing"
     """What is not trained: the convolutions over the audio, or the whole encoder."""
     adapter_only: Annotated[bool | None, only_for("speech_ctc")] = None
-    """Train only the language adapter and the head of [MMS](models.md#mms). Default: if a language's is loaded."""
+    """Train only the language adapter and the head of [MMS](speech.md#models). Default: if a language's is loaded."""
     spec_augment: Annotated[bool | None, only_for(*SPEECH)] = None
     """Mask stretches of the features. Default: as the checkpoint says."""
     speed_perturbation: Annotated[bool, only_for(*SPEECH)] = False
     """Play each clip at 0.9, 1 or 1.1 times its speed."""
     timestamps: Annotated[Literal["auto"] | bool, only_for("speech_seq2seq")] = False
-    """Whisper also learns windows of clips with times: with `auto`, if they are [segments](long-recordings.md)."""
+    """Whisper also learns windows of clips with times: with `auto`, if they are segments."""
     subsample_silence: Annotated[bool, only_for("speech_seq2seq")] = False
     """Let a weighted sample of the silence in Whisper's window stand for all of it: faster, not exact."""
 
@@ -149,7 +149,7 @@ class Decoding(Settings):
     """The part of `evaluate` for which the model has to run again."""
 
     precision: Precision = "fp32"
-    """Precision of the test scores. On a GPU, `fp32` takes TF32 [if the score holds](gpus.md#precision)."""
+    """Precision of the test scores. On a GPU, `fp32` takes TF32 [if the score holds](operating.md#precision)."""
     beams: Annotated[Count, only_for("speech_seq2seq")] = 1
     """Beams of the search; 1 is greedy."""
     stride: Annotated[Count | None, only_for("causal_lm")] = None
@@ -168,10 +168,10 @@ class EvaluateSettings(Decoding):
     replacements: Annotated[dict[str, str], only_for(*SPEECH)] = {}
     """Spellings to replace on both sides before the normalizer, such as `{"ß": "ss", " ok ": "okay"}`."""
     language_model: Annotated[LanguageModelSettings | None, only_for("speech_ctc")] = None
-    """Decode with an [n-gram model](ctc-language-model.md), such as `{text: news.txt}`."""
+    """Decode with an [n-gram model](speech.md#a-language-model-for-ctc), such as `{text: news.txt}`."""
     metrics: Annotated[dict[Name, str], AfterValidator(checked_metrics), only_for(*ANSWERING)] = {}
-    """[Further scores](comparing.md#your-own-metric) of the answers, such as `{fields: mine.py:score, chrf: chrf}`."""
+    """[Further scores](guide.md#your-own-metric) of the answers, such as `{fields: mine.py:score, chrf: chrf}`."""
     by: Annotated[list[Annotated[str, Field(min_length=1)]], BeforeValidator(as_list), only_for(*ANSWERING)] = []
-    """Columns of the corpus, such as `[accent, gender]`: the report gives [each group's score](comparing.md)."""
+    """Columns of the corpus, such as `[accent, gender]`: the report gives each group's score."""
     external: Annotated[dict[Name, str], only_for(*ANSWERING)] = {}
     """Other systems' answers to the test rows, such as `{vendor: vendor.csv}`, with `id` and `hypothesis`."""
