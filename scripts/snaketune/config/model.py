@@ -27,7 +27,7 @@ class ModelSettings(Settings):
     max_length: Annotated[Annotated[Count, Field(ge=4)] | None, only_for(*TEXT)] = None
     """Tokens at once. Default: the context, at most 1,024, or 4,096 for conversations; 128 for new weights."""
     chat_template: Annotated[str | None, only_for("causal_lm")] = None
-    """For [conversations](text.md#conversations): a Jinja template, its file, or `default`. Default: the checkpoint's."""
+    """For [chats](text.md#conversations): a Jinja template, its file, or `default`. Default: the checkpoint's."""
     trust_remote_code: bool = False
     """Let Python code that comes with the checkpoint run."""
     stand_in_language: Annotated[str | None, only_for(*SPEECH)] = None
