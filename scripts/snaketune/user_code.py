@@ -55,11 +55,13 @@ def function_digest(function: str) -> str:
 
 def _parsed(file: Path) -> ast.Module:
     try:
-        tree = ast.parse(file.read_bytes())
+        tree = ast.parse(source := file.read_bytes())
     except OSError as error:
         raise UserError(f"{file}: {error.strerror}. Relative paths start at {Path.cwd()}.") from error
     except (SyntaxError, ValueError) as error:
         raise UserError(f"{file} is not valid Python: {error}") from error
+    if b"__doc__" in source or b"getdoc" in source:  # A judge's prompt may be a docstring.
+        return tree
     for node in ast.walk(tree):
         if isinstance(node, (ast.Module, *_DEFINITIONS)) and ast.get_docstring(node) is not None:
             node.body = node.body[1:]

@@ -204,6 +204,16 @@ def test_altered_copies_on_both_sides(copy):
     assert Study("speech", source, **advised(warning)).warnings() == {}
 
 
+def test_copies_between_training_and_a_fixed_corpus_leak_nothing():
+    def table(file, form, numbers, pitch):
+        rows = [(write_audio(f"{form.format(n)}.wav", tone(pitch + 9 * n, 1)), f"say {n}") for n in numbers]
+        return write_table(file, "path,text", rows)
+
+    source = {"train": table("a.csv", "clip{}", range(20), 200), "test": table("b.csv", "clip{}", range(20, 30), 200)}
+    study = Study("speech", source, always=table("c.csv", "clip{}_speed1.1", range(20), 900), validation_size=2)
+    assert "augmented_copies" not in study.warnings()
+
+
 def test_one_prompt_in_many_voices_is_no_copy():
     names = [(speaker, n) for speaker in range(12) for n in range(15)]
     rows = [(write_audio(f"s{who}/p{n}.wav", tone(440, 0.01)), f"say {n}", who) for who, n in names]

@@ -53,6 +53,14 @@ def test_a_function_is_known_by_all_that_it_uses_and_nothing_else(tmp_path, old,
     assert (digest(old, old) != digest(old, new)) == matters
 
 
+def test_a_docstring_counts_where_the_code_reads_it(tmp_path):
+    def digest(prompt):
+        (tmp_path / "mine.py").write_text(f"def main(a, b):\n    '{prompt}'\n    return len(main.__doc__)")
+        return function_digest(f"{tmp_path}/mine.py:main")
+
+    assert digest("Be strict.") != digest("Be kind.")
+
+
 def scored(tmp_path, body):
     (tmp_path / "mine.py").write_text(f"def score(reference, hypothesis):\n    {body}\n")
     return Scorer.of(f"{tmp_path}/mine.py:score")
@@ -96,6 +104,9 @@ def test_the_built_in_metrics_are_those_of_their_reference_libraries():
     assert 0 < built_in.rouge_l(reference, hypothesis) == expected
     assert built_in.rouge_l("кошка спит", "Кошка ест") == built_in.rouge_l("猫睡", "猫吃") == 0.5
     assert built_in.token_f1("The Eiffel Tower, Paris", "an eiffel tower") == pytest.approx(0.8)
+    for reference, wrong in (("A", ""), ("A", "the"), ("1.5", "15"), ("-3", "3"), ("?", "")):
+        assert (built_in.token_f1(reference, wrong), built_in.token_f1(reference, reference)) == (0, 1)
+    assert built_in.token_f1("1,000 m", "1000 M.") == built_in.token_f1("A", "a.") == 1
 
 
 @pytest.mark.parametrize(

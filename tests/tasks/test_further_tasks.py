@@ -16,7 +16,7 @@ from tests.stand_in_gpu import StandInGpu
 from tests.tiny import FURTHER_TASKS, experiment
 from tests.training.on_two_ranks import run_on_ranks
 
-KEY_BIAS = re.compile(r"(key|k_proj)\.bias|relative_k_proj")
+KEY_BIAS = re.compile(r"(key|k_proj)\.bias")
 EXACT = {"steps": 8, "dropout": 0, "eval_steps": 4, "save_steps": 4, "learning_rate": 2e-3}
 CASES = [*FURTHER_TASKS, *BUILDERS]
 
@@ -28,7 +28,11 @@ def trained(folder):
 def assert_same_weights(one, other):
     # Adam takes full steps on a gradient that is all rounding, as that of whatever is the same for all keys is.
     one, other = ({k: v for k, v in load(each.weights).items() if not KEY_BIAS.search(k)} for each in (one, other))
-    torch.testing.assert_close(one, other, atol=1e-4, rtol=0)
+    for name in one:
+        # Some columns of this matrix meet position codes that hardly vary, and so act as such a bias.
+        tolerance = 1e-3 if "relative_k_proj" in name else 1e-4
+        torch.testing.assert_close(one[name], other[name], atol=tolerance, rtol=0, msg=name)
+    assert one.keys() == other.keys()
 
 
 @pytest.fixture(scope="module")

@@ -110,6 +110,14 @@ def test_each_point_has_a_model_of_its_own_sample_and_the_baseline_none(study):
     assert read_json(PATHS.baseline.metrics)["cer"] == read_json(PATHS.baseline.metrics)["cer_greedy"]
 
 
+def test_the_sentences_of_a_fixed_corpus_are_not_held_out(study):
+    said = [f"alle bär dach eule {word}" for word in ("igel igel", "bär bär", "dach dach")]
+    write_speech(Path("fixed"), [(text, spoken(text)) for text in said])
+    Path("news.txt").write_text("\n".join(said))
+    study.make(settings({"text": "news.txt"}, data={"always": "fixed"}), "build_language_model")
+    assert read_json(BUILT / "facts.json")["sentences"] == len(transcripts("always")) == 3
+
+
 @pytest.mark.parametrize("tokenizer", [{}, {"case": "keep", "punctuation": "keep"}])
 def test_no_held_out_sentence_is_learnt_however_it_is_written(study, tokenizer):
     study.make(settings(tokenizer=tokenizer), "train_tokenizer")

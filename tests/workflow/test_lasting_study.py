@@ -196,3 +196,13 @@ def test_a_file_of_ids_and_splits_is_enough_and_a_faulty_one_is_refused(study):
     ):
         with pytest.raises(UserError, match=message):
             listing(*lines)
+
+
+def test_another_text_on_the_line_of_a_held_out_row_does_not_take_its_place(finished):
+    shutil.copy(finished.root / "results/a/data/splits.csv", finished.root)
+    finished.edit("a", data={"splits": "splits.csv"})
+    row = next(row for row in rows_of(finished.root / "splits.csv") if row["split"] == "test")
+    lines = finished.corpus.read_text().splitlines()
+    lines[int(row["id"].rpartition(":")[2]) - 1] = "yew yew oak oak fir fir elm"
+    finished.corpus.write_text("\n".join(lines))
+    assert "lacks 1 of the held-out rows" in finished.snakemake(status=1).output

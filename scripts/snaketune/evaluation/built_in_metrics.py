@@ -13,6 +13,8 @@ import regex
 
 _UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
 _WORD = regex.compile(rf"[{_UNSPACED}]|(?:(?![{_UNSPACED}])[\p{{L}}\p{{M}}\p{{N}}])+")
+_NUMBER = regex.compile(r"((?<![\w,])(?:-\d+(?:\.\d+)?|\d+\.\d+))")
+_ARTICLES = {"a", "an", "the"}
 _PUNCTUATION = regex.compile(rf"[\p{{P}}{regex.escape(string.punctuation)}]")
 
 
@@ -27,12 +29,23 @@ def rouge_l(reference: str, hypothesis: str) -> float:
 
 
 def token_f1(reference: str, hypothesis: str) -> float:
-    """As for SQuAD (Rajpurkar et al. 2016): without case, punctuation and English articles."""
+    """As for SQuAD (Rajpurkar et al. 2016), without case, punctuation and English articles.
+
+    But a number keeps its sign and point, and an answer such as "A" counts as a word.
+    """
     wanted, given = (
-        Counter(word for word in _words(_PUNCTUATION.sub("", text)) if word not in ("a", "an", "the"))
+        [word for part in _NUMBER.split(text) for word in ([part] if _NUMBER.fullmatch(part) else _plain_words(part))]
         for text in (reference, hypothesis)
     )
-    return 2 * (wanted & given).total() / (wanted + given).total() if wanted or given else 1.0
+    ignored = _ARTICLES if set(wanted) - _ARTICLES else set()
+    right, found = (Counter(word for word in words if word not in ignored) for words in (wanted, given))
+    if not right:
+        return float(reference.strip() == hypothesis.strip())
+    return 2 * (right & found).total() / (right + found).total()
+
+
+def _plain_words(text: str) -> list[str]:
+    return _words(_PUNCTUATION.sub("", text))
 
 
 def json_fields(reference: str, hypothesis: str) -> float:

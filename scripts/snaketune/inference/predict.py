@@ -91,7 +91,7 @@ def _completions(folder: Path, prompts: list[str], trust_remote_code: bool) -> I
     for prompt in prompts:
         _room_after(tokenizer, prompt, needed=0)
         inputs = tokenizer(prompt, return_tensors="pt", return_token_type_ids=False).to(model.device)
-        [ids] = model.generate(**inputs, max_length=min(tokenizer.model_max_length, ANSWER_TOKENS))
+        [ids] = model.generate(**inputs, max_length=tokenizer.model_max_length)
         yield tokenizer.decode(ids, skip_special_tokens=True).strip()
 
 

@@ -57,7 +57,7 @@ def answer(text, text_pair=None):
 _COMPLETION = """
 def answer(prompt):
     inputs = processor(prompt, return_token_type_ids=False, return_tensors="pt").to(device)
-    ids = model.generate(**inputs, max_length=min({tokens}, processor.model_max_length))
+    ids = model.generate(**inputs, max_length=processor.model_max_length)
     return processor.decode(ids[0], skip_special_tokens=True).strip()
 """
 _CHAT = '''

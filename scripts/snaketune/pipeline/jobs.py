@@ -315,6 +315,8 @@ class TrainJob(JobWithMetric):
     """The settings of `train` that have several values."""
     scorer: Scorer | None = None
     """That of the main metric, if it is one of `evaluate.metrics`."""
+    answer_tokens: int | None = None
+    """With a scorer, so that validation cuts answers where the test does."""
     pilot_rows: int | None = None
     """A pilot trains on the sample's first rows, to find the rate, and keeps no weights."""
 
@@ -329,7 +331,8 @@ class TrainJob(JobWithMetric):
             listed=experiment.listed,
             metric=validation_metric(experiment.metric),
             is_metric_chosen=experiment.main_metric in ERROR_RATES,
-            scorer=_scorers(experiment).get(experiment.metric),
+            scorer=(scorer := _scorers(experiment).get(experiment.metric)),
+            answer_tokens=experiment.evaluate.answer_tokens if scorer else None,
         )._with_timestamps_settled()
 
     def trial(self, values: Values) -> Self:
@@ -386,6 +389,7 @@ class EvaluateJob(JobWithMetric):
             precision=experiment.train.precision,
             language_model=language_model,
             exact_match=bool(scorers) and experiment.task in GENERATING,
+            answer_tokens=experiment.evaluate.answer_tokens if scorers else None,
         )
         return scoring.model_copy(
             update={"evaluate": settings, "scorers": scorers, "test_sets": [], "is_validation": True}

@@ -113,7 +113,8 @@ def _transcripts(corpus: PreparedCorpus, split: str) -> list[str]:
 def _estimate(
     texts: Iterable[str], job: LanguageModelJob, corpus: PreparedCorpus, labels: _Labels, arpa: Path
 ) -> dict[str, Any]:
-    transcripts = [text for split in corpus.facts["splits"] if split != "train" for text in _transcripts(corpus, split)]
+    splits = [split for split in corpus.facts["splits"] if split.startswith(("test", "validation"))]
+    transcripts = [text for split in splits for text in _transcripts(corpus, split)]
     held_out = HeldOut(
         (labels.plain(labels.tokens(part)) for text in transcripts for part in {text, *_SENTENCE_END.split(text)}),
         _TELLING_CHARACTERS if labels.by_character else _TELLING_WORDS,

@@ -31,7 +31,7 @@ from snaketune.tasks.text.causal_lm.chat import template_arguments
 from snaketune.weight_files import follow_umask
 
 _TRIED_ROWS = 20
-_MOST_DIFFERENT = 0.25
+_MOST_DIFFERENT, _MOST_DIFFERENT_IN_16_BITS = 0.25, 0.75
 """Rounding on another device turns a close call, and all that follows it. A faulty folder turns most answers."""
 
 
@@ -57,6 +57,8 @@ def hand_over(results: ExperimentResults, champion: Result, target: Path) -> str
         snippet = snippet_for(draft, results.settings)
         outcome = _try(snippet, draft, results, champion)
         (draft / MODEL_CARD).write_text(card_to_hand_over(results, champion, snippet, outcome), encoding="utf-8")
+        if target.is_dir():
+            target.rmdir()  # It fails if something has been put there meanwhile.
     return outcome
 
 
@@ -80,12 +82,11 @@ def _try(snippet: str, folder: Path, results: ExperimentResults, champion: Resul
     outcome = f"The card's code gave the scored answer for {len(pairs) - len(different)} of {len(pairs)} test rows"
     if "search" in champion.scored:
         return f"{outcome}, without the language model with which they were scored."
-    if (precision := results.settings.evaluate.precision) != "fp32":
-        return f"{outcome}, which were scored with precision: {precision}."
-    if len(different) > _MOST_DIFFERENT * len(pairs):
+    is_exact = (precision := results.settings.evaluate.precision) == "fp32"
+    if len(different) > (_MOST_DIFFERENT if is_exact else _MOST_DIFFERENT_IN_16_BITS) * len(pairs):
         case, answer = different[0]
         raise UserError(f'{outcome} only, so nothing was written. For {case.id}: "{answer}", not "{case.scored}".')
-    return f"{outcome}."
+    return f"{outcome}." if is_exact else f"{outcome}, which were scored with precision: {precision}."
 
 
 def _agree(answer: str, scored: str, may_be_cut: bool) -> bool:

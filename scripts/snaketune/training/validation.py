@@ -47,7 +47,7 @@ class Validation:
         self._strategy, self._examples, self._job = strategy, examples, job
         self._scorer = None if job.pilot_rows else job.scorer  # Pilots are compared by their loss.
         self._batcher = copy.copy(batcher)  # Where it has to shrink, training need not.
-        self._decoding = Decoding(precision=precision, exact_match=bool(self._scorer))
+        self._decoding = Decoding(precision=precision, exact_match=bool(self._scorer), answer_tokens=job.answer_tokens)
 
     def __len__(self) -> int:
         return len(self._examples)

@@ -32,7 +32,7 @@ _NOWHERE = np.zeros(0, np.int64)
 def split_as_listed(job: PreprocessJob, corpus: CorpusRows, index: Index, wording: Wording | None) -> Splits:
     data, file = job.data, Path(str(job.data.splits)).expanduser()
     listed, splits = _listed(file, data), Splits()
-    rows = _rows_listed(listed, corpus, index, file, splits)
+    rows = _rows_listed(listed, corpus, index, file, splits, is_text=job.modality == "text")
     parts = {name: rows[_is(listed, name)] for name in listed["split"].unique().to_pylist()}
     is_listed = np.zeros(len(index.key), bool)
     is_listed[rows[rows >= 0]] = True
@@ -86,7 +86,9 @@ def _is(listed: pa.Table, split: str) -> np.ndarray:
     return pc.equal(listed["split"], split).to_numpy()
 
 
-def _rows_listed(listed: pa.Table, corpus: CorpusRows, index: Index, file: Path, splits: Splits) -> Positions:
+def _rows_listed(
+    listed: pa.Table, corpus: CorpusRows, index: Index, file: Path, splits: Splits, is_text: bool
+) -> Positions:
     """Gives each one's position in the corpus, or -1. A key finds a row that has moved, and an id a corrected one."""
     everything = corpus.batches(np.arange(len(index.key)))
     ids = np.concatenate([hash_cells(without_formulas(corpus.take(run, ["id"])["id"])) for run in everything])
@@ -99,6 +101,9 @@ def _rows_listed(listed: pa.Table, corpus: CorpusRows, index: Index, file: Path,
         (listed_ids, ids),
     ):
         open_, free = np.flatnonzero(rows < 0), np.flatnonzero(is_free)
+        if is_text and wanted is listed_ids:  # Another text on a held-out row's line is not that row.
+            is_line = pc.match_substring_regex(listed["id"].take(open_), r"\.\w+:\d+$").to_numpy()
+            open_ = open_[~is_line | (keys[open_] == 0) | _is(listed, "train")[open_]]
         found, at = _pairs(wanted[open_], offered[free])
         rows[open_[found]], is_free[free[at]] = free[at], False
     if changed := int(np.sum((rows >= 0) & (keys != 0) & (index.key[rows] != keys))):

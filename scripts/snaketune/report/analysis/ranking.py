@@ -10,6 +10,7 @@ from snaketune import wording
 from snaketune.digests import digest_json
 from snaketune.evaluation.comparison import Change, compare
 from snaketune.evaluation.scores import read_rows
+from snaketune.files import read_json_if_whole
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.flaws import flaws_of
 from snaketune.report.analysis.recommendation import Recommendation, recommend
@@ -61,7 +62,11 @@ def _terms(curve: Curve) -> tuple[str | None, ...]:
         return digest_json(clips.to_pydict()), metric, spelling
     scored = curve.champion.result.scored
     if curve.rises:  # Answers compare whatever their tokens.
-        return metric, digest_json(_references(curve.champion.result.paths.root))
+        rows = _references(curve.champion.result.paths.root)
+        if read_json_if_whole(curve.paths.corpus_facts).get("has_accepted_answers"):
+            # A row's reference is then whichever of its answers the model gave.
+            return metric, digest_json([id_ for id_, _ in rows]), curve.settings.data.source.model_dump_json()
+        return metric, digest_json(rows)
     return scored["test_hashes"]["test"], curve.settings.task, scored["tokenizer_hash"]
 
 

@@ -8,6 +8,7 @@ from pathlib import PurePosixPath
 import numpy as np
 from numpy.typing import NDArray
 
+from snaketune.config.data import ALWAYS
 from snaketune.data.prepare.checks import Evidence, spread
 from snaketune.data.prepare.checks.columns import columns_line
 from snaketune.data.prepare.checks.speech_columns import unused_times
@@ -146,8 +147,9 @@ def one_speaker_per_clip(evidence: Evidence) -> Iterator[Doubt]:
 def augmented_copies(evidence: Evidence) -> Iterator[Problem]:
     """Held-out clips whose transcript is in training too, under a name that was made from theirs."""
     corpus, parts = evidence.corpus, evidence.splits.parts
-    sentences, train = evidence.index.groups["text"], parts["train"]
-    held_out = np.concatenate([rows for name, rows in parts.items() if name != "train"])
+    sentences = evidence.index.groups["text"]
+    train = np.concatenate([rows for name, rows in parts.items() if name in ("train", ALWAYS)])
+    held_out = np.concatenate([rows for name, rows in parts.items() if name not in ("train", ALWAYS)])
     held_out = held_out[spread(len(held_out), 1000)]
     train = train[is_among(sentences[train], sentences[held_out])][:_SAMPLE_ROWS]
     trained = defaultdict(list)
