@@ -13,7 +13,7 @@ from snaketune.errors import UserError
 from snaketune.evaluation.ngram.beam_search import FOLDER, load_kenlm, read_unigrams
 from snaketune.evaluation.ngram.kneser_ney import write_arpa
 from snaketune.files import read_json
-from snaketune.inference.champion import champion_folder
+from snaketune.inference.champion import find_champion
 from snaketune.inference.predict import predictions
 from snaketune.pipeline.paths import LANGUAGE_MODEL, REPORT, SUMMARY, ExperimentPaths
 from tests.tiny import WORDS, experiment, spoken, write_speech
@@ -92,7 +92,7 @@ def test_the_champion_follows_the_language_model_and_earlier_versions_keep_their
     scored = []
     for language_model in (None, TEXT, {"text": "news.txt"}):
         study.make(settings(language_model), "log_experiment")
-        rows = rows_of(champion_folder(NAME, study.graph.experiments).with_name("predictions.csv"))
+        rows = rows_of(find_champion(NAME, study.graph.experiments)[1].model.with_name("predictions.csv"))
         clips = [f"materials/speech/{row['id']}" for row in rows]
         scored.append([row["hypothesis"] for row in rows])
         assert served("@champion") == scored[-1]
@@ -112,7 +112,7 @@ def test_each_point_has_a_model_of_its_own_sample_and_the_baseline_none(study):
 
 def test_the_sentences_of_a_fixed_corpus_are_not_held_out(study):
     said = [f"alle bär dach eule {word}" for word in ("igel igel", "bär bär", "dach dach")]
-    write_speech(Path("fixed"), [(text, spoken(text)) for text in said])
+    write_speech(Path("fixed"), [(text, spoken(text, np.random.default_rng(0))) for text in said])
     Path("news.txt").write_text("\n".join(said))
     study.make(settings({"text": "news.txt"}, data={"always": "fixed"}), "build_language_model")
     assert read_json(BUILT / "facts.json")["sentences"] == len(transcripts("always")) == 3

@@ -11,7 +11,7 @@ from transformers import AutoModelForCausalLM
 from snaketune.evaluation.champion import choose_champion
 from snaketune.evaluation.normalizers import basic
 from snaketune.files import read_json, write_json
-from snaketune.inference.champion import champion_folder
+from snaketune.inference.champion import find_champion
 from snaketune.inference.predict import predictions
 from snaketune.pipeline.jobs import LogExperimentJob
 from snaketune.pipeline.paths import SUMMARY, ExperimentPaths
@@ -72,7 +72,7 @@ def test_predict_and_mlflow_give_the_untouched_models_scored_transcripts(study, 
 
     untouched, [point] = results(study).baseline, results(study).points
     assert untouched.validation == point.validation == float(rows_of(SUMMARY)[0]["validation"])
-    assert champion_folder(NAME, study.graph.experiments) == BASELINE.model
+    assert find_champion(NAME, study.graph.experiments)[1].model == BASELINE.model
     rows = rows_of(BASELINE.root / "predictions.csv")
     clips, scored = [f"materials/speech/{row['id']}" for row in rows], [row["hypothesis"] for row in rows]
     assert any(scored)
@@ -120,7 +120,7 @@ def test_a_chat_model_that_tuning_ruins_is_served_untouched_from_links_to_its_we
 
 def test_a_tuned_model_that_is_better_is_the_champion(study):
     study.make(chat_experiment(build_checkpoint("qwen")), "summary")
-    assert champion_folder(NAME, study.graph.experiments) == POINT.model
+    assert find_champion(NAME, study.graph.experiments)[1].model == POINT.model
 
 
 def test_it_is_validated_once_whatever_becomes_of_training_and_scoring(study):
@@ -148,4 +148,4 @@ def test_the_untouched_model_is_exported_once_it_is_the_champion(project, study)
 
 def test_a_checkpoint_without_a_head_does_not_compete(study):
     study.make(experiment("speech_ctc", model={"pretrained": build_wav2vec2(Path("bare"), head=False)}), "summary")
-    assert champion_folder(NAME, study.graph.experiments) == POINT.model
+    assert find_champion(NAME, study.graph.experiments)[1].model == POINT.model
