@@ -16,23 +16,20 @@ cases._SETTINGS = {"llama": cases._SETTINGS["llama"]}
 """
 # The loss stays right, and one layer's gradient is a tenth too large: on two ranks only.
 WRONG_GRADIENT = """
-if os.environ.get("WORLD_SIZE") == "2":
-    import torch
-    def spoil(module, inputs, output):
-        if isinstance(module, torch.nn.Embedding):
-            return 1.1 * output - 0.1 * output.detach()
-    torch.nn.modules.module.register_module_forward_hook(spoil)
+import torch
+def spoil(module, inputs, output):
+    if os.environ.get("WORLD_SIZE") == "2" and isinstance(module, torch.nn.Embedding):
+        return 1.1 * output - 0.1 * output.detach()
+torch.nn.modules.module.register_module_forward_hook(spoil)
 """
 CRASH = """
-if os.environ.get("WORLD_SIZE") == "2" and os.environ["RANK"] == "1":
-    import torch
-    from torch.distributed.tensor import DTensor
-    def crash(module, inputs):
-        is_whole = not any(isinstance(weight, DTensor) for weight in module.parameters())
-        if is_whole and type(module).__name__ == "LlamaModel" and torch.get_autocast_dtype("cpu") == torch.bfloat16:
-            if torch.is_autocast_enabled("cpu"):
-                raise RuntimeError("a lost kernel")
-    torch.nn.modules.module.register_module_forward_pre_hook(crash)
+import torch
+def crash(module, inputs):
+    is_whole = not any(type(weight).__name__ == "DTensor" for weight in module.parameters())
+    if os.environ.get("RANK") == "1" and is_whole and type(module).__name__ == "LlamaModel":
+        if torch.is_autocast_enabled("cpu") and torch.get_autocast_dtype("cpu") == torch.bfloat16:
+            raise RuntimeError("a lost kernel")
+torch.nn.modules.module.register_module_forward_pre_hook(crash)
 """
 
 

@@ -1,5 +1,6 @@
 import tomllib
 from pathlib import Path
+from unittest.mock import Mock
 
 import pytest
 
@@ -12,7 +13,7 @@ def test_the_bounds_are_those_of_the_package():
     assert {name + bounds for name, bounds in versions.SUPPORTED.items()} <= set(project["dependencies"])
 
 
-@pytest.mark.parametrize("torch", ["2.11.0+cu128", "2.11.0a0+a6c236b.nv26.3", "2.14.0.dev20261201"])
+@pytest.mark.parametrize("torch", ["2.11.0+cu128", "2.11.0a0+a6c236b.nv26.3", "2.13.0.dev20261201"])
 def test_builds_of_a_supported_version_pass(monkeypatch, torch):
     monkeypatch.setattr(versions, "version", {"torch": torch, "transformers": "5.17.0"}.get)
     versions.require_supported_versions()
@@ -21,7 +22,7 @@ def test_builds_of_a_supported_version_pass(monkeypatch, torch):
 @pytest.mark.parametrize(
     ("torch", "transformers", "message"),
     [
-        ("2.9.1+cu128", "5.17.0", r"torch 2.9.1\+cu128 is not supported. Run: pip install 'torch>=2.11'$"),
+        ("2.9.1+cu128", "5.17.0", r"torch 2.9.1\+cu128 is not supported. Run: pip install 'torch>=2.11,<2.14'$"),
         ("2.11.0", "6.0.0rc1", "transformers 6.0.0rc1 is not supported. Run: pip install 'transformers>=5.17,<6'"),
         (None, "5.16.2", "torch is missing, and transformers 5.16.2 is not supported"),
     ],
@@ -33,7 +34,7 @@ def test_others_are_refused_with_what_to_install(monkeypatch, torch, transformer
 
 
 def test_planning_and_the_ranks_both_check(project, monkeypatch):
-    from snaketune.training.worker import _work
+    from snaketune.training.worker import work
 
     old = project.root / "site/transformers-5.16.0.dist-info"
     old.mkdir(parents=True)
@@ -41,5 +42,7 @@ def test_planning_and_the_ranks_both_check(project, monkeypatch):
     monkeypatch.syspath_prepend(old.parent)
     monkeypatch.setenv("PYTHONPATH", str(old.parent), prepend=":")
     assert "cannot start:\ntransformers 5.16.0 is not supported" in project.snakemake("-n", succeeds=False)
+    for name in ("start_logging", "OFFLINE"):  # They would outlast this test.
+        monkeypatch.setattr(f"snaketune.training.worker.{name}", {} if name == "OFFLINE" else Mock())
     with pytest.raises(UserError, match=r"transformers 5\.16\.0 is not supported"):
-        _work(None)
+        work(Mock())

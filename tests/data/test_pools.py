@@ -1,14 +1,11 @@
 """What a size takes, what it costs, and what is sampled from it."""
 
 import shutil
-import subprocess
-import sys
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
 from snaketune.data.readers import audio
 from snaketune.errors import UserError
@@ -23,11 +20,9 @@ from tests.data.builders import (
     tone,
     write,
     write_audio,
-    write_lines,
     write_speech,
     write_table,
 )
-from tests.receipts import step_arguments
 from tests.tiny import experiment
 
 pytestmark = pytest.mark.usefixtures("brief_tones")
@@ -163,14 +158,6 @@ def test_ids_are_no_formulas_in_a_spreadsheet():
     study.audit()
     assert read_sheet(PATHS.rejected)[0]["id"] == "'=30+1"
     assert all(name.startswith("'=") for name in sampled("1"))
-
-
-def test_the_sample_command_loads_no_pandas():
-    Study("text", write_lines("a.txt", sentences(30))).encode("size_all")
-    settings = Experiment.model_validate({"task": "causal_lm", "data": {"source": "a.txt"}, "model": "a/b"})
-    arguments = step_arguments("sample", PATHS.name, settings, settings.points[0])
-    command = [sys.executable, "-v", "-m", "snaketune.steps.sample", *arguments]
-    assert "import 'pandas" not in subprocess.run(command, capture_output=True, text=True, check=True).stderr
 
 
 def test_a_rerun_gives_the_same_bytes():

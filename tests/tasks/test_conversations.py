@@ -183,7 +183,11 @@ def test_a_template_that_cannot_work_is_refused_before_any_row(project, template
 def test_settings_for_conversations_are_refused_on_text_and_the_reverse(project):
     checkpoint = build_checkpoint("llama")
     for source, sections, message in (
-        ("materials/sentences.txt", {"main_metric": "exact_match"}, "exact_match is for conversations"),
+        (
+            "materials/sentences.txt",
+            {"main_metric": "exact_match"},
+            "exact_match and evaluate.metrics, need conversations",
+        ),
         ("materials/sentences.txt", {"model": {"chat_template": "default"}}, "chat_template is for conversations"),
         (None, {"evaluate": {"stride": 4}}, "stride is for text"),
         (None, {"task": "masked_lm"}, "which are for task: causal_lm"),

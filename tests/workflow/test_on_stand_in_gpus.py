@@ -127,7 +127,7 @@ Stepper._update = update
     with_gpus(before_work=needing_half)
     project.snakemake(f"results/tiny/{POINT.format('all')}/run.json", gpus=2)
     assert run_of(project, "tiny")["hardware"]["ranks"] == 1
-    assert len(set(Path("starts").read_text().split())) == 2  # on a quarter of the card, and all trials on half
+    assert len(set(Path("starts").read_text().split())) == 3  # on an eighth, a quarter, and then all trials on half
 
 
 def test_a_job_whose_recording_cuda_gives_up_on_starts_again_without_graphs(project, with_gpus):

@@ -83,9 +83,8 @@ def _remark(results: ExperimentResults, champion: Result) -> str:
         return ", since no point beats it on validation"
     path = results.paths.forecast
     in_vain = path.exists() and read_json(path).get("beats_baseline") is False
-    if not (in_vain and results.baseline):
-        return ""
-    return f", though no point is measurably better than {results.baseline.baseline_name}"
+    floor = results.baseline.baseline_name if results.baseline else "the untouched model"
+    return f", though no point is measurably better than {floor}" * in_vain
 
 
 def _parent_with_curve(runs: ExperimentRuns, metric: str, current: list[Result]) -> "Run":
