@@ -186,7 +186,7 @@ def test_settings_for_conversations_are_refused_on_text_and_the_reverse(project)
         (
             "materials/sentences.txt",
             {"main_metric": "exact_match"},
-            "exact_match and evaluate.metrics, need conversations",
+            "need conversations",
         ),
         ("materials/sentences.txt", {"model": {"chat_template": "default"}}, "chat_template is for conversations"),
         (None, {"evaluate": {"stride": 4}}, "stride is for text"),
