@@ -289,3 +289,9 @@ def test_forcing_repeats_a_training_once_in_a_run(tmp_path):
     study = CheapProject(tmp_path / "study", a={}, twin={}).snakemake()
     assert len(study.snakemake("-R", "train").trained) == 1
     assert len(study.snakemake("-R", "train").trained) == 1
+
+
+def test_a_run_that_stops_before_its_first_job_shows_no_outdated_score(study):
+    study.edit("a", evaluate={"stride": 2})
+    assert study.snakemake("--until", "train").ran == []
+    assert {name for name, _ in shown(study)} == {"b"}

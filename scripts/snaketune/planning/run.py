@@ -102,7 +102,7 @@ class Run:
     def succeed(self) -> None:
         self._stop_following()
         actions = [job.action for job in self._progress.jobs.values()]
-        if PREPARING_VARIABLE in os.environ or not actions:
+        if PREPARING_VARIABLE in os.environ:
             return
         plan, stages = self.plan, {action.stage for action in actions}
         has_scored = not stages.isdisjoint({"train", "evaluate"})
