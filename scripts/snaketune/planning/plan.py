@@ -185,6 +185,11 @@ class Plan:
         is_logging = action.stage in ("log_mlflow", "log_experiment")
         return not self.graph.is_current(action) or (is_logging and not is_logged(action.folder.mlflow))
 
+    @property
+    def outdated(self) -> list[Action]:
+        """Those in the DAG that had to run, also where `--until` has then cut them off."""
+        return list(filter(self.must_run, self._by_receipt.values()))
+
     def _action(self, stage: str, wildcards: Any) -> Action:
         at = dict(wildcards.items())
         place = "size_{dataset_size}/percent_{percent_sample}/seed_{seed}".format(**at) if "seed" in at else ""

@@ -106,7 +106,7 @@ class Run:
             return
         plan, stages = self.plan, {action.stage for action in actions}
         has_scored = not stages.isdisjoint({"train", "evaluate"})
-        names = {action.name for action in actions if action.name}
+        names = {action.name for action in (*actions, *plan.outdated) if action.name}
         if count := withdraw_stale(Graph(plan.experiments, plan.selected), names):
             print(
                 f"Outdated results taken out of {RESULTS}/: {count}. `snaketune status` says why. If you undo the "
