@@ -16,7 +16,7 @@ from snaketune.rng import keyed_bits
 from snaketune.steps._entry import run_step
 from snaketune.store import Rows
 
-_IDS_AT_ONCE = 1 << 20
+_IDS_AT_ONCE = 1 << 16
 _FIXED_ROWS_PER_OWN = 3
 
 
