@@ -10,27 +10,13 @@ min_version("9.27")
 # Before the other imports, since a module's prefix decides where the results are.
 caller = Snakemake(workflow, config)
 
-from snaketune.config.sweep import PERCENT_PATTERN, SEED_PATTERN, SIZE_PATTERN
-from snaketune.pipeline.paths import ExperimentPaths
 from snaketune.planning.run import Run
 
 this_run = Run.of(caller)
 plan, machine = this_run.plan, this_run.plan.resources
 
-RESULTS = plan.results
-EXPERIMENT = ExperimentPaths("{experiment}", RESULTS)
-POINT = EXPERIMENT.point_at("{dataset_size}", "{percent_sample}", "{seed}")
-STEP = "exec {params.command:q} 2> {log:q}"
 
-# With a `gpu_model` among the default resources, the Slurm executor would give every job a GPU.
-NO_GPU = {"gpu_model": None}
-
-
-wildcard_constraints:
-    experiment="|".join(plan.experiments),
-    dataset_size=SIZE_PATTERN,
-    percent_sample=PERCENT_PATTERN,
-    seed=SEED_PATTERN,
+include: "rules/common.smk"
 
 
 rule all:
@@ -53,6 +39,9 @@ include: "rules/track.smk"
 include: "rules/report.smk"
 include: "rules/export.smk"
 include: "rules/targets.smk"
+
+
+plan.take_rules(caller)
 
 
 onstart:

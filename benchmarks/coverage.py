@@ -14,7 +14,7 @@ from numpy.random import Generator
 from numpy.typing import NDArray
 
 from snaketune.evaluation.comparison import Totals, compare
-from snaketune.evaluation.forecast import HORIZON, Forecast, forecast_models
+from snaketune.evaluation.forecast.bands import HORIZON, Forecast, forecast_models
 from snaketune.evaluation.intervals import Estimate, rate, resample_counts, share
 from snaketune.evaluation.likelihood import score_likelihood
 

@@ -16,8 +16,8 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
-from snaketune.evaluation.forecast import HORIZON, Forecast, Measurements, forecast
-from snaketune.evaluation.trend import Prior, Trend
+from snaketune.evaluation.forecast.bands import HORIZON, Forecast, Measurements, forecast
+from snaketune.evaluation.forecast.trend import Prior, Trend
 
 _START = np.array([0, 0, 0, math.log(0.1), math.log(0.005)])
 """No bend at all, so that no fit starts from what the held-out source has taught."""

@@ -15,7 +15,7 @@ from snaketune.config.model import ModelSettings
 from snaketune.config.train import LoraSettings, TrainConfig
 from snaketune.tasks.base import ModelSpec, Task
 from snaketune.training import memory
-from snaketune.training.shards import separable_blocks
+from snaketune.training.distributed.shards import separable_blocks
 
 GPU_BYTES, GPUS_PER_NODE = 80e9, 8
 SHAPE = ("num_hidden_layers", "hidden_size", "intermediate_size", "num_attention_heads", "tie_word_embeddings")

@@ -15,8 +15,8 @@ import pandas as pd
 from matplotlib.figure import Figure
 
 from snaketune import SNAKEFILE
-from snaketune.files import read_json
-from snaketune.pipeline.paths import RESULTS, SUMMARY, ExperimentPaths
+from snaketune.utils.files import read_json
+from snaketune.workflow.paths import RESULTS, SUMMARY, ExperimentPaths
 
 SIZES = [125, 250, 500, 1000, 2000]
 FIGURE = Path(__file__).resolve().parents[1] / "docs" / "othello-curve.svg"

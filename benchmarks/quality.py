@@ -11,8 +11,8 @@ from pathlib import Path
 from benchmarks import speech
 from benchmarks.studies import run
 from snaketune.evaluation.comparison import average, compare, read_totals
-from snaketune.files import read_json
-from snaketune.pipeline.paths import RESULTS
+from snaketune.utils.files import read_json
+from snaketune.workflow.paths import RESULTS
 
 ALLOWED_RISE = 0.05
 

@@ -12,7 +12,7 @@ from typing import Any
 import pandas as pd
 
 from benchmarks.studies import configure, make
-from snaketune.pipeline.paths import RESULTS, SUMMARY, ExperimentPaths
+from snaketune.workflow.paths import RESULTS, SUMMARY, ExperimentPaths
 
 _SHAPE = {"n_layer": 2, "n_embd": 64, "n_head": 4, "n_positions": 64, "vocab_size": 64}
 STUDIES: dict[str, tuple[dict[str, Any], list[float]]] = {

@@ -16,9 +16,9 @@ from benchmarks.studies import configure, make, run
 from snaketune.evaluation.comparison import compare, read_totals
 from snaketune.evaluation.normalizers import basic
 from snaketune.evaluation.scores import read_rows
-from snaketune.files import read_json
-from snaketune.pipeline.paths import LANGUAGE_MODEL, ExperimentPaths
-from snaketune.pipeline.results import pretrained_folder
+from snaketune.utils.files import read_json
+from snaketune.workflow.paths import LANGUAGE_MODEL, ExperimentPaths
+from snaketune.workflow.prepared import pretrained_folder
 
 _TEST_CLIPS = 48
 

@@ -16,9 +16,9 @@ import pandas as pd
 
 from benchmarks.studies import run
 from snaketune.evaluation.comparison import read_totals
-from snaketune.evaluation.forecast import Forecast, forecast_models
-from snaketune.files import read_json
-from snaketune.pipeline.paths import RESULTS, ExperimentPaths, ScoredPaths
+from snaketune.evaluation.forecast.bands import Forecast, forecast_models
+from snaketune.utils.files import read_json
+from snaketune.workflow.paths import RESULTS, ExperimentPaths, ScoredPaths
 
 KNOWN, MEASURED = (16, 32, 64, 128), 512
 # One validation, at the end: searching for a length and a rate at every point would cost three times as much.

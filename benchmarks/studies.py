@@ -9,7 +9,7 @@ from typing import Any
 
 from snaketune import SNAKEFILE
 from snaketune.config.load import load_study
-from snaketune.pipeline.paths import ExperimentPaths, ScoredPaths
+from snaketune.workflow.paths import ExperimentPaths, ScoredPaths
 
 
 def run(experiments: dict[str, Any], with_baseline: str | None = None) -> dict[str, list[ScoredPaths]]:

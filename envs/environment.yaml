@@ -35,6 +35,7 @@ dependencies:
       - sacrebleu==2.6.0
       - scipy==1.17.1
       - setproctitle==1.3.8
+      - snakemake==9.27.2
       - soundfile==0.14.0
       - soxr==1.2.0
       - tokenizers==0.23.3

@@ -31,10 +31,8 @@ if __name__ == "__main__":
     extras = project["optional-dependencies"]
     everything = [*project["dependencies"], *(line for lines in extras.values() for line in lines)]
     (ENVS / "requirements.txt").write_text(HEADING + "".join(f"{pin}\n" for pin in pins(everything, True)))
-    # Jobs need no Snakemake. Ray and piper-tts, which is under the GPL, are added by those who want them.
-    for_jobs = [line for line in project["dependencies"] if not line.startswith("snakemake")]
-    lines = "".join(
-        f"      - {pin}\n" for pin in pins([*for_jobs, *extras["av"], *extras["export"], *extras["lm"]], False)
-    )
+    # Ray and piper-tts, which is under the GPL, are added by those who want them.
+    for_jobs = [*project["dependencies"], *extras["av"], *extras["export"], *extras["lm"]]
+    lines = "".join(f"      - {pin}\n" for pin in pins(for_jobs, False))
     conda = "channels:\n  - conda-forge\ndependencies:\n  - python=3.11\n  - pip\n  - pip:\n"
     (ENVS / "environment.yaml").write_text(HEADING + conda + lines)

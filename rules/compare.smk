@@ -1,7 +1,9 @@
 rule list_test:
     """List the test rows, and look up their groups."""
     input:
-        plan.inputs("list_test"),
+        EXPERIMENT.receipt("preprocess"),
+        EXPERIMENT.receipt("encode_test"),
+        plan.if_outdated("list_test"),
     output:
         EXPERIMENT.test_list,
         receipt=EXPERIMENT.receipt("list_test"),
@@ -21,7 +23,9 @@ rule list_test:
 rule copy_test_audio:
     """Write each test clip to a file of its own. Not part of the default target."""
     input:
-        plan.inputs("copy_test_audio"),
+        EXPERIMENT.receipt("preprocess"),
+        EXPERIMENT.receipt("encode_test"),
+        plan.if_outdated("copy_test_audio"),
     output:
         directory(EXPERIMENT.test_audio),
         receipt=EXPERIMENT.receipt("copy_test_audio"),
@@ -39,7 +43,10 @@ rule copy_test_audio:
 rule score_external:
     """Score other systems' answers to the test rows."""
     input:
-        plan.inputs("score_external"),
+        EXPERIMENT.receipt("preprocess"),
+        EXPERIMENT.receipt("encode_test"),
+        EXPERIMENT.receipt("list_test"),
+        plan.if_outdated("score_external"),
     output:
         directory(EXPERIMENT.external),
         receipt=EXPERIMENT.receipt("score_external"),

@@ -3,14 +3,15 @@ rule download:
     name:
         plan.rule_names.for_one_job("download")
     input:
-        plan.inputs("download_{what}"),
+        starting_point,
+        plan.if_outdated("download"),
     output:
-        EXPERIMENT.download("{what}"),
-        receipt=EXPERIMENT.receipt("download_{what}"),
+        EXPERIMENT.download("{part}"),
+        receipt=EXPERIMENT.receipt("download_{part}"),
     log:
-        EXPERIMENT.log("download_{what}"),
+        EXPERIMENT.log("download_{part}"),
     wildcard_constraints:
-        what="corpus|model|text",
+        part="corpus|model|text",
     localrule: True
     conda:
         "../envs/environment.yaml"

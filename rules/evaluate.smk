@@ -1,7 +1,10 @@
 rule build_language_model:
     """Estimate the n-gram model with which CTC is decoded, or check a given one."""
     input:
-        plan.inputs("build_language_model"),
+        EXPERIMENT.receipt("download_text"),
+        EXPERIMENT.receipt("preprocess"),
+        EXPERIMENT.receipt("train_tokenizer"),
+        plan.if_outdated("build_language_model"),
     output:
         directory(EXPERIMENT.built_language_model(None)),
         receipt=EXPERIMENT.receipt("build_language_model"),
@@ -21,14 +24,30 @@ rule build_language_model:
         STEP
 
 
-use rule build_language_model as sample_language_model with:
+rule sample_language_model:
+    """Estimate an n-gram model from the transcripts of a point's sample."""
     input:
-        plan.inputs("sample_language_model"),
+        POINT.receipt("sample"),
+        EXPERIMENT.receipt("encode_size_{dataset_size}"),
+        EXPERIMENT.receipt("preprocess"),
+        EXPERIMENT.receipt("train_tokenizer"),
+        plan.if_outdated("sample_language_model"),
     output:
         directory(POINT.built_language_model),
         receipt=POINT.receipt("sample_language_model"),
     log:
         POINT.log("sample_language_model"),
+    priority: 2
+    conda:
+        "../envs/environment.yaml"
+    resources:
+        **NO_GPU,
+        mem_mb=machine.memory_mb,
+        runtime=machine.minutes,
+    params:
+        command=plan.command,
+    shell:
+        STEP
 
 
 rule evaluate:
@@ -36,7 +55,12 @@ rule evaluate:
     name:
         plan.rule_names.for_one_job("evaluate")
     input:
-        plan.inputs("evaluate"),
+        POINT.receipt("train"),
+        EXPERIMENT.receipt("preprocess"),
+        EXPERIMENT.receipt("train_tokenizer"),
+        encoded_test_sets,
+        ngram_model,
+        plan.if_outdated("evaluate"),
     output:
         POINT.metrics,
         POINT.scored,
@@ -64,7 +88,12 @@ rule evaluate_baseline:
     name:
         plan.rule_names.for_one_job("evaluate_baseline")
     input:
-        plan.inputs("evaluate"),
+        EXPERIMENT.receipt("download_model"),
+        EXPERIMENT.receipt("preprocess"),
+        EXPERIMENT.receipt("train_tokenizer"),
+        encoded_test_sets,
+        ngram_model,
+        plan.if_outdated("evaluate"),
     output:
         EXPERIMENT.baseline.metrics,
         EXPERIMENT.baseline.scored,
@@ -89,7 +118,11 @@ rule evaluate_baseline:
 rule validate_baseline:
     """Score the untouched checkpoint on validation, where it competes with the points, and save it for use."""
     input:
-        plan.inputs("validate"),
+        EXPERIMENT.receipt("download_model"),
+        EXPERIMENT.receipt("train_tokenizer"),
+        EXPERIMENT.receipt("encode_validation"),
+        tuned_ngram_search,
+        plan.if_outdated("validate"),
     output:
         EXPERIMENT.baseline.validation_scores,
         EXPERIMENT.baseline.validation_records,
@@ -115,7 +148,11 @@ rule validate_baseline:
 rule recheck:
     """Confirm from the cache the points that are on disk but not in this run. It trains and decodes nothing."""
     input:
-        plan.inputs("recheck"),
+        EXPERIMENT.receipt("audit"),
+        EXPERIMENT.receipt("download_model"),
+        EXPERIMENT.receipt("preprocess"),
+        EXPERIMENT.receipt("train_tokenizer"),
+        plan.if_outdated("recheck"),
     output:
         receipt=EXPERIMENT.receipt("recheck"),
     log:

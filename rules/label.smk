@@ -1,7 +1,12 @@
 rule choose_to_label:
     """List what to label next, with the champion's drafts."""
     input:
-        plan.inputs("choose_to_label"),
+        EXPERIMENT.receipt("download_model"),
+        EXPERIMENT.receipt("preprocess"),
+        EXPERIMENT.receipt("train_tokenizer"),
+        EXPERIMENT.receipt("audit"),
+        scores_of_experiment,
+        plan.if_outdated("choose_to_label"),
     output:
         EXPERIMENT.to_label,
         EXPERIMENT.labelling_tasks,

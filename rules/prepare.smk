@@ -3,7 +3,8 @@ rule preprocess:
     name:
         plan.rule_names.for_one_job("preprocess")
     input:
-        plan.inputs("preprocess"),
+        EXPERIMENT.receipt("download_corpus"),
+        plan.if_outdated("preprocess"),
     output:
         directory(EXPERIMENT.corpus),
         receipt=EXPERIMENT.receipt("preprocess"),
@@ -24,7 +25,9 @@ rule train_tokenizer:
     name:
         plan.rule_names.for_one_job("train_tokenizer")
     input:
-        plan.inputs("train_tokenizer"),
+        EXPERIMENT.receipt("preprocess"),
+        EXPERIMENT.receipt("download_model"),
+        plan.if_outdated("train_tokenizer"),
     output:
         directory(EXPERIMENT.tokenizer),
         directory(EXPERIMENT.published_tokenizer),
@@ -47,7 +50,10 @@ rule encode:
     name:
         plan.rule_names.for_one_job("encode")
     input:
-        plan.inputs("encode"),
+        EXPERIMENT.receipt("preprocess"),
+        EXPERIMENT.receipt("train_tokenizer"),
+        kept_out_of_part,
+        plan.if_outdated("encode"),
     output:
         directory(EXPERIMENT.encoded("{part}")),
         receipt=EXPERIMENT.receipt("encode_{part}"),
@@ -73,7 +79,9 @@ rule sample:
     name:
         plan.rule_names.for_one_job("sample")
     input:
-        plan.inputs("sample"),
+        EXPERIMENT.receipt("encode_size_{dataset_size}"),
+        corpus_if_grouped,
+        plan.if_outdated("sample"),
     output:
         POINT.sample_ids,
         POINT.sample_rows,
@@ -98,7 +106,11 @@ rule audit:
     name:
         plan.rule_names.for_one_job("audit")
     input:
-        plan.inputs("audit"),
+        EXPERIMENT.receipt("preprocess"),
+        EXPERIMENT.receipt("train_tokenizer"),
+        encoded_parts,
+        encoded_test_sets,
+        plan.if_outdated("audit"),
     output:
         EXPERIMENT.audit,
         EXPERIMENT.rejected,

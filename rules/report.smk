@@ -1,7 +1,8 @@
 rule summary:
     """One row for each finished point whose settings and data are the present ones."""
     input:
-        plan.inputs("summary"),
+        all_results,
+        plan.if_outdated("summary"),
     output:
         RESULTS / "summary.csv",
         receipt=RESULTS / ".work/summary.json",
@@ -19,7 +20,8 @@ rule summary:
 rule report:
     """The learning curves and forecasts, on one page."""
     input:
-        plan.inputs("report"),
+        all_results,
+        plan.if_outdated("report"),
     output:
         RESULTS / "report.html",
         RESULTS / "worth.csv",
@@ -38,7 +40,9 @@ rule report:
 rule lock_config:
     """Record all that is needed to remake the results."""
     input:
-        plan.inputs("lock_config"),
+        all_results,
+        all_downloads,
+        plan.if_outdated("lock_config"),
     output:
         RESULTS / "config.lock.yaml",
         RESULTS / "packages.lock.txt",

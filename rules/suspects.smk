@@ -1,7 +1,12 @@
 rule find_suspects:
     """Rank the training clips by how badly audio and transcript agree."""
     input:
-        plan.inputs("find_suspects"),
+        EXPERIMENT.receipt("download_model"),
+        EXPERIMENT.receipt("preprocess"),
+        EXPERIMENT.receipt("train_tokenizer"),
+        EXPERIMENT.receipt("encode_validation"),
+        encoded_pools,
+        plan.if_outdated("find_suspects"),
     output:
         EXPERIMENT.suspects,
         receipt=EXPERIMENT.receipt("find_suspects"),

@@ -17,7 +17,7 @@ rule to_label:
         lambda _: plan.lists_to_label() or plan.nothing_for("to_label", "it needs data.unlabelled"),
 
 
-for name in plan.rule_names.asked_for:
+for name in sorted(plan.rule_names.asked_for):
 
     rule:
         name:

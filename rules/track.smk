@@ -3,7 +3,8 @@ rule log_mlflow:
     name:
         plan.rule_names.for_one_job("log_mlflow")
     input:
-        plan.inputs("log_mlflow"),
+        POINT.receipt("evaluate"),
+        plan.if_outdated("log_mlflow"),
     output:
         POINT.mlflow,
         receipt=POINT.receipt("log_mlflow"),
@@ -21,7 +22,8 @@ rule log_mlflow:
 rule log_mlflow_baseline:
     """Complete the baseline's run in MLflow."""
     input:
-        plan.inputs("log_mlflow"),
+        EXPERIMENT.baseline.receipt("evaluate"),
+        plan.if_outdated("log_mlflow"),
     output:
         EXPERIMENT.baseline.mlflow,
         receipt=EXPERIMENT.baseline.receipt("log_mlflow"),
@@ -41,7 +43,10 @@ rule log_experiment:
     name:
         plan.rule_names.for_one_job("log_experiment")
     input:
-        plan.inputs("log_experiment"),
+        RESULTS / ".work/report.json",
+        RESULTS / ".work/lock_config.json",
+        logged_points,
+        plan.if_outdated("log_experiment"),
     output:
         EXPERIMENT.mlflow,
         receipt=EXPERIMENT.receipt("log_experiment"),

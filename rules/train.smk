@@ -3,7 +3,13 @@ rule train:
     name:
         plan.rule_names.for_one_job("train")
     input:
-        plan.inputs("train"),
+        POINT.receipt("sample"),
+        EXPERIMENT.receipt("encode_size_{dataset_size}"),
+        EXPERIMENT.receipt("encode_validation"),
+        EXPERIMENT.receipt("preprocess"),
+        EXPERIMENT.receipt("train_tokenizer"),
+        EXPERIMENT.receipt("download_model"),
+        plan.if_outdated("train"),
     output:
         directory(POINT.published.model),
         POINT.published.run,

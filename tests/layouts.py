@@ -5,7 +5,7 @@ from pathlib import Path
 import torch
 import transformers
 
-from snaketune.files import read_json, write_json
+from snaketune.utils.files import read_json, write_json
 from tests.tiny import LANGUAGES, TINY_WHISPER, build_whisper
 
 

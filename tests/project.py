@@ -13,15 +13,16 @@ import numpy as np
 import yaml
 
 from snaketune import SNAKEFILE
+from snaketune.cli.selftest.cases import prepare
 from snaketune.config.experiment import Experiment
 from snaketune.config.train import PerformanceSettings
-from snaketune.files import read_json_lines
-from snaketune.pipeline import jobs
-from snaketune.pipeline.paths import ExperimentPaths, TrainingPaths
-from snaketune.pipeline.results import pretrained_folder
-from snaketune.selftest.cases import prepare
-from snaketune.store import Rows
+from snaketune.store.rows import Rows
 from snaketune.training.requests import Request
+from snaketune.utils.files import read_json_lines
+from snaketune.workflow.params import EvaluateParams, TrainParams, part_of
+from snaketune.workflow.paths import ExperimentPaths, TrainingPaths
+from snaketune.workflow.prepared import pretrained_folder
+from snaketune.workflow.runtime import Runtime
 
 
 class Project:
@@ -82,30 +83,30 @@ class Prepared:
         return replace(self, device=device)
 
     def training_request(self, folder, ranks=1):
-        job = jobs.TrainJob.of(self.name, self.experiment, self.experiment.points[0])
-        return self._request(job, folder, pretrained_folder(self.paths), ranks)
+        params = TrainParams.of(self.name, self.experiment, self.experiment.points[0])
+        return self._request(params, folder, pretrained_folder(self.paths), ranks)
 
     def scoring_request(self, folder, weights, ranks=1):
-        return self._request(jobs.EvaluateJob.of(self.name, self.experiment, None), folder, weights, ranks)
+        return self._request(EvaluateParams.of(self.name, self.experiment, None), folder, weights, ranks)
 
-    def training(self, folder="run", **job):
-        from snaketune.training.ranks import Ranks
+    def training(self, folder="run", **params):
+        from snaketune.training.distributed.ranks import Ranks
         from snaketune.training.trainer import Trainer
 
         request = self.training_request(folder)
-        return Trainer(request.job.model_copy(update=job), request, Ranks(request.runtime))
+        return Trainer(request.params.model_copy(update=params), request, Ranks(request.runtime))
 
-    def train(self, folder="run", **job):
-        self.training(folder, **job).run()
+    def train(self, folder="run", **params):
+        self.training(folder, **params).run()
         return Trained(TrainingPaths(Path(folder)))
 
     def score(self, weights=None, folder="scores"):
         """The test set's records by id and window, from `weights` or the pretrained checkpoint."""
-        from snaketune.evaluation.runner import run_tests
-        from snaketune.training.ranks import Ranks
+        from snaketune.training.distributed.ranks import Ranks
+        from snaketune.training.scoring import run_tests
 
         request = self.scoring_request(folder, weights or pretrained_folder(self.paths))
-        run_tests(request.job, request, Ranks(request.runtime))
+        run_tests(request.params, request, Ranks(request.runtime))
         return read_records(request)
 
     def task(self, training=True, weights=None):
@@ -125,13 +126,13 @@ class Prepared:
         examples = task.examples(rows, np.arange(len(rows)))
         return examples.batch(np.arange(count or len(examples)))
 
-    def _request(self, job, folder, weights, ranks):
+    def _request(self, params, folder, weights, ranks):
         Path(folder).mkdir(exist_ok=True)
-        performance = jobs.part_of(self.experiment.train, PerformanceSettings)
-        runtime = jobs.Runtime(
+        performance = part_of(self.experiment.train, PerformanceSettings)
+        runtime = Runtime(
             device=self.device, ranks=ranks, performance=performance, prompts=self.experiment.evaluate.prompts
         )
-        return Request(job=job, runtime=runtime, weights=weights, folder=Path(folder))
+        return Request(params=params, runtime=runtime, weights=weights, folder=Path(folder))
 
 
 @dataclass

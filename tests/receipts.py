@@ -1,30 +1,30 @@
 """What a run would have left for a step or a reader: receipts of made-up results, and its plan."""
 
-import json
 from pathlib import Path
 
-from snaketune.data.source_state import Watched
-from snaketune.digests import digest_json
-from snaketune.pipeline.graph import Graph, digest_if_there
-from snaketune.pipeline.paths import place_of
-from snaketune.pipeline.records import Receipt, RunPlan
-from snaketune.pipeline.stages import job_of
+from snaketune.data.source_state import SourceSnapshot
+from snaketune.utils.digests import digest_json
+from snaketune.workflow.graph import Graph, digest_if_there
+from snaketune.workflow.paths import point_folder_of
+from snaketune.workflow.records import Receipt, RunPlan
 
 
 def vouch_for(name, settings, point):
     graph = Graph({name: settings})
-    Watched(settings.data).save(graph.action("preprocess", name).sources)
-    for action in graph.upstream(graph.action("evaluate", name, place_of(point) if point else "baseline")):
-        made_from = {"settings": job_of(action).settings(), "inputs": graph.input_digests(action)}
-        sources = digest_if_there(action.sources)
+    SourceSnapshot(settings.data).save(graph.job("preprocess", name).sources)
+    for job in graph.upstream(graph.job("evaluate", name, point_folder_of(point) if point else "baseline")):
+        made_from = {"settings": job.params.settings(), "inputs": graph.input_digests(job)}
+        sources = digest_if_there(job.sources)
         Receipt(experiment=name, sources=sources, files={}, digest=digest_json(made_from), **made_from).write(
-            action.receipt
+            job.receipt
         )
         graph.forget()
 
 
 def step_arguments(stage, name, settings, point=None):
-    """For `python -m snaketune.steps.<stage>`."""
+    """For `python -m snaketune.steps.main`."""
     plan = RunPlan(experiments={name: settings}, selected={name: settings})
     plan.write(Path("plan.json"))
-    return ["plan.json", json.dumps({"stage": stage, "name": name, "place": place_of(point) if point else ""})]
+    job = Graph(plan.experiments).job(stage, name, point_folder_of(point) if point else "")
+    files = ["--input", *(each.receipt for each in job.inputs), "--output", *job.outputs, job.receipt]
+    return [stage, "plan.json", *map(str, files)]

@@ -4,7 +4,7 @@ import torch
 import transformers
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers, trainers
 
-from snaketune.selftest.materials import WORDS, experiment
+from snaketune.cli.selftest.materials import WORDS, experiment
 
 _CONFORMER = {"hidden_size": 16, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 32}
 _CONFORMER |= {"num_mel_bins": 16, "subsampling_conv_channels": 4, "initializer_range": 0.2, "layerdrop": 0.3}

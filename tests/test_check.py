@@ -10,9 +10,9 @@ from pathlib import Path
 import pytest
 import yaml
 
-from snaketune import cli
-from snaketune.check.estimate import makespan
-from snaketune.errors import UserError
+from snaketune.cli import commands as cli
+from snaketune.cli.check.estimate import makespan
+from snaketune.utils.errors import UserError
 from tests.tiny import experiment
 
 COMMAND = [sys.executable, "-c", "from snaketune.cli import main; main()", "check"]

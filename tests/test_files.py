@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from snaketune.files import atomically
+from snaketune.utils.files import atomically
 
 
 @pytest.mark.parametrize("names", [[""], ["a.json", "model/b.json"]])

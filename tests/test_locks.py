@@ -14,8 +14,8 @@ def refuse(*_):
 if fault != "none":
     fcntl.flock = refuse
 socket.gethostname = lambda: host
-from snaketune import locks
-from snaketune.console import start_logging
+from snaketune.utils import locks
+from snaketune.utils.console import start_logging
 start_logging(host)
 locks.LEASE_SECONDS, locks._QUIET_SECONDS = 2.0, 0.1
 try:

@@ -11,7 +11,7 @@ from tests.stand_in_gpu import machine_with_gpus, starting_with
 
 BARE = "sys.modules.update(snakemake=None, mlflow=None)\n"
 ONLY_LLAMA = """
-import snaketune.selftest.cases as cases
+import snaketune.cli.selftest.cases as cases
 cases._SETTINGS = {"llama": cases._SETTINGS["llama"]}
 """
 # The loss stays right, and one layer's gradient is a tenth too large: on two ranks only.

@@ -4,8 +4,8 @@ from unittest.mock import Mock
 
 import pytest
 
-from snaketune import versions
-from snaketune.errors import UserError
+from snaketune.utils import versions
+from snaketune.utils.errors import UserError
 
 
 def test_the_bounds_are_those_of_the_package():

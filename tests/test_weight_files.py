@@ -5,8 +5,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from snaketune.errors import UserError
-from snaketune.weight_files import require_whole_weights
+from snaketune.utils.errors import UserError
+from snaketune.utils.weight_files import require_whole_weights
 from tests.tiny import experiment
 
 

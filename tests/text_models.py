@@ -8,8 +8,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers, processors
 
+from snaketune.cli.selftest.materials import WORDS
 from snaketune.config.load import merged
-from snaketune.selftest.materials import WORDS
 
 CLASSES = ["animal", "other", "thing"]
 _CLASS_OF = {"bär": "animal", "eule": "animal", "igel": "animal", "dach": "thing", "kahn": "thing"}

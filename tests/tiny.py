@@ -1,7 +1,7 @@
 """The tests train the tiny corpora and checkpoints of the selftest, and a few more."""
 
-from snaketune.selftest import materials
-from snaketune.selftest.materials import (  # noqa: F401
+from snaketune.cli.selftest import materials
+from snaketune.cli.selftest.materials import (  # noqa: F401
     LANGUAGES,
     TINY_WAV2VEC2,
     TINY_WHISPER,

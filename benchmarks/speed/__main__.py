@@ -16,7 +16,7 @@ from benchmarks.speed import corpora, races
 from benchmarks.speed.curve import curve
 from benchmarks.studies import make
 from snaketune.config.load import load_study
-from snaketune.pipeline.paths import RESULTS, ExperimentPaths
+from snaketune.workflow.paths import RESULTS, ExperimentPaths
 
 RACES = {
     "whisper": (races.training, "whisper"),

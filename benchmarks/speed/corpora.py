@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import torch
 
+from snaketune.cli.selftest import materials
 from snaketune.config.load import merged
-from snaketune.files import remove
-from snaketune.selftest import materials
+from snaketune.utils.files import remove
 
 Settings = dict[str, Any]
 

@@ -23,11 +23,11 @@ from benchmarks.speed import races, trainer
 from benchmarks.studies import make
 from snaketune.config.experiment import Experiment
 from snaketune.config.load import load_study
-from snaketune.files import read_json, remove
-from snaketune.pipeline.model_cache import SCORINGS, TRAININGS
-from snaketune.pipeline.paths import CACHE, ExperimentPaths, pool_part
-from snaketune.store import IGNORED_LABEL, Rows
+from snaketune.store.rows import IGNORED_LABEL, Rows
 from snaketune.tasks.inputs import padded
+from snaketune.utils.files import read_json, remove
+from snaketune.workflow.model_cache import SCORINGS, TRAININGS
+from snaketune.workflow.paths import CACHE, ExperimentPaths, pool_part
 
 RATES = (1e-3, 3e-3, 1e-2)
 _PATIENCE, _FEWEST_STEPS_BETWEEN_VALIDATIONS = 3, 20

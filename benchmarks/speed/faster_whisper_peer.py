@@ -5,12 +5,12 @@ import torch
 
 from benchmarks.speed.turns import Clock
 from snaketune.config.experiment import Experiment
-from snaketune.files import remove
-from snaketune.inference.faster_whisper import convert
 from snaketune.launch.budget import real_cores
-from snaketune.pipeline.paths import ExperimentPaths
-from snaketune.pipeline.results import pretrained_folder
-from snaketune.store import Rows
+from snaketune.serving.faster_whisper import convert
+from snaketune.store.rows import Rows
+from snaketune.utils.files import remove
+from snaketune.workflow.paths import ExperimentPaths
+from snaketune.workflow.prepared import pretrained_folder
 
 
 def transcribe(clock: Clock, name: str, experiment: Experiment, compute_type: str) -> None:

@@ -15,20 +15,21 @@ from snaketune.config.base import TaskName
 from snaketune.config.experiment import Experiment
 from snaketune.config.tasks import modality
 from snaketune.config.train import Decoding, PerformanceSettings
-from snaketune.evaluation.runner import BYTES_PER_ACTIVATION
 from snaketune.launch.budget import real_cores
-from snaketune.pipeline.jobs import Runtime, TrainJob, part_of
-from snaketune.pipeline.paths import ExperimentPaths
-from snaketune.pipeline.results import pretrained_folder
-from snaketune.store import Rows
+from snaketune.store.rows import Rows
 from snaketune.tasks.base import ModelSpec, load_task
 from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.batching import Batcher
+from snaketune.training.distributed.ranks import Ranks
+from snaketune.training.distributed.strategy import parallelize
 from snaketune.training.inference import score_examples
-from snaketune.training.ranks import Ranks
 from snaketune.training.requests import Request
-from snaketune.training.strategy import place
+from snaketune.training.scoring import BYTES_PER_ACTIVATION
 from snaketune.training.trainer import Trainer
+from snaketune.workflow.params import TrainParams, part_of
+from snaketune.workflow.paths import ExperimentPaths
+from snaketune.workflow.prepared import pretrained_folder
+from snaketune.workflow.runtime import Runtime
 
 
 def samples_per_position(task: TaskName) -> int:
@@ -45,7 +46,7 @@ def train(clock: Clock, name: str, experiment: Experiment) -> None:
     task, batcher, examples = trainer.task, trainer.stepper.batcher, trainer.examples
     every = task.positions(examples.batch(np.arange(len(examples))), training=True)
     mean, longest = every.mean(), every.max()
-    sampler = BatchSampler(len(examples), trainer.config, trainer.job.point.seed)  # The trainer's is a step ahead.
+    sampler = BatchSampler(len(examples), trainer.config, trainer.params.point.seed)  # The trainer's is a step ahead.
     counted = 0
 
     def tally() -> None:
@@ -68,7 +69,7 @@ def train(clock: Clock, name: str, experiment: Experiment) -> None:
 def transcribe(clock: Clock, name: str, experiment: Experiment) -> None:
     paths, ranks = ExperimentPaths(name), Ranks(_runtime())
     spec = ModelSpec(experiment.model, pretrained_folder(paths), paths.tokenizer)
-    strategy = place(lambda: load_task(experiment.task, spec), spec.weights, ranks, False, "fp32")
+    strategy = parallelize(lambda: load_task(experiment.task, spec), spec.weights, ranks, False, "fp32")
     task = strategy.task
     rows = Rows(paths.rows("test"))
     examples = task.examples(rows, np.arange(len(rows)))
@@ -109,11 +110,11 @@ def _runtime() -> Runtime:
 
 
 def _trainer(name: str, experiment: Experiment) -> Trainer:
-    job = TrainJob.of(name, experiment, experiment.points[0])
-    folder = Path(mkdtemp(dir=job.paths.root))
+    params = TrainParams.of(name, experiment, experiment.points[0])
+    folder = Path(mkdtemp(dir=params.paths.root))
     runtime = _runtime().model_copy(update={"performance": part_of(experiment.train, PerformanceSettings)})
-    request = Request(job=job, runtime=runtime, weights=pretrained_folder(job.paths), folder=folder)
-    return Trainer(job, request, Ranks(request.runtime))
+    request = Request(params=params, runtime=runtime, weights=pretrained_folder(params.paths), folder=folder)
+    return Trainer(params, request, Ranks(request.runtime))
 
 
 def _matmul_rate(device: torch.device) -> float:

@@ -15,10 +15,10 @@ from transformers.trainer_pt_utils import LengthGroupedSampler
 from benchmarks.speed.ours import samples_per_position, start_folder, threads
 from benchmarks.speed.turns import Clock
 from snaketune.config.experiment import Experiment
-from snaketune.pipeline.paths import ExperimentPaths, pool_part
-from snaketune.store import IGNORED_LABEL, SAMPLE_RATE, Rows
+from snaketune.store.rows import IGNORED_LABEL, SAMPLE_RATE, Rows
 from snaketune.tasks.inputs import padded
 from snaketune.training.memory import keep_freed_memory
+from snaketune.workflow.paths import ExperimentPaths, pool_part
 
 _MODELS = {
     "causal_lm": transformers.AutoModelForCausalLM,

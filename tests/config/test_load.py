@@ -6,10 +6,10 @@ import pytest
 
 from snaketune.config.load import load_study
 from snaketune.config.sweep import SIZE_PATTERN, parse_size
-from snaketune.errors import UserError
-from snaketune.pipeline.paths import ExperimentPaths
-from snaketune.pipeline.records import RunPlan
 from snaketune.planning.study import checked_study
+from snaketune.utils.errors import UserError
+from snaketune.workflow.paths import ExperimentPaths
+from snaketune.workflow.records import RunPlan
 
 MINIMAL = "experiments:\n  a:\n    task: speech_seq2seq\n    data: {source: x.csv}\n    model: {pretrained: m}\n"
 

@@ -7,18 +7,19 @@ import jsonschema
 import pytest
 import yaml
 
-from snaketune import SNAKEFILE, cli
+from snaketune import SNAKEFILE
+from snaketune.cli import commands as cli
+from snaketune.cli.init import create_project, recipe_names
 from snaketune.config.experiment import Experiment
 from snaketune.config.load import load_study
 from snaketune.config.reference import with_reference
 from snaketune.config.schema import config_schema
 from snaketune.data.download.pretrained import fetch_model
-from snaketune.errors import UserError
 from snaketune.launch.budget import settle_budget
-from snaketune.pipeline.jobs import DownloadModelJob, StudyJob
-from snaketune.pipeline.paths import CONFIG_LOCK
-from snaketune.planning.project import create_project, recipe_names
-from snaketune.steps.lock_config import lock_config
+from snaketune.report.lock_files import lock_config
+from snaketune.utils.errors import UserError
+from snaketune.workflow.params import DownloadModelParams, StudyParams
+from snaketune.workflow.paths import CONFIG_LOCK
 
 ROOT = SNAKEFILE.parent
 CONFIGS = [*ROOT.glob("config*.yaml"), *ROOT.glob("recipes/*.yaml")]
@@ -56,7 +57,7 @@ def test_init_overwrites_nothing(tmp_path):
 
 
 def test_planning_imports_nothing_heavy():
-    code = "import sys, snaketune.cli, snaketune.planning.run; print(*sys.modules)"
+    code = "import sys, snaketune.cli.commands, snaketune.planning.run; print(*sys.modules)"
     modules = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
     assert not {"torch", "transformers", "pandas", "pyarrow", "mlflow"} & set(modules.split())
 
@@ -75,6 +76,6 @@ def test_the_lock_file_pins_a_branch_to_its_commit(tmp_path, monkeypatch):
     monkeypatch.setattr("snaketune.data.download.pretrained._from_hub", lambda *_: (tmp_path, "c0ffee"))
     settings = {"task": "causal_lm", "data": {"source": "x"}, "model": {"pretrained": "a/b", "revision": "main"}}
     experiment = Experiment.model_validate(settings)
-    fetch_model(DownloadModelJob.of("a", experiment))
-    lock_config(StudyJob(version=1, experiments={"a": experiment}))
+    fetch_model(DownloadModelParams.of("a", experiment))
+    lock_config(StudyParams(version=1, experiments={"a": experiment}))
     assert load_study([CONFIG_LOCK], {}).experiments["a"].model.revision == "c0ffee"

@@ -14,16 +14,16 @@ import yaml
 
 from snaketune.config.data import DataSettings, Filters
 from snaketune.data.download.fetch import fetch_corpus
+from snaketune.data.prepare.audit import audit
 from snaketune.data.prepare.corpus import PreparedCorpus
 from snaketune.data.prepare.parts import encode_part
-from snaketune.doubts import Doubt, ProblemsFound
-from snaketune.files import read_json
-from snaketune.pipeline.jobs import AuditJob, DownloadCorpusJob, EncodeJob, PreprocessJob, part_of
-from snaketune.pipeline.paths import ExperimentPaths
-from snaketune.steps.audit import audit
-from snaketune.steps.preprocess import preprocess
-from snaketune.store import Rows
+from snaketune.data.prepare.preprocess import preprocess
+from snaketune.store.problems import DataWarning, ProblemsFound
+from snaketune.store.rows import Rows
 from snaketune.tasks.encoding import Encoded
+from snaketune.utils.files import read_json
+from snaketune.workflow.params import AuditParams, DownloadCorpusParams, EncodeParams, PreprocessParams, part_of
+from snaketune.workflow.paths import ExperimentPaths
 
 PATHS = ExperimentPaths("study")
 IDS = pa.list_(pa.int32())
@@ -48,10 +48,10 @@ class Study:
     def __init__(self, modality: str, source: Any, **settings: Any) -> None:
         self.data = data = DataSettings(source=source, **settings)
         self.task = "speech_ctc" if modality == "speech" else "causal_lm"
-        self.job = {"experiment": PATHS.name, "version": 1}
+        self.params = {"experiment": PATHS.name, "version": 1}
         wanted = {"source": data.source, "extra_tests": data.extra_tests, "max_rows": data.max_rows}
-        fetch_corpus(DownloadCorpusJob(**self.job, **wanted))
-        preprocess(PreprocessJob(**self.job, modality=modality, data=data))
+        fetch_corpus(DownloadCorpusParams(**self.params, **wanted))
+        preprocess(PreprocessParams(**self.params, modality=modality, data=data))
         self.corpus = PreparedCorpus(PATHS)
         self.facts = self.corpus.facts
         self.parts = {name: self.corpus.part(name) for name in self.facts["splits"]}
@@ -70,16 +70,16 @@ class Study:
                 self.encode(name)
         filters = part_of(self.data, Filters) if is_pool else Filters()
         limit = self.data.max_broken_share
-        job = EncodeJob(**self.job, task=self.task, part=part, filters=filters, max_broken_share=limit)
+        params = EncodeParams(**self.params, task=self.task, part=part, filters=filters, max_broken_share=limit)
         if is_pool and part != "size_all":
-            job = job.model_copy(update={"sample_by": self.data.sample_by, "seed": self.data.seed})
-        encode_part(job, ByteEncoder())
+            params = params.model_copy(update={"sample_by": self.data.sample_by, "seed": self.data.seed})
+        encode_part(params, ByteEncoder())
         self.encoded.append(part)
         return [row for batch in Rows(PATHS.rows(part)).batches for row in batch.to_pylist()]
 
     def audit(self) -> dict[str, Any]:
         """Also checks that every row is accounted for."""
-        audit(AuditJob(**self.job, parts=self.encoded, sample_by=self.data.sample_by))
+        audit(AuditParams(**self.params, parts=self.encoded, sample_by=self.data.sample_by))
         result = read_json(PATHS.audit)
         left_out = sum(result["filtered"].values()) + sum(result["rejected"].values())
         assert result["read"] == result["kept"] + left_out
@@ -92,7 +92,7 @@ class Study:
         return {re.findall(r"skip_checks: \[(?:\w+, )*(\w+)", str(warning))[0]: warning for warning in found}
 
 
-def problem_of(modality: str, source: Any, **settings: Any) -> Doubt:
+def problem_of(modality: str, source: Any, **settings: Any) -> DataWarning:
     """The one that stops the run."""
     with pytest.raises(ProblemsFound) as stop:
         Study(modality, source, **settings).encode("test")
@@ -100,7 +100,7 @@ def problem_of(modality: str, source: Any, **settings: Any) -> Doubt:
     return problem
 
 
-def advised(finding: Doubt) -> dict[str, Any]:
+def advised(finding: DataWarning) -> dict[str, Any]:
     """The settings of its line of config."""
     return {key.removeprefix("data."): value for key, value in yaml.safe_load(finding.setting or "").items()}
 

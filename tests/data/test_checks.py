@@ -12,7 +12,7 @@ import pytest
 
 from snaketune.data.prepare.annotations import PATTERNS, spoken_text
 from snaketune.data.readers.audio import decode_file
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 from tests.data.builders import (
     Study,
     advised,

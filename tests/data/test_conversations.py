@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 from tests.data.builders import Study, advised, problem_of, sentences, write, write_lines
 
 PAIRS = [(f'Say "{n}",\nplease', f"It's {n} 猫") for n in range(30)]

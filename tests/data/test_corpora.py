@@ -11,7 +11,7 @@ from snaketune.config.data import DataSettings
 from snaketune.data.readers.columns import ColumnFinder
 from snaketune.data.readers.delimited import read_delimited
 from snaketune.data.readers.reading import Reading
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 from tests.data.builders import Study
 
 CORPORA = Path(os.environ.get("SNAKETUNE_CORPORA", "")).absolute()

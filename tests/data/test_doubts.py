@@ -1,5 +1,5 @@
-from snaketune.doubts import Doubt, write_doubts
 from snaketune.report.render.terminal import print_warnings
+from snaketune.store.problems import DataWarning, write_warnings
 from tests.data.builders import PATHS, Study, sentences, write_lines
 
 
@@ -9,9 +9,11 @@ def test_the_doubts_of_every_stage_reach_the_audit_and_the_terminal(capsys):
     assert study.audit()["warnings"] == []
 
     PATHS.tokenizer.mkdir()
-    write_doubts(PATHS.tokenizer, [Doubt("Odd tokens.", ["a: one\ntwo \x1b[2J", "b", "c", "d"], "data.language: de")])
+    write_warnings(
+        PATHS.tokenizer, [DataWarning("Odd tokens.", ["a: one\ntwo \x1b[2J", "b", "c", "d"], "data.language: de")]
+    )
     for part in ("test", "size_all"):
-        write_doubts(PATHS.encoded(part), [Doubt("Odd rows.")])
+        write_warnings(PATHS.encoded(part), [DataWarning("Odd rows.")])
     assert [warning["message"] for warning in study.audit()["warnings"]] == ["Odd tokens.", "Odd rows."]
 
     capsys.readouterr()

@@ -14,9 +14,9 @@ import pytest
 
 from snaketune.config.load import load_study
 from snaketune.data.download.archives import unpacked
-from snaketune.errors import UserError
-from snaketune.files import read_json
-from snaketune.pipeline.paths import CACHE
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json
+from snaketune.workflow.paths import CACHE
 from tests.data.builders import PATHS, Study, sentences, write, write_speech
 from tests.workflow.cheap_project import CheapProject
 

@@ -11,11 +11,10 @@ import pytest
 
 from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
-from snaketune.errors import UserError
-from snaketune.pipeline.graph import Graph
-from snaketune.pipeline.jobs import SampleJob
-from snaketune.pipeline.stages import job_of
-from snaketune.steps.sample import sample
+from snaketune.data.prepare.sample import sample
+from snaketune.utils.errors import UserError
+from snaketune.workflow.graph import Graph
+from snaketune.workflow.params import SampleParams
 from tests.data.builders import PATHS, Study, read_sheet, tone, write_audio, write_lines, write_table
 
 pytestmark = pytest.mark.usefixtures("brief_tones")
@@ -34,7 +33,7 @@ def write_texts(column="speaker", groups=12, ungrouped=0, order=0):
 
 def sampled(study, share, seed=0, size="all"):
     point = Point(dataset_size=size, percent_sample=share, seed=seed)
-    sample(SampleJob(experiment=PATHS.name, point=point, sample_by=study.data.sample_by))
+    sample(SampleParams(experiment=PATHS.name, point=point, sample_by=study.data.sample_by))
     return [row["id"] for row in read_sheet(PATHS.point(point).sample_ids)]
 
 
@@ -155,8 +154,8 @@ def test_only_the_steps_that_draw_rows_are_told_of_the_speaker():
     def told(**data):
         given = {"task": "speech_ctc", "model": "a/b", "data": {"source": "set", "seed": 5} | data}
         graph = Graph({"study": Experiment.model_validate(given | {"dataset_size": [10, "all"]})})
-        actions = graph.upstream(*graph.at_points("evaluate", "study"), graph.action("audit", "study"))
-        return {(action.label, action.place): job_of(action).settings() for action in actions}
+        jobs = graph.upstream(*graph.at_points("evaluate", "study"), graph.job("audit", "study"))
+        return {(job.label, job.point_folder): job.params.settings() for job in jobs}
 
     by_row, by_speaker = told(), told(sample_by="speaker")
     assert "sample_by" not in json.dumps(list(by_row.values()))

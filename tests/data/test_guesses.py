@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 from tests.data.builders import Study, problem_of, sentences, tone, write, write_audio, write_lines, write_table
 
 REPORTS = [f"report-{number}" for number in range(12)]

@@ -22,12 +22,12 @@ from tests.data.builders import PATHS, Study, pitch, sentences, tone, write_audi
 COMMIT = "1234567890" * 4
 FETCH = """
 import json, sys
-from snaketune.pipeline.jobs import DownloadCorpusJob
+from snaketune.workflow.params import DownloadCorpusParams
 from snaketune.data.download.fetch import fetch_corpus
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 for job in json.loads(sys.argv[1]):
     try:
-        fetch_corpus(DownloadCorpusJob(experiment="fetching", version=1, **job))
+        fetch_corpus(DownloadCorpusParams(experiment="fetching", version=1, **job))
     except UserError as error:
         print(error)
 """

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 from pympi.Elan import Eaf
 
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 from tests.data.builders import PATHS, Study, pitch, problem_of, tone, write, write_audio, write_lines, write_table
 
 TEXTS = ['He said "stop".', "Nobody saw it go.", "Schön ist es."]

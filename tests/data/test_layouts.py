@@ -10,7 +10,7 @@ import pyarrow as pa
 import pytest
 
 from snaketune.data.readers import json_lines
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 from tests.data.builders import (
     Study,
     advised,

@@ -9,7 +9,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 from tests.data.builders import Study, advised, problem_of, tone, write, write_audio, write_lines, write_table
 
 COUNT = 60

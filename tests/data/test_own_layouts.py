@@ -10,7 +10,7 @@ from pydantic import ValidationError
 
 from snaketune.config.data import DataSettings
 from snaketune.data.source_state import changed_corpus
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 from tests.data.builders import PATHS, Study, advised, pitch, problem_of, tone, write, write_audio, write_lines
 
 READER = """

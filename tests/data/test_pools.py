@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from snaketune.config.sweep import Point
+from snaketune.data.prepare.sample import sample
 from snaketune.data.readers import audio
-from snaketune.errors import UserError
-from snaketune.pipeline.jobs import SampleJob
-from snaketune.steps.sample import sample
-from snaketune.store import Rows
+from snaketune.store.rows import Rows
+from snaketune.utils.errors import UserError
+from snaketune.workflow.params import SampleParams
 from tests.data.builders import (
     PATHS,
     Study,
@@ -33,12 +33,14 @@ def ids(rows):
 
 
 def sample_job(share, seed=0, size="all"):
-    return SampleJob(experiment=PATHS.name, version=1, point=Point(dataset_size=size, percent_sample=share, seed=seed))
+    return SampleParams(
+        experiment=PATHS.name, version=1, point=Point(dataset_size=size, percent_sample=share, seed=seed)
+    )
 
 
 def sampled(*point):
-    sample(job := sample_job(*point))
-    return [row["id"] for row in read_sheet(PATHS.point(job.point).sample_ids)]
+    sample(params := sample_job(*point))
+    return [row["id"] for row in read_sheet(PATHS.point(params.point).sample_ids)]
 
 
 def test_a_pool_costs_as_many_decodes_as_it_has_clips(monkeypatch):

@@ -6,9 +6,9 @@ import pytest
 from huggingface_hub import constants
 
 from snaketune.data.download.pretrained import fetch_model
-from snaketune.digests import digest_files
-from snaketune.files import read_json
-from snaketune.pipeline.jobs import DownloadModelJob
+from snaketune.utils.digests import digest_files
+from snaketune.utils.files import read_json
+from snaketune.workflow.params import DownloadModelParams
 
 COMMIT, LATER_COMMIT = "1" * 40, "2" * 40
 RELEASED = ["config.json", "model.safetensors", "vocab.txt"]
@@ -34,9 +34,9 @@ def hub_cache(tmp_path, monkeypatch):
 
 
 def fetched(name="a", revision=COMMIT, **more):
-    job = DownloadModelJob(experiment=name, version=1, pretrained="owner/model", revision=revision, **more)
-    fetch_model(job)
-    return read_json(job.paths.download("model"))
+    params = DownloadModelParams(experiment=name, version=1, pretrained="owner/model", revision=revision, **more)
+    fetch_model(params)
+    return read_json(params.paths.download("model"))
 
 
 def test_the_digest_covers_what_is_fetched_and_nothing_else_in_the_caches(hub_cache):

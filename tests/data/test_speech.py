@@ -10,7 +10,7 @@ import pytest
 import soundfile
 
 from snaketune.data.readers import audio
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 from tests.data.builders import Study, pitch, tone, write, write_audio, write_lines, write_speech, write_table
 
 pytestmark = pytest.mark.usefixtures("brief_tones")

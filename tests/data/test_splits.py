@@ -5,7 +5,7 @@ import random
 import numpy as np
 import pytest
 
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 from tests.data.builders import PATHS, Study, sentences, tone, write_audio, write_lines, write_table
 
 

@@ -4,7 +4,7 @@ import unicodedata
 
 import pytest
 
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 from tests.data.builders import Study, tone, write, write_audio
 
 NAMES = ["clips/a.wav", "clips/Jürgen ß.wav", "clips/c.wav", "clips/d.wav"]

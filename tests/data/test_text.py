@@ -9,7 +9,7 @@ import pytest
 
 from snaketune.data.limits import MAX_ROW_LENGTH
 from snaketune.data.prepare.corpus import training_texts
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 from tests.data.builders import PATHS, Study, sentences, write, write_lines, write_table
 
 

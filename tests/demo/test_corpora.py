@@ -9,8 +9,8 @@ import soundfile
 from snaketune.demo import NAMES, generate
 from snaketune.demo.phraseology import radio_calls
 from snaketune.demo.python_docs import sentences_of
-from snaketune.digests import digest_files
-from snaketune.errors import UserError
+from snaketune.utils.digests import digest_files
+from snaketune.utils.errors import UserError
 
 
 def test_an_unknown_name_lists_the_known_ones(tmp_path):

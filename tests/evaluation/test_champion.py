@@ -11,9 +11,9 @@ from snaketune.config.metrics import validation_metric
 from snaketune.config.sweep import Point
 from snaketune.evaluation.champion import best_tuned, choose_champion
 from snaketune.evaluation.validation import validation_totals
-from snaketune.files import write_json
-from snaketune.pipeline.paths import DROPPED_WEIGHTS, ExperimentPaths
-from snaketune.pipeline.results import ExperimentResults, Result
+from snaketune.utils.files import write_json
+from snaketune.workflow.paths import DROPPED_WEIGHTS, ExperimentPaths
+from snaketune.workflow.results import ExperimentResults, Result
 
 PATHS = ExperimentPaths("a")
 WORDS = ["one", "two", "three", "four", "five"]

@@ -5,7 +5,7 @@ import io
 
 import pytest
 
-from snaketune import cli
+from snaketune.cli import commands as cli
 
 POINTS = [(size, round(0.1 + 3 * size**-0.5, 5)) for size in (100, 200, 400, 800, 1600)]
 CLEAN = "size,value\n" + "".join(f"{size},{value}\n" for size, value in POINTS)

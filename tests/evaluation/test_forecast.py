@@ -9,9 +9,9 @@ from scipy.stats import norm
 from benchmarks import forecast as back_test
 from benchmarks.coverage import FORECAST_CASES, forecast_quality
 from snaketune.evaluation.comparison import Totals
-from snaketune.evaluation.forecast import Measurements, Withheld, forecast, forecast_models
-from snaketune.evaluation.power_law import fit_power_law
-from snaketune.evaluation.trend import FITTED, Mixture
+from snaketune.evaluation.forecast.bands import Measurements, Withheld, forecast, forecast_models
+from snaketune.evaluation.forecast.power_law import fit_power_law
+from snaketune.evaluation.forecast.trend import FITTED, Mixture
 
 SIZES = np.array([100, 200, 400, 800, 1600])
 

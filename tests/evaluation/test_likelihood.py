@@ -5,8 +5,8 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from snaketune.errors import UserError
 from snaketune.evaluation.likelihood import score_likelihood
+from snaketune.utils.errors import UserError
 
 
 def windows(losses, targets, ids=None, correct=None, sizes=None):

@@ -3,13 +3,13 @@ import pyarrow as pa
 import pytest
 
 from snaketune.config.experiment import Experiment
-from snaketune.errors import UserError
 from snaketune.evaluation import built_in_metrics as built_in
 from snaketune.evaluation.answers import generated_answer, with_metrics, with_shortfalls
 from snaketune.evaluation.intervals import bounded_mean
 from snaketune.evaluation.scores import Scores
-from snaketune.pipeline.jobs import Scorer
-from snaketune.user_code import function_digest
+from snaketune.utils.errors import UserError
+from snaketune.utils.user_code import function_digest
+from snaketune.workflow.params import Scorer
 from tests.tiny import experiment
 
 CODE = '''

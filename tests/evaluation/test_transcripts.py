@@ -10,11 +10,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from snaketune.errors import UserError
 from snaketune.evaluation.error_rates import error_rate
 from snaketune.evaluation.normalizers import basic, whisper_english
 from snaketune.evaluation.scores import read_rows
 from snaketune.evaluation.transcripts import score_transcripts
+from snaketune.utils.errors import UserError
 
 PIECES = [
     "Tür",

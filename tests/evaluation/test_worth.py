@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from snaketune.evaluation.comparison import Totals
-from snaketune.evaluation.forecast import Forecast, forecast_models
+from snaketune.evaluation.forecast.bands import Forecast, forecast_models
 from snaketune.evaluation.worth import Scatter, examples_to_match, is_measurably_better
 
 SIZES = [100, 200, 400, 800, 1600]

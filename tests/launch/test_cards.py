@@ -8,9 +8,9 @@ from uuid import UUID
 
 import pytest
 
-from snaketune.errors import UserError
 from snaketune.hardware import gpus, torch_builds
 from snaketune.launch.leases import lease
+from snaketune.utils.errors import UserError
 from tests.tiny import experiment
 
 FIRST, SECOND, THIRD = (f"GPU-{UUID(bytes=bytes([number]) * 16)}" for number in (1, 2, 3))

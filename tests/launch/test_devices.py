@@ -3,10 +3,10 @@
 import pytest
 
 from snaketune.config.experiment import Experiment
-from snaketune.errors import UserError
 from snaketune.hardware.gpus import select_visible
 from snaketune.launch import budget
 from snaketune.launch.budget import settle_budget
+from snaketune.utils.errors import UserError
 from tests.stand_in_gpu import CARDS
 from tests.tiny import experiment
 

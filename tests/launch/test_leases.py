@@ -8,13 +8,14 @@ from functools import partial
 import pytest
 
 from snaketune.config.experiment import Experiment
-from snaketune.errors import UserError
 from snaketune.hardware.gpus import select_visible
 from snaketune.launch import processes, ranks
 from snaketune.launch.leases import Claim, granted, lease
 from snaketune.launch.shares import with_room
-from snaketune.pipeline.jobs import CardBudget, Runtime, TrainJob
 from snaketune.training.requests import Request
+from snaketune.utils.errors import UserError
+from snaketune.workflow.params import TrainParams
+from snaketune.workflow.runtime import CardBudget, Runtime
 from tests.stand_in_gpu import CARDS
 from tests.tiny import experiment
 
@@ -80,7 +81,7 @@ def test_a_projects_jobs_keep_to_its_budget_of_cards_and_leave_the_rest_to_other
 
 def request_for(runtime, folder):
     one = Experiment.model_validate(experiment("causal_lm"))
-    return Request(job=TrainJob.of("a", one, one.points[0]), runtime=runtime, weights=None, folder=folder)
+    return Request(job=TrainParams.of("a", one, one.points[0]), runtime=runtime, weights=None, folder=folder)
 
 
 def test_ranks_are_started_with_their_leased_gpus_and_their_share_of_the_cores(hold, tmp_path, monkeypatch):

@@ -14,10 +14,10 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from snaketune.errors import UserError
 from snaketune.launch import node
-from snaketune.pipeline.paths import TrainingPaths
 from snaketune.training.requests import SILENCE_SECONDS
+from snaketune.utils.errors import UserError
+from snaketune.workflow.paths import TrainingPaths
 from tests.project import Trained
 from tests.stand_in_gpu import starting_with
 from tests.tiny import experiment

@@ -7,11 +7,12 @@ import sys
 import pytest
 
 from snaketune.config.experiment import Experiment
-from snaketune.errors import UserError
 from snaketune.launch.ranks import launch
-from snaketune.pipeline.jobs import Runtime, TrainJob
 from snaketune.training.requests import Request
-from snaketune.watchdog import OWNER_VARIABLE
+from snaketune.utils.errors import UserError
+from snaketune.utils.watchdog import OWNER_VARIABLE
+from snaketune.workflow.params import TrainParams
+from snaketune.workflow.runtime import Runtime
 from tests.tiny import experiment
 
 TORCHRUN = """
@@ -48,6 +49,6 @@ def test_launcher_ray_goes_to_ray_and_names_the_extra_where_that_is_missing(tmp_
     (tmp_path / "ray.py").write_text("raise ImportError")
     monkeypatch.setenv("PYTHONPATH", str(tmp_path), prepend=os.pathsep)
     one = Experiment.model_validate(experiment("causal_lm"))
-    job, runtime = TrainJob.of("a", one, one.points[0]), Runtime(launcher="ray", device="cpu")
+    params, runtime = TrainParams.of("a", one, one.points[0]), Runtime(launcher="ray", device="cpu")
     with pytest.raises(UserError, match="launcher: ray needs the extra `ray`"):
-        launch(Request(job=job, runtime=runtime, weights=None, folder=tmp_path / "work"))
+        launch(Request(params=params, runtime=runtime, weights=None, folder=tmp_path / "work"))

@@ -17,7 +17,7 @@ import os, time
 from concurrent.futures import ThreadPoolExecutor
 import pytest, ray
 from ray.cluster_utils import Cluster
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 from snaketune.launch import ray_cluster
 node = {{"num_cpus": 2, "object_store_memory": 100_000_000, "node_ip_address": "127.0.0.1"}}
 one_gpu = {{"CPU": 1, "GPU": 1}}

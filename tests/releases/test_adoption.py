@@ -12,9 +12,9 @@ import pytest
 import yaml
 
 from snaketune.config.load import load_study
-from snaketune.pipeline.paths import VERIFIED
-from snaketune.pipeline.results import read_study
-from snaketune.planning.upkeep import secure_trainings
+from snaketune.planning.recovery import secure_trainings
+from snaketune.workflow.paths import VERIFIED
+from snaketune.workflow.results import read_study
 from tests.releases.freeze import INTERRUPTED
 from tests.releases.test_frozen_study import FINISHED, stored, unpack
 from tests.workflow.observing import wait_for

@@ -8,7 +8,7 @@ import tarfile
 from contextlib import closing
 from pathlib import Path
 
-from snaketune.files import read_json
+from snaketune.utils.files import read_json
 from tests.project import Project
 from tests.releases.freeze_trials import FORMER_WINNER, WINNER
 from tests.tracking.reading import client, forget_stores, mlflow

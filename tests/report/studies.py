@@ -13,15 +13,16 @@ from snaketune.config.sweep import Point
 from snaketune.evaluation.likelihood import score_likelihood
 from snaketune.evaluation.scores import Scores
 from snaketune.evaluation.transcripts import score_transcripts
-from snaketune.files import read_json, write_json
-from snaketune.pipeline.jobs import StudyJob
-from snaketune.pipeline.paths import REPORT, ExperimentPaths
-from snaketune.pipeline.results import current_inputs, read_experiment
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.findings import Findings
-from snaketune.steps.report import write_report
-from snaketune.steps.summary import write_summary
-from snaketune.store import SAMPLE_RATE, SPEECH_SCHEMA, row_writer
+from snaketune.report.render.page import write_report
+from snaketune.report.render.summary import write_summary
+from snaketune.store.rows import SAMPLE_RATE, SPEECH_SCHEMA, row_writer
+from snaketune.utils.files import read_json, write_json
+from snaketune.workflow.params import StudyParams
+from snaketune.workflow.paths import REPORT, ExperimentPaths
+from snaketune.workflow.prepared import current_inputs
+from snaketune.workflow.results import read_experiment
 from tests.receipts import vouch_for
 
 WORDS = ["climb", "descend", "runway", "left", "right", "tower", "cleared", "hold", "short", "wind", "taxi"]
@@ -229,11 +230,11 @@ def searched(rates, edge=None):
     return of
 
 
-def job_of(*studies: Study) -> StudyJob:
-    return StudyJob(version=1, experiments={study.name: study.settings for study in studies})
+def params_of(*studies: Study) -> StudyParams:
+    return StudyParams(version=1, experiments={study.name: study.settings for study in studies})
 
 
 def publish(*studies: Study) -> str:
-    write_summary(job_of(*studies))
-    write_report(job_of(*studies))
+    write_summary(params_of(*studies))
+    write_report(params_of(*studies))
     return REPORT.read_text(encoding="utf-8")

@@ -1,10 +1,10 @@
 import numpy as np
 import pytest
 
-from snaketune.files import write_json
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.findings import Findings
 from snaketune.report.render.groups import group_tables
+from snaketune.utils.files import write_json
 from tests.report.studies import FIVE_SIZES, IMPROVING, POOL, Study, true_wer
 
 

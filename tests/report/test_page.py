@@ -11,10 +11,10 @@ import numpy as np
 import pytest
 from matplotlib.image import imread
 
-from snaketune.files import read_json
-from snaketune.pipeline.paths import CONFIG_LOCK, REPORT, SUMMARY, ExperimentPaths
 from snaketune.report.render.audio import write_copy_with_audio
 from snaketune.report.render.charts import loss_curves
+from snaketune.utils.files import read_json
+from snaketune.workflow.paths import CONFIG_LOCK, REPORT, SUMMARY, ExperimentPaths
 from tests.report.studies import FIVE_SIZES, IMPROVING, Study, publish, searched
 
 MARKUP = "<script>document.title = 'ran'</script><img src=x> =1+1"

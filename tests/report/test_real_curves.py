@@ -2,9 +2,9 @@
 
 import pytest
 
-from snaketune.pipeline.results import read_experiment
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.findings import Findings
+from snaketune.workflow.results import read_experiment
 from tests.workflow.in_process import NAME, InProcess
 from tests.workflow.test_trials import markov_source
 

@@ -6,11 +6,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from snaketune.config.load import load_study
-from snaketune.files import read_json, write_json
-from snaketune.pipeline.paths import WORTH
 from snaketune.report.render.terminal import print_verdicts
-from snaketune.store import SPEECH_SCHEMA, row_writer
+from snaketune.store.rows import SPEECH_SCHEMA, row_writer
 from snaketune.tracking.descriptions import of_experiment
+from snaketune.utils.files import read_json, write_json
+from snaketune.workflow.paths import WORTH
 from tests.report.studies import FIVE_SIZES, Study, publish, true_wer
 
 SPLIT = {"rows": 300, "hours": 1, "speakers": None, "top_speaker_share": None, "lengths": None}

@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from snaketune.files import read_json, write_json
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.sampling import gap, matches, which_to_buy
+from snaketune.utils.files import read_json, write_json
 from tests.receipts import vouch_for
 from tests.report.studies import FIVE_SIZES, POOL, Study, publish, true_loss, true_wer
 

@@ -2,17 +2,17 @@ import csv
 import subprocess
 import sys
 
-from snaketune.files import read_json
-from snaketune.pipeline.paths import SUMMARY
+from snaketune.report.render.summary import write_summary
 from snaketune.report.render.terminal import summary_table
-from snaketune.steps.summary import write_summary
-from tests.report.studies import Study, job_of
+from snaketune.utils.files import read_json
+from snaketune.workflow.paths import SUMMARY
+from tests.report.studies import Study, params_of
 
 FIXED_COLUMNS = "experiment,task,dataset_size,percent_sample,seed,train_examples,metric,value,low,high"
 
 
 def summary(*studies):
-    write_summary(job_of(*studies))
+    write_summary(params_of(*studies))
     with SUMMARY.open(newline="") as file:
         return list(csv.DictReader(file))
 

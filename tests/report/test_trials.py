@@ -1,7 +1,7 @@
 import pytest
 
-from snaketune.pipeline.paths import SUMMARY
 from snaketune.report.render.terminal import summary_table
+from snaketune.workflow.paths import SUMMARY
 from tests.report.studies import FIVE_SIZES, Study, publish, searched
 from tests.workflow.in_process import rows_of
 

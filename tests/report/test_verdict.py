@@ -8,12 +8,12 @@ import pytest
 import yaml
 from pydantic import ValidationError
 
-from snaketune.files import write_json
-from snaketune.pipeline.paths import REPORT, ExperimentPaths
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.findings import Findings
 from snaketune.report.render.page import write_page
 from snaketune.report.render.terminal import places, print_verdicts
+from snaketune.utils.files import write_json
+from snaketune.workflow.paths import REPORT, ExperimentPaths
 from tests.report.studies import FIVE_SIZES, IMPROVING, POOL, Study, publish, searched, true_loss, true_wer
 
 FALLING = [true_loss(POOL * share) for share in FIVE_SIZES]

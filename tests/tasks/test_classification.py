@@ -9,13 +9,13 @@ import pytest
 from sklearn.metrics import accuracy_score, f1_score, precision_recall_fscore_support
 
 from snaketune.config.experiment import Experiment
-from snaketune.errors import UserError
 from snaketune.evaluation.classes import score_classes
 from snaketune.evaluation.macro_f1 import macro_f1_by_row
-from snaketune.files import read_json, read_json_lines
-from snaketune.inference.predict import predictions
-from snaketune.pipeline.paths import REPORT, ExperimentPaths
-from snaketune.store import Rows
+from snaketune.serving.predict import predictions
+from snaketune.store.rows import Rows
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json, read_json_lines
+from snaketune.workflow.paths import REPORT, ExperimentPaths
 from tests.text_models import CLASSES, build_encoder, class_of, sentences, write_table
 from tests.tiny import experiment
 from tests.workflow.in_process import NAME, InProcess, rows_of

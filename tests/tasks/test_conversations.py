@@ -13,13 +13,13 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from snaketune.config.experiment import Experiment
-from snaketune.doubts import FILE, read_doubts
-from snaketune.errors import UserError
+from snaketune.data.prepare.audit import audit
 from snaketune.evaluation.likelihood import score_likelihood
-from snaketune.pipeline.jobs import AuditJob
-from snaketune.steps.audit import audit
+from snaketune.store.problems import FILE, read_warnings
 from snaketune.tasks import check_decoding, load_encoder
 from snaketune.tasks.text.causal_lm import chat
+from snaketune.utils.errors import UserError
+from snaketune.workflow.params import AuditParams
 from tests.chat import TEMPLATES, build_checkpoint, chat_experiment, conversations, messages, write_rows
 from tests.stand_in_gpu import StandInGpu
 
@@ -57,7 +57,7 @@ def with_test_rows(project, style, test, train=None, **sections):
 
 
 def audit_of(prepared, parts=("test",)):
-    audit(AuditJob(experiment=prepared.name, parts=list(parts)))
+    audit(AuditParams(experiment=prepared.name, parts=list(parts)))
     return json.loads(prepared.paths.audit.read_text())
 
 
@@ -142,19 +142,19 @@ def test_a_long_conversation_is_left_out_whole_and_many_get_a_warning(project):
     long = [messages(f"sky {n}", "blue", "and", "white " * 60) for n in range(9)]
     prepared = with_test_rows(project, "gemma", [TWO_TURNS, *long], model={"max_length": 48})
     assert list(reasons(prepared).values()) == [("filtered", "conversation over model.max_length")] * 9
-    assert "more than 48 tokens" in read_doubts(prepared.paths.tokenizer / FILE)[0].message
+    assert "more than 48 tokens" in read_warnings(prepared.paths.tokenizer / FILE)[0].message
     assert [record["targets"] for record in prepared.score()] == [2 + 3]
 
 
 def test_a_base_model_with_untrained_chat_tokens_is_told_of_the_default_template(project):
     checkpoint = build_checkpoint("gemma")
     Path(checkpoint, "generation_config.json").unlink()
-    assert not read_doubts(project.prepare(chat_experiment(checkpoint), "full").paths.tokenizer / FILE)
+    assert not read_warnings(project.prepare(chat_experiment(checkpoint), "full").paths.tokenizer / FILE)
     with pytest.raises(UserError, match=r"model\.chat_template: default"):
         project.prepare(chat_experiment(checkpoint, train={"lora": {}}))
     settings = chat_experiment(checkpoint, model={"chat_template": "default"}, train={"lora": {}})
     prepared = project.prepare(settings, "plain")
-    assert not read_doubts(prepared.paths.tokenizer / FILE)
+    assert not read_warnings(prepared.paths.tokenizer / FILE)
     assert marked(prepared)[0].startswith("<s>### User:")
 
 

@@ -9,13 +9,14 @@ from transformers import AutoModelForCTC, AutoProcessor
 
 from snaketune.config.model import TokenizerSettings
 from snaketune.config.train import Decoding
-from snaketune.errors import UserError
-from snaketune.pipeline.jobs import EvaluateJob, Runtime
-from snaketune.steps.evaluate import evaluate
+from snaketune.scoring.test_sets import evaluate
 from snaketune.tasks.base import HeadlessError
 from snaketune.tasks.speech.ctc.labels import clean
 from snaketune.tasks.speech.ctc.prepare import Encoder
 from snaketune.tasks.speech.model import waveforms
+from snaketune.utils.errors import UserError
+from snaketune.workflow.params import EvaluateParams
+from snaketune.workflow.runtime import Runtime
 from tests.layouts import build_w2v_bert
 from tests.project import loss_of
 from tests.tiny import WORDS, build_wav2vec2, experiment
@@ -157,6 +158,6 @@ def test_whisper_is_refused_for_ctc(project):
 def test_a_checkpoint_without_a_head_has_no_baseline_and_says_why(project):
     checkpoint = build_wav2vec2(Path("checkpoint"), "hubert", head=False)
     prepared = project.prepare(experiment("speech_ctc", model={"pretrained": checkpoint}))
-    evaluate(EvaluateJob.of(prepared.name, prepared.experiment, None), Runtime(device="cpu"))
+    evaluate(EvaluateParams.of(prepared.name, prepared.experiment, None), Runtime(device="cpu"))
     metrics = json.loads(prepared.paths.baseline.metrics.read_text())
     assert metrics == {"unavailable": "the checkpoint has no CTC vocabulary"}

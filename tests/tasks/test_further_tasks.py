@@ -9,7 +9,7 @@ import torch
 from safetensors.torch import load
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from snaketune.pipeline.paths import TrainingPaths
+from snaketune.workflow.paths import TrainingPaths
 from tests.project import Project, Trained, read_records
 from tests.speech_models import BUILDERS, speech_experiment
 from tests.stand_in_gpu import StandInGpu

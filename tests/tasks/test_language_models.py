@@ -9,7 +9,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoModelForMaskedLM, AutoTokenizer
 
 from snaketune.config.train import Decoding
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 from tests.project import loss_of
 from tests.tiny import experiment
 

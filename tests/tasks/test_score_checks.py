@@ -6,14 +6,15 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from snaketune.errors import UserError
-from snaketune.evaluation.runner import run_tests
-from snaketune.files import read_json
-from snaketune.pipeline.jobs import EvaluateJob, Runtime
 from snaketune.report.render.terminal import print_warnings
-from snaketune.steps.evaluate import evaluate
-from snaketune.tasks.score_checks import write_score_doubts
-from snaketune.training.ranks import Ranks
+from snaketune.scoring.test_sets import evaluate
+from snaketune.tasks.score_checks import write_score_warnings
+from snaketune.training.distributed.ranks import Ranks
+from snaketune.training.scoring import run_tests
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json
+from snaketune.workflow.params import EvaluateParams
+from snaketune.workflow.runtime import Runtime
 from tests.tiny import experiment, write_speech
 
 ENGLISH = ["The boat waits for you", "They have left the harbour"]
@@ -26,14 +27,14 @@ def warnings(project, monkeypatch, capsys):
     def score(references, heard=str, language=None, **sections):
         def launch(request):
             request.folder.mkdir(parents=True, exist_ok=True)
-            run_tests(request.job, request, Ranks(request.runtime))
+            run_tests(request.params, request, Ranks(request.runtime))
             records = pq.read_table(request.records("test"))
             hypotheses = [[heard(text) for text in records["reference"].to_pylist()]]
             pq.write_table(
                 records.drop(["hypothesis"]).append_column("hypothesis", hypotheses), request.records("test")
             )
 
-        monkeypatch.setattr("snaketune.steps.evaluate.launch", launch)
+        monkeypatch.setattr("snaketune.scoring.test_sets.launch", launch)
         if not Path("clips").exists():
             write_speech(
                 Path("clips"), zip(references, np.random.default_rng(0).normal(0, 0.1, (2, 16_000)), strict=True)
@@ -42,7 +43,7 @@ def warnings(project, monkeypatch, capsys):
         prepared = project.prepare(
             settings | {"data": {"source": {"test": "clips/manifest.csv"}, "language": language}}
         )
-        evaluate(EvaluateJob.of(prepared.name, prepared.experiment, None), Runtime(device="cpu"))
+        evaluate(EvaluateParams.of(prepared.name, prepared.experiment, None), Runtime(device="cpu"))
         capsys.readouterr()
         print_warnings([prepared.name])
         return capsys.readouterr().out
@@ -99,7 +100,7 @@ def test_one_repetition_loop_is_not_absurd(warnings):
 def test_a_perplexity_worse_than_guessing_is_flagged(project, capsys, perplexity, said):
     prepared = project.prepare(experiment("causal_lm"))
     prepared.paths.baseline.root.mkdir()
-    write_score_doubts(EvaluateJob.of(prepared.name, prepared.experiment, None), {"perplexity": perplexity})
+    write_score_warnings(EvaluateParams.of(prepared.name, prepared.experiment, None), {"perplexity": perplexity})
     capsys.readouterr()
     print_warnings([prepared.name])
     shown = capsys.readouterr().out
@@ -109,7 +110,7 @@ def test_a_perplexity_worse_than_guessing_is_flagged(project, capsys, perplexity
 @pytest.mark.parametrize(("perplexity", "said"), [(9000, "another tokenizer"), (1.01, "too good")])
 def test_an_absurd_perplexity_of_given_ids_stops_the_run(project, perplexity, said):
     prepared = project.prepare(experiment("causal_lm"))
-    job = EvaluateJob.of(prepared.name, prepared.experiment, None)
-    job = job.model_copy(update={"model": job.model.model_copy(update={"pretrained": "checkpoint"})})
+    params = EvaluateParams.of(prepared.name, prepared.experiment, None)
+    params = params.model_copy(update={"model": params.model.model_copy(update={"pretrained": "checkpoint"})})
     with pytest.raises(UserError, match=said):
-        write_score_doubts(job, {"perplexity": perplexity})
+        write_score_warnings(params, {"perplexity": perplexity})

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from snaketune.store import Rows
+from snaketune.store.rows import Rows
 from tests.project import loss_of
 from tests.tiny import experiment
 

@@ -9,9 +9,9 @@ import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoModelForCTC, Wav2Vec2CTCTokenizer
 
-from snaketune.doubts import FILE, read_doubts
-from snaketune.errors import UserError
-from snaketune.store import Rows
+from snaketune.store.problems import FILE, read_warnings
+from snaketune.store.rows import Rows
+from snaketune.utils.errors import UserError
 from tests.tiny import build_wav2vec2, build_whisper, experiment, write_speech
 
 MMS = {"adapter_attn_dim": 4, "do_stable_layer_norm": True, "feat_extract_norm": "layer"}
@@ -52,7 +52,7 @@ def labels(prepared):
 
 
 def warnings(prepared):
-    return " ".join(doubt.message for doubt in read_doubts(prepared.paths.tokenizer / FILE))
+    return " ".join(doubt.message for doubt in read_warnings(prepared.paths.tokenizer / FILE))
 
 
 def hypotheses(prepared, weights=None):

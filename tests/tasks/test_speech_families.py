@@ -7,12 +7,12 @@ import pytest
 import torch
 import transformers
 
-from snaketune.check.models import check_model
+from snaketune.cli.check.models import check_model
 from snaketune.config.experiment import Experiment
-from snaketune.errors import UserError
 from snaketune.tasks import check_decoding
 from snaketune.tasks.speech.model import waveforms
 from snaketune.tasks.speech.transcriber import load_transcriber, within_duration
+from snaketune.utils.errors import UserError
 from tests.project import loss_of
 from tests.speech_models import BUILDERS, speech_experiment
 from tests.tiny import experiment

@@ -13,10 +13,10 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, normalizers, pre_tokenizers, processors
 
-from snaketune.doubts import FILE, read_doubts
-from snaketune.errors import UserError
-from snaketune.store import Rows
+from snaketune.store.problems import FILE, read_warnings
+from snaketune.store.rows import Rows
 from snaketune.tasks.text import prepare
+from snaketune.utils.errors import UserError
 from tests.tiny import WORDS, experiment
 
 SPECIALS = ["<pad>", "<s>", "</s>", "<unk>", "<mask>", "<turn>"]
@@ -56,7 +56,7 @@ def encoded(prepared, column="input_ids"):
 
 def warnings(prepared):
     folders = (prepared.paths.corpus, prepared.paths.tokenizer)
-    return " ".join(doubt.message for folder in folders for doubt in read_doubts(folder / FILE))
+    return " ".join(doubt.message for folder in folders for doubt in read_warnings(folder / FILE))
 
 
 def totals(prepared):
@@ -78,10 +78,10 @@ def test_an_encoder_is_refused_as_a_causal_model_until_it_is_one(project, archit
 
 
 def test_an_encoder_too_large_to_try_early_is_refused_before_its_first_step(project, monkeypatch):
-    monkeypatch.setattr("snaketune.tasks.checks._FEW_PARAMETERS", 0)
+    monkeypatch.setattr("snaketune.tasks.model_checks._FEW_PARAMETERS", 0)
     with pytest.raises(UserError, match="not causal"):
         project.prepare(new_weights("causal_lm", "bert"))
-    monkeypatch.setattr("snaketune.tasks.checks._MOST_PARAMETERS", 0)
+    monkeypatch.setattr("snaketune.tasks.model_checks._MOST_PARAMETERS", 0)
     prepared = project.prepare(new_weights("causal_lm", "bert"))
     with pytest.raises(UserError, match="not causal"):
         prepared.train()

@@ -5,10 +5,10 @@ import pytest
 import torch
 from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
 
-from snaketune.errors import UserError
-from snaketune.files import read_json
-from snaketune.inference.predict import predictions
-from snaketune.pipeline.paths import ExperimentPaths
+from snaketune.serving.predict import predictions
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json
+from snaketune.workflow.paths import ExperimentPaths
 from tests.chat import messages, write_rows
 from tests.text_models import build_encoder_decoder, sentences, write_table
 from tests.tiny import experiment
@@ -76,7 +76,7 @@ def test_t5_never_runs_in_fp16(project, monkeypatch):
     prepared = project.prepare(settings())
     with pytest.raises(UserError, match="overflows in fp16"):
         prepared.but(precision="fp16").train()
-    monkeypatch.setattr("snaketune.training.ranks.Ranks.choose_precision", lambda *_: "fp16")
+    monkeypatch.setattr("snaketune.training.distributed.ranks.Ranks.choose_precision", lambda *_: "fp16")
     assert prepared.but(precision="auto").train().outcome["precision"] == "fp32"
     bart = project.prepare(settings(model=build_encoder_decoder("bart", "bart"), train={"precision": "auto"}))
     assert bart.train("other").outcome["precision"] == "fp16"

@@ -8,10 +8,10 @@ import pytest
 import torch
 from transformers import WhisperForConditionalGeneration, WhisperTimeStampLogitsProcessor
 
-from snaketune.errors import UserError
-from snaketune.files import read_json, write_json
-from snaketune.store import Rows
+from snaketune.store.rows import Rows
 from snaketune.tasks.speech.model import waveforms
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json, write_json
 from tests.project import loss_of
 from tests.recordings import with_held_out, write_recordings
 from tests.tiny import WORDS, build_whisper, experiment

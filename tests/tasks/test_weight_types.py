@@ -10,11 +10,11 @@ from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
 from snaketune.data.download.pretrained import config_files
-from snaketune.errors import UserError
-from snaketune.files import read_json, write_json
-from snaketune.inference.predict import predictions
-from snaketune.pipeline.results import pretrained_folder
+from snaketune.serving.predict import predictions
 from snaketune.tasks import base
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json, write_json
+from snaketune.workflow.prepared import pretrained_folder
 from tests.chat import build_checkpoint, chat_experiment, messages
 from tests.stand_in_gpu import StandInGpu
 from tests.tasks.test_speech_checks import build_mms

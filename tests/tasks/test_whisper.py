@@ -8,15 +8,15 @@ import torch
 from transformers import WhisperForConditionalGeneration, WhisperProcessor
 
 from snaketune.config.train import Decoding
-from snaketune.errors import UserError
-from snaketune.files import read_json, write_json
-from snaketune.store import Rows
+from snaketune.store.rows import Rows
 from snaketune.tasks.preparation import tokenizer_digest
 from snaketune.tasks.speech.model import waveforms
 from snaketune.tasks.speech.transcriber import load_transcriber
 from snaketune.tasks.speech.whisper.decoding import decode_greedily
 from snaketune.tasks.speech.whisper.prepare import Encoder
 from snaketune.tasks.speech.whisper.subsampling import Thinning
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json, write_json
 from tests.project import loss_of
 from tests.tiny import (
     LANGUAGES,

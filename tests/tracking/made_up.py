@@ -9,15 +9,15 @@ import pyarrow.parquet as pq
 
 from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
-from snaketune.digests import digest_json
-from snaketune.files import read_json, write_json
-from snaketune.pipeline.jobs import LogExperimentJob, LogPointJob
-from snaketune.pipeline.model_cache import current_training
-from snaketune.pipeline.paths import ExperimentPaths
-from snaketune.pipeline.records import Trial
-from snaketune.pipeline.results import current_inputs
-from snaketune.steps.log_experiment import log_experiment
-from snaketune.steps.log_mlflow import log_mlflow
+from snaketune.tracking.experiment import log_experiment
+from snaketune.tracking.points import log_mlflow
+from snaketune.utils.digests import digest_json
+from snaketune.utils.files import read_json, write_json
+from snaketune.workflow.model_cache import current_training
+from snaketune.workflow.params import LogExperimentParams, LogPointParams
+from snaketune.workflow.paths import ExperimentPaths
+from snaketune.workflow.prepared import current_inputs
+from snaketune.workflow.records import Trial
 from tests.receipts import vouch_for
 
 NAME = "calls"
@@ -141,11 +141,11 @@ def try_rates(at, validations, search=None, pilots=()):
 
 
 def point_job(at):
-    return LogPointJob(experiment=NAME, point=at)
+    return LogPointParams(experiment=NAME, point=at)
 
 
 def experiment_job(settings):
-    return LogExperimentJob(experiment=NAME, experiments={NAME: settings})
+    return LogExperimentParams(experiment=NAME, experiments={NAME: settings})
 
 
 def log_point(at, expected="logged"):

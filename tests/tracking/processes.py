@@ -18,7 +18,7 @@ def arguments(step, at=None):
 
 
 def command(step, at=None):
-    return [sys.executable, "-m", f"snaketune.steps.{step}", *arguments(step, at)]
+    return [sys.executable, "-m", "snaketune.steps.main", *arguments(step, at)]
 
 
 def wait_until(condition, seconds=120):

@@ -13,8 +13,8 @@ import torch
 import transformers
 from tokenizers import Tokenizer, models, pre_tokenizers
 
-from snaketune.files import write_json
 from snaketune.tasks.speech.transcriber import WhisperTranscriber
+from snaketune.utils.files import write_json
 from tests.text_models import build_encoder, build_encoder_decoder, sentences
 from tests.tracking.made_up import NAME, PATHS, experiment, finish, log_all, point
 from tests.tracking.processes import arguments
@@ -141,11 +141,11 @@ def test_whisper_takes_short_and_long_clips():
 @pytest.mark.slow
 def test_registering_imports_no_torch():
     finish(experiment(), point("50"))
-    code = "import runpy, sys; runpy.run_module('snaketune.steps.log_experiment', run_name='__main__'); "
+    code = "import runpy, sys; runpy.run_module('snaketune.steps.main', run_name='__main__'); "
     code += "print(*sys.modules)"
-    job = arguments("log_experiment")
+    params = arguments("log_experiment")
 
-    words = subprocess.run([sys.executable, "-c", code, *job], capture_output=True, text=True).stdout.split()
+    words = subprocess.run([sys.executable, "-c", code, *params], capture_output=True, text=True).stdout.split()
 
     assert f"models:/{NAME}@champion" in words
     assert not {"torch", "transformers"} & set(words)

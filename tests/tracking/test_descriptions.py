@@ -5,10 +5,10 @@ import re
 
 import pytest
 
-from snaketune.files import write_json
 from snaketune.tracking.connection import connected
 from snaketune.tracking.mirror import Mirror
 from snaketune.tracking.runs import ExperimentRuns
+from snaketune.utils.files import write_json
 from tests.tracking.made_up import (
     NAME,
     PATHS,
@@ -143,7 +143,7 @@ def test_each_experiment_has_a_hue_and_more_data_is_darker(project):
 def test_a_test_set_has_one_digest_whatever_the_tokenizer(project, texts, is_same):
     import pyarrow as pa
 
-    from snaketune.store import row_writer
+    from snaketune.store.rows import row_writer
 
     def logged(percent, texts, labels):
         rows = pa.table({"key": [1, 2], "text": texts, "labels": labels})

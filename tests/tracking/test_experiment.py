@@ -3,8 +3,8 @@ from pathlib import Path
 
 import pytest
 
-from snaketune.console import log
-from snaketune.files import write_json
+from snaketune.utils.console import log
+from snaketune.utils.files import write_json
 from tests.tracking.made_up import NAME, PATHS, experiment, finish, log_all, log_point, point, score
 from tests.tracking.reading import all_runs, artifact, champion, client, curve, everything, point_runs
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from snaketune.files import read_json
+from snaketune.utils.files import read_json
 from tests.tracking.made_up import (
     NAME,
     PATHS,
@@ -30,7 +30,7 @@ runpy.run_module(step, run_name="__main__")
 
 
 def killed_at(commit):
-    given = [str(commit), "snaketune.steps.log_experiment", *arguments("log_experiment")]
+    given = [str(commit), "snaketune.steps.main", *arguments("log_experiment")]
     return subprocess.run([sys.executable, "-c", KILLED_AT_COMMIT, *given]).returncode == -9
 
 

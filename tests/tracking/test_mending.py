@@ -91,7 +91,7 @@ def test_a_damaged_database_is_left_alone_and_stops_nothing(new_project, caplog)
 
 
 def test_planning_imports_nothing_heavy():
-    modules = "snaketune.tracking.state, snaketune.tracking.live, snaketune.demo, snaketune.steps.mirror"
+    modules = "snaketune.tracking.state, snaketune.tracking.live, snaketune.demo, snaketune.tracking.mirror_process"
     code = f"import sys, {modules}; print(*sys.modules)"
     imported = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout
 

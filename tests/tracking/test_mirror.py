@@ -5,9 +5,9 @@ from pathlib import Path
 import psutil
 import pytest
 
-from snaketune.files import read_json, write_json
 from snaketune.tracking.live import MIRROR_LOG, start_mirror, stop_mirror
 from snaketune.tracking.mirror import Mirror
+from snaketune.utils.files import read_json, write_json
 from tests.tracking.made_up import (
     NAME,
     experiment,

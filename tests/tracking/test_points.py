@@ -2,8 +2,8 @@ import json
 import math
 from pathlib import Path
 
-from snaketune.files import write_json
 from snaketune.tracking.content import is_kept
+from snaketune.utils.files import write_json
 from tests.tracking.made_up import PATHS, experiment, finish, log_point, point, score, train
 from tests.tracking.reading import all_runs, artifact, client, curve, everything, point_runs
 

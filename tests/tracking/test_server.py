@@ -5,9 +5,9 @@ from pathlib import Path
 
 import pytest
 
-from snaketune.files import read_json
 from snaketune.tracking.destination import public_uri, without_secrets
 from snaketune.tracking.state import is_logged
+from snaketune.utils.files import read_json
 from tests.tracking.made_up import NAME, PATHS, experiment, finish, log_all, log_point, point
 from tests.tracking.processes import command, free_port, tracking_server
 from tests.tracking.reading import artifact, champion, client, curve, everything

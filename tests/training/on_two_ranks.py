@@ -10,8 +10,8 @@ from pathlib import Path
 import torch
 import torch.distributed as dist
 
+from snaketune.training.distributed.shards import local
 from snaketune.training.requests import Request
-from snaketune.training.shards import local
 from snaketune.training.trainer import Trainer
 from snaketune.training.worker import work
 

@@ -3,8 +3,8 @@ from functools import partial
 import pytest
 import torch
 
-from snaketune.errors import UserError
 from snaketune.training.compilation import may_repay_compiling
+from snaketune.utils.errors import UserError
 from tests.tiny import TASKS, experiment
 
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 
 from snaketune.launch.ranks import launch
-from snaketune.pipeline.paths import TrainingPaths
+from snaketune.workflow.paths import TrainingPaths
 from tests.project import Trained
 from tests.test_selftest import selftest
 from tests.tiny import TASKS, experiment

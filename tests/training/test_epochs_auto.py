@@ -65,7 +65,7 @@ def test_the_expected_course_is_that_of_a_real_run_whose_length_is_known(project
     trainer.run()
     trained = Trained(trainer.paths)
     real = (trained.outcome["steps"], trained.history[-1]["examples"], len(validations(trained)))
-    assert expected_course(trainer.job, len(trainer.examples)) == real
+    assert expected_course(trainer.params, len(trainer.examples)) == real
 
 
 def test_a_run_killed_in_any_phase_ends_as_an_unbroken_one(project):

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 import torch
 
-from snaketune.pipeline.paths import TrainingPaths
+from snaketune.workflow.paths import TrainingPaths
 from tests.project import Project, Trained, read_records
 from tests.tiny import TASKS, experiment
 from tests.training.on_two_ranks import run_on_ranks

@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from snaketune.config.train import TrainConfig
-from snaketune.pipeline.jobs import TrainJob
 from snaketune.tasks.pilots import examples_by_row, first_rate
 from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.rate_search import Pilot, search_rate
+from snaketune.workflow.params import TrainParams
 from tests.tiny import experiment
 
 
@@ -90,7 +90,7 @@ def test_where_the_length_is_given_a_pilot_is_capped_at_half_of_it(length):
 )
 def test_the_first_rate_follows_the_kind_and_width_of_the_model(project, task, sections, rate):
     prepared = project.prepare(experiment(task, **sections))
-    assert first_rate(TrainJob.of(prepared.name, prepared.experiment, prepared.experiment.points[0])) == rate
+    assert first_rate(TrainParams.of(prepared.name, prepared.experiment, prepared.experiment.points[0])) == rate
 
 
 def test_a_pilot_is_the_training_of_a_sample_of_its_size_and_keeps_no_weights(project):
@@ -101,10 +101,10 @@ def test_a_pilot_is_the_training_of_a_sample_of_its_size_and_keeps_no_weights(pr
     assert pilot.history == whole.history
     assert pilot.outcome["validation"] == {"loss": min(line.get("validation_loss", 99) for line in whole.history)}
     assert (pilot.paths.model.exists(), whole.paths.model.exists()) == (False, True)
-    job = small.training_request("whole").job
+    params = small.training_request("whole").params
     assert (
         abs(
-            examples_by_row(job, np.load(small.paths.point(job.point).sample_rows)).sum()
+            examples_by_row(params, np.load(small.paths.point(params.point).sample_rows)).sum()
             - len(small.training("counted").examples)
         )
         <= 2

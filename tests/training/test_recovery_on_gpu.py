@@ -5,10 +5,10 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from snaketune.training import tf32
+from snaketune.training.distributed.ranks import Ranks
 from snaketune.training.graphs import Graphed
 from snaketune.training.loss_scale import LossScale
 from snaketune.training.memory import ShareTooSmallError
-from snaketune.training.ranks import Ranks
 from snaketune.training.trainer import Trainer
 from tests.project import Trained
 from tests.stand_in_gpu import StandInGpu
@@ -59,7 +59,7 @@ def test_a_job_that_outgrows_its_share_saves_and_ends_as_if_it_had_had_the_whole
         expected = prepared.train("whole").weights
         request = prepared.training_request("run")
         request = request.model_copy(update={"runtime": request.runtime.model_copy(update={"card_share": 0.25})})
-        trainer = Trainer(request.job, request, Ranks(request.runtime))
+        trainer = Trainer(request.params, request, Ranks(request.runtime))
         trainer.train_step()
         Graphed.forget_all()
         trainer.task.register_forward_pre_hook(failing_above(0, torch.OutOfMemoryError()))

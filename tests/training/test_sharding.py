@@ -11,8 +11,8 @@ import pytest
 import torch
 from safetensors.torch import load_file
 
-from snaketune.pipeline.paths import TrainingPaths
-from snaketune.training.strategy import should_shard
+from snaketune.training.distributed.strategy import should_shard
+from snaketune.workflow.paths import TrainingPaths
 from tests.chat import build_checkpoint, chat_experiment
 from tests.layouts import build_w2v_bert
 from tests.project import Project, Trained, read_records

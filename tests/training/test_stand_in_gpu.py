@@ -8,9 +8,10 @@ import torch
 from safetensors.torch import load_file
 
 from snaketune.config.train import Decoding
-from snaketune.errors import UserError
-from snaketune.training import cuda, worker
+from snaketune.training import worker
+from snaketune.training.distributed import cuda
 from snaketune.training.optimizers import Optimizers
+from snaketune.utils.errors import UserError
 from tests.project import corpora
 from tests.stand_in_gpu import CARDS, StandInGpu
 from tests.tiny import build_wav2vec2, experiment

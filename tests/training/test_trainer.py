@@ -10,12 +10,12 @@ import torch
 from safetensors.torch import load_file
 
 from snaketune.config.train import TrainConfig
-from snaketune.errors import UserError
-from snaketune.files import read_json_lines
 from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.batching import cut
 from snaketune.training.muon import Muon
 from snaketune.training.schedule import learning_rate
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json_lines
 from tests.tiny import TASKS, experiment
 
 AUGMENTED = {"speed_perturbation": True, "spec_augment": True}

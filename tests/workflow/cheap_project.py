@@ -13,12 +13,10 @@ import yaml
 
 from snaketune.config.load import load_study, merged
 from snaketune.config.train import PerformanceSettings
-from snaketune.pipeline.execution import perform
-from snaketune.pipeline.graph import Graph
-from snaketune.pipeline.jobs import Runtime
-from snaketune.pipeline.paths import place_of
-from snaketune.steps._entry import complete_runtime
-from tests.workflow.stand_ins import forked, run_snaketune, snakemake_run, step_of
+from snaketune.workflow.execution import perform
+from snaketune.workflow.graph import Graph
+from snaketune.workflow.paths import point_folder_of
+from tests.workflow.stand_ins import forked, run_snaketune, snakemake_run
 
 POINT = "size_all/percent_100/seed_0"
 SETTINGS = {
@@ -116,7 +114,7 @@ class CheapProject:
             status, output = forked(fresh, partial(_make_afresh, study, places))
             assert status == 0, output
             for name, experiment in {} if only_summary else study.selected.items():
-                asked = [place_of(point) for point in experiment.points]
+                asked = [point_folder_of(point) for point in experiment.points]
                 ours, expected = _public_files(self.root, name, places[name]), _public_files(fresh, name, places[name])
                 # An edit stays until a run has reason to replace it, and one of the model card even then.
                 may_stay = {file for file in ours if not whole or file.endswith("README.md")}
@@ -148,14 +146,11 @@ def _place_of_row(row):
 
 def _make_afresh(study, places):
     graph = Graph(study.widened(), study.selected)
-    wanted = [graph.action("audit", name) for name in study.selected]
+    wanted = [graph.job("audit", name) for name in study.selected]
     for name in study.experiments:
-        wanted += [*graph.at_points("evaluate", name), *(graph.action("evaluate", name, at) for at in places[name])]
-    for action in graph.upstream(*wanted):
-        step = step_of("download" if action.stage.startswith("download") else action.stage)
-        if action.stage in ("train", "evaluate"):
-            step = partial(step, runtime=complete_runtime(Runtime(), action, forced=True))
-        perform(action, step, forced=True)
+        wanted += [*graph.at_points("evaluate", name), *(graph.job("evaluate", name, at) for at in places[name])]
+    for job in graph.upstream(*wanted):
+        perform(job, forced=True)
         graph.forget()
 
 

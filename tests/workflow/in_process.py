@@ -1,19 +1,22 @@
-"""The real steps and real tiny models, planned by the table of stages, without a process for each."""
+"""The real steps and real tiny models, in the order that the rules give, without a process for each."""
 
 import csv
 from collections import Counter
-from functools import partial
-from importlib import import_module
 
 from snaketune.config.experiment import Experiment
-from snaketune.pipeline.execution import perform
-from snaketune.pipeline.graph import Graph
-from snaketune.pipeline.jobs import Runtime, TrainJob
-from snaketune.steps._entry import complete_runtime
+from snaketune.workflow.execution import perform
+from snaketune.workflow.graph import Graph
+from snaketune.workflow.params import TrainParams
+from snaketune.workflow.runtime import Runtime
 
 NAME = "tiny"
-_MODULES = {"sample_language_model": "build_language_model"}
-_FUNCTIONS = {"summary": "write_summary", "report": "write_report"}
+_LAUNCHING = (
+    "tuning.cached_training",
+    "scoring.test_sets",
+    "scoring.untouched",
+    "labelling.suspects",
+    "labelling.to_label",
+)
 
 
 def rows_of(path):
@@ -23,42 +26,34 @@ def rows_of(path):
 
 class InProcess:
     def __init__(self, monkeypatch):
-        for module in ("_training", "evaluate", "validate", "find_suspects", "choose_to_label"):
-            monkeypatch.setattr(f"snaketune.steps.{module}.launch", self._launch)
+        for module in _LAUNCHING:
+            monkeypatch.setattr(f"snaketune.{module}.launch", self._launch)
 
     def make(self, settings, *stages):
         """What these stages need, or all scores. Afterwards `ran` counts the steps, and `launched` the ranks' jobs."""
         self.ran, self.launched = Counter(), Counter()
         self.experiment = Experiment.model_validate(settings)
         self.graph = graph = Graph({NAME: self.experiment})
-        wanted = [graph.action(stage, "" if stage in _FUNCTIONS else NAME) for stage in stages]
+        wanted = [graph.job(stage, "" if stage in ("summary", "report") else NAME) for stage in stages]
         return self.perform(*(wanted or graph.at_points("evaluate", NAME)))
 
     def perform(self, *wanted):
-        for action in self.graph.upstream(*wanted):
-            if not self.graph.is_current(action):
-                perform(action, partial(self._step, action))
+        for job in self.graph.upstream(*wanted):
+            if not self.graph.is_current(job):
+                self.ran[job.label if job.stage == "download" else job.stage] += 1
+                perform(job, Runtime(device="cpu"))
                 self.graph.forget()
         return self
 
-    def _step(self, action, job):
-        self.ran[action.stage] += 1
-        module = "download" if action.stage.startswith("download") else _MODULES.get(action.stage, action.stage)
-        step = getattr(import_module(f"snaketune.steps.{module}"), _FUNCTIONS.get(module, module))
-        if "runtime" in step.__annotations__:
-            step(job, complete_runtime(Runtime(device="cpu"), action))
-        else:
-            step(job)
-
     def _launch(self, request):
-        from snaketune.evaluation.runner import run_tests
-        from snaketune.training.ranks import Ranks
+        from snaketune.training.distributed.ranks import Ranks
+        from snaketune.training.scoring import run_tests
         from snaketune.training.trainer import Trainer
 
         request.folder.mkdir(parents=True, exist_ok=True)
-        is_training = isinstance(request.job, TrainJob)
+        is_training = isinstance(request.params, TrainParams)
         self.launched["training" if is_training else "scoring"] += 1
         if is_training:
-            Trainer(request.job, request, Ranks(request.runtime)).run()
+            Trainer(request.params, request, Ranks(request.runtime)).run()
         else:
-            run_tests(request.job, request, Ranks(request.runtime))
+            run_tests(request.params, request, Ranks(request.runtime))

@@ -16,6 +16,7 @@ import traceback
 from functools import cache
 from importlib import import_module
 from pathlib import Path
+from pkgutil import resolve_name
 from types import SimpleNamespace
 
 import numpy as np
@@ -26,27 +27,25 @@ import snakemake.utils
 from snakemake.exceptions import WorkflowError
 from snakemake.shell import shell
 
-from snaketune import SNAKEFILE, cli
+from snaketune import SNAKEFILE
+from snaketune.cli import commands as cli
 from snaketune.data.download import pretrained
-from snaketune.digests import digest_json
-from snaketune.errors import UserError
-from snaketune.files import atomically, write_json
-from snaketune.inference import predict
-from snaketune.pipeline.jobs import TrainJob
-from snaketune.pipeline.paths import REPORT, WORTH, TrainingPaths, pool_part
-from snaketune.pipeline.stages import STAGES
 from snaketune.planning import run
-from snaketune.store import Rows
+from snaketune.serving import predict
+from snaketune.steps import main
+from snaketune.store.rows import Rows
 from snaketune.tasks.encoding import Encoded
 from snaketune.tracking.state import Outcome, write_marker
+from snaketune.utils.digests import digest_json
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import atomically, write_json
+from snaketune.workflow.params import TrainParams
+from snaketune.workflow.paths import REPORT, WORTH, TrainingPaths, pool_part
+from snaketune.workflow.rules import declared_rules
+from snaketune.workflow.step import step_of
 
 KILLED = 137
 DIVERGING_RATE, BEST_RATE = 9.0, 3e-4
-MODULES = {
-    name: import_module(f"snaketune.steps.{name}")
-    for name in {*STAGES, "download", "_training", "_trials"}
-    - {"download_corpus", "download_model", "download_text", "sample_language_model"}
-}
 _IDS = pa.list_(pa.int32())
 
 
@@ -71,37 +70,44 @@ def loaded_from(folder):
 
 
 def launch(request):
-    job = request.job
+    params = request.params
     weights = request.weights and loaded_from(request.weights)
-    loaded = [weights, (job.paths.tokenizer / "vocab.json").read_text(), job.model.config, job.model.max_length]
-    (_train if isinstance(job, TrainJob) else _score)(request, loaded)
+    loaded = [
+        weights,
+        (params.paths.tokenizer / "vocab.json").read_text(),
+        params.model.config,
+        params.model.max_length,
+    ]
+    (_train if isinstance(params, TrainParams) else _score)(request, loaded)
 
 
 def _train(request, loaded):
-    job, paths = request.job, TrainingPaths(request.folder)
+    params, paths = request.params, TrainingPaths(request.folder)
     request.file.write_text("{}")
-    rate = job.train.learning_rate
-    if rate == DIVERGING_RATE or (str(rate) == os.environ.get("DIVERGES_AT") and not job.pilot_rows):
+    rate = params.train.learning_rate
+    if rate == DIVERGING_RATE or (str(rate) == os.environ.get("DIVERGES_AT") and not params.pilot_rows):
         paths.history.write_text(json.dumps({"step": 1, "loss": float("nan")}) + "\n")
         raise UserError("The loss is nan at step 1.")
-    sample = Rows(job.paths.rows(pool_part(job.point.dataset_size))).take(
-        np.load(job.paths.point(job.point).sample_rows)[: job.pilot_rows]
+    sample = Rows(params.paths.rows(pool_part(params.point.dataset_size))).take(
+        np.load(params.paths.point(params.point).sample_rows)[: params.pilot_rows]
     )
-    validation = Rows(job.paths.rows("validation"))
+    validation = Rows(params.paths.rows("validation"))
     held_out = sorted(validation.take(range(len(validation)))["input_ids"].to_pylist())
-    weights = digest_json([loaded, sample["input_ids"].to_pylist(), held_out, job.train.model_dump(), job.point.seed])
+    weights = digest_json(
+        [loaded, sample["input_ids"].to_pylist(), held_out, params.train.model_dump(), params.point.seed]
+    )
     paths.history.write_text(json.dumps({"step": 1, "examples": len(sample), "loss": _number(weights)}) + "\n")
     paths.speed.write_text(json.dumps({"step": 1, "steps": 2, "seconds_left": 75}) + "\n")
     during_training()
-    if not job.pilot_rows:
+    if not params.pilot_rows:
         with atomically(paths.model) as draft:
             write_json(draft / "config.json", {})
             write_json(draft / "tokenizer.json", {})
             (draft / "model.safetensors").write_text(weights + os.environ.get("NOISE", ""))
-            if job.train.lora:
+            if params.train.lora:
                 (draft / "adapter").mkdir()
                 (draft / "adapter/adapter_model.safetensors").write_text(weights)
-    loss = 1 + abs(math.log(rate / BEST_RATE)) if job.pilot_rows else _number(weights)
+    loss = 1 + abs(math.log(rate / BEST_RATE)) if params.pilot_rows else _number(weights)
     outcome = {
         "precision": "fp32",
         "steps": 1,
@@ -115,22 +121,22 @@ def _train(request, loaded):
 
 
 def _score(request, loaded):
-    job = request.job
+    params = request.params
     request.folder.mkdir(exist_ok=True)
-    for name, file in job.rows.items():
+    for name, file in params.rows.items():
         rows = Rows(file)
         records = [
             {"id": row["id"], "window": 0, "targets": 1, "correct": None, "bytes": 4}
-            | {"loss": _number(digest_json([loaded, row["input_ids"], job.evaluate.stride]))}
+            | {"loss": _number(digest_json([loaded, row["input_ids"], params.evaluate.stride]))}
             for row in rows.take(range(len(rows))).to_pylist()
         ]
         pq.write_table(pa.Table.from_pylist(records), request.records(name))
     write_json(request.outcome, {"prompts": [], "seconds": 1.0})
-    if job.is_validation:
+    if params.is_validation:
         write_json(TrainingPaths(request.folder).model / "config.json", {})
         (TrainingPaths(request.folder).model / "model.safetensors").write_text(loaded[0])
     else:
-        print(f"SCORED {job.point or 'baseline'}", flush=True)
+        print(f"SCORED {params.point or 'baseline'}", flush=True)
 
 
 def during_training():
@@ -150,41 +156,40 @@ def write_page(experiments):
     write_json(REPORT, {results.name: results.left_out for results in experiments})
 
 
-def log_nothing(job):
-    folder = job.paths.scored_at(job.point) if hasattr(job, "point") else job.paths
+def log_nothing(params):
+    folder = params.paths.scored_at(params.point) if hasattr(params, "point") else params.paths
     write_marker(folder.mlflow, Outcome("nothing to log"))
+
+
+def _replacements():
+    versions = {"package_versions": lambda: {"snaketune": "0"}}
+    return {
+        "data.prepare.tokenizer": {
+            "task_module": lambda *_: SimpleNamespace(write_tokenizer=write_tokenizer),
+            "LANGUAGE_MODELS": (),
+            "check_later_settings": lambda _: None,
+        },
+        "tasks": {"check_decoding": lambda *_: None},
+        "data.prepare.parts": {"load_encoder": Encoder},
+        "tuning.cached_training": {"launch": launch, **versions},
+        "tuning.trials": {"first_rate": lambda _: 1e-4, "examples_by_row": lambda _, rows: np.ones(len(rows), int)},
+        "scoring.test_sets": {"launch": launch, "write_score_warnings": lambda *_: None, **versions},
+        "scoring.untouched": {"launch": launch},
+        "report.render.page": {"write_page": write_page},
+        "report.lock_files": {"distributions": list},
+        "tracking.points": {"log_mlflow": log_nothing},
+        "tracking.experiment": {"log_experiment": log_nothing},
+    }
 
 
 def install():
     """Only in a forked process."""
-    for module, replacements in {
-        "train_tokenizer": {
-            "task_module": lambda *_: SimpleNamespace(write_tokenizer=write_tokenizer),
-            "LANGUAGE_MODELS": (),
-        },
-        "encode": {"load_encoder": Encoder},
-        "_training": {"launch": launch, "package_versions": lambda: {"snaketune": "0"}},
-        "_trials": {"first_rate": lambda _: 1e-4, "examples_by_row": lambda _, sample: np.ones(len(sample), int)},
-        "evaluate": {
-            "launch": launch,
-            "write_score_doubts": lambda *_: None,
-            "package_versions": lambda: {"snaketune": "0"},
-        },
-        "validate": {"launch": launch},
-        "report": {"write_page": write_page},
-        "lock_config": {"distributions": list},
-        "log_mlflow": {"log_mlflow": log_nothing},
-        "log_experiment": {"log_experiment": log_nothing},
-    }.items():
-        vars(MODULES[module]).update(replacements)
+    for module, replacements in _replacements().items():
+        vars(import_module(f"snaketune.{module}")).update(replacements)
     run.start_mirror = run.start_fork_server = lambda _: None
     pretrained.require_whole_weights = cli.require_whole_weights = lambda _: None
     predict.predictions = lambda folder, *_: [f"HEARD {loaded_from(folder)}"]
     run.summary_table = lambda *_: ""
-
-
-def step_of(module):
-    return getattr(MODULES[module], {"summary": "write_summary", "report": "write_report"}.get(module, module))
 
 
 def _shell(cls, command, *arguments, **context):
@@ -192,12 +197,11 @@ def _shell(cls, command, *arguments, **context):
     words = shlex.split(command := snakemake.utils.format(command, stepout=2))
     if "snaketune.steps." not in command:
         return subprocess.run(command, shell=True, check=True)
-    at = next(at for at, word in enumerate(words) if word.startswith("snaketune.steps."))
-    module, sys.argv = words[at].rpartition(".")[2], words[at:-2]
+    sys.argv = words[words.index("snaketune.steps.main") : -2]
     Path(words[-1]).touch()
-    print(f"RAN {module} {sys.argv[2]}", flush=True)
+    print(f"RAN {sys.argv[1]} {sys.argv[-1]}", flush=True)
     try:
-        import_module("snaketune.steps._entry").run_step(step_of(module))
+        main.main()
     except SystemExit as error:
         raise WorkflowError(f"exit {error.code}") from None
     return None
@@ -261,6 +265,8 @@ def run_snaketune(*arguments):
 @cache
 def _warm_up():
     """What each fork would otherwise import."""
+    for stage, _ in declared_rules():
+        resolve_name(step_of(stage).run)
     for module in ("download.fetch", "download.pretrained"):
         import_module(f"snaketune.data.{module}")
     for module in (

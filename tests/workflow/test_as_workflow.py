@@ -1,6 +1,5 @@
 """What a Snakemake user expects: rules and files as targets, and snaketune as a part of a workflow of their own."""
 
-import json
 import subprocess
 import sys
 
@@ -71,7 +70,7 @@ def test_a_trial_of_one_point_leaves_a_report_and_an_undo_trains_nothing(study):
 def test_small_sizes_are_trained_first(study):
     study.edit("a", dataset_size=[12, 4, 8], percent_sample=1)
     trainings = [line for line in study.snakemake().output.splitlines() if line.startswith("RAN train ")]
-    assert [json.loads(line.split()[2])["place"].split("/")[0] for line in trainings] == ["size_4", "size_8", "size_12"]
+    assert [line.split("/")[2] for line in trainings] == ["size_4", "size_8", "size_12"]
 
 
 def test_a_rule_of_the_users_own_is_planned_by_snakemake(study):

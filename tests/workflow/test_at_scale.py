@@ -29,7 +29,7 @@ def running_stages(run):
     stages = set()
     for step in descendants(run, "snaketune.steps."):
         with suppress(psutil.Error, IndexError):
-            stages.add(step.cmdline()[2].rsplit(".", 1)[1])
+            stages.add(" ".join(step.cmdline()).partition("snaketune.steps.main")[2].split()[0])
     return stages
 
 

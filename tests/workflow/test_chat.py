@@ -8,11 +8,11 @@ import pandas as pd
 import pytest
 from scipy.stats import binomtest
 
-from snaketune.errors import UserError
 from snaketune.evaluation.intervals import Estimate
-from snaketune.files import read_json
-from snaketune.inference.predict import predictions
-from snaketune.pipeline.jobs import EvaluateJob
+from snaketune.serving.predict import predictions
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json
+from snaketune.workflow.params import EvaluateParams
 from tests.chat import build_checkpoint, chat_experiment, conversations, messages, write_rows
 from tests.tracking.reading import mlflow
 from tests.workflow.in_process import InProcess
@@ -21,13 +21,15 @@ from tests.workflow.in_process import InProcess
 def test_stored_answers_get_todays_interval_without_a_model_being_run(project, monkeypatch):
     source = write_rows("chats.jsonl", [{"messages": each[:2]} for each in conversations(60)])
     asked = {"main_metric": "exact_match", "train": {"steps": 1}, "data": {"test_size": 8, "validation_size": 2}}
-    settings, study, job_of = (
+    settings, study, params_of = (
         chat_experiment(build_checkpoint("qwen"), source, **asked),
         InProcess(monkeypatch),
-        EvaluateJob.of,
+        EvaluateParams.of,
     )
     with monkeypatch.context() as earlier:
-        earlier.setattr(EvaluateJob, "of", lambda *place: job_of(*place).model_copy(update={"metrics_version": 1}))
+        earlier.setattr(
+            EvaluateParams, "of", lambda *place: params_of(*place).model_copy(update={"metrics_version": 1})
+        )
         earlier.setattr("snaketune.evaluation.likelihood.share", lambda *_: Estimate(0.5, 0.0, 1.0))
         study.make(settings)
     assert not study.make(settings).launched

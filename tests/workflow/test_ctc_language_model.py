@@ -9,13 +9,13 @@ from pydantic import ValidationError
 
 from snaketune.config.experiment import Experiment
 from snaketune.data.prepare.corpus import PreparedCorpus
-from snaketune.errors import UserError
 from snaketune.evaluation.ngram.beam_search import FOLDER, load_kenlm, read_unigrams
 from snaketune.evaluation.ngram.kneser_ney import write_arpa
-from snaketune.files import read_json
-from snaketune.inference.champion import find_champion
-from snaketune.inference.predict import predictions
-from snaketune.pipeline.paths import LANGUAGE_MODEL, REPORT, SUMMARY, ExperimentPaths
+from snaketune.serving.champion import find_champion
+from snaketune.serving.predict import predictions
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json
+from snaketune.workflow.paths import LANGUAGE_MODEL, REPORT, SUMMARY, ExperimentPaths
 from tests.tiny import WORDS, experiment, spoken, write_speech
 from tests.tracking.reading import mlflow
 from tests.workflow.in_process import NAME, InProcess, rows_of

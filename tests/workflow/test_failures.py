@@ -8,8 +8,8 @@ from contextlib import suppress
 import psutil
 import pytest
 
-from snaketune.files import read_json_lines
-from snaketune.pipeline.paths import TrainingPaths
+from snaketune.utils.files import read_json_lines
+from snaketune.workflow.paths import TrainingPaths
 from tests.project import Project, Trained
 from tests.tiny import experiment
 from tests.workflow.observing import all_gone, descendants, point_runs, steps_done, wait_for

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from snaketune.files import remove
+from snaketune.utils.files import remove
 from tests.chat import build_checkpoint, chat_experiment
 from tests.workflow.cheap_project import CheapProject
 from tests.workflow.in_process import NAME, InProcess

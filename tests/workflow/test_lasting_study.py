@@ -8,9 +8,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from snaketune.errors import UserError
-from snaketune.files import read_json
-from snaketune.pipeline.paths import ExperimentPaths
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json
+from snaketune.workflow.paths import ExperimentPaths
 from tests.tiny import FURTHER_TASKS, TASKS, WORDS, experiment, spoken, write_speech
 from tests.workflow.cheap_project import CheapProject
 from tests.workflow.in_process import NAME, InProcess, rows_of

@@ -10,11 +10,11 @@ import pyarrow.parquet as pq
 import pytest
 
 from snaketune.config.load import load_study
-from snaketune.errors import UserError
-from snaketune.files import read_json
-from snaketune.pipeline.graph import Graph
-from snaketune.pipeline.paths import WORTH, ExperimentPaths
-from snaketune.store import Rows
+from snaketune.store.rows import Rows
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json
+from snaketune.workflow.graph import Graph
+from snaketune.workflow.paths import WORTH, ExperimentPaths
 from tests.text_models import build_encoder, class_of, sentences, write_table
 from tests.tiny import WORDS, experiment, spoken, write_speech
 from tests.workflow.cheap_project import CheapProject, sentence
@@ -31,7 +31,7 @@ def study(project, monkeypatch):
 def run(study, **experiments):
     study.ran, study.launched = Counter(), Counter()
     study.graph = Graph(load_study([], {"experiments": experiments}).experiments)
-    study.perform(study.graph.action("report"))
+    study.perform(study.graph.job("report"))
     return rows_of(WORTH)
 
 

@@ -8,11 +8,11 @@ import pytest
 import soundfile
 
 from snaketune.evaluation.normalizers import basic
-from snaketune.files import read_json
-from snaketune.inference.transcribe import language_model_search
-from snaketune.pipeline import cache
-from snaketune.pipeline.paths import REPORT, ExperimentPaths
+from snaketune.serving.transcribe import language_model_search
 from snaketune.tasks.speech.transcriber import load_transcriber
+from snaketune.utils.files import read_json
+from snaketune.workflow import cache
+from snaketune.workflow.paths import REPORT, ExperimentPaths
 from tests.recordings import with_held_out, write_recordings, write_segments
 from tests.tiny import experiment
 from tests.workflow.in_process import NAME, InProcess, rows_of

@@ -5,9 +5,9 @@ from statistics import fmean
 import pyarrow.parquet as pq
 import pytest
 
-from snaketune.errors import UserError
-from snaketune.files import read_json, read_json_lines
-from snaketune.pipeline.paths import REPORT, ExperimentPaths
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json, read_json_lines
+from snaketune.workflow.paths import REPORT, ExperimentPaths
 from tests.chat import build_checkpoint, chat_experiment, conversations, write_rows
 from tests.tiny import experiment
 from tests.workflow.in_process import NAME, InProcess, rows_of

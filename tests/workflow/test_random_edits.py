@@ -6,7 +6,7 @@ import re
 
 import pytest
 
-from snaketune.files import remove
+from snaketune.utils.files import remove
 from tests.workflow.cheap_project import PLANTED_NAMES, POINT, CheapProject
 from tests.workflow.stand_ins import KILLED
 

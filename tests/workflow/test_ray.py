@@ -11,7 +11,7 @@ from safetensors.torch import load_file
 from torch.testing import assert_close
 
 from snaketune.launch.ray_train import offline_environment
-from snaketune.pipeline.paths import TrainingPaths
+from snaketune.workflow.paths import TrainingPaths
 from tests.project import Project, Trained
 from tests.tiny import experiment
 from tests.workflow.observing import all_gone, descendants, steps_done, wait_for

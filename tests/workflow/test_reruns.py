@@ -10,8 +10,8 @@ from types import SimpleNamespace
 import pytest
 import yaml
 
-from snaketune.files import remove
-from snaketune.pipeline.stages import STAGES
+from snaketune.steps import preprocess, train
+from snaketune.utils.files import remove
 from tests.workflow.cheap_project import POINT, CheapProject
 
 FASTER = {"learning_rate": 0.01}
@@ -270,12 +270,12 @@ def test_a_filter_does_not_read_the_corpus_again(study):
 
 
 def test_a_raised_version_retrains_only_the_cases_that_it_names(study, monkeypatch):
-    monkeypatch.setitem(STAGES, "preprocess", dataclasses.replace(STAGES["preprocess"], version=99))
+    monkeypatch.setattr(preprocess, "STEP", dataclasses.replace(preprocess.STEP, version=99))
     assert "preprocess" in study.snakemake().ran
     assert study.trained == study.scored == []
-    earlier = STAGES["train"].version
-    version = lambda action: 99 if action.name == "b" else earlier(action) if callable(earlier) else earlier  # noqa: E731
-    monkeypatch.setitem(STAGES, "train", dataclasses.replace(STAGES["train"], version=version))
+    earlier = train.STEP.version
+    version = lambda job: 99 if job.name == "b" else earlier(job) if callable(earlier) else earlier  # noqa: E731
+    monkeypatch.setattr(train, "STEP", dataclasses.replace(train.STEP, version=version))
     assert (study.snakemake().ran.count("train"), len(study.trained)) == (1, 1)
 
 

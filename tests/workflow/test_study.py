@@ -20,7 +20,7 @@ from transformers import pipeline
 
 from snaketune import SNAKEFILE
 from snaketune.config.load import load_study, merged
-from snaketune.inference.predict import predictions
+from snaketune.serving.predict import predictions
 from tests.project import Project
 from tests.tiny import TASKS, experiment
 from tests.workflow.observing import point_runs
@@ -68,7 +68,7 @@ def edit(study, name, **sections):
 
 
 def jobs_of_points(study, *arguments, gpus=2):
-    return sorted(job for job in study.planned(*arguments, gpus=gpus)[1] if job[0] not in AFTERWARDS)
+    return sorted(params for params in study.planned(*arguments, gpus=gpus)[1] if params[0] not in AFTERWARDS)
 
 
 def rows(path):

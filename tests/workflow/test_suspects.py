@@ -5,12 +5,12 @@ import numpy as np
 import pytest
 
 from snaketune.data.readers.by_clip import read_ids
-from snaketune.errors import UserError
-from snaketune.files import read_json
-from snaketune.pipeline.paths import CACHE, REPORT, ExperimentPaths
+from snaketune.labelling import suspects as find_suspects
 from snaketune.planning.study import checked_study
-from snaketune.steps import find_suspects
-from snaketune.store import Rows
+from snaketune.store.rows import Rows
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json
+from snaketune.workflow.paths import CACHE, REPORT, ExperimentPaths
 from tests.recordings import with_held_out
 from tests.tiny import WORDS, build_wav2vec2, experiment, spoken, write_speech
 from tests.workflow.in_process import NAME, InProcess, rows_of
@@ -75,7 +75,7 @@ def test_a_checkpoint_that_hears_well_judges_untouched_and_one_without_a_head_is
 def test_excluded_rows_leave_training_alone_and_are_accounted_for(study, task):
     def make(**data):
         study.make(experiment(task, data=data), "audit")
-        study.perform(study.graph.action("sample", NAME, "size_all/percent_100/seed_0"))
+        study.perform(study.graph.job("sample", NAME, "size_all/percent_100/seed_0"))
         return [row["id"] for row in rows_of(POINT.sample_ids)]
 
     before, tested = make(), PATHS.rows("test").read_bytes()

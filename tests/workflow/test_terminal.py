@@ -11,7 +11,6 @@ from contextlib import suppress
 import pytest
 
 from snaketune import SNAKEFILE
-from snaketune.planning.time_left import TimedJob, seconds_left
 from snaketune.report.render.page import write_page
 from tests.workflow import stand_ins
 from tests.workflow.cheap_project import CheapProject
@@ -60,22 +59,8 @@ def test_plain_snakemake_on_a_terminal_draws_a_bar_and_ends_with_the_cause(study
             written += chunk
     output = written.decode()
     assert run.wait() == 1
-    assert re.search(r"\[-{20}\] 0 of 4 scored after \d+ s", output), output
+    assert re.search(r"\| {20}\| 0 of 4 scored after 00:\d\d", output), output
     ending = output.rpartition("\x1b[K")[2]
     assert re.search(r"\[a\] Error: .*\n  Its log: results/a/logs/preprocess.log", ending), ending
     assert ending.rstrip().endswith("snaketune report")
     assert "snaketune.steps" not in output
-
-
-def test_the_time_left_scales_training_and_not_start_up_and_counts_shared_devices():
-    def training(work, **seen):
-        return TimedJob("a", "train", 0.5, work, **seen)
-
-    done, scored = (
-        training(100, seconds=30, training_seconds=20, seconds_left=0),
-        TimedJob("a", "evaluate", 0.5, seconds=4, seconds_left=0),
-    )
-    assert seconds_left([training(100, seconds=30), scored]) is None
-    assert seconds_left([done, training(400)]) == 10 + 80
-    running, waiting = training(200, seconds=20), [training(200), training(200), TimedJob("a", "evaluate", 0.5)]
-    assert seconds_left([done, scored, running, *waiting]) == (30 + 50 + 50 + 4) / 2

@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 import soundfile
 
-from snaketune.errors import UserError
-from snaketune.files import read_json, write_json
-from snaketune.inference.predict import predictions
-from snaketune.pipeline.paths import REPORT, ExperimentPaths
+from snaketune.serving.predict import predictions
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json, write_json
+from snaketune.workflow.paths import REPORT, ExperimentPaths
 from tests.tiny import WORDS, experiment, spoken, write_speech
 from tests.workflow.in_process import NAME, InProcess, rows_of
 

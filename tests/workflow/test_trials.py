@@ -11,7 +11,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from snaketune.config.load import load_study
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 from tests.project import Project
 from tests.tiny import experiment
 from tests.workflow.cheap_project import POINT, CheapProject

@@ -8,17 +8,17 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
+from snaketune.cli.clean import plan_cleaning
 from snaketune.evaluation.champion import choose_champion
 from snaketune.evaluation.normalizers import basic
-from snaketune.files import read_json, write_json
-from snaketune.inference.champion import find_champion
-from snaketune.inference.predict import predictions
-from snaketune.pipeline.jobs import LogExperimentJob
-from snaketune.pipeline.paths import SUMMARY, ExperimentPaths
-from snaketune.pipeline.results import read_experiment
-from snaketune.planning.clean import plan_cleaning
-from snaketune.steps.log_experiment import log_experiment
-from snaketune.store import Rows
+from snaketune.serving.champion import find_champion
+from snaketune.serving.predict import predictions
+from snaketune.store.rows import Rows
+from snaketune.tracking.experiment import log_experiment
+from snaketune.utils.files import read_json, write_json
+from snaketune.workflow.params import LogExperimentParams
+from snaketune.workflow.paths import SUMMARY, ExperimentPaths
+from snaketune.workflow.results import read_experiment
 from tests.chat import build_checkpoint, chat_experiment
 from tests.tasks.test_speech_checks import build_mms
 from tests.tiny import build_wav2vec2, experiment
@@ -59,7 +59,7 @@ def results(study):
 
 def served(study):
     """What MLflow gives once the project's own files are gone."""
-    log_experiment(LogExperimentJob(experiment=NAME, experiments={NAME: study.experiment}))
+    log_experiment(LogExperimentParams(experiment=NAME, experiments={NAME: study.experiment}))
     shutil.rmtree("results")
     shutil.rmtree("checkpoint", ignore_errors=True)
     return mlflow.pyfunc.load_model(f"models:/{NAME}@champion")

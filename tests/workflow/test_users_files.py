@@ -7,7 +7,7 @@ import stat
 
 import pytest
 
-from snaketune.files import remove
+from snaketune.utils.files import remove
 from tests.workflow.cheap_project import POINT, CheapProject
 
 MODEL = f"results/a/{POINT}/model"

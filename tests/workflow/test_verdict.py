@@ -1,8 +1,8 @@
 """The verdict at the end of a run: real Snakemake and the real report, on the stand-in trainings."""
 
-from snaketune.doubts import Doubt
-from snaketune.files import read_json, write_json
 from snaketune.report.render.page import write_page
+from snaketune.store.problems import DataWarning
+from snaketune.utils.files import read_json, write_json
 from tests.workflow import stand_ins
 from tests.workflow.cheap_project import CheapProject
 
@@ -19,5 +19,5 @@ def test_a_new_question_reruns_only_what_reports_and_the_warnings_come_last(tmp_
     assert study.output.index(f"a: {content['summary']}") < study.output.index("The report: ")
 
     audit = study.root / "results/a/data/audit.json"
-    write_json(audit, read_json(audit) | {"warnings": [vars(Doubt("Rows repeat.", ["7: ash"]))]})
+    write_json(audit, read_json(audit) | {"warnings": [vars(DataWarning("Rows repeat.", ["7: ash"]))]})
     assert study.snaketune("report").rstrip().endswith("Warning for a: Rows repeat.\n    7: ash")

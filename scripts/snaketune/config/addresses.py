@@ -10,7 +10,7 @@ import re
 from typing import Any
 from urllib.parse import urlsplit
 
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 _VARIABLE = "SNAKETUNE_ADDRESSES"
 _HIDDEN = re.compile(r"https?://[^/@]+/\.\.\./[^/?]*#[0-9a-f]{8}")

@@ -25,7 +25,7 @@ from snaketune.config.base import (
     only_for,
 )
 from snaketune.config.sweep import parse_fraction
-from snaketune.user_code import FUNCTION_PATTERN
+from snaketune.utils.user_code import FUNCTION_PATTERN
 
 SPLITS = ("train", "validation", "test")
 ALWAYS = "always"

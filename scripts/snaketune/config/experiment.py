@@ -14,7 +14,7 @@ from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import SECONDS, Gain, Point, SampleShare, Size, Target, batches_of, unit_of
 from snaketune.config.tasks import DESCRIPTIONS, modality, usual_metric, with_training_defaults
 from snaketune.config.train import EvaluateSettings, TrainSettings, with_current_names
-from snaketune.config.trials import Listed, combinations, listed_in, value_at, with_values
+from snaketune.config.value_lists import Listed, combinations, listed_in, value_at, with_values
 
 SWEEP_KEYS = ("dataset_size", "percent_sample", "seed")
 

@@ -12,7 +12,7 @@ from pydantic import ValidationError
 from snaketune.config.base import NAME_PATTERN, as_list
 from snaketune.config.experiment import SWEEP_KEYS, Experiment
 from snaketune.config.messages import did_you_mean, explain, is_like_a_setting
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 # Setting one of a pair unsets what an earlier file or a parent said of the other.
 _ALTERNATIVES = {

@@ -2,7 +2,7 @@
 
 import re
 
-from snaketune.user_code import FUNCTION_PATTERN
+from snaketune.utils.user_code import FUNCTION_PATTERN
 
 Metric = str
 ERROR_RATES = ("wer", "cer")

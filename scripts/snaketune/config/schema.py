@@ -4,7 +4,7 @@ from typing import Any
 
 from snaketune.config.experiment import SWEEP_KEYS, Config
 from snaketune.config.train import TrainConfig
-from snaketune.config.trials import LORA_KEYS
+from snaketune.config.value_lists import LORA_KEYS
 
 _TEXT = {"type": "string"}
 # YAML 1.1 parsers read 5e-5 as text.

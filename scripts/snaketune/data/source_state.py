@@ -10,12 +10,10 @@ from pathlib import Path
 from stat import S_ISREG
 
 from snaketune.config.data import DataSettings, all_sources
-from snaketune.config.model import ModelSettings, local_folder
 from snaketune.data.readers.listing import is_audio, is_recording, matches, may_hold_rows, walk
-from snaketune.digests import digest_file, digest_json
-from snaketune.files import atomically, read_json_if_whole
-from snaketune.pipeline.adapter_folder import checkpoint_files
-from snaketune.pipeline.jobs import DownloadModelJob
+from snaketune.utils.digests import digest_file, digest_json
+from snaketune.utils.files import atomically, read_json_if_whole
+from snaketune.workflow.adapter_folder import checkpoint_files
 
 _FORMAT = 1
 _ABSENT = (-1, 0)
@@ -29,10 +27,6 @@ def changed_corpus(record_file: Path, data: DataSettings) -> str | None:
     if missing_sources(data):
         return None
     return _first_change(record_file, _sources(data)[1], "the list of the corpus's files")
-
-
-def local_checkpoint(model: ModelSettings | DownloadModelJob) -> Path | None:
-    return local_folder(model.pretrained)
 
 
 def changed_checkpoint(record_file: Path, folder: Path) -> str | None:
@@ -50,7 +44,7 @@ def missing_sources(data: DataSettings) -> list[str]:
     return [path for path in paths if not matches(path)[1]]
 
 
-class Watched:
+class SourceSnapshot:
     """The files that `preprocess` depends on, each as it was before it was read."""
 
     def __init__(self, data: DataSettings) -> None:

@@ -3,7 +3,7 @@
 from importlib import import_module
 from pathlib import Path
 
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 VERSION = 1
 """Raise it when a change alters a corpus."""

@@ -7,7 +7,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from snaketune.rng import keyed_uniform
+from snaketune.utils.rng import keyed_uniform
 
 Boards = NDArray[np.uint64]
 

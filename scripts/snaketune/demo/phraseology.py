@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from itertools import count
 
-from snaketune.rng import keyed_uniform
+from snaketune.utils.rng import keyed_uniform
 
 _GRAMMAR = {
     "call": [

@@ -13,10 +13,10 @@ import soxr
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray
 
-from snaketune.console import log
 from snaketune.demo.phraseology import radio_calls
-from snaketune.errors import UserError
-from snaketune.files import read_json
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json
 
 USUAL_CLIPS = 120
 MOST_CLIPS = 10_000

@@ -11,12 +11,12 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from snaketune.config.metrics import BUILT_IN
-from snaketune.errors import UserError
 from snaketune.evaluation import built_in_metrics
 from snaketune.evaluation.comparison import totals_of
 from snaketune.evaluation.scores import Scores, ratio_columns, with_bounds
-from snaketune.pipeline.jobs import Scorer
-from snaketune.user_code import as_users_code, file_and_name, function_digest
+from snaketune.utils.errors import UserError
+from snaketune.utils.user_code import as_users_code, file_and_name, function_digest
+from snaketune.workflow.params import Scorer
 
 END_OF_REASONING = "</think>"
 _ROUNDING = 1e-9

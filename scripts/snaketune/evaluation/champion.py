@@ -8,9 +8,9 @@ from snaketune.config.base import SPEECH
 from snaketune.config.metrics import validation_metric
 from snaketune.evaluation.comparison import compare
 from snaketune.evaluation.validation import validation_totals
-from snaketune.files import read_json
-from snaketune.pipeline.model_cache import has_dropped_weights
-from snaketune.pipeline.results import ExperimentResults, Result
+from snaketune.utils.files import read_json
+from snaketune.workflow.model_cache import has_dropped_weights
+from snaketune.workflow.results import ExperimentResults, Result
 
 
 def choose_champion(results: ExperimentResults) -> Result | None:

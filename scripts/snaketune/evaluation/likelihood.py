@@ -8,9 +8,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from snaketune.errors import UserError
 from snaketune.evaluation.intervals import ENOUGH_UNITS, Estimate, mean, share
 from snaketune.evaluation.scores import RATIOS, Scores, perplexity_of, unit_totals, with_bounds
+from snaketune.utils.errors import UserError
 
 _GIVEN = pa.schema(
     [

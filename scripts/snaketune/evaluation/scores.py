@@ -10,10 +10,10 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from snaketune.errors import UserError
 from snaketune.evaluation.intervals import Estimate, sum_by_unit
-from snaketune.files import atomically
-from snaketune.store import without_formulas
+from snaketune.store.rows import without_formulas
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import atomically
 
 FORMAT_VERSION = b"1"
 SCORES_FILE = "scores.parquet"

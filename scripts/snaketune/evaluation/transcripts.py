@@ -6,11 +6,11 @@ import numpy as np
 import pyarrow as pa
 from numpy.typing import NDArray
 
-from snaketune.errors import UserError
 from snaketune.evaluation.error_rates import count_edits
 from snaketune.evaluation.intervals import ENOUGH_UNITS, rate
 from snaketune.evaluation.normalizers import normalize
 from snaketune.evaluation.scores import RATIOS, Scores, unit_totals, with_bounds
+from snaketune.utils.errors import UserError
 
 _GIVEN = pa.schema(
     [

@@ -13,9 +13,9 @@ from scipy.optimize import isotonic_regression
 from scipy.special import stdtrit
 
 from snaketune.evaluation.comparison import Totals, average, compare
-from snaketune.evaluation.forecast import HORIZON, Forecast, positive_error
+from snaketune.evaluation.forecast.bands import HORIZON, Forecast, positive_error
+from snaketune.evaluation.forecast.power_law import fit_power_law
 from snaketune.evaluation.intervals import Z_95, Estimate, jackknife_half_width
-from snaketune.evaluation.power_law import fit_power_law
 
 Models = Mapping[int, Sequence[Totals]]
 """The trainings of an experiment, by their number of examples."""

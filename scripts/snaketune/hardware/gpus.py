@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cache
 from importlib.metadata import version
 
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 _QUERY = "--query-gpu=uuid,name,mig.mode.current,memory.total,compute_cap,driver_version"
 

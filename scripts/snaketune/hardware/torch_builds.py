@@ -5,8 +5,8 @@ import sys
 from importlib.metadata import distribution, version
 from pathlib import Path
 
-from snaketune.errors import UserError
 from snaketune.hardware.gpus import Gpu, listed_gpus
+from snaketune.utils.errors import UserError
 
 _OLDEST_DRIVERS = {11: 450, 12: 525, 13: 580}  # by CUDA's major version
 _OLDEST_CARD_OF_CUDA_13, _NEWEST_CARD_OF_CUDA_12_6 = 7.5, 9.0

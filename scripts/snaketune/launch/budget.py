@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import psutil
 
 from snaketune.config.experiment import Experiment
-from snaketune.errors import UserError
 from snaketune.hardware.gpus import selected_gpus
 from snaketune.hardware.torch_builds import mismatch
+from snaketune.utils.errors import UserError
 
 _CORES_PER_GPU = 4
 _MOST_JOBS_PER_CARD = 8

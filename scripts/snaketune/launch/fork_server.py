@@ -24,7 +24,8 @@ from importlib import import_module
 from pathlib import Path
 from typing import Any, NoReturn
 
-from snaketune.launch.forked import ADDRESS_VARIABLE
+from snaketune.launch.forked import ADDRESS_VARIABLE, STEPS
+from snaketune.workflow.step import step_of
 
 _READ_AT_IMPORT = {
     "HF_HUB_OFFLINE": "1",
@@ -67,7 +68,7 @@ def serve(listener: socket.socket) -> None:
             line = client.makefile().readline()
             if line.endswith("\n"):  # Else the client was killed.
                 request = json.loads(line)
-                if (module := request["arguments"][0]) not in loaded:
+                for module in _modules_of(request["arguments"]) - loaded:
                     _load(module)
                     loaded.add(module)
                 if not os.fork():
@@ -84,6 +85,10 @@ def has_started_cuda() -> bool:
     except OSError:
         return False
     return driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) == 0
+
+
+def _modules_of(arguments: list[str]) -> set[str]:
+    return {STEPS, step_of(arguments[1]).run.partition(":")[0]} if arguments[0] == STEPS else {arguments[0]}
 
 
 def _load(module: str) -> None:

@@ -15,9 +15,9 @@ ADDRESS_VARIABLE = "SNAKETUNE_FORK_SERVER"
 """The server's socket. Users set it to `off` to have no server."""
 OPTIONS = ("-m", "snaketune.launch.forked")
 
-_STEPS = ("train_tokenizer", "encode", "audit", "sample", "train", "evaluate", "log_mlflow", "log_experiment")
-_OTHERS = ("launch.torchrun", "training.worker", "selftest.reference", "selftest.worker")
-SERVED = {*(f"snaketune.steps.{step}" for step in _STEPS), *(f"snaketune.{module}" for module in _OTHERS)}
+STEPS = "snaketune.steps.main"
+_OTHERS = ("launch.torchrun", "training.worker", "cli.selftest.reference", "cli.selftest.worker")
+SERVED = {STEPS, *(f"snaketune.{module}" for module in _OTHERS)}
 """Before its first fork each is imported, and its `preload` called if it has one. None of them may need the Hub."""
 
 _PASSED_ON = (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGUSR1)

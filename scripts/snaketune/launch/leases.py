@@ -8,8 +8,8 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from snaketune.config.base import Settings
-from snaketune.console import log
 from snaketune.hardware.gpus import Gpu, usable_together
+from snaketune.utils.console import log
 
 # Not TMPDIR: schedulers give each job its own, and the point is that all jobs of a machine meet here.
 LEASES = Path(f"/tmp/snaketune-leases-{os.getuid()}")

@@ -8,11 +8,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from snaketune.errors import UserError
 from snaketune.launch.network import bind_gloo_to
 from snaketune.launch.torchrun import run_torchrun
 from snaketune.training.requests import MEETING_SECONDS, Request
-from snaketune.watchdog import own_descendants
+from snaketune.utils.errors import UserError
+from snaketune.utils.watchdog import own_descendants
 
 _PORTS = range(20_000, 30_000)  # Below those that Linux hands out by itself.
 

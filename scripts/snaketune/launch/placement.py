@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import Literal
 
 from snaketune.config.experiment import Experiment
-from snaketune.files import read_json_if_whole
 from snaketune.hardware.gpus import visible_gpus
 from snaketune.launch import shares
 from snaketune.launch.budget import Budget
-from snaketune.pipeline.jobs import CardBudget, Runtime
-from snaketune.pipeline.paths import ExperimentPaths
-from snaketune.weight_files import stored_bytes
+from snaketune.utils.files import read_json_if_whole
+from snaketune.utils.weight_files import stored_bytes
+from snaketune.workflow.paths import ExperimentPaths
+from snaketune.workflow.runtime import CardBudget, Runtime
 
 
 @dataclass(frozen=True)

@@ -8,14 +8,14 @@ import sys
 from contextlib import suppress
 from typing import Self
 
-from snaketune.errors import UserError
-from snaketune.files import remove
 from snaketune.hardware.gpus import Gpu
 from snaketune.launch.forked import python_options
 from snaketune.launch.slurm import srun_command
-from snaketune.pipeline.jobs import EvaluateJob
 from snaketune.training.requests import READY_FOR_NEXT, TAKES_MORE, Request
-from snaketune.watchdog import minds_hangups, own_descendants
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import remove
+from snaketune.utils.watchdog import minds_hangups, own_descendants
+from snaketune.workflow.params import EvaluateParams
 
 
 class RankProcesses:
@@ -98,7 +98,7 @@ def _command(request: Request) -> list[str]:
     if request.runtime.launcher == "ray":
         return [sys.executable, "-m", "snaketune.launch.ray_train", str(request.file)]
     worker = ("snaketune.training.worker", str(request.file))
-    if request.runtime.ranks == 1 and isinstance(request.job, EvaluateJob):
+    if request.runtime.ranks == 1 and isinstance(request.params, EvaluateParams):
         # torchrun's own start is a quarter of a small scoring job.
         return [sys.executable, *python_options(), "-m", *worker]
     return torchrun_command(request.runtime.ranks, *worker, TAKES_MORE)

@@ -4,17 +4,17 @@ import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
-from snaketune.console import log
-from snaketune.errors import UserError
-from snaketune.files import remove
 from snaketune.hardware.gpus import Gpu, visible_gpus
 from snaketune.launch import shares
 from snaketune.launch.budget import real_cores
 from snaketune.launch.leases import lease
 from snaketune.launch.processes import RankProcesses
-from snaketune.pipeline.jobs import Runtime
 from snaketune.training.requests import Request
-from snaketune.weight_files import require_whole_weights, stored_bytes
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import remove
+from snaketune.utils.weight_files import require_whole_weights, stored_bytes
+from snaketune.workflow.runtime import Runtime
 
 # Then the lease goes back: this job may be waiting for a cache entry whose holder waits for the card.
 _IDLE_SECONDS = 5

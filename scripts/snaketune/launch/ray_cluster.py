@@ -8,9 +8,9 @@ import ray
 from ray.train.torch import TorchConfig
 from ray.util.placement_group import placement_group, remove_placement_group
 
-from snaketune.console import log
-from snaketune.errors import UserError
 from snaketune.launch.network import bind_gloo_to
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError
 
 SECONDS_TO_GROW = 20 * 60
 """How long an autoscaler may take to start the nodes that a training needs."""

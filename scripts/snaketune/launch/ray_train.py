@@ -7,11 +7,11 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from snaketune.console import start_logging
-from snaketune.errors import UserError, describe
 from snaketune.training.requests import RANK_PATIENCE_SECONDS, Request
 from snaketune.training.worker import work
-from snaketune.watchdog import end_with_owner
+from snaketune.utils.console import start_logging
+from snaketune.utils.errors import UserError, describe
+from snaketune.utils.watchdog import end_with_owner
 
 
 def offline_environment(home: Path) -> dict[str, str]:
@@ -83,7 +83,7 @@ def _worker(config: dict[str, Any]) -> None:
 def main() -> None:
     end_with_owner()
     request = Request.model_validate_json(Path(sys.argv[1]).read_bytes())
-    start_logging(request.job.label)
+    start_logging(request.params.label)
     try:
         with tempfile.TemporaryDirectory() as scratch:
             train_on_ray(request, Path(scratch))

@@ -3,7 +3,7 @@
 import math
 
 from snaketune.hardware.gpus import Gpu
-from snaketune.pipeline.jobs import Runtime
+from snaketune.workflow.runtime import Runtime
 
 _PARTS = 8  # Shares are eighths of a card.
 _LEAST_BYTES = 2 << 30  # CUDA itself takes one of them.

@@ -3,8 +3,8 @@
 import os
 import sys
 
-from snaketune.errors import UserError
 from snaketune.training.requests import SECONDS_TO_SAVE, Request
+from snaketune.utils.errors import UserError
 
 
 def early_signal(minutes: int) -> str:

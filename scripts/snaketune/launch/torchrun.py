@@ -11,7 +11,7 @@ from contextlib import suppress
 import psutil
 
 from snaketune.training.requests import SECONDS_TO_SAVE
-from snaketune.watchdog import end_with_owner
+from snaketune.utils.watchdog import end_with_owner
 
 
 def _signal_ranks(number: signal.Signals) -> None:

@@ -3,12 +3,13 @@
 import inspect
 import os
 import sys
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property, wraps
 from pathlib import Path
 from typing import Any
 
 from snaketune import RESULTS_VARIABLE
+from snaketune.workflow.rules import ONLY_RULES
 
 
 def with_signature(function: Callable[..., Any]) -> Callable[..., Any]:
@@ -29,10 +30,13 @@ class Snakemake:
 
     def __init__(self, workflow: Any, config: dict[str, Any]) -> None:
         self._workflow, modifier = workflow, workflow.modifier
+        self.only_lists_rules = ONLY_RULES in config
         self.module_config = config if modifier.skip_configfile and not modifier.is_main_snakefile() else None
         self.renamed: Callable[[str], str] = modifier.modify_rulename
         """Gives a rule's name after `use rule * from ... as ...`."""
         prefixed = str(modifier.path_modifier.replace_prefix("results"))
+        self._proxies = modifier.rule_proxies._rules
+        self._users_rules = set(self._proxies)
         self.has_prefix = prefixed != "results"
         if self.has_prefix:
             os.environ[RESULTS_VARIABLE] = prefixed
@@ -109,18 +113,26 @@ class Snakemake:
         return any(about.name in ("ALL", "PROGRESS") for about in self._workflow.output_settings.quiet or ())
 
     def limit(self, resource: str, count: int) -> None:
+        """Declares how much of a resource there is, as `--resources` does."""
         self._workflow.register_resource(resource, count)
 
-    def use_cores(self, count: int) -> None:
-        """As if `--cores` had said so."""
-        self._workflow.resource_settings.cores = count
-        self.limit("_cores", count)
+    def start_again_with_cores(self, count: int) -> None:
+        """Snakemake refuses to run without `--cores`, and a profile's would also limit a cluster's jobs."""
+        is_command = "snakemake" in (Path(sys.argv[0]).name, Path(sys.argv[0]).parent.name)
+        if is_command and not self._workflow.overwrite_workdir:  # After `--directory`, nothing says where it started.
+            os.chdir(self._workflow.workdir_init)
+            os.execv(sys.executable, [sys.executable, "-m", "snakemake", "--cores", str(count), *sys.argv[1:]])
 
-    def jobs_to_run(self) -> Iterator[tuple[int, list[str], int]]:
-        """Yields each one's number, outputs and GPUs."""
+    def rules(self) -> Iterator[tuple[str, list[Any], list[str]]]:
+        """Yields each rule that the Snakefile has declared so far: its name there, its inputs and its outputs."""
+        for name, proxy in self._proxies.items():
+            if name not in self._users_rules:
+                yield name, list(proxy.rule.input), list(map(str, proxy.output))
+
+    def jobs_to_run(self) -> dict[int, list[str]]:
+        """Gives each one's outputs, by its number."""
         dag = self._workflow.dag
-        for job in dag.needrun_jobs():
-            yield dag.jobid(job), list(map(str, job.output)), job.resources.get("gpu", 0)
+        return {dag.jobid(job): list(map(str, job.output)) for job in dag.needrun_jobs()}
 
     def has_rule_for(self, path: str) -> bool:
         return any(rule.is_producer(path) for rule in self._workflow.rules)
@@ -147,11 +159,11 @@ class Snakemake:
         return [*map(os.path.relpath, asked.forcerun), *(self.targets if asked.forcetargets else [])]
 
 
-def targets_among(names: Collection[str]) -> set[str]:
-    """Gives those that the command line has as targets. Snakemake tells its own only once the rules are declared."""
-    if set(names).isdisjoint(word.partition(":")[0] for word in sys.argv[1:]):
-        return set()
+def is_target(name: str) -> bool:
+    """Snakemake tells its targets only once the rules are declared, so this asks the command line."""
+    if name not in (word.partition(":")[0] for word in sys.argv[1:]):
+        return False
     from snakemake.cli import get_argument_parser
 
     given = get_argument_parser().parse_known_args(sys.argv[1:])[0]
-    return {*given.targets, *(job.partition(":")[0] for job in given.target_jobs or ())}.intersection(names)
+    return name in (*given.targets, *(job.partition(":")[0] for job in given.target_jobs or ()))

@@ -1,7 +1,5 @@
 """From the config to what the rules need: which jobs there are, which have to run, and their commands."""
 
-import gc
-import json
 import os
 import re
 import sys
@@ -12,55 +10,45 @@ from typing import Any
 
 from snaketune import RESULTS_VARIABLE, SNAKEFILE
 from snaketune.config.experiment import Experiment
-from snaketune.digests import digest_json
-from snaketune.errors import UserError, refusing_plainly
 from snaketune.launch import forked
-from snaketune.pipeline.actions import BASELINE, Action
-from snaketune.pipeline.graph import Graph
-from snaketune.pipeline.model_cache import has_dropped_weights
-from snaketune.pipeline.paths import LENT_TO_CONDA, PLANS, POINT_PATTERN, RESULTS, ExperimentPaths
-from snaketune.pipeline.records import RunPlan
-from snaketune.pipeline.results import read_experiment
-from snaketune.pipeline.stages import STAGES, is_forced, rule_of
 from snaketune.planning import triggers
 from snaketune.planning.adapter import Snakemake, for_rules, with_signature
-from snaketune.planning.new_defaults import notices_of_new_defaults
-from snaketune.planning.progress import PlannedJob
 from snaketune.planning.resources import Resources
 from snaketune.planning.rule_names import RuleNames
-from snaketune.planning.snakemake_log import keep_off_terminal
 from snaketune.planning.study import checked_study, files_read_by, require_files
-from snaketune.tracking.state import is_logged
-from snaketune.versions import require_supported_versions
-from snaketune.watchdog import own_descendants
+from snaketune.utils.digests import digest_json
+from snaketune.utils.errors import UserError, refusing_plainly
+from snaketune.workflow.graph import Graph
+from snaketune.workflow.job import BASELINE, Job
+from snaketune.workflow.model_cache import has_dropped_weights
+from snaketune.workflow.paths import LENT_TO_CONDA, PLANS, POINT_PATTERN, RESULTS, ExperimentPaths, within_results
+from snaketune.workflow.records import RunPlan
+from snaketune.workflow.results import read_experiment
+from snaketune.workflow.rules import Rule, declare, declared_rules
 
 PLAN_VARIABLE = "SNAKETUNE_PLAN"
 """Tells the Snakemake of a cluster job the run's plan, since the config may have been edited while the job queued."""
 
-_ON_RANKS = ("train", "evaluate", "validate", "find_suspects", "choose_to_label")
-
 
 class Plan:
     def __init__(self, snakemake: Snakemake) -> None:
-        gc.set_threshold(100_000)  # Searching a growing DAG for garbage would be a tenth of planning.
         self.snakemake = snakemake
         self.results = Path("results") if snakemake.has_prefix else RESULTS
-        """As the rules' outputs have to name it: Snakemake adds a module's prefix to them."""
-        if not snakemake.uses_conda:  # Its jobs have packages of their own, which the ranks check.
-            require_supported_versions()
+        """As the rules have to name it: Snakemake adds a module's prefix to their paths."""
         self.rule_names = RuleNames(snakemake)
-        self.experiments, self.selected = self._read_config()
+        self.experiments, self.selected = ({}, {}) if snakemake.only_lists_rules else self._read_config()
         self.graph, self.must_run = Graph(self.experiments, self.selected), cache(self._must_run)
-        self._by_receipt: dict[str, Action] = {}
-        own_descendants()
-        if snakemake.is_main_process:
-            for notice in notices_of_new_defaults(self.selected):
-                print(f"{notice}\n", file=sys.stderr, flush=True)
-        if not snakemake.shows_job_blocks:
-            # Only Snakemake knows why a cluster ended a job.
-            hides_failures = not (snakemake.has_job_limit or snakemake.shows_failed_logs)
-            keep_off_terminal(self.rule_names.declared, hides_failures)
         self.resources = Resources(snakemake, self.graph, self.must_run, self.rule_names)
+        self._by_receipt: dict[str, Job] = {}
+
+    def take_rules(self, snakemake: Snakemake) -> None:
+        """Takes the graph's edges from the rules, once the Snakefile has declared them."""
+        for name, inputs, outputs in snakemake.rules():
+            declared = self.rule_names.declared[snakemake.renamed(name)] = name.removesuffix("_each")
+            *files, receipt = list(map(within_results, outputs)) or [""]
+            if "work/" in receipt:
+                edges = [getattr(each, "of_job", None) if callable(each) else within_results(each) for each in inputs]
+                declare([Rule(declared, list(filter(None, edges)), files, receipt)])
 
     def require_same_module(self, other: Snakemake) -> None:
         results = Path(os.environ.get(RESULTS_VARIABLE, "results"))
@@ -95,8 +83,8 @@ class Plan:
 
     def every_job_of(self, rule: str) -> list[str]:
         """Gives the receipts of the jobs of this rule that the default target needs."""
-        needed = self.graph.upstream(*(self.graph.action("log_experiment", name) for name in self.selected))
-        return triggers.as_inputs(action.receipt for action in needed if rule_of(action) == rule)
+        needed = self.graph.upstream(*(self.graph.job("log_experiment", name) for name in self.selected))
+        return triggers.as_inputs(job.receipt for job in needed if job.rule.name == rule)
 
     def nothing_for(self, rule: str, reason: str) -> list[str]:
         print(f"This config has nothing for the rule {rule}: {reason}.", file=sys.stderr, flush=True)
@@ -106,10 +94,10 @@ class Plan:
     def writer_of(self, wildcards: Any) -> list[str]:
         """Gives the receipt of the job that writes a file besides its declared outputs."""
         graph, file = self.graph, RESULTS / wildcards.experiment / wildcards.file
-        if place := re.match(rf"({BASELINE}|{POINT_PATTERN})/", wildcards.file):
-            return triggers.as_inputs([graph.action("evaluate", wildcards.experiment, place[1]).receipt])
-        writers = map(graph.action, ("summary", "report"))
-        return triggers.as_inputs(each.receipt for each in writers if file in STAGES[each.stage].extras(each))
+        if folder := re.match(rf"({BASELINE}|{POINT_PATTERN})/", wildcards.file):
+            return triggers.as_inputs([graph.job("evaluate", wildcards.experiment, folder[1]).receipt])
+        writers = map(graph.job, ("summary", "report"))
+        return triggers.as_inputs(each.receipt for each in writers if file in each.step.extras(each))
 
     def exports(self) -> list[str]:
         whispers = {name: each for name, each in self.selected.items() if each.task == "speech_seq2seq"}
@@ -136,6 +124,8 @@ class Plan:
     @cached_property
     def forced(self) -> list[str]:
         """What `-R` names, and the models that are asked for after `clean` has dropped their weights."""
+        if self._inherited and (plan := RunPlan.read(self._inherited)):
+            return plan.forced
         declared, graph = self.rule_names.declared, self.graph
         targets = {declared.get(target, target) for target in self.snakemake.targets}
         targets |= set(map(str, self.exports())) if "export" in targets else set()
@@ -147,81 +137,83 @@ class Plan:
 
     # Which jobs run
 
-    def inputs(self, stage: str) -> Callable[[Any], list[str]]:
-        """Gives a rule's input function, which also tells Snakemake whether the job has to run."""
+    def input_function(self, of_job: Callable[[Job], list[Job]]) -> Callable[[Any], list[str]]:
+        """Lets a rule name inputs that follow from the config. `of_job` gives the jobs whose receipts they are."""
 
-        def inputs(wildcards: Any) -> list[str]:
-            action = self._action(stage, wildcards)
-            self._by_receipt[str(action.receipt)] = action
-            # The receipt is written last, so it stands for all of a job's files, also on a shared file system.
-            receipts = [earlier.receipt for earlier in self.graph.inputs(action)]
+        def receipts(wildcards: Any) -> list[str]:
+            return triggers.as_inputs(job.receipt for job in of_job(self._job("", wildcards)))
+
+        signed: Any = with_signature(receipts)
+        signed.of_job = of_job
+        return signed
+
+    def if_outdated(self, stage: str) -> Callable[[Any], list[str]]:
+        """Gives the input that tells Snakemake whether a job has to run, and the files that the user's rules make."""
+
+        def trigger(wildcards: Any) -> list[str]:
+            job = self._job(stage, wildcards)
+            self._by_receipt[str(job.receipt)] = job
             with refusing_plainly():
-                if self.snakemake.only_touches:  # Not yet known while the Snakefile is read.
-                    raise UserError("--touch cannot mark results as current, since no file time decides that.")
-                if self.snakemake.grouped_rules & self.rule_names.declared.keys():
-                    # Snakemake does not say when a job within a group starts.
-                    raise UserError("--groups could cost files that you keep among the results. Leave it out.")
-                made = [file for file in files_read_by(action) if file in self._made_by_other_rules]
-                must_run = not self.snakemake.is_cluster_job and self.must_run(action)
+                made = sorted(self._made_by_other_rules.intersection(files_read_by(job)))
+                must_run = not self.snakemake.is_cluster_job and self.must_run(job)
             if self.snakemake.is_main_process and not made:  # What the user's rule makes has a real time.
-                triggers.backdate(action.receipt)
-            return [*triggers.as_inputs([*receipts, *made]), triggers.trigger(must_run)]
+                triggers.backdate(job.receipt)
+            return [*triggers.as_inputs(made), triggers.trigger(must_run)]
 
-        return with_signature(inputs)
+        return with_signature(trigger)
 
     @cached_property
     def _made_by_other_rules(self) -> set[str]:
-        """The user's files are checked here, and not with the config, because a later rule may make them."""
+        """What is checked here is not known while the Snakefile is read: the options, and the user's later rules."""
         graph = self.graph
-        downloads = [graph.action(f"download_{what}", name) for name in self.selected for what in ("corpus", "model")]
+        if self.snakemake.only_touches:
+            raise UserError("--touch cannot mark results as current, since no file time decides that.")
+        if self.snakemake.grouped_rules & self.rule_names.declared.keys():
+            # Snakemake does not say when a job within a group starts.
+            raise UserError("--groups could cost files that you keep among the results. Leave it out.")
+        downloads = [graph.job("download", name, part=part) for name in self.selected for part in ("corpus", "model")]
         made = {file for each in downloads for file in files_read_by(each) if self.snakemake.has_rule_for(file)}
         if not self.snakemake.is_cluster_job:
             require_files(graph, to_be_made=made)
         return made
 
-    def _must_run(self, action: Action) -> bool:
-        if any(map(self.must_run, self.graph.inputs(action))) or is_forced(action, self.forced):
+    def _must_run(self, job: Job) -> bool:
+        if any(map(self.must_run, job.inputs)) or self._is_forced(job):
             return True
-        is_logging = action.stage in ("log_mlflow", "log_experiment")
-        return not self.graph.is_current(action) or (is_logging and not is_logged(action.folder.mlflow))
+        return not (self.graph.is_current(job) and job.step.still_holds(job))
+
+    def _is_forced(self, job: Job) -> bool:
+        return bool(self.forced) and not {"*", job.rule.name, *map(str, job.outputs)}.isdisjoint(self.forced)
 
     @property
-    def outdated(self) -> list[Action]:
+    def outdated(self) -> list[Job]:
         """Those in the DAG that had to run, also where `--until` has then cut them off."""
         return list(filter(self.must_run, self._by_receipt.values()))
 
-    def _action(self, stage: str, wildcards: Any) -> Action:
+    def _job(self, stage: str, wildcards: Any) -> Job:
         at = dict(wildcards.items())
-        place = "size_{dataset_size}/percent_{percent_sample}/seed_{seed}".format(**at) if "seed" in at else ""
-        stage = stage.format(**at)
-        if not place and STAGES[stage].at_baseline:
-            place = BASELINE
-        return self.graph.action(stage, at.get("experiment", ""), place, at.get("part", ""))
+        folder = BASELINE if (stage, True) in declared_rules() else ""
+        if "seed" in at:
+            folder = "size_{dataset_size}/percent_{percent_sample}/seed_{seed}".format(**at)
+        return self.graph.job(stage, at.get("experiment", ""), folder, at.get("part", ""))
 
-    def jobs_to_run(self) -> dict[int, PlannedJob]:
-        """By Snakemake's numbers, once it has built the DAG."""
-        budget = self.resources.budget
-        jobs = [
-            (number, action, gpus)
-            for number, outputs, gpus in self.snakemake.jobs_to_run()
-            for action in filter(None, map(self._by_receipt.get, outputs))
-        ]
-        devices = budget.gpus if budget.is_local else max(1, sum(gpus for *_, gpus in jobs))
-        least = budget.has_cuda / budget.jobs_per_card
-        return {number: PlannedJob(action, max(gpus, least) / devices) for number, action, gpus in jobs}
+    def jobs_to_run(self) -> dict[int, Job]:
+        """Gives them by Snakemake's numbers, once it has built the DAG."""
+        planned = self.snakemake.jobs_to_run().items()
+        return {number: job for number, outputs in planned for job in map(self._by_receipt.get, outputs) if job}
 
     # Their commands
 
     @for_rules
     def command(self, wildcards: Any, output: Any, threads: int, resources: Any) -> list[str]:
         """Snakemake takes no note of a param that follows from `output`, so another plan or Python reruns nothing."""
-        action = self._by_receipt[str(output.receipt)]
-        address = {"stage": action.stage, "name": action.name, "place": action.place, "part": action.part}
-        arguments = [str(self.file), json.dumps({k: v for k, v in address.items() if v}, separators=(",", ":"))]
-        if action.stage in _ON_RANKS:
+        job = self._by_receipt[str(output.receipt)]
+        fork = forked.OPTIONS if job.step.is_forked and self.uses_fork_server else ()
+        command = [*self._python, *fork, "-m", forked.STEPS, job.stage, str(self.file)]
+        if job.step.runs_model:
             gpus = resources.gpu if isinstance(resources.gpu, int) else 0  # A dry run may leave it open.
-            arguments.append(self.resources.runtime(action, gpus, threads).model_dump_json(exclude_defaults=True))
-        return [*self._python, "-m", f"snaketune.steps.{STAGES[action.stage].module or action.stage}", *arguments]
+            command += ["--runtime", self.resources.runtime(job, gpus, threads).model_dump_json(exclude_defaults=True)]
+        return command + ["--forced"] * self._is_forced(job)
 
     @cached_property
     def file(self) -> Path:
@@ -237,7 +229,7 @@ class Plan:
     def _python(self) -> list[str]:
         if self.snakemake.uses_conda:  # Snakemake clears PYTHONPATH in a conda environment.
             return ["env", f"PYTHONPATH={LENT_TO_CONDA.resolve()}", "python"]
-        return [sys.executable, *(forked.OPTIONS if self.uses_fork_server else ())]
+        return [sys.executable]
 
     @property
     def uses_fork_server(self) -> bool:

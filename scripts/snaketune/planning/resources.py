@@ -7,35 +7,36 @@ from typing import Any
 
 from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import SECONDS, Point, batches_of, number_of, unit_of
-from snaketune.errors import UserError, refusing_plainly
 from snaketune.hardware.gpus import usable_together, visible_gpus
 from snaketune.hardware.torch_builds import require_suitable_torch
 from snaketune.launch.budget import Budget, real_cores, settle_budget
 from snaketune.launch.placement import Placement
 from snaketune.launch.slurm import early_signal, even_spread
-from snaketune.pipeline.actions import Action
-from snaketune.pipeline.graph import Graph
-from snaketune.pipeline.jobs import Runtime
-from snaketune.pipeline.paths import pool_part
 from snaketune.planning.adapter import Snakemake, for_rules
 from snaketune.planning.rule_names import RuleNames
+from snaketune.utils.errors import UserError, refusing_plainly
+from snaketune.workflow.graph import Graph
+from snaketune.workflow.job import Job
+from snaketune.workflow.paths import pool_part
+from snaketune.workflow.runtime import Runtime
 
 _ROWS_PER_UNIT = {"": 1, "tokens": 1 / 100} | {unit: seconds / 5 for unit, seconds in SECONDS.items()}
 """Rough, and only to order sizes that are given in different units."""
 
 
 class Resources:
-    def __init__(
-        self, snakemake: Snakemake, graph: Graph, must_run: Callable[[Action], bool], names: RuleNames
-    ) -> None:
+    def __init__(self, snakemake: Snakemake, graph: Graph, must_run: Callable[[Job], bool], names: RuleNames) -> None:
         self._declared = names.declared
         self._snakemake, self._graph, self._must_run = snakemake, graph, must_run
         self._experiments = {name: graph.experiments[name] for name in graph.selected_and_parents}
         self._amounts = cache(self._sorted_amounts)
+
+    def settle(self) -> None:
+        snakemake = self._snakemake
         snakemake.limit("in_order", 1)
         if not snakemake.has_job_limit:
             if not snakemake.cores:
-                snakemake.use_cores(real_cores())
+                snakemake.start_again_with_cores(real_cores())
             _ = self.budget  # Refuse early. With `--jobs` it has to wait until Snakemake has chosen its executor.
 
     @cached_property
@@ -156,17 +157,17 @@ class Resources:
         options.append(self._snakemake.default_resource("slurm_extra", wildcards, **context))
         return " ".join(filter(None, options)) or None
 
-    def runtime(self, action: Action, gpus: int, threads: int) -> Runtime:
-        placement = Placement(self.budget, action.name, action.experiment, is_training=action.stage == "train")
-        return placement.runtime(gpus, threads, is_last=placement.shares_cards and action == self._last_training)
+    def runtime(self, job: Job, gpus: int, threads: int) -> Runtime:
+        placement = Placement(self.budget, job.name, job.experiment, is_training=job.stage == "train")
+        return placement.runtime(gpus, threads, is_last=placement.shares_cards and job == self._last_training)
 
     @cached_property
-    def _last_training(self) -> Action | None:
+    def _last_training(self) -> Job | None:
         """The one that starts when no other is left to wait."""
-        trainings = [action for name in self._graph.selected for action in self._graph.at_points("train", name)]
+        trainings = [job for name in self._graph.selected for job in self._graph.at_points("train", name)]
         return max(
             filter(self._must_run, trainings),
-            key=lambda action: self._rank(action.name, _amount_of(action.trained_point)),
+            key=lambda job: self._rank(job.name, _amount_of(job.trained_point)),
             default=None,
         )
 

@@ -1,6 +1,7 @@
 """What happens around the jobs of one run: the folder's lock, the live mirror, its progress, and the closing words."""
 
 import atexit
+import gc
 import logging
 import os
 import re
@@ -18,31 +19,32 @@ import psutil
 
 import snaketune
 from snaketune.config import addresses
-from snaketune.errors import UserError, refusing_plainly
-from snaketune.files import DamagedFileError, remove
 from snaketune.launch.fork_server import start_fork_server
-from snaketune.pipeline.actions import Action
-from snaketune.pipeline.execution import withdraw
-from snaketune.pipeline.graph import Graph
-from snaketune.pipeline.model_commits import note_commits
-from snaketune.pipeline.paths import LENT_TO_CONDA, LOGS, REPORT, RESULTS, RUN_STARTED, SUMMARY
-from snaketune.pipeline.records import RunStart
-from snaketune.pipeline.stages import job_of
 from snaketune.planning.adapter import Snakemake
 from snaketune.planning.overview import refresh_overview
 from snaketune.planning.plan import PLAN_VARIABLE, Plan
 from snaketune.planning.progress import Progress
-from snaketune.planning.snakemake_log import before_jobs, follow_jobs
-from snaketune.planning.upkeep import (
+from snaketune.planning.recovery import (
     PREPARING_VARIABLE,
-    detach_from_hub_cache,
+    remove_stale_outputs,
     secure_trainings,
     sole_use_of_results,
-    withdraw_stale,
 )
+from snaketune.planning.snakemake_log import before_jobs, follow_jobs, keep_off_terminal
 from snaketune.report.render.terminal import places, print_corpora, print_verdicts, print_warnings, summary_table
 from snaketune.tracking.live import start_mirror, stop_mirror
-from snaketune.watchdog import minds_hangups
+from snaketune.utils.errors import UserError, refusing_plainly
+from snaketune.utils.files import DamagedFileError, remove
+from snaketune.utils.versions import require_supported_versions
+from snaketune.utils.watchdog import minds_hangups, own_descendants
+from snaketune.workflow.execution import remove_outputs
+from snaketune.workflow.graph import Graph
+from snaketune.workflow.job import Job
+from snaketune.workflow.migrations.defaults import notices_of_new_defaults
+from snaketune.workflow.migrations.results import detach_from_hub_cache
+from snaketune.workflow.model_commits import note_commits
+from snaketune.workflow.paths import LENT_TO_CONDA, LOGS, REPORT, RESULTS, RUN_STARTED, SUMMARY
+from snaketune.workflow.records import RunStart
 
 _PREPARING = ("preprocess", "train_tokenizer", "encode", "sample", "audit")
 
@@ -55,9 +57,15 @@ class Run:
     @classmethod
     def of(cls, snakemake: Snakemake) -> "Run":
         """Each `use rule ... from` reads the Snakefile again, and all of them share one run."""
+        if snakemake.only_lists_rules:
+            return cls(Plan(snakemake))
         with refusing_plainly():
             if not cls._current or cls._current.plan.snakemake.identity is not snakemake.identity:
+                gc.set_threshold(100_000)  # Searching a growing DAG for garbage would be a tenth of planning.
+                if not snakemake.uses_conda:  # Its jobs have packages of their own, which the ranks check.
+                    require_supported_versions()
                 cls._current = cls(Plan(snakemake))
+                cls._current._prepare()
             cls._current.plan.require_same_module(snakemake)
         return cls._current
 
@@ -67,8 +75,18 @@ class Run:
         self._fork_server: subprocess.Popen[bytes] | None = None
         self._progress = Progress({})
         self._has_started = self._has_ended = self._was_stopped = False
-        if plan.snakemake.is_main_process:
+
+    def _prepare(self) -> None:
+        plan, snakemake = self.plan, self.plan.snakemake
+        plan.resources.settle()
+        own_descendants()
+        if snakemake.is_main_process:
+            for notice in notices_of_new_defaults(plan.selected):
+                print(f"{notice}\n", file=sys.stderr, flush=True)
             before_jobs(self._clear_the_way)
+        if not snakemake.shows_job_blocks:
+            # Only Snakemake knows why a cluster ended a job.
+            keep_off_terminal(plan.rule_names.declared, not (snakemake.has_job_limit or snakemake.shows_failed_logs))
 
     def start(self) -> None:
         if self._has_started:
@@ -101,13 +119,13 @@ class Run:
 
     def succeed(self) -> None:
         self._stop_following()
-        actions = [job.action for job in self._progress.jobs.values()]
+        jobs = list(self._progress.jobs.values())
         if PREPARING_VARIABLE in os.environ:
             return
-        plan, stages = self.plan, {action.stage for action in actions}
+        plan, stages = self.plan, {job.stage for job in jobs}
         has_scored = not stages.isdisjoint({"train", "evaluate"})
-        names = {action.name for action in (*actions, *plan.outdated) if action.name}
-        if count := withdraw_stale(Graph(plan.experiments, plan.selected), names):
+        names = {job.name for job in (*jobs, *plan.outdated) if job.name}
+        if count := remove_stale_outputs(Graph(plan.experiments, plan.selected), names):
             print(
                 f"Outdated results taken out of {RESULTS}/: {count}. `snaketune status` says why. If you undo the "
                 "edit, the next run brings them back without training.",
@@ -126,14 +144,13 @@ class Run:
 
     def _end_if_no_hook_did(self) -> None:
         if not self._has_ended:
-            is_done = all(job.ended and not job.has_failed for job in self._progress.jobs.values())
+            is_done = len(self._progress.that_have("finished")) == len(self._progress.jobs)
             (self.succeed if is_done else self.fail)()
 
     def fail(self) -> None:
         self._stop_following()
-        for job in self._progress.jobs.values():
-            if job.has_failed:
-                print(f"\n{_cause(job.action, self._was_stopped)}", file=sys.stderr)
+        for job in self._progress.that_have("failed"):
+            print(f"\n{_cause(job, self._was_stopped)}", file=sys.stderr)
         print(
             "\nWhat is finished is kept, and the same command goes on from there. "
             "For a report of the finished points: snaketune report",
@@ -149,9 +166,9 @@ class Run:
         if job := self._progress.jobs.get(number):
             with refusing_plainly():
                 try:
-                    withdraw(job.action)
+                    remove_outputs(job)
                 except OSError as error:
-                    raise UserError(f"The files of {job.action.label} cannot be replaced: {error}") from error
+                    raise UserError(f"The files of {job.label} cannot be replaced: {error}") from error
 
     def _lock_folder(self) -> None:
         held = ExitStack()
@@ -186,16 +203,16 @@ class Run:
             stop_mirror(self._mirror)
 
 
-def _cause(action: Action, was_stopped: bool) -> str:
+def _cause(job: Job, was_stopped: bool) -> str:
     """Said again at the end, since other jobs may have scrolled it away."""
-    said = action.log.read_text(errors="replace") if action.log.exists() else ""
+    said = job.log.read_text(errors="replace") if job.log.exists() else ""
     causes = re.findall(r"^\[[^\n]*\] Error: .*", said, re.MULTILINE | re.DOTALL)
     last_words = "".join(f" It last wrote: {line}" for line in said.strip().splitlines()[-1:])
-    unknown = f"The {action.label} job was killed or crashed, as when memory runs out.{last_words}"
+    unknown = f"The {job.label} job was killed or crashed, as when memory runs out.{last_words}"
     if was_stopped or said.endswith(("] Interrupted.\n", "KeyboardInterrupt\n")):
-        unknown = f"The {action.label} job was interrupted."
-    cause = causes[0].strip() if causes else f"[{job_of(action).label}] Error: {unknown}"
-    return f"{cause}\n  Its log: {action.log}"
+        unknown = f"The {job.label} job was interrupted."
+    cause = causes[0].strip() if causes else f"[{job.params.label}] Error: {unknown}"
+    return f"{cause}\n  Its log: {job.log}"
 
 
 def _lend_package_to_conda() -> None:

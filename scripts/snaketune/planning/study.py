@@ -10,13 +10,14 @@ from snaketune.config.experiment import Experiment
 from snaketune.config.load import Study, load_study
 from snaketune.config.messages import did_you_mean
 from snaketune.config.metrics import BUILT_IN
-from snaketune.data.source_state import local_checkpoint, local_paths, missing_sources
+from snaketune.config.model import local_folder
+from snaketune.data.source_state import local_paths, missing_sources
 from snaketune.demo import NAMES as DEMO_NAMES
-from snaketune.errors import UserError
-from snaketune.pipeline.actions import Action
-from snaketune.pipeline.graph import Graph
-from snaketune.pipeline.paths import CACHE, RESULTS
-from snaketune.user_code import function_digest
+from snaketune.utils.errors import UserError
+from snaketune.utils.user_code import function_digest
+from snaketune.workflow.graph import Graph
+from snaketune.workflow.job import Job
+from snaketune.workflow.paths import CACHE, RESULTS
 
 
 def checked_study(files: Sequence[Path], overrides: Mapping[str, Any], check_files: bool = True) -> Study:
@@ -46,12 +47,12 @@ def require_files(graph: Graph, to_be_made: Collection[str] = ()) -> None:
         raise UserError("\n".join(problems))
 
 
-def files_read_by(action: Action) -> list[str]:
+def files_read_by(job: Job) -> list[str]:
     """Gives the corpus's or the checkpoint's paths, which a rule of the user's own may make."""
-    if action.stage == "download_corpus":
-        return list(map(os.path.normpath, local_paths(action.experiment.data)))
-    is_users = action.stage == "download_model" and not action.graph.parent(action.name)
-    return [str(folder)] if is_users and (folder := local_checkpoint(action.experiment.model)) else []
+    if job.label == "download_corpus":
+        return list(map(os.path.normpath, local_paths(job.experiment.data)))
+    is_users = job.label == "download_model" and not job.graph.parent(job.name)
+    return [str(folder)] if is_users and (folder := local_folder(job.experiment.model.pretrained)) else []
 
 
 def _circle(graph: Graph, name: str) -> list[str]:
@@ -91,7 +92,7 @@ def _problems(experiment: Experiment, has_parent: bool, to_be_made: Collection[s
     for _, source in all_sources(experiment.data.source, experiment.data.extra_tests, experiment.data.always):
         if source.path.startswith("demo:") and source.path not in demos:
             problems.append(f"data.source: {source.path} is not one of {', '.join(demos)}.")
-    if (folder := local_checkpoint(experiment.model)) and not (
+    if (folder := local_folder(experiment.model.pretrained)) and not (
         has_parent or folder.is_dir() or str(folder) in to_be_made
     ):
         problems.append(f"model.pretrained: {folder} is no folder.{_nearby(str(folder))}")

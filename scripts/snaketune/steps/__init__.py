@@ -1,1 +1,1 @@
-"""One module a rule, run as `python -m snaketune.steps.<rule> JOB`."""
+"""One module for each stage, named after it, and the entry point that runs them all."""

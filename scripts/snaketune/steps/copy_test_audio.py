@@ -1,21 +1,10 @@
-"""Write each test clip to a file of its own, as the models hear it: for segments, and for audio inside a table."""
+"""Write each test clip to a file of its own."""
 
-import soundfile
+from snaketune.workflow.params import ExperimentParams
+from snaketune.workflow.step import Step
 
-from snaketune.files import atomically
-from snaketune.pipeline.jobs import ExperimentJob
-from snaketune.steps._entry import run_step
-from snaketune.steps.list_test import scored_clips
-from snaketune.store import SAMPLE_RATE, Rows
-
-
-def copy_test_audio(job: ExperimentJob) -> None:
-    rows = Rows(job.paths.rows("test"))
-    with atomically(job.paths.test_audio) as folder:
-        folder.mkdir()
-        for row, name in enumerate(scored_clips(job.paths)["clip"].to_pylist()):
-            soundfile.write(folder / name, rows.cells("audio", [row])[0], SAMPLE_RATE)
-
-
-if __name__ == "__main__":
-    run_step(copy_test_audio)
+STEP = Step(
+    "snaketune.data.prepare.test_list:copy_test_audio",
+    lambda job: ExperimentParams(experiment=job.name),
+    is_public=True,
+)

@@ -1,22 +1,40 @@
-"""Bring the corpus or the pretrained model. No later rule needs the network."""
+"""Bring a corpus, the text for an n-gram model, or the pretrained model. No later rule needs the network."""
 
-from snaketune.data.source_state import local_checkpoint, record_checkpoint
-from snaketune.pipeline.jobs import DownloadCorpusJob, DownloadModelJob
-from snaketune.steps._entry import run_step
+from pathlib import Path
+
+from snaketune.config.model import local_folder
+from snaketune.data.source_state import changed_checkpoint, record_checkpoint
+from snaketune.workflow.job import Job
+from snaketune.workflow.params import DownloadCorpusParams, DownloadModelParams, DownloadTextParams
+from snaketune.workflow.step import Step
 
 
-def download(job: DownloadCorpusJob | DownloadModelJob) -> None:
-    if isinstance(job, DownloadCorpusJob):
+def download(params: DownloadCorpusParams | DownloadModelParams) -> None:
+    if isinstance(params, DownloadCorpusParams):
         from snaketune.data.download.fetch import fetch_corpus
 
-        fetch_corpus(job)
+        fetch_corpus(params)
     else:
         from snaketune.data.download.pretrained import fetch_model
 
-        if folder := local_checkpoint(job):
-            record_checkpoint(job.paths.sources("download_model"), folder)
-        fetch_model(job)
+        if folder := local_folder(params.pretrained):
+            record_checkpoint(params.paths.sources("download_model"), folder)
+        fetch_model(params)
 
 
-if __name__ == "__main__":
-    run_step(download)
+def _params(job: Job) -> DownloadCorpusParams | DownloadModelParams:
+    if job.part == "model":
+        return DownloadModelParams.of(job.name, job.experiment, is_trained_here=bool(job.graph.parent(job.name)))
+    return (DownloadTextParams if job.part == "text" else DownloadCorpusParams).of(job.name, job.experiment)
+
+
+def _changed_checkpoint(job: Job, record: Path) -> str | None:
+    folder = job.part == "model" and not job.graph.parent(job.name) and local_folder(job.experiment.model.pretrained)
+    return changed_checkpoint(record, folder) if folder else None
+
+
+STEP = Step(
+    f"{__name__}:download",
+    _params,
+    changed_source=_changed_checkpoint,
+)

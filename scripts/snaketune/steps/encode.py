@@ -1,14 +1,13 @@
 """Make one part of the corpus ready for the model."""
 
-from snaketune.data.prepare.parts import encode_part
-from snaketune.pipeline.jobs import EncodeJob
-from snaketune.steps._entry import run_step
-from snaketune.tasks import load_encoder
+from snaketune.config.base import SPEECH
+from snaketune.workflow.params import EncodeParams
+from snaketune.workflow.step import Step
 
-
-def encode(job: EncodeJob) -> None:
-    encode_part(job, load_encoder(job.task, job.paths.tokenizer))
-
-
-if __name__ == "__main__":
-    run_step(encode)
+STEP = Step(
+    "snaketune.data.prepare.parts:encode",
+    lambda job: EncodeParams.of(job.name, job.experiment, job.part),
+    version=lambda job: 4 if job.experiment.task in SPEECH else 3,
+    cached=True,
+    is_forked=True,
+)

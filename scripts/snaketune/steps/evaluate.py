@@ -1,181 +1,24 @@
 """Score a point, or the untouched checkpoint, on the test sets."""
 
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
+from snaketune.store import problems
+from snaketune.workflow.job import Job
+from snaketune.workflow.params import EvaluateParams
+from snaketune.workflow.paths import LANGUAGE_MODEL, MODEL_CARD
+from snaketune.workflow.step import Step
 
-from snaketune.config.base import TEXT
-from snaketune.console import log
-from snaketune.digests import digest_json
-from snaketune.errors import UserError
-from snaketune.evaluation.answers import with_metrics
-from snaketune.evaluation.classes import score_classes
-from snaketune.evaluation.likelihood import score_likelihood
-from snaketune.evaluation.ngram.searching import Search, publish_search
-from snaketune.evaluation.scores import Scores
-from snaketune.evaluation.transcripts import score_transcripts
-from snaketune.files import read_json, remove, scratch_beside, write_json
-from snaketune.launch.budget import real_cores
-from snaketune.launch.ranks import launch
-from snaketune.pipeline import cache
-from snaketune.pipeline.jobs import EvaluateJob, Runtime, long_form_of
-from snaketune.pipeline.model_cache import SCORINGS, has_dropped_weights, scoring_key
-from snaketune.pipeline.paths import LANGUAGE_MODEL, LONG_FORM, held_out_part
-from snaketune.pipeline.results import (
-    FORMAT_VERSION,
-    current_inputs,
-    package_versions,
-    pretrained_folder,
+
+def _extras(job: Job) -> list[Path]:
+    beside_weights = [job.folder.model / name for name in (MODEL_CARD, LANGUAGE_MODEL) if job.point]
+    return [*job.folder.score_tables, job.folder.root / problems.FILE, *beside_weights]
+
+
+STEP = Step(
+    "snaketune.scoring.test_sets:evaluate",
+    lambda job: EvaluateParams.of(job.name, job.experiment, job.point),
+    extras=_extras,
+    runs_model=True,
+    is_forked=True,
+    is_public=True,
 )
-from snaketune.pipeline.scored_model import share_as_trained
-from snaketune.report.render.model_card import write_model_card
-from snaketune.steps._entry import run_step
-from snaketune.store import Rows
-from snaketune.tasks.preparation import tokenizer_digest
-from snaketune.tasks.score_checks import write_score_doubts
-from snaketune.tasks.speech.whisper.stored_outputs import with_loops_cut
-from snaketune.training.requests import Request
-
-_OF_RECORDINGS = [
-    rate + end for rate in ("wer", "cer", "deletion_rate", "insertion_rate") for end in ("", "_low", "_high")
-]
-
-
-def evaluate(job: EvaluateJob, runtime: Runtime) -> None:
-    job = job.with_corpus_metric()
-    paths, scored = job.paths, job.paths.scored_at(job.point)
-    point = paths.point(job.point) if job.point else None
-    run = read_json(point.published.run) if point else {}
-    inputs = current_inputs(paths)
-    record: dict[str, Any] = {
-        "format": FORMAT_VERSION,
-        "inputs": inputs,
-        "model_fingerprint": run["fingerprint"] if point else digest_json([inputs["model"], job.model.config]),
-        "metric": job.metric,
-        "evaluate": job.evaluate.model_dump(mode="json"),
-        "test_hashes": {name: Rows(paths.rows(held_out_part(name))).digest() for name in job.test_sets},
-        "tokenizer_hash": tokenizer_digest(paths.tokenizer),
-    }
-    checkpoint = read_json(paths.download("model"))
-    digest = run["weights_hash"] if point else checkpoint["revision"] or checkpoint["digest"]
-    with cache.entry(SCORINGS, scoring_key(job, digest, record["tokenizer_hash"])) as folder:
-        request = Request(job=job, runtime=runtime, weights=None, folder=folder)
-        outcome = _outputs_of_model(job, request)
-        for table in (*scored.score_tables, *([point.published.model / LANGUAGE_MODEL] if point else [])):
-            remove(table)
-        if "unavailable" in outcome and job.task == "text_classification":
-            counts = read_json(paths.corpus_facts)["classes"]
-            record["commonest_class"] = commonest = max(counts, key=counts.get)
-            metrics = _score(job, lambda name: _always(commonest, job.rows[name]), {}) | {"train_examples": 0}
-        elif "unavailable" in outcome:
-            log.info("no baseline: %s", outcome["unavailable"])
-            metrics = {"unavailable": outcome["unavailable"]}
-        else:
-            searched = _search(job, request, outcome["symbols"]) if job.uses_language_model else {}
-            record |= {"search": searched["settings"]} if searched else {}
-            metrics = _score(job, lambda name: pq.read_table(request.records(name)), searched.get("hypotheses", {}))
-            metrics |= {"train_examples": run.get("train_examples", 0)}
-            log.debug("%s %s: %.4f", "test" if point else "baseline", job.metric, metrics[job.metric])
-    write_json(scored.metrics, metrics)
-    if point:
-        write_model_card(point, run, metrics)
-    else:
-        write_score_doubts(job, metrics)
-    write_json(scored.scored, record | {"prompts": [], "seconds": 0} | outcome)
-
-
-def _outputs_of_model(job: EvaluateJob, request: Request) -> dict[str, Any]:
-    """Run the model over the test sets, unless the cache has what it said."""
-    outcome = read_json(request.outcome) if request.outcome.exists() else {}
-    is_whole = outcome and ("unavailable" in outcome or all(request.records(name).exists() for name in job.rows))
-    if request.runtime.forced or not is_whole:
-        if request.runtime.cached_only:
-            raise UserError("it would have to be scored again")
-        point = job.paths.point(job.point) if job.point else None
-        if point and has_dropped_weights(point.model):
-            raise UserError(
-                "Scoring needs the weights that `snaketune clean` dropped. "
-                f"To train them again, give Snakemake the target {point.model}"
-            )
-        cache.reopen(request.folder)
-        remove(request.outcome)
-        with scratch_beside(request.folder / "model") as private:
-            if point:
-                share_as_trained(point, private)
-            launch(request.model_copy(update={"weights": private if point else pretrained_folder(job.paths)}))
-        outcome = read_json(request.outcome)
-    if "versions" not in outcome:
-        outcome["versions"] = package_versions()
-        write_json(request.outcome, outcome)
-        cache.seal(request.folder)
-    return outcome
-
-
-def _search(job: EvaluateJob, request: Request, symbols: list[str]) -> dict[str, Any]:
-    """Decode with the language model, unless the cache has the result, and leave the search beside the weights."""
-    assert job.evaluate.language_model
-    built = job.paths.built_language_model(job.point if job.evaluate.language_model.is_of_sample else None)
-    search = Search(built, request.records, [*job.test_sets, *job.recordings], symbols, job.error_rate)
-    stored = request.folder / f"search_{search.key}.json"
-    if request.runtime.forced or not stored.exists():
-        if request.runtime.cached_only:
-            raise UserError("it would have to be decoded with the language model")
-        cache.reopen(request.folder)
-        write_json(stored, search.run(min(request.runtime.threads, real_cores())))
-    searched = read_json(stored)
-    if job.point:
-        publish_search(built, searched["settings"], job.paths.point(job.point).model / LANGUAGE_MODEL)
-    return searched
-
-
-def _always(answer: str, file: Path) -> pa.Table:
-    """The records of a floor for a head that is new, and so has no score of its own."""
-    rows = Rows(file)
-    return rows.take(range(len(rows)), ["id", "reference"]).append_column("hypothesis", pa.repeat(answer, len(rows)))
-
-
-def _score(job: EvaluateJob, records_of: Callable[[str], pa.Table], searched: dict[str, list[str]]) -> dict[str, Any]:
-    metrics: dict[str, Any] = {}
-    for name in job.test_sets:
-        records = records_of(name)
-        if not len(records):
-            raise UserError(f"No row of the test set `{name}` is long enough to hold a target.")
-        score_text = score_classes if job.task == "text_classification" else score_likelihood
-        scores = score_text(records) if job.task in TEXT else _score_speech(job, records, searched.get(name))
-        scores = with_metrics(scores, job.scorers)
-        scores.write(job.paths.scored_at(job.point).test_set(name))
-        metrics = _of_test_set(name, scores.metrics) | metrics
-    for name in job.test_sets:
-        if (whole := long_form_of(name)) in job.recordings:
-            scores = _score_speech(job, records_of(whole), searched.get(whole))
-            scores.write(job.paths.scored_at(job.point).test_set(name) / LONG_FORM)
-            figures = {key: value for key, value in scores.metrics.items() if key in _OF_RECORDINGS}
-            figures["recordings"] = scores.metrics["test_examples"]
-            metrics = _of_test_set(name, {f"{LONG_FORM}_{key}": value for key, value in figures.items()}) | metrics
-    return metrics
-
-
-def _of_test_set(name: str, metrics: dict[str, Any]) -> dict[str, Any]:
-    return metrics if name == "test" else {f"{name}_{key}": value for key, value in metrics.items()}
-
-
-def _score_speech(job: EvaluateJob, records: pa.Table, searched: list[str] | None) -> Scores:
-    settings = job.evaluate
-    if job.task == "speech_seq2seq":
-        records = with_loops_cut(records, job.paths.tokenizer)
-    scores = greedy = score_transcripts(records, settings.normalizer, settings.replacements)
-    if searched is not None:
-        records = records.drop_columns("hypothesis").append_column("hypothesis", pa.array(searched))
-        scores = score_transcripts(records, settings.normalizer, settings.replacements)
-    if not settings.language_model:
-        return scores
-    ends = ("", "_low", "_high")
-    without = {f"{rate}_greedy{end}": greedy.metrics[rate + end] for rate in ("wer", "cer") for end in ends}
-    return Scores(scores.metrics | without, scores.rows)
-
-
-if __name__ == "__main__":
-    run_step(evaluate)

@@ -1,54 +1,11 @@
-"""List the test rows, for sending them to other systems, and look up their groups for `evaluate.by`."""
+"""List the test rows, and look up their groups."""
 
-import re
-from pathlib import PurePosixPath
+from snaketune.workflow.params import ListTestParams
+from snaketune.workflow.step import Step
 
-import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
-
-from snaketune.data.prepare.corpus import PreparedCorpus
-from snaketune.data.prepare.manifest_columns import IDENTIFYING, groups_of
-from snaketune.data.prepare.safe_csv import write_safe_csv
-from snaketune.files import remove, write_json
-from snaketune.pipeline.jobs import ListTestJob
-from snaketune.pipeline.paths import ExperimentPaths
-from snaketune.steps._entry import run_step
-from snaketune.steps._questions import questions
-from snaketune.store import SAMPLE_RATE, Rows
-
-COLUMNS = ["id", "audio", "start", "end", "channel", "seconds", "clip"]
-"""Without the references, which whoever transcribes the clips should not see."""
-
-
-def list_test(job: ListTestJob) -> None:
-    corpus = PreparedCorpus(job.paths)
-    if corpus.facts["modality"] == "speech":
-        rows = scored_clips(job.paths)
-        listed = rows.select(COLUMNS).cast(pa.schema(dict.fromkeys(COLUMNS, "string")))
-    else:
-        listed = pa.Table.from_pylist([{"id": each.id} | each.asked for each in questions(job.paths)])
-        rows = corpus.take(corpus.part("test"), ["id", "speaker"])
-        rows = rows.filter(pc.is_in(rows["id"], listed["id"]))
-    write_safe_csv(job.paths.test_list, listed.column_names, [listed])
-    remove(job.paths.test_groups)
-    if job.corpus:
-        groups = {column: groups_of(rows, column, job.corpus, corpus.facts) for column in job.by}
-        write_json(job.paths.test_groups, {"format": 1, "ids": rows["id"].to_pylist(), "groups": groups})
-
-
-def scored_clips(paths: ExperimentPaths) -> pa.Table:
-    """In the order of the encoded rows. `clip` is a name for a file of that audio alone."""
-    corpus, rows = PreparedCorpus(paths), Rows(paths.rows("test"))
-    listed = corpus.take(
-        corpus.part("test"), ["id", "text", "speaker", "audio", "start", "end", "channel", *IDENTIFYING]
-    )
-    ids = rows.take(np.arange(len(rows)), ["id"])["id"]
-    clips = listed.take(pc.index_in(ids, listed["id"]))
-    stems = (re.sub(r"[^\w-]", "_", PurePosixPath(name).stem)[:40] for name in ids.to_pylist())
-    names = [f"{number:04}_{stem}.flac" for number, stem in enumerate(stems, 1)]
-    return clips.append_column("seconds", [rows.column("length") / SAMPLE_RATE]).append_column("clip", [names])
-
-
-if __name__ == "__main__":
-    run_step(list_test)
+STEP = Step(
+    "snaketune.data.prepare.test_list:list_test",
+    lambda job: ListTestParams.of(job.name, job.experiment),
+    extras=lambda job: [job.paths.test_groups],
+    is_public=True,
+)

@@ -1,14 +1,21 @@
-"""Rule `report`: the page, and each experiment's curve and forecast."""
+"""Write the page, and each experiment's curve and forecast."""
 
-from snaketune.pipeline.jobs import StudyJob
-from snaketune.pipeline.results import read_study
-from snaketune.report.render.page import write_page
-from snaketune.steps._entry import run_step
+from pathlib import Path
 
-
-def write_report(job: StudyJob) -> None:
-    write_page(read_study(job.experiments))
+from snaketune.workflow.job import Job
+from snaketune.workflow.paths import ExperimentPaths
+from snaketune.workflow.step import Step
 
 
-if __name__ == "__main__":
-    run_step(write_report)
+def _figures(job: Job) -> list[Path]:
+    folders = map(ExperimentPaths, job.graph.experiments)
+    files = ((each.curve, each.forecast, each.groups, each.classes, each.report, each.clips) for each in folders)
+    return [file for own in files for file in own]
+
+
+STEP = Step(
+    "snaketune.report.render.page:write_report",
+    lambda job: job.graph.study_params,
+    version=4,
+    extras=_figures,
+)

@@ -1,62 +1,11 @@
-"""Draw a point's training rows from its pool. For one seed, smaller samples lie inside larger ones."""
+"""Draw a point's training rows from its pool."""
 
-import numpy as np
+from snaketune.workflow.params import SampleParams
+from snaketune.workflow.step import Step
 
-from snaketune.data.prepare.corpus import Positions, PreparedCorpus
-from snaketune.data.prepare.groups import TrainingGroups
-from snaketune.data.prepare.hashing import hash_cells
-from snaketune.data.prepare.safe_csv import write_safe_csv
-from snaketune.data.prepare.splits import is_among
-from snaketune.errors import UserError
-from snaketune.files import atomically
-from snaketune.pipeline.jobs import SampleJob
-from snaketune.pipeline.paths import pool_part
-from snaketune.pipeline.results import own_rows
-from snaketune.rng import keyed_bits
-from snaketune.steps._entry import run_step
-from snaketune.store import Rows
-
-_IDS_AT_ONCE = 1 << 16
-_FIXED_ROWS_PER_OWN = 3
-
-
-def sample(job: SampleJob) -> None:
-    point, paths = job.point, job.paths.point(job.point)
-    pool = Rows(job.paths.rows(pool_part(point.dataset_size)))
-    keys, own = pool.column("key"), own_rows(job.paths, pool_part(point.dataset_size))
-    shuffled = np.argsort(keyed_bits(point.seed, keys[:own]), kind="stable").astype(np.int64)
-    if job.of_first_batch:
-        shuffled = shuffled[_is_of_first_batch(pool, PreparedCorpus(job.paths))[shuffled]]
-    size = point.sample_size(len(shuffled))
-    if not size:
-        raise UserError(
-            f"{point.percent}% of {len(shuffled):,} rows is no row at all. Raise percent_sample or dataset_size."
-        )
-    if job.sample_by == "row":
-        chosen = shuffled[:size]
-    else:
-        chosen = TrainingGroups(PreparedCorpus(job.paths), job.sample_by).sample(pool, shuffled, size, point.seed)
-    ids = (pool.take(chosen[start : start + _IDS_AT_ONCE], ["id"]) for start in range(0, len(chosen), _IDS_AT_ONCE))
-    write_safe_csv(paths.sample_ids, ["id"], ids)
-    with atomically(paths.sample_rows) as draft, draft.open("wb") as file:
-        np.save(file, _beside(chosen, np.arange(own, len(pool)), keys, point.seed) if own < len(pool) else chosen)
-
-
-def _is_of_first_batch(pool: Rows, corpus: PreparedCorpus) -> np.ndarray:
-    first = corpus.training_batches()[0]
-    if corpus.facts["modality"] == "text":
-        return is_among(pool.column("key"), corpus.rows.column("key")[first])
-    # Clips of two sources may have one name, and so one key.
-    return is_among(hash_cells(pool.take(range(len(pool)), ["id"])["id"]), hash_cells(corpus.take(first, ["id"])["id"]))
-
-
-def _beside(sample: Positions, fixed: Positions, keys: np.ndarray, seed: int) -> Positions:
-    """Repeats a small sample, lest the fixed corpus drown it, and mixes the two, as pilots take the start."""
-    repeats = -(-len(fixed) // (_FIXED_ROWS_PER_OWN * len(sample)))
-    rows = np.concatenate([np.tile(sample, repeats), fixed])
-    copies = np.concatenate([np.repeat(np.arange(repeats), len(sample)), np.zeros_like(fixed)])
-    return rows[np.argsort(keyed_bits(seed, keys[rows], copies), kind="stable")]
-
-
-if __name__ == "__main__":
-    run_step(sample)
+STEP = Step(
+    "snaketune.data.prepare.sample:sample",
+    lambda job: SampleParams.of(job.name, job.experiment, job.trained_point),
+    is_forked=True,
+    is_public=True,
+)

@@ -8,11 +8,11 @@ import torch
 from transformers.pytorch_utils import Conv1D
 
 from snaketune.config.train import LoraSettings
-from snaketune.console import log
-from snaketune.errors import UserError
-from snaketune.files import read_json, remove, write_json
-from snaketune.pipeline.adapter_folder import ADAPTER_CONFIG
-from snaketune.pipeline.paths import MODEL_CARD
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json, remove, write_json
+from snaketune.workflow.adapter_folder import ADAPTER_CONFIG
+from snaketune.workflow.paths import MODEL_CARD
 
 
 @dataclass(frozen=True)

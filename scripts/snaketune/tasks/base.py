@@ -19,9 +19,7 @@ from transformers import AutoConfig
 from snaketune.config.base import TaskName
 from snaketune.config.model import ModelSettings
 from snaketune.config.train import Decoding, LoraSettings, Precision, TrainConfig
-from snaketune.console import log
-from snaketune.errors import describe, is_out_of_memory
-from snaketune.store import IGNORED_LABEL, Rows
+from snaketune.store.rows import IGNORED_LABEL, Rows
 from snaketune.tasks import task_module
 from snaketune.tasks.adapters import Adapter, add_lora, is_in_block
 from snaketune.tasks.examples import Batch, Examples
@@ -36,6 +34,8 @@ from snaketune.tasks.weight_types import (
     token_tables,
     widen_all_but_matrices,
 )
+from snaketune.utils.console import log
+from snaketune.utils.errors import describe, is_out_of_memory
 
 _FAST_PATH_TOLERANCE = 2e-3  # Of the logits' standard deviation. fp32's rounding stays a hundred times below it.
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from snaketune.store import Rows
+from snaketune.store.rows import Rows
 
 
 @dataclass(frozen=True)

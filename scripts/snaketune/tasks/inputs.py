@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from snaketune.store import IGNORED_LABEL
+from snaketune.store.rows import IGNORED_LABEL
 
 Inputs = dict[str, Any]
 """Tensors go to the device. Numbers and lists stay on the host."""

@@ -9,11 +9,11 @@ import pyarrow as pa
 
 from snaketune.config.base import Settings
 from snaketune.config.messages import did_you_mean
-from snaketune.digests import digest_files
-from snaketune.doubts import Doubt
-from snaketune.errors import UserError
-from snaketune.files import read_json, write_json
-from snaketune.pipeline.jobs import TokenizerJob
+from snaketune.store.problems import DataWarning
+from snaketune.utils.digests import digest_files
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json, write_json
+from snaketune.workflow.params import TokenizerParams
 
 METADATA_FILE = "snaketune.json"
 _SAMPLE_PER_SPLIT = 500
@@ -21,7 +21,7 @@ _SAMPLE_PER_SPLIT = 500
 
 @dataclass(frozen=True)
 class Preparation:
-    job: TokenizerJob
+    params: TokenizerParams
     checkpoint: Path | None
     corpus: dict[str, Any]
     """The corpus's `facts.json`."""
@@ -29,7 +29,7 @@ class Preparation:
     """Batches of training text."""
     rows: Callable[[int | None], Iterator[pa.Table]]
     """Batches of all rows, or of at most so many from each split, the held-out splits included."""
-    doubts: list[Doubt] = field(default_factory=list)
+    doubts: list[DataWarning] = field(default_factory=list)
 
     @property
     def skipped_checks(self) -> list[str]:
@@ -39,16 +39,16 @@ class Preparation:
         return [row for batch in self.rows(_SAMPLE_PER_SPLIT) for row in batch.to_pylist()]
 
 
-def checkpoint_config(job: TokenizerJob, checkpoint: Path) -> Any:
+def checkpoint_config(params: TokenizerParams, checkpoint: Path) -> Any:
     from transformers import AutoConfig
 
     try:
-        config = AutoConfig.from_pretrained(checkpoint, trust_remote_code=job.model.trust_remote_code)
+        config = AutoConfig.from_pretrained(checkpoint, trust_remote_code=params.model.trust_remote_code)
     except (OSError, ValueError) as error:
         reason = str(error).strip().splitlines()[0]
-        raise UserError(f"The config.json of {job.model.pretrained} cannot be used: {reason}") from error
-    refuse_unknown_entries(config, job.model.config)
-    config.update(job.model.config)
+        raise UserError(f"The config.json of {params.model.pretrained} cannot be used: {reason}") from error
+    refuse_unknown_entries(config, params.model.config)
+    config.update(params.model.config)
     return config
 
 

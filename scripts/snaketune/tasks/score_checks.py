@@ -8,19 +8,19 @@ from typing import Any
 
 import regex
 
-from snaketune import doubts
 from snaketune.config.base import TEXT
 from snaketune.config.tasks import base_language
-from snaketune.doubts import Doubt, Problem, run_checks
 from snaketune.evaluation.error_rates import error_rate
 from snaketune.evaluation.normalizers import basic
 from snaketune.evaluation.scores import read_rows
-from snaketune.files import read_json, remove
-from snaketune.pipeline.jobs import EvaluateJob
-from snaketune.store import Rows
+from snaketune.store import problems
+from snaketune.store.problems import DataProblem, DataWarning, run_checks
+from snaketune.store.rows import Rows
 from snaketune.tasks.speech.ctc.labels import clean
 from snaketune.tasks.speech.ctc.prepare import CtcMetadata
 from snaketune.tasks.text.prepare import saved_tokenizer
+from snaketune.utils.files import read_json, remove
+from snaketune.workflow.params import EvaluateParams
 
 # A checkpoint for another language of the same script stays below these.
 _ABSURD_PERPLEXITY = 2_000
@@ -33,25 +33,25 @@ _FOREIGN_LETTER = regex.compile(r"(?![a-z])[\p{L}\p{M}]")
 _ENGLISH_WORDS = {"the", "and", "of", "to", "that", "it", "you", "with", "for", "this", "have", "be", "not", "they"}
 
 
-def write_score_doubts(job: EvaluateJob, metrics: dict[str, Any]) -> None:
-    found: list[Doubt] = []
-    skipped = read_json(job.paths.corpus_facts).get("skipped_checks", [])
-    if job.task not in TEXT:
-        clips = Rows(job.paths.rows("test"))
+def write_score_warnings(params: EvaluateParams, metrics: dict[str, Any]) -> None:
+    found: list[DataWarning] = []
+    skipped = read_json(params.paths.corpus_facts).get("skipped_checks", [])
+    if params.task not in TEXT:
+        clips = Rows(params.paths.rows("test"))
         rows = clips.take(range(min(len(clips), _REFERENCES)), ["id", "text"]).to_pylist()
-        unfair = chain(_foreign_normalizer(job, rows), _unfair_labels(job, rows))
+        unfair = chain(_foreign_normalizer(params, rows), _unfair_labels(params, rows))
         found += run_checks([("normalizer", lambda: unfair)], skipped)
     if "perplexity" in metrics or "wer" in metrics:
-        check = _absurd_perplexity if job.task in TEXT else _absurd_transcripts
-        found += run_checks([("baseline", lambda: check(job, metrics))], skipped)
-    remove(job.paths.baseline.root / doubts.FILE)
-    doubts.write_doubts(job.paths.baseline.root, found)
+        check = _absurd_perplexity if params.task in TEXT else _absurd_transcripts
+        found += run_checks([("baseline", lambda: check(params, metrics))], skipped)
+    remove(params.paths.baseline.root / problems.FILE)
+    problems.write_warnings(params.paths.baseline.root, found)
 
 
-def _foreign_normalizer(job: EvaluateJob, rows: list[dict[str, str]]) -> Iterator[Doubt]:
-    if job.evaluate.normalizer != "whisper_english":
+def _foreign_normalizer(params: EvaluateParams, rows: list[dict[str, str]]) -> Iterator[DataWarning]:
+    if params.evaluate.normalizer != "whisper_english":
         return
-    facts = read_json(job.paths.corpus_facts)
+    facts = read_json(params.paths.corpus_facts)
     languages = {base_language(name) for name in [facts.get("language"), *facts["languages"]] if name}
     text = basic(" ".join(row["text"] for row in rows))
     if others := languages - {"en", "eng", "english"}:
@@ -62,7 +62,7 @@ def _foreign_normalizer(job: EvaluateJob, rows: list[dict[str, str]]) -> Iterato
         sign = "the references do not read like English (if they are, set data.language: en)"
     else:
         return
-    yield Problem(
+    yield DataProblem(
         f"The normalizer whisper_english is for English, but {sign}. It deletes diacritics and words such as "
         '"um", so real errors would not be counted.',
         [f"{row['id']}: {row['text']}" for row in rows],
@@ -70,16 +70,16 @@ def _foreign_normalizer(job: EvaluateJob, rows: list[dict[str, str]]) -> Iterato
     )
 
 
-def _unfair_labels(job: EvaluateJob, rows: list[dict[str, str]]) -> Iterator[Doubt]:
-    if job.task != "speech_ctc" or not (metadata := CtcMetadata.read(job.paths.tokenizer)).cleaning.replacements:
+def _unfair_labels(params: EvaluateParams, rows: list[dict[str, str]]) -> Iterator[DataWarning]:
+    if params.task != "speech_ctc" or not (metadata := CtcMetadata.read(params.paths.tokenizer)).cleaning.replacements:
         return
     references = [row["text"] for row in rows]
     labels = [clean(text, metadata.cleaning, metadata.turkic) for text in references]
-    rate = error_rate(references, labels, job.error_rate, job.evaluate.normalizer, job.evaluate.replacements)
+    rate = error_rate(references, labels, params.error_rate, params.evaluate.normalizer, params.evaluate.replacements)
     if rate > _UNFAIR_ERROR_RATE:
-        pairs, both = zip(rows, labels, strict=True), metadata.cleaning.replacements | job.evaluate.replacements
-        yield Doubt(
-            f"A model that wrote its labels exactly would have a {job.error_rate.upper()} of {rate:.1%}, because "
+        pairs, both = zip(rows, labels, strict=True), metadata.cleaning.replacements | params.evaluate.replacements
+        yield DataWarning(
+            f"A model that wrote its labels exactly would have a {params.error_rate.upper()} of {rate:.1%}, because "
             "tokenizer.replacements changes the labels but not the references. If these spellings are to count as "
             "equal, give evaluate.replacements the same entries.",
             [f"{row['id']}: {row['text']} -> {label}" for row, label in pairs if basic(label) != basic(row["text"])],
@@ -87,49 +87,51 @@ def _unfair_labels(job: EvaluateJob, rows: list[dict[str, str]]) -> Iterator[Dou
         )
 
 
-def _absurd_perplexity(job: EvaluateJob, metrics: dict[str, Any]) -> Iterator[Doubt]:
-    perplexity, vocabulary = metrics["perplexity"], saved_tokenizer(job.paths.tokenizer).get_vocab_size()
+def _absurd_perplexity(params: EvaluateParams, metrics: dict[str, Any]) -> Iterator[DataWarning]:
+    perplexity, vocabulary = metrics["perplexity"], saved_tokenizer(params.paths.tokenizer).get_vocab_size()
     # Text is encoded here, with the model's own tokenizer, so its score is right however poor. Given ids are not.
-    has_ids, start = read_json(job.paths.corpus_facts)["has_ids"], "The baseline's perplexity of"
-    if has_ids and job.model.pretrained and perplexity > _ABSURD_PERPLEXITY:
-        yield Problem(
+    has_ids, start = read_json(params.paths.corpus_facts)["has_ids"], "The baseline's perplexity of"
+    if has_ids and params.model.pretrained and perplexity > _ABSURD_PERPLEXITY:
+        yield DataProblem(
             f"{start} {perplexity:,.0f} is absurd for a pretrained model. The ids may come from another tokenizer, "
             "and then mean nothing to it: give the text instead."
         )
     elif has_ids and perplexity < _TOO_GOOD_PERPLEXITY:
-        yield Problem(f"{start} {perplexity:.2f} is too good to be true. The ids may be mostly padding or repetition.")
+        yield DataProblem(
+            f"{start} {perplexity:.2f} is too good to be true. The ids may be mostly padding or repetition."
+        )
     elif perplexity > min(_ABSURD_PERPLEXITY, vocabulary):
-        yield Doubt(
+        yield DataWarning(
             f"{start} {perplexity:,.0f} shows that the checkpoint knows next to nothing of these rows, as when it is "
             "untrained, or for another language or task. Any training will gain much over it."
         )
     elif perplexity < _TOO_GOOD_PERPLEXITY:
-        yield Doubt(
+        yield DataWarning(
             f"{start} {perplexity:.2f} leaves next to nothing to learn. The rows repeat themselves, or the checkpoint "
             "was trained on them."
         )
 
 
-def _absurd_transcripts(job: EvaluateJob, metrics: dict[str, Any]) -> Iterator[Doubt]:
+def _absurd_transcripts(params: EvaluateParams, metrics: dict[str, Any]) -> Iterator[DataWarning]:
     """By the typical clip, since one repetition loop can take the total anywhere."""
-    clips = [clip for clip in read_rows(job.paths.baseline.root).to_pylist() if clip["words"]]
+    clips = [clip for clip in read_rows(params.paths.baseline.root).to_pylist() if clip["words"]]
     absurd = [
         clip
         for clip in clips
         if clip["character_errors"] >= len(clip["reference_normalized"].replace(" ", ""))  # Spaces match by chance.
-        or (job.error_rate == "wer" and clip["word_errors"] >= _ABSURD_WER * clip["words"] > _ABSURD_WER)
+        or (params.error_rate == "wer" and clip["word_errors"] >= _ABSURD_WER * clip["words"] > _ABSURD_WER)
     ]
     if 2 * len(absurd) <= len(clips):
         return
     examples = [f"{clip['id']}: {clip['reference'][:60]} -> {clip['hypothesis'] or '(nothing)'}" for clip in absurd]
-    start = f"The baseline's {job.error_rate.upper()} of {metrics[job.error_rate]:.0%}"
-    if job.task == "speech_ctc" and 2 * sum(map(_is_right_but_for_markers, absurd[:100])) > len(absurd[:100]):
-        yield Problem(
+    start = f"The baseline's {params.error_rate.upper()} of {metrics[params.error_rate]:.0%}"
+    if params.task == "speech_ctc" and 2 * sum(map(_is_right_but_for_markers, absurd[:100])) > len(absurd[:100]):
+        yield DataProblem(
             f"{start} is wrong: the marker in its output is the CTC blank, whose id model.config.pad_token_id gives.",
             examples,
         )
     else:
-        yield Doubt(
+        yield DataWarning(
             f"{start} shows that the checkpoint gets next to nothing right in {len(absurd):,} of {len(clips):,} clips, "
             "as when it, its adapter or data.language is for another language or script. Any training will gain much "
             "over it.",

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from snaketune.files import link_or_copy
-from snaketune.pipeline.adapter_folder import type_to_run_in
-from snaketune.pipeline.paths import CACHE
 from snaketune.tasks.weight_types import stored_type
+from snaketune.utils.files import link_or_copy
+from snaketune.workflow.adapter_folder import type_to_run_in
+from snaketune.workflow.paths import CACHE
 
 
 def can_link_weights(checkpoint: Path) -> bool:

@@ -9,17 +9,17 @@ from typing import TYPE_CHECKING
 
 from snaketune.config.experiment import Experiment
 from snaketune.config.tasks import DESCRIPTIONS
-from snaketune.console import log
-from snaketune.digests import digest_json, files_in
 from snaketune.evaluation.ngram import KENLM_PACKAGE
-from snaketune.pipeline.adapter_folder import base_of, is_adapter, type_to_run_in
-from snaketune.pipeline.model_cache import has_dropped_weights
-from snaketune.pipeline.paths import CHAT_FILE
-from snaketune.pipeline.results import Result
-from snaketune.pipeline.scored_model import as_scored
 from snaketune.tracking import descriptions
 from snaketune.tracking.destination import local_folder
 from snaketune.tracking.runs import CHAMPION_TAG, ExperimentRuns, point_name
+from snaketune.utils.console import log
+from snaketune.utils.digests import digest_json, files_in
+from snaketune.workflow.adapter_folder import base_of, is_adapter, type_to_run_in
+from snaketune.workflow.model_cache import has_dropped_weights
+from snaketune.workflow.paths import CHAT_FILE
+from snaketune.workflow.results import Result
+from snaketune.workflow.scored_model import as_scored
 
 if TYPE_CHECKING:
     from mlflow.entities import Run

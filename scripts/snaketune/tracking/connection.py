@@ -10,13 +10,13 @@ from contextlib import contextmanager
 from types import ModuleType
 from typing import TYPE_CHECKING
 
-from snaketune.console import log
-from snaketune.errors import UserError
-from snaketune.locks import locked
-from snaketune.pipeline.paths import RESULTS
 from snaketune.tracking.database import create_if_missing, follow_move
 from snaketune.tracking.destination import public_uri, sqlite_file, tracking_uri, without_secrets
 from snaketune.tracking.state import Outcome
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError
+from snaketune.utils.locks import locked
+from snaketune.workflow.paths import RESULTS
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

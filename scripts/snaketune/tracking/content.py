@@ -10,8 +10,8 @@ from snaketune.config.data import DataSettings
 from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import Point, plain
 from snaketune.config.train import EvaluateSettings, TrainConfig, with_current_names, with_stored_names
-from snaketune.pipeline.results import Result
 from snaketune.tracking.runs import Measurement
+from snaketune.workflow.results import Result
 
 RATE_SEARCH_TAG = "rate_search"
 _KEPT_WHOLE = 1000

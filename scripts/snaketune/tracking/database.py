@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from urllib.parse import quote, unquote
 
-from snaketune.files import atomically, remove
+from snaketune.utils.files import atomically, remove
 
 OURS_TAG = "snaketune.format"
 """On the MLflow experiments that snaketune made."""

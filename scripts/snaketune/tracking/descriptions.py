@@ -3,11 +3,11 @@
 import re
 from textwrap import indent
 
-from snaketune import wording
-from snaketune.config.trials import label
-from snaketune.files import read_json
-from snaketune.pipeline.records import Trial
-from snaketune.pipeline.results import ExperimentResults, Result
+from snaketune.config.value_lists import label
+from snaketune.utils import wording
+from snaketune.utils.files import read_json
+from snaketune.workflow.records import Trial
+from snaketune.workflow.results import ExperimentResults, Result
 
 _ROWS_SHOWN = 30
 _AS_CHAMPION = "\n\nThis is the champion. "

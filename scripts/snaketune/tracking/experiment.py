@@ -4,19 +4,22 @@ from collections import defaultdict
 from statistics import fmean, geometric_mean
 from typing import TYPE_CHECKING
 
-from snaketune.digests import digest_files, digest_json
 from snaketune.evaluation.champion import choose_champion
-from snaketune.files import read_json
-from snaketune.pipeline.paths import CONFIG_LOCK, PACKAGES_LOCK, WORTH
-from snaketune.pipeline.results import ExperimentResults, Result
 from snaketune.tracking import descriptions
 from snaketune.tracking.champion import register_champion
+from snaketune.tracking.connection import import_mlflow, log_or_postpone
 from snaketune.tracking.content import training_figures, training_settings
 from snaketune.tracking.destination import local_folder
 from snaketune.tracking.points import log_result
+from snaketune.tracking.rejected_runs import CHOSEN_TAG
 from snaketune.tracking.runs import ExperimentRuns
-from snaketune.tracking.state import CONTENT_TAG, Outcome
-from snaketune.tracking.trials import CHOSEN_TAG
+from snaketune.tracking.state import CONTENT_TAG, Outcome, write_marker
+from snaketune.utils.digests import digest_files, digest_json
+from snaketune.utils.files import read_json
+from snaketune.workflow.graph import Graph
+from snaketune.workflow.params import LogExperimentParams
+from snaketune.workflow.paths import CONFIG_LOCK, PACKAGES_LOCK, WORTH
+from snaketune.workflow.results import ExperimentResults, Result, read_experiment
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -109,3 +112,13 @@ def _curve_table(metric: str, current: list[Result]) -> str:
     columns = ["train_examples", metric, f"{metric}_low", f"{metric}_high"]
     rows = [[result.metrics.get(column, "") for column in columns] for result in current]
     return "".join(",".join(map(str, row)) + "\n" for row in [columns, *rows])
+
+
+def log_experiment(params: LogExperimentParams) -> None:
+    results = read_experiment(params.experiment, params.experiments[params.experiment], Graph(params.experiments))
+    outcome = log_or_postpone(lambda client: log_results(ExperimentRuns(client, params.experiment), results))
+    write_marker(params.paths.mlflow, outcome)
+
+
+def preload() -> None:
+    import_mlflow()

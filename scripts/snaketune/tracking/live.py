@@ -3,7 +3,7 @@
 import subprocess
 import sys
 
-from snaketune.pipeline.paths import LOGS
+from snaketune.workflow.paths import LOGS
 
 MIRROR_LOG = LOGS / "mirror.log"
 SECONDS_TO_STOP = 10
@@ -13,7 +13,7 @@ def start_mirror(experiments: list[str]) -> "subprocess.Popen[bytes]":
     """The mirror runs until its standard input closes, which also happens when this process is killed."""
     LOGS.mkdir(parents=True, exist_ok=True)
     with MIRROR_LOG.open("wb") as log:
-        command = [sys.executable, "-m", "snaketune.steps.mirror", *experiments]
+        command = [sys.executable, "-m", "snaketune.tracking.mirror_process", *experiments]
         return subprocess.Popen(command, stdin=subprocess.PIPE, stdout=log, stderr=log)
 
 

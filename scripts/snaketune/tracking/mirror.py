@@ -7,14 +7,14 @@ from pathlib import Path
 from typing import Any
 
 from snaketune.config.sweep import Point
-from snaketune.files import read_json
-from snaketune.pipeline.model_cache import current_training
-from snaketune.pipeline.paths import ExperimentPaths, TrainingPaths
 from snaketune.tracking.connection import connected
 from snaketune.tracking.content import history_curves, params_of, speed_curves, sweep_figures
 from snaketune.tracking.project import FINGERPRINT_TAG
 from snaketune.tracking.runs import ExperimentRuns
 from snaketune.tracking.state import CONTENT_TAG
+from snaketune.utils.files import read_json
+from snaketune.workflow.model_cache import current_training
+from snaketune.workflow.paths import ExperimentPaths, TrainingPaths
 
 Version = tuple[int, int]
 """A file's size and time of change."""

@@ -4,15 +4,17 @@ import json
 import math
 from typing import TYPE_CHECKING
 
-from snaketune.digests import digest_file, digest_json
-from snaketune.files import read_json_lines
-from snaketune.pipeline.paths import ExperimentPaths, held_out_part
-from snaketune.pipeline.results import Result
 from snaketune.tracking import content, descriptions
+from snaketune.tracking.connection import import_mlflow, log_or_postpone
 from snaketune.tracking.project import FINGERPRINT_TAG
+from snaketune.tracking.rejected_runs import CHOSEN_TAG, log_rejected_trials
 from snaketune.tracking.runs import CHAMPION_TAG, ExperimentRuns
-from snaketune.tracking.state import CONTENT_TAG, FORMAT_VERSION, Outcome
-from snaketune.tracking.trials import CHOSEN_TAG, log_rejected_trials
+from snaketune.tracking.state import CONTENT_TAG, FORMAT_VERSION, Outcome, write_marker
+from snaketune.utils.digests import digest_file, digest_json
+from snaketune.utils.files import read_json_lines
+from snaketune.workflow.params import LogPointParams
+from snaketune.workflow.paths import ExperimentPaths, held_out_part
+from snaketune.workflow.results import Result, read_result
 
 if TYPE_CHECKING:
     from mlflow.entities import Run
@@ -116,7 +118,7 @@ def _log_data_sets(runs: ExperimentRuns, run: "Run", result: Result) -> None:
 
 def _rows_digest(experiment: str, name: str, use: str) -> str | None:
     """Of held-out rows as the corpus has them. The recorded hashes cover the tokens, which differ between models."""
-    from snaketune.store import Rows  # The mirror imports this module, and stays small without Arrow.
+    from snaketune.store.rows import Rows  # The mirror imports this module, and stays small without Arrow.
 
     file = ExperimentPaths(experiment).rows(held_out_part(name) if use == "testing" else name)
     if use == "training" or not file.exists():
@@ -137,3 +139,15 @@ def _log_files(runs: ExperimentRuns, run: "Run", result: Result) -> None:
             within = None if folder == paths.root else folder.relative_to(paths.root).as_posix()
             runs.client.log_artifact(run_id, str(predictions), within)
     runs.client.log_artifact(run_id, str(paths.metrics))
+
+
+def log_mlflow(params: LogPointParams) -> None:
+    if result := read_result(params.paths, params.point):
+        outcome = log_or_postpone(lambda client: log_result(ExperimentRuns(client, params.experiment), result))
+    else:
+        outcome = Outcome("nothing to log")
+    write_marker(params.paths.scored_at(params.point).mlflow, outcome)
+
+
+def preload() -> None:
+    import_mlflow()

@@ -5,12 +5,12 @@ import uuid
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from snaketune.console import log
-from snaketune.digests import digest_json
-from snaketune.files import atomically
-from snaketune.pipeline.model_cache import TRAININGS
-from snaketune.pipeline.paths import CACHE, PROJECT_ID
 from snaketune.tracking.destination import sqlite_file
+from snaketune.utils.console import log
+from snaketune.utils.digests import digest_json
+from snaketune.utils.files import atomically
+from snaketune.workflow.model_cache import TRAININGS
+from snaketune.workflow.paths import CACHE, PROJECT_ID
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

@@ -8,12 +8,12 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from snaketune.config.sweep import Point
-from snaketune.digests import digest_json
 from snaketune.tracking.database import OURS_TAG, follow_move
 from snaketune.tracking.destination import sqlite_file
 from snaketune.tracking.project import FINGERPRINT_TAG, own_name, project_tags
 from snaketune.tracking.state import FORMAT_VERSION
-from snaketune.wording import shortened
+from snaketune.utils.digests import digest_json
+from snaketune.utils.wording import shortened
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient

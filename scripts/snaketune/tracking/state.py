@@ -10,8 +10,8 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, Literal
 
-from snaketune.files import read_json, write_json
 from snaketune.tracking.destination import local_folder, public_uri, sqlite_file
+from snaketune.utils.files import read_json, write_json
 
 FORMAT_VERSION = 1
 CONTENT_TAG = "snaketune.content"

@@ -5,11 +5,11 @@ import sqlite3
 import sys
 from contextlib import suppress
 
-from snaketune.errors import UserError
-from snaketune.locks import locked
 from snaketune.tracking.connection import LOCK, SWITCHES
 from snaketune.tracking.database import follow_move
 from snaketune.tracking.destination import public_uri, sqlite_file, tracking_uri
+from snaketune.utils.errors import UserError
+from snaketune.utils.locks import locked
 
 
 def serve(port: int) -> None:

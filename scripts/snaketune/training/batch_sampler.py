@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snaketune.config.train import TrainConfig
-from snaketune.rng import keyed_bits
+from snaketune.utils.rng import keyed_bits
 
 
 class BatchSampler:

@@ -6,12 +6,12 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from snaketune.console import log
-from snaketune.errors import UserError, is_out_of_memory
 from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Batch
+from snaketune.training.distributed.strategy import Strategy
 from snaketune.training.memory import GRAPHED_SHARE, ShareTooSmallError, activation_budget_bytes
-from snaketune.training.strategy import Strategy
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError, is_out_of_memory
 
 # What one more pass costs is counted in positions of padding.
 _CPU_PASS_COST, _SHARDED_PASS_COST = 48, 4096

@@ -10,13 +10,13 @@ from typing import Any
 import torch
 import torch.distributed.checkpoint as dcp
 
-from snaketune.console import log
-from snaketune.digests import digest_file
-from snaketune.errors import UserError
-from snaketune.files import atomically, link_or_copy, read_json, remove, write_json
+from snaketune.training.distributed.ranks import Ranks
+from snaketune.training.distributed.shards import fill, is_sharded
 from snaketune.training.optimizers import Optimizers
-from snaketune.training.ranks import Ranks
-from snaketune.training.shards import fill, is_sharded
+from snaketune.utils.console import log
+from snaketune.utils.digests import digest_file
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import atomically, link_or_copy, read_json, remove, write_json
 
 FORMAT_VERSION = 2
 _MOST_BYTES_HELD = 2 << 30  # Each rank holds a copy. Larger models validate too seldom for the disk to matter.
@@ -71,7 +71,7 @@ class Checkpoints:
                 if self._best and best:
                     _link(self._best, draft / best)
             files = [str(path.relative_to(draft)) for path in sorted(draft.rglob("*")) if path.is_file()]
-            digests = self._digests(draft, self._ranks.of_main(files))
+            digests = self._digests(draft, self._ranks.broadcast(files))
             if self._ranks.is_main:
                 write_json(draft / "manifest.json", {"format": FORMAT_VERSION, "digests": digests})
         self._point_to_best(target / best if best else None)
@@ -84,7 +84,7 @@ class Checkpoints:
         if self._ranks.is_main:
             for leftover in [*self._folder.glob("best*"), *self._folder.glob(".*.draft")]:
                 remove(leftover)
-        for checkpoint in self._ranks.of_main(self._newest_first()):
+        for checkpoint in self._ranks.broadcast(self._newest_first()):
             if manifest := self._manifest_if_sound(checkpoint):
                 parts = {Path(name).parts[0] for name in manifest["digests"]}
                 self._best = next((checkpoint / name for name in parts & {"best", "best.pt"}), None)
@@ -102,7 +102,7 @@ class Checkpoints:
             if self._ranks.is_main:
                 draft = stack.enter_context(atomically(target))
                 draft.mkdir()
-            yield self._ranks.of_main(draft)
+            yield self._ranks.broadcast(draft)
         self._ranks.barrier()  # If a rank left before the checkpoint had its name, torchrun would end the writer.
 
     def _write(self, tensors: Tensors, folder: Path) -> None:
@@ -123,7 +123,7 @@ class Checkpoints:
         self._best = best
 
     def _manifest_if_sound(self, checkpoint: Path) -> dict[str, Any] | None:
-        manifest = self._ranks.of_main(_read_manifest(checkpoint))
+        manifest = self._ranks.broadcast(_read_manifest(checkpoint))
         return (
             manifest if manifest and self._digests(checkpoint, [*manifest["digests"]]) == manifest["digests"] else None
         )

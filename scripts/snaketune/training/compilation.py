@@ -5,14 +5,14 @@ from statistics import median
 
 import torch
 
-from snaketune.console import log
-from snaketune.errors import UserError
 from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Batch
-from snaketune.training.gradients import are_alike
+from snaketune.training.distributed.gradients import are_alike
+from snaketune.training.distributed.strategy import Strategy
 from snaketune.training.graphs import Graphed
 from snaketune.training.stepper import CollatedStep, Stepper
-from snaketune.training.strategy import Strategy
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError
 
 _BREAK_EVEN_SECONDS = 300  # Compiling takes about a minute, and saves about a fifth of each step.
 _GPU_FLOPS = 1e14  # about what an A100 sustains in half precision

@@ -6,8 +6,8 @@ from typing import Any
 
 import torch
 
-from snaketune.console import log
-from snaketune.errors import describe
+from snaketune.utils.console import log
+from snaketune.utils.errors import describe
 
 # Dropout then draws the masks that it would draw uncompiled.
 _OPTIONS: dict[str, Any] = {"fallback_random": True}

@@ -2,9 +2,9 @@
 
 from typing import NamedTuple
 
-from snaketune.pipeline.jobs import TrainJob
 from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.schedule import Progress, schedule_of
+from snaketune.workflow.params import TrainParams
 
 
 class Course(NamedTuple):
@@ -13,16 +13,18 @@ class Course(NamedTuple):
     validations: int
 
 
-def epochs_to_level_off(job: TrainJob) -> int:
+def epochs_to_level_off(params: TrainParams) -> int:
     """Gives a usual figure for this kind of model. Only the training finds its own."""
-    return (8 if job.task == "speech_ctc" else 3) if job.model.pretrained else 50
+    return (8 if params.task == "speech_ctc" else 3) if params.model.pretrained else 50
 
 
-def expected_course(job: TrainJob, examples: int) -> Course:
+def expected_course(params: TrainParams, examples: int) -> Course:
     """Runs the real schedule on a loss that, under `epochs: auto`, falls for the usual number of epochs."""
-    sampler, progress, validations = BatchSampler(examples, job.train, 0), Progress(), 0
-    schedule = schedule_of(job, sampler, progress)
-    levels_off = epochs_to_level_off(job) * sampler.steps_per_epoch if job.train.epochs == "auto" else sampler.steps
+    sampler, progress, validations = BatchSampler(examples, params.train, 0), Progress(), 0
+    schedule = schedule_of(params, sampler, progress)
+    levels_off = (
+        epochs_to_level_off(params) * sampler.steps_per_epoch if params.train.epochs == "auto" else sampler.steps
+    )
     while not schedule.is_over:
         progress.step = progress.validated_step = schedule.next_validation
         validations += 1

@@ -12,9 +12,9 @@ from weakref import WeakSet
 
 import torch
 
-from snaketune.console import log
-from snaketune.errors import UserError, describe
 from snaketune.tasks.inputs import Inputs, to_device
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError, describe
 
 _MOST_GRAPHS = 128  # Each keeps its inputs on the device.
 

@@ -9,11 +9,11 @@ from typing import Any
 
 import torch
 
-from snaketune.console import log
-from snaketune.errors import UserError
-from snaketune.files import atomically, read_json_lines
-from snaketune.pipeline.paths import TrainingPaths
 from snaketune.training.batch_sampler import BatchSampler
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import atomically, read_json_lines
+from snaketune.workflow.paths import TrainingPaths
 
 _SECONDS_BETWEEN_LINES = 5
 

@@ -8,10 +8,10 @@ import numpy as np
 import torch
 
 from snaketune.config.train import Decoding
-from snaketune.console import log
 from snaketune.tasks.examples import Examples
 from snaketune.training.batching import Batcher, fits
-from snaketune.training.strategy import Strategy, computing_in
+from snaketune.training.distributed.strategy import Strategy, computing_in
+from snaketune.utils.console import log
 
 _SECONDS_BETWEEN_MESSAGES = 30
 

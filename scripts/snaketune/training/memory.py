@@ -13,12 +13,12 @@ import psutil
 import torch
 
 from snaketune.config.train import PerformanceSettings, Precision
-from snaketune.errors import UserError
 from snaketune.tasks.base import Task
 from snaketune.tasks.weight_types import HALF_TYPES
+from snaketune.training.distributed.ranks import Ranks
+from snaketune.training.distributed.shards import separable_blocks, stays_whole
 from snaketune.training.optimizers import state_bytes
-from snaketune.training.ranks import Ranks
-from snaketune.training.shards import separable_blocks, stays_whole
+from snaketune.utils.errors import UserError
 
 GRAPHED_SHARE = 0.4
 """CUDA graphs keep their activations apart from all other work's, so only a step within this share gets them."""

@@ -11,7 +11,7 @@ import torch
 import torch.distributed as dist
 from torch.nn.functional import pad
 
-from snaketune.training.shards import is_sharded, local
+from snaketune.training.distributed.shards import is_sharded, local
 
 _MOMENTUM = 0.95
 _ITERATIONS = 5

@@ -14,8 +14,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snaketune.config.train import TrainConfig
-from snaketune.config.trials import Values
-from snaketune.pipeline.jobs import TrainJob
+from snaketune.config.value_lists import Values
+from snaketune.workflow.params import TrainParams
 
 Edge = Literal["lowest", "highest"]
 
@@ -48,7 +48,7 @@ class Pilot:
         course["patience"] = _PRETRAINED_PATIENCE if is_pretrained else None
         return cls(rows, examples, course | {"max_epochs": _most_epochs(train, examples)})
 
-    def job(self, own: TrainJob) -> TrainJob:
+    def training(self, own: TrainParams) -> TrainParams:
         return own.trial(self.train).model_copy(update={"pilot_rows": self.rows})
 
 

@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snaketune.config.base import SPEECH, Settings
-from snaketune.pipeline.jobs import EvaluateJob, Runtime, TrainJob
+from snaketune.workflow.params import EvaluateParams, TrainParams
+from snaketune.workflow.runtime import Runtime
 
 RANK_PATIENCE_SECONDS = 24 * 3600
 """How long a rank waits for one that scores a long recording or writes a checkpoint. The launcher notices dead ones."""
@@ -42,7 +43,7 @@ class Fold(Settings):
 class Request(Settings):
     FILE: ClassVar[str] = "request.json"
 
-    job: TrainJob | EvaluateJob
+    params: TrainParams | EvaluateParams
     runtime: Runtime
     weights: Path | None
     """The checkpoint to start from or to score; None for new weights."""
@@ -83,7 +84,9 @@ class Request(Settings):
     def scored_rows(self, held_out: Sized) -> NDArray:
         """All of them, or for a timing enough to fill some batches."""
         enough = (
-            (16 if self.job.task in SPEECH else 200) * self.runtime.ranks * (8 if self.runtime.device == "cuda" else 1)
+            (16 if self.params.task in SPEECH else 200)
+            * self.runtime.ranks
+            * (8 if self.runtime.device == "cuda" else 1)
         )
         count = min(enough, len(held_out)) if self.runtime.is_timing else len(held_out)
         return np.arange(count) * len(held_out) // max(1, count)

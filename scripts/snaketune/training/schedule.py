@@ -4,8 +4,8 @@ import math
 from dataclasses import dataclass, field
 
 from snaketune.config.train import TrainConfig
-from snaketune.pipeline.jobs import TrainJob
 from snaketune.training.batch_sampler import BatchSampler
+from snaketune.workflow.params import TrainParams
 
 _DECAY_SHARE, _FEWEST_STEPS = 0.2, 10
 _PATIENCE, _PATIENCE_AT_CAP = 4, 2
@@ -164,20 +164,20 @@ class PlateauSchedule(Schedule):
         return True
 
 
-def watched_examples(job: TrainJob, examples: int, held_out: int) -> int | None:
+def watched_examples(params: TrainParams, examples: int, held_out: int) -> int | None:
     """A small sample needs many validations and cannot pay for large ones, so it watches only some of the rows."""
-    if job.train.epochs != "auto" and not job.pilot_rows:
+    if params.train.epochs != "auto" and not params.pilot_rows:
         return None
-    fewest = _FEWEST_WATCHED_PRETRAINED if job.model.pretrained else _FEWEST_WATCHED
-    fewest = _FEWEST_WATCHED_CLASSES if job.task == "text_classification" else fewest
+    fewest = _FEWEST_WATCHED_PRETRAINED if params.model.pretrained else _FEWEST_WATCHED
+    fewest = _FEWEST_WATCHED_CLASSES if params.task == "text_classification" else fewest
     return min(held_out, max(fewest, examples // _SAMPLE_PER_WATCHED))
 
 
-def schedule_of(job: TrainJob, sampler: BatchSampler, progress: Progress) -> Schedule:
-    if job.train.epochs == "auto":
-        is_pretrained, rest = bool(job.model.pretrained), _NEW_HEAD_STEPS * (job.task == "text_classification")
-        return PlateauSchedule(job.train, sampler.steps, progress, sampler.steps_per_epoch, is_pretrained, rest)
-    return Schedule(job.train, sampler.steps, progress)
+def schedule_of(params: TrainParams, sampler: BatchSampler, progress: Progress) -> Schedule:
+    if params.train.epochs == "auto":
+        is_pretrained, rest = bool(params.model.pretrained), _NEW_HEAD_STEPS * (params.task == "text_classification")
+        return PlateauSchedule(params.train, sampler.steps, progress, sampler.steps_per_epoch, is_pretrained, rest)
+    return Schedule(params.train, sampler.steps, progress)
 
 
 def warmup_steps(config: TrainConfig, steps: int) -> int:

@@ -8,21 +8,21 @@ import numpy as np
 import torch
 
 from snaketune.config.train import Precision, TrainConfig
-from snaketune.console import log
-from snaketune.errors import UserError, is_out_of_memory
-from snaketune.pipeline.jobs import Runtime
 from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Batch
 from snaketune.tasks.inputs import Inputs
 from snaketune.training.batching import Batcher, fits
 from snaketune.training.compiler import Compiler
 from snaketune.training.cpu_dropout import speed_up_dropout
-from snaketune.training.gradients import Gradients, are_alike
+from snaketune.training.distributed.gradients import Gradients, are_alike
+from snaketune.training.distributed.strategy import Strategy
 from snaketune.training.graphs import Graphed, SpoiltRecordingError
 from snaketune.training.loss_scale import LossScale
 from snaketune.training.memory import bytes_per_activation
 from snaketune.training.optimizers import Optimizers
-from snaketune.training.strategy import Strategy
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError, is_out_of_memory
+from snaketune.workflow.runtime import Runtime
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,9 @@ import torch
 from snaketune.config.train import Decoding
 from snaketune.tasks.examples import Examples
 from snaketune.training.batching import Batcher
-from snaketune.training.cuda import allow_tf32
+from snaketune.training.distributed.cuda import allow_tf32
+from snaketune.training.distributed.strategy import Strategy
 from snaketune.training.inference import score_examples
-from snaketune.training.strategy import Strategy
 
 _CHECKED_EXAMPLES = 64
 _FEWEST_EXAMPLES, _LEAST_FLOPS = 4 * _CHECKED_EXAMPLES, 1e14  # Below either, the check would cost what it saves.

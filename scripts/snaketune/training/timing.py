@@ -4,22 +4,22 @@ import time
 
 import torch
 
-from snaketune.pipeline.jobs import TrainJob
-from snaketune.pipeline.records import TrainingTimes
-from snaketune.store import Rows
-from snaketune.training.ranks import Ranks
+from snaketune.store.rows import Rows
+from snaketune.training.distributed.ranks import Ranks
 from snaketune.training.requests import Request
 from snaketune.training.schedule import Schedule
 from snaketune.training.trainer import Trainer
 from snaketune.training.validation import Validated
+from snaketune.workflow.params import TrainParams
+from snaketune.workflow.records import TrainingTimes
 
 _FEWEST_STEPS, _FEWEST_SECONDS, _MOST_SECONDS = 6, 4, 60
 
 
 class TimedTrainer(Trainer):
-    def __init__(self, job: TrainJob, request: Request, ranks: Ranks) -> None:
+    def __init__(self, params: TrainParams, request: Request, ranks: Ranks) -> None:
         self._began = time.monotonic()
-        super().__init__(job, request, ranks)
+        super().__init__(params, request, ranks)
         self._step_seconds: list[float] = []
         self._watching_seconds = self._validation_seconds = self._saving_seconds = 0.0
         self.progress.watched_examples = len(self.validation)  # So it validates once in each way.
@@ -52,7 +52,7 @@ class TimedTrainer(Trainer):
         skipped = int(len(steps) > 1)
         per_example = sum(steps[skipped:]) / (seen(len(steps)) - seen(skipped))
         timed = per_example * seen(len(steps)) + self.progress.validation_seconds + self._saving_seconds
-        held_out = Rows(self.job.paths.rows("validation"))
+        held_out = Rows(self.params.paths.rows("validation"))
         timed_share = len(self.request.scored_rows(held_out)) / len(held_out)
         checkpoint = (self.paths.checkpoints / f"step_{len(steps)}").rglob("*")
         TrainingTimes(

@@ -13,12 +13,7 @@ import pyarrow.parquet as pq
 import torch
 
 from snaketune.config.train import Precision
-from snaketune.console import log
-from snaketune.errors import UserError
-from snaketune.files import atomically, write_json
-from snaketune.pipeline.jobs import TrainJob
-from snaketune.pipeline.paths import TrainingPaths, pool_part
-from snaketune.store import Rows
+from snaketune.store.rows import Rows
 from snaketune.tasks.base import ModelSpec, Task, load_task
 from snaketune.tasks.inputs import round_up
 from snaketune.tasks.precision import usable_precision
@@ -26,54 +21,59 @@ from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.checkpoints import Checkpoints
 from snaketune.training.compilation import compile_task, may_repay_compiling
 from snaketune.training.cpu_attention import fastest_attention
+from snaketune.training.distributed.ranks import Ranks
+from snaketune.training.distributed.strategy import check_fast_path, detect_language, parallelize, try_prompts
 from snaketune.training.expected_course import expected_course
 from snaketune.training.graphs import Graphed
 from snaketune.training.history import History, require_finite
 from snaketune.training.loss_scale import LossScale
 from snaketune.training.memory import ShareTooSmallError, bytes_per_activation, peak_memory_bytes
-from snaketune.training.ranks import Ranks
 from snaketune.training.requests import Request
 from snaketune.training.schedule import Progress, schedule_of, watched_examples
 from snaketune.training.stepper import CollatedStep, Stepper
-from snaketune.training.strategy import check_fast_path, detect_language, place, try_prompts
 from snaketune.training.validation import Validated, Validation
-from snaketune.weight_files import follow_umask
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import atomically, write_json
+from snaketune.utils.weight_files import follow_umask
+from snaketune.workflow.params import TrainParams
+from snaketune.workflow.paths import TrainingPaths, pool_part
 
 _ROWS_TO_SIZE_BY = 10_000
 
 
 class Trainer:
-    def __init__(self, job: TrainJob, request: Request, ranks: Ranks) -> None:
-        self.job, self.request, self.ranks = job, request, ranks
-        self.config, self.performance = job.train, request.runtime.performance
+    def __init__(self, params: TrainParams, request: Request, ranks: Ranks) -> None:
+        self.params, self.request, self.ranks = params, request, ranks
+        self.config, self.performance = params.train, request.runtime.performance
         self.paths = TrainingPaths(request.folder)
-        self._prompts = [] if job.pilot_rows else request.runtime.prompts
+        self._prompts = [] if params.pilot_rows else request.runtime.prompts
 
-        self.pool = Rows(job.paths.rows(pool_part(job.point.dataset_size)))
-        self.sample = np.load(request.fold.positions if request.fold else job.paths.point(job.point).sample_rows)
-        self.sample = self.sample[: job.pilot_rows]
+        self.pool = Rows(params.paths.rows(pool_part(params.point.dataset_size)))
+        self.sample = np.load(request.fold.positions if request.fold else params.paths.point(params.point).sample_rows)
+        self.sample = self.sample[: params.pilot_rows]
 
-        precision = usable_precision(job, ranks.choose_precision)
+        precision = usable_precision(params, ranks.choose_precision)
         load, activations = partial(self._load_task, precision), partial(self._activation_bytes, precision)
-        self.strategy = place(load, request.weights, ranks, self.performance.shard, precision, activations)
+        self.strategy = parallelize(load, request.weights, ranks, self.performance.shard, precision, activations)
         self.task = self.strategy.task
         self.examples = self.task.examples(self.pool, self.sample)
         if not len(self.examples):
             raise UserError("No row of the sample is long enough to hold a target.")
-        held_out = Rows(job.paths.rows("validation"))
+        held_out = Rows(params.paths.rows("validation"))
         validation = self.task.examples(held_out, request.scored_rows(held_out))
         detect_language(self.strategy, validation)
         check_fast_path(self.strategy, self.examples, precision)
         self._augment = self.task.augmentation(self.examples)
         self.stepper = Stepper(self.strategy, self.config, request.runtime, precision)
-        self.validation = Validation(self.strategy, validation, self.stepper.batcher, precision, job)
+        self.validation = Validation(self.strategy, validation, self.stepper.batcher, precision, params)
         self._best: Validated | None = None
 
-        self.sampler = BatchSampler(len(self.examples), self.config, job.point.seed)
+        self.sampler = BatchSampler(len(self.examples), self.config, params.point.seed)
         self.checkpoints = Checkpoints(self.paths.checkpoints, self.performance.keep_checkpoints, ranks)
-        watched = watched_examples(job, len(self.examples), len(validation))
+        watched = watched_examples(params, len(self.examples), len(validation))
         self.progress = self._resume() or Progress(watched_examples=watched)
-        self.schedule = schedule_of(job, self.sampler, self.progress)
+        self.schedule = schedule_of(params, self.sampler, self.progress)
         self.history = History(self.paths, self.sampler, self.progress.step) if ranks.is_main else None
         self.saved_at = self.clocked_at = time.monotonic()
         self._compile()
@@ -91,7 +91,7 @@ class Trainer:
         try:
             self._train()
             Graphed.forget_all()  # Validation may need their memory.
-            validated = None if self.job.pilot_rows else self._validate_best()
+            validated = None if self.params.pilot_rows else self._validate_best()
         except ShareTooSmallError:  # It comes between two updates, so the job goes on from here.
             if self.progress.step:
                 self._save()
@@ -131,14 +131,14 @@ class Trainer:
 
     def collate(self, step: int) -> CollatedStep:
         indices, epochs = self.sampler.step(step)
-        batch = self.examples.batch(indices, self.job.point.seed, epochs)
+        batch = self.examples.batch(indices, self.params.point.seed, epochs)
         return self.stepper.collate(self._augment(batch), step)
 
     def _load_task(self, precision: Precision) -> Task:
-        job = self.job
-        torch.manual_seed(job.point.seed)
-        spec = ModelSpec(job.model, self.request.weights, job.paths.tokenizer, self.config, precision)
-        task = load_task(job.task, spec)
+        params = self.params
+        torch.manual_seed(params.point.seed)
+        spec = ModelSpec(params.model, self.request.weights, params.paths.tokenizer, self.config, precision)
+        task = load_task(params.task, spec)
         if self.config.lora:
             task.add_adapters(self.config.lora)
         return task
@@ -154,7 +154,7 @@ class Trainer:
         wanted = self.performance.compile
         if wanted == "auto":
             sample = self.examples.batch(self.sampler.step(1)[0])
-            examples_seen = expected_course(self.job, len(self.examples)).examples_seen
+            examples_seen = expected_course(self.params, len(self.examples)).examples_seen
             wanted = may_repay_compiling(self.task, sample, examples_seen / self.ranks.world_size)
         if wanted:
             if self.ranks.is_main:
@@ -229,7 +229,7 @@ class Trainer:
         steps, warmup, trial = self.sampler.steps, self.schedule.warmup_steps, self.request.runtime.trial
         sizes = f"{len(self.sample):,} of {len(self.pool):,}"
         length = "until it levels off," if self.config.epochs == "auto" else f"{steps} steps"
-        if self.job.pilot_rows:
+        if self.params.pilot_rows:
             log.info("a pilot on %s rows tries %s", f"{len(self.sample):,}", trial)
             return
         log.info("training on %s rows: %s in %s%s", sizes, length, self.stepper.precision, trial and f", with {trial}")

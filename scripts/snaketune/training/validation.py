@@ -9,12 +9,12 @@ import numpy as np
 
 from snaketune.config.train import Decoding, Precision
 from snaketune.evaluation.answers import mean_shortfall, with_shortfalls
-from snaketune.pipeline.jobs import TrainJob
-from snaketune.rng import keyed_bits
 from snaketune.tasks.examples import Examples
 from snaketune.training.batching import Batcher
+from snaketune.training.distributed.strategy import Strategy
 from snaketune.training.inference import score_examples
-from snaketune.training.strategy import Strategy
+from snaketune.utils.rng import keyed_bits
+from snaketune.workflow.params import TrainParams
 
 Records = list[dict[str, Any]]
 _FORCED_ERRORS = "token_error_rate"
@@ -43,11 +43,15 @@ def _rank(scores: dict[str, float]) -> list[float]:
 
 
 class Validation:
-    def __init__(self, strategy: Strategy, examples: Examples, batcher: Batcher, precision: Precision, job: TrainJob):
-        self._strategy, self._examples, self._job = strategy, examples, job
-        self._scorer = None if job.pilot_rows else job.scorer  # Pilots are compared by their loss.
+    def __init__(
+        self, strategy: Strategy, examples: Examples, batcher: Batcher, precision: Precision, params: TrainParams
+    ):
+        self._strategy, self._examples, self._params = strategy, examples, params
+        self._scorer = None if params.pilot_rows else params.scorer  # Pilots are compared by their loss.
         self._batcher = copy.copy(batcher)  # Where it has to shrink, training need not.
-        self._decoding = Decoding(precision=precision, exact_match=bool(self._scorer), answer_tokens=job.answer_tokens)
+        self._decoding = Decoding(
+            precision=precision, exact_match=bool(self._scorer), answer_tokens=params.answer_tokens
+        )
 
     def __len__(self) -> int:
         return len(self._examples)
@@ -65,14 +69,14 @@ class Validation:
     def summarize(self, records: Records) -> Validated:
         targets = max(1, sum(record["targets"] for record in records))
         loss = math.fsum(record["loss"] for record in records) / targets
-        ranks, metric = self._strategy.ranks, self._job.metric
+        ranks, metric = self._strategy.ranks, self._params.metric
         if records and "token_errors" in records[0]:
             main = {_FORCED_ERRORS: sum(record["token_errors"] for record in records) / targets}
         elif self._scorer:
             # On one rank, since all must take the same decisions, and a judge may not give the same score twice.
-            records = ranks.of_main(with_shortfalls(records, self._scorer) if ranks.is_main else [])
+            records = ranks.broadcast(with_shortfalls(records, self._scorer) if ranks.is_main else [])
             main = {metric: mean_shortfall(records)}
-        elif self._job.pilot_rows and (self._job.scorer or self._job.task == "text_classification"):
+        elif self._params.pilot_rows and (self._params.scorer or self._params.task == "text_classification"):
             main = {}  # Accuracy creeps up long after the loss, by which pilots are compared, has turned.
         else:
             main = {metric: self._strategy.task.validate(records, metric)}

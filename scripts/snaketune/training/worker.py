@@ -10,21 +10,21 @@ from importlib import import_module
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from snaketune.console import start_logging
-from snaketune.errors import UserError, describe, is_out_of_memory
-from snaketune.pipeline.jobs import TrainJob
 from snaketune.training.requests import READY_FOR_NEXT, TAKES_MORE, Request
-from snaketune.versions import require_supported_versions
-from snaketune.watchdog import end_with_owner
+from snaketune.utils.console import start_logging
+from snaketune.utils.errors import UserError, describe, is_out_of_memory
+from snaketune.utils.versions import require_supported_versions
+from snaketune.utils.watchdog import end_with_owner
+from snaketune.workflow.params import TrainParams
 
 if TYPE_CHECKING:
-    from snaketune.training.ranks import Ranks
+    from snaketune.training.distributed.ranks import Ranks
 
 OFFLINE = {"HF_HUB_OFFLINE": "1", "HF_HUB_DISABLE_PROGRESS_BARS": "1", "TOKENIZERS_PARALLELISM": "false"}
 
 
 def work(request: Request, takes_more: bool = False) -> None:
-    start_logging(request.job.label)
+    start_logging(request.params.label)
     os.environ.update(OFFLINE)
     try:
         require_supported_versions()
@@ -39,7 +39,7 @@ def work(request: Request, takes_more: bool = False) -> None:
 
 def preload() -> None:
     gc.disable()  # Collecting while these are imported takes a second and finds nothing.
-    for module in ("transformers.modeling_utils", "snaketune.evaluation.runner", "snaketune.training.trainer"):
+    for module in ("transformers.modeling_utils", "snaketune.training.scoring", "snaketune.training.trainer"):
         import_module(module)
     gc.freeze()
     gc.enable()
@@ -47,9 +47,9 @@ def preload() -> None:
 
 @contextmanager
 def _started(request: Request) -> Iterator["Ranks"]:
-    from snaketune.training.heartbeat import Heartbeat
+    from snaketune.training.distributed.heartbeat import Heartbeat
+    from snaketune.training.distributed.ranks import Ranks
     from snaketune.training.memory import keep_to_share
-    from snaketune.training.ranks import Ranks
 
     heartbeat = Heartbeat(request) if request.runtime.nodes > 1 else None
     ranks = Ranks(request.runtime)
@@ -68,17 +68,17 @@ def _started(request: Request) -> Iterator["Ranks"]:
 
 def _carry_out(request: Request, ranks: "Ranks") -> bool:
     """Returns whether the job's share of the card was enough."""
-    from snaketune.evaluation.runner import run_tests
     from snaketune.training.graphs import SpoiltRecordingError
     from snaketune.training.memory import ShareTooSmallError
+    from snaketune.training.scoring import run_tests
     from snaketune.training.timing import TimedTrainer
     from snaketune.training.trainer import Trainer
 
     try:
-        if isinstance(request.job, TrainJob):
-            (TimedTrainer if request.runtime.is_timing else Trainer)(request.job, request, ranks).run()
+        if isinstance(request.params, TrainParams):
+            (TimedTrainer if request.runtime.is_timing else Trainer)(request.params, request, ranks).run()
         else:
-            run_tests(request.job, request, ranks)
+            run_tests(request.params, request, ranks)
         ranks.barrier()
         return True
     except SpoiltRecordingError:
@@ -106,7 +106,7 @@ def _next_request(ranks: "Ranks") -> Request | None:
     if ranks.is_main:
         print(READY_FOR_NEXT, file=sys.stderr, flush=True)
         line = sys.stdin.buffer.readline()
-    if not (line := ranks.of_main(line)):
+    if not (line := ranks.broadcast(line)):
         return None
     start_afresh(ranks.device)
     return _read(os.fsdecode(line.removesuffix(b"\n")))

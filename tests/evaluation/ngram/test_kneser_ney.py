@@ -9,11 +9,11 @@ from itertools import product
 import kenlm
 import pytest
 
-from snaketune.errors import UserError
 from snaketune.evaluation.ngram import kneser_ney
 from snaketune.evaluation.ngram.beam_search import load_kenlm
 from snaketune.evaluation.ngram.held_out import HeldOut
 from snaketune.evaluation.ngram.kneser_ney import write_arpa
+from snaketune.utils.errors import UserError
 
 
 def zipf_text(sentences, words):

@@ -9,11 +9,11 @@ import zipfile
 import zlib
 from pathlib import Path, PurePosixPath
 
-from snaketune.console import log
 from snaketune.data.limits import MAX_ARCHIVE_MEMBERS, MAX_EXPANSION, allowed_bytes
-from snaketune.digests import digest_file
-from snaketune.errors import UserError
-from snaketune.pipeline.cache import cached_folder
+from snaketune.utils.console import log
+from snaketune.utils.digests import digest_file
+from snaketune.utils.errors import UserError
+from snaketune.workflow.cache import cached_folder
 
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, zlib.error, lzma.LZMAError, EOFError, OSError, RuntimeError)
 

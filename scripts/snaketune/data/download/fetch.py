@@ -8,26 +8,26 @@ from urllib.parse import unquote
 
 from snaketune.config import addresses
 from snaketune.config.data import DEMO_PREFIX, Source, all_sources
-from snaketune.console import log
-from snaketune.errors import UserError
-from snaketune.files import read_json, read_json_if_whole, write_json
-from snaketune.pipeline.cache import cached_folder
-from snaketune.pipeline.jobs import DownloadCorpusJob, fetched_source
-from snaketune.pipeline.paths import ExperimentPaths
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json, read_json_if_whole, write_json
+from snaketune.workflow.cache import cached_folder
+from snaketune.workflow.params import DownloadCorpusParams, fetched_source
+from snaketune.workflow.paths import ExperimentPaths
 
 RETRIES = 3
 _FORMAT = 1
 _ENTRY = ".entry.json"
 
 
-def fetch_corpus(job: DownloadCorpusJob) -> None:
+def fetch_corpus(params: DownloadCorpusParams) -> None:
     entries = {}
-    for _, source in all_sources(job.source, job.extra_tests, job.always):
+    for _, source in all_sources(params.source, params.extra_tests, params.always):
         if source.kind != "local":
-            folder = _fetch(source, job)
+            folder = _fetch(source, params)
             entry = read_json(folder / _ENTRY)
             entries[_name(source)] = entry | {"path": str(folder / entry["path"]), "source": _given(source)}
-    write_json(job.paths.download("corpus"), {"format": _FORMAT, "sources": entries})
+    write_json(params.paths.download("corpus"), {"format": _FORMAT, "sources": entries})
 
 
 def fetched(paths: ExperimentPaths, source: Source) -> dict[str, Any]:
@@ -57,7 +57,7 @@ def _name(source: Source) -> str:
     return " ".join(_given(source).values())
 
 
-def _fetch(source: Source, job: DownloadCorpusJob) -> Path:
+def _fetch(source: Source, params: DownloadCorpusParams) -> Path:
     if source.kind == "url":
         key = [addresses.whole(source.path), (source.sha256 or "").lower()]
         return cached_folder("downloads", key, lambda folder: _download(source, folder))
@@ -66,16 +66,16 @@ def _fetch(source: Source, job: DownloadCorpusJob) -> Path:
 
         return cached_folder(
             "hub",
-            [_name(source), job.max_rows, job.seed],
-            lambda folder: write_json(folder / _ENTRY, store_data_set(source, folder, job.max_rows, job.seed)),
+            [_name(source), params.max_rows, params.seed],
+            lambda folder: write_json(folder / _ENTRY, store_data_set(source, folder, params.max_rows, params.seed)),
         )
     from snaketune import demo
 
     def generate(folder: Path) -> None:
-        made = demo.generate(source.path.removeprefix(DEMO_PREFIX), folder, job.max_rows)
+        made = demo.generate(source.path.removeprefix(DEMO_PREFIX), folder, params.max_rows)
         write_json(folder / _ENTRY, {"path": str(made.resolve().relative_to(folder.resolve()))})
 
-    return cached_folder("demo", [source.path, demo.VERSION, job.max_rows], generate)
+    return cached_folder("demo", [source.path, demo.VERSION, params.max_rows], generate)
 
 
 def _download(source: Source, folder: Path) -> None:

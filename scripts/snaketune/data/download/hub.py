@@ -13,9 +13,9 @@ from huggingface_hub.errors import GatedRepoError, RepositoryNotFoundError, Revi
 from tqdm import tqdm
 
 from snaketune.config.data import HUB_PREFIX, Source
-from snaketune.console import log
 from snaketune.data.readers.columns import split_in_name
-from snaketune.errors import UserError
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError
 
 _AUDIO = pa.struct([("bytes", pa.binary()), ("path", pa.string())])
 

@@ -10,17 +10,17 @@ from pathlib import Path
 from typing import Any
 
 from snaketune.config.tasks import base_language
-from snaketune.console import log
-from snaketune.digests import digest_files, files_in
-from snaketune.errors import UserError
-from snaketune.files import atomically, read_json, write_json
-from snaketune.pipeline import cache
-from snaketune.pipeline.adapter_folder import base_of, checkpoint_files, is_adapter
-from snaketune.pipeline.jobs import DownloadModelJob
-from snaketune.pipeline.model_commits import commit_in_use
-from snaketune.pipeline.paths import RESULTS, PointPaths
-from snaketune.pipeline.scored_model import share_as_trained
-from snaketune.weight_files import require_whole_weights
+from snaketune.utils.console import log
+from snaketune.utils.digests import digest_files, files_in
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import atomically, read_json, write_json
+from snaketune.utils.weight_files import require_whole_weights
+from snaketune.workflow import cache
+from snaketune.workflow.adapter_folder import base_of, checkpoint_files, is_adapter
+from snaketune.workflow.model_commits import commit_in_use
+from snaketune.workflow.params import DownloadModelParams
+from snaketune.workflow.paths import RESULTS, PointPaths
+from snaketune.workflow.scored_model import share_as_trained
 
 _SMALL_FILES = ["*.json", "*.txt", "*.model", "*.codes", "*.tiktoken", "*.jinja"]
 _SAFETENSORS, _PICKLES = "model*.safetensors", "pytorch_model*.bin"
@@ -31,31 +31,33 @@ class HubUnreachableError(UserError):
     """As against a Hub that answers, and does not have the model."""
 
 
-def fetch_model(job: DownloadModelJob) -> None:
+def fetch_model(params: DownloadModelParams) -> None:
     record: dict[str, Any] = {
         "format": 1,
-        "pretrained": job.pretrained,
-        "asked_revision": job.revision,
+        "pretrained": params.pretrained,
+        "asked_revision": params.revision,
         "revision": None,
         "folder": None,
         "digest": None,
     }
-    if job.pretrained:
-        folder = Path(job.pretrained).expanduser()
+    if params.pretrained:
+        folder = Path(params.pretrained).expanduser()
         if folder.is_dir():
-            given, folder = folder, _as_trained(folder) if job.is_trained_here else folder
+            given, folder = folder, _as_trained(folder) if params.is_trained_here else folder
             files = checkpoint_files(folder)
             if is_adapter(folder):
-                folder = _merged(folder, base_of(given), digest_files(files), job.trust_remote_code)
+                folder = _merged(folder, base_of(given), digest_files(files), params.trust_remote_code)
                 files = files_in(folder)
         else:
-            revision = commit_in_use(job.pretrained, job.revision)
-            folder, record["revision"] = _from_hub(job.pretrained, revision, job.trust_remote_code, job.languages)
-            files = _model_files(folder, job.trust_remote_code)
-        _require_config(job.pretrained, folder)
+            revision = commit_in_use(params.pretrained, params.revision)
+            folder, record["revision"] = _from_hub(
+                params.pretrained, revision, params.trust_remote_code, params.languages
+            )
+            files = _model_files(folder, params.trust_remote_code)
+        _require_config(params.pretrained, folder)
         require_whole_weights(folder)
         record |= {"folder": str(folder), "digest": digest_files(files)}
-    write_json(job.paths.download("model"), record)
+    write_json(params.paths.download("model"), record)
 
 
 def _as_trained(model: Path) -> Path:
@@ -111,7 +113,7 @@ def _merged(adapter: Path, base: Path, digest: str, with_code: bool) -> Path:
 
     def merge(target: Path) -> None:
         log.info("merging %s into its checkpoint", adapter)
-        command = [sys.executable, "-m", "snaketune.inference.merge", *map(str, (adapter, base, target, with_code))]
+        command = [sys.executable, "-m", "snaketune.serving.merge", *map(str, (adapter, base, target, with_code))]
         if (run := subprocess.run(command, stderr=subprocess.PIPE, text=True, check=False)).returncode:
             cause = (run.stderr.strip() or "it was killed, as happens when memory runs out").splitlines()[-1]
             raise UserError(f"model.pretrained: the adapter {adapter} could not be merged into {base}: {cause}")

@@ -9,8 +9,8 @@ from snaketune.data.prepare.corpus import CLASS_COLUMNS, TEXT_ROWS, CorpusRows, 
 from snaketune.data.prepare.hashing import hash_cells, one_array
 from snaketune.data.prepare.text_rows import TextRows
 from snaketune.data.readers.sources import Piece
-from snaketune.errors import UserError
-from snaketune.rng import keyed_bits
+from snaketune.utils.errors import UserError
+from snaketune.utils.rng import keyed_bits
 
 
 class ClassRows(TextRows):

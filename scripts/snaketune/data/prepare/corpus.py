@@ -10,10 +10,10 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from snaketune.config.data import ALWAYS
-from snaketune.errors import UserError
-from snaketune.files import read_json
-from snaketune.pipeline.paths import ExperimentPaths
-from snaketune.store import Rows
+from snaketune.store.rows import Rows
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json
+from snaketune.workflow.paths import ExperimentPaths
 
 FORMAT = 1
 Positions = NDArray[np.int64]

@@ -7,11 +7,11 @@ from pathlib import Path
 
 from numpy.typing import NDArray
 
-from snaketune.digests import digest_json
-from snaketune.locks import locked
-from snaketune.pipeline.integrity import matches, summary_of
-from snaketune.pipeline.paths import DECODED_AUDIO
-from snaketune.store import Rows
+from snaketune.store.rows import Rows
+from snaketune.utils.digests import digest_json
+from snaketune.utils.locks import locked
+from snaketune.workflow.integrity import matches, summary_of
+from snaketune.workflow.paths import DECODED_AUDIO
 
 
 class DecodedAudio:

@@ -11,8 +11,8 @@ import pyarrow.compute as pc
 from numpy.typing import ArrayLike
 
 from snaketune.data.readers.columns import WAYS_OUT
-from snaketune.errors import UserError
-from snaketune.store import Rows, row_writer
+from snaketune.store.rows import Rows, row_writer
+from snaketune.utils.errors import UserError
 
 Outcome = Literal["filtered", "rejected"]
 """Left out on purpose, or broken."""

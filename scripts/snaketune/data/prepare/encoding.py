@@ -19,8 +19,7 @@ from snaketune.data.prepare.corpus import Positions, PreparedCorpus
 from snaketune.data.prepare.decoded_audio import DecodedAudio
 from snaketune.data.prepare.dropped_rows import DroppedRows, Outcome
 from snaketune.data.prepare.hashing import Hashes, hash_cells, one_array
-from snaketune.rng import keyed_bits
-from snaketune.store import (
+from snaketune.store.rows import (
     ACCEPTED_ANSWERS,
     SAMPLE_RATE,
     SPEECH_POOL_SCHEMA,
@@ -28,6 +27,7 @@ from snaketune.store import (
     TEXT_SCHEMA,
 )
 from snaketune.tasks.encoding import Encoded, Encoder
+from snaketune.utils.rng import keyed_bits
 
 _BATCH_SAMPLES = 16 << 20
 _CLIP_COLUMNS = ["id", "key", "text", "speaker", "language", "audio", "audio_bytes", "start", "end", "channel"]

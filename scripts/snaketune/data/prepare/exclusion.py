@@ -6,10 +6,10 @@ import numpy as np
 
 from snaketune.data.prepare.corpus import Positions, PreparedCorpus
 from snaketune.data.readers.by_clip import plain_id, read_ids
-from snaketune.doubts import Doubt
+from snaketune.store.problems import DataWarning
 
 
-def excluded_rows(corpus: PreparedCorpus, file: str | None) -> tuple[Positions | None, list[Doubt]]:
+def excluded_rows(corpus: PreparedCorpus, file: str | None) -> tuple[Positions | None, list[DataWarning]]:
     """Held-out rows stay, since dropping those that a model gets wrong would flatter it."""
     if not file:
         return None, []
@@ -23,4 +23,4 @@ def excluded_rows(corpus: PreparedCorpus, file: str | None) -> tuple[Positions |
         f"{len(unknown):,} of the {len(listed):,} ids in {file} name no training row, so data.exclude does nothing "
         "with them. Ids are as in sample.csv, and validation and test rows are never excluded."
     )
-    return np.array(list(found), np.int64), [Doubt(message, unknown)] if unknown else []
+    return np.array(list(found), np.int64), [DataWarning(message, unknown)] if unknown else []

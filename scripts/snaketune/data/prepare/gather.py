@@ -20,8 +20,8 @@ from snaketune.data.prepare.text_rows import TextRows
 from snaketune.data.readers.columns import HELD_OUT, split_in_cell
 from snaketune.data.readers.records import BATCH_ROWS
 from snaketune.data.readers.sources import Piece
-from snaketune.rng import keyed_bits
-from snaketune.store import row_writer
+from snaketune.store.rows import row_writer
+from snaketune.utils.rng import keyed_bits
 
 _MANY_SEQUELS = 50
 NO_SPLIT = "split is not train, validation or test"

@@ -11,9 +11,9 @@ from snaketune.config.data import GROUPINGS
 from snaketune.data.prepare.corpus import Positions, PreparedCorpus
 from snaketune.data.prepare.hashing import Hashes, hash_cells, hash_names
 from snaketune.data.prepare.splits import Index
-from snaketune.errors import UserError
-from snaketune.rng import keyed_bits
-from snaketune.store import Rows
+from snaketune.store.rows import Rows
+from snaketune.utils.errors import UserError
+from snaketune.utils.rng import keyed_bits
 
 _FILE = "groups.npy"
 _POOLING = 4  # Splitting has 1 to 3, and the first groups of a pool must not be those nearest to the test set.

@@ -19,20 +19,20 @@ from snaketune.data.prepare.splits import (
     with_true_recordings,
     without_held_out_groups,
 )
-from snaketune.errors import UserError
-from snaketune.pipeline.jobs import PreprocessJob
-from snaketune.pipeline.splits_file import UNUSED, read_splits
-from snaketune.rng import keyed_bits
-from snaketune.store import without_formulas
-from snaketune.wording import counted
+from snaketune.store.rows import without_formulas
+from snaketune.utils.errors import UserError
+from snaketune.utils.rng import keyed_bits
+from snaketune.utils.wording import counted
+from snaketune.workflow.params import PreprocessParams
+from snaketune.workflow.splits_file import UNUSED, read_splits
 
 _NOWHERE = np.zeros(0, np.int64)
 
 
-def split_as_listed(job: PreprocessJob, corpus: CorpusRows, index: Index, wording: Wording | None) -> Splits:
-    data, file = job.data, Path(str(job.data.splits)).expanduser()
+def split_as_listed(params: PreprocessParams, corpus: CorpusRows, index: Index, wording: Wording | None) -> Splits:
+    data, file = params.data, Path(str(params.data.splits)).expanduser()
     listed, splits = _listed(file, data), Splits()
-    rows = _rows_listed(listed, corpus, index, file, splits, is_text=job.modality == "text")
+    rows = _rows_listed(listed, corpus, index, file, splits, is_text=params.modality == "text")
     parts = {name: rows[_is(listed, name)] for name in listed["split"].unique().to_pylist()}
     is_listed = np.zeros(len(index.key), bool)
     is_listed[rows[rows >= 0]] = True
@@ -46,7 +46,7 @@ def split_as_listed(job: PreprocessJob, corpus: CorpusRows, index: Index, wordin
         splits.leave_out(others, np.ones(len(others), bool), f"held out by its source, but not in {file.name}")
     # The listed rows come first, so that of two duplicates the new one goes.
     given["train"] = np.concatenate([old, index.given["train"][~is_listed[index.given["train"]]]])
-    split(replace(index, given=given), data, job.modality, wording, splits, whole=set(parts))
+    split(replace(index, given=given), data, params.modality, wording, splits, whole=set(parts))
     train = splits.parts["train"]
     held_out = np.concatenate([splits.parts["test"], splits.parts["validation"]])
     index = with_true_recordings(index, corpus)

@@ -13,9 +13,9 @@ from snaketune.data.readers.classes import ClassFinder
 from snaketune.data.readers.columns import ColumnFinder
 from snaketune.data.readers.reading import Reading
 from snaketune.data.readers.sources import read_sources
-from snaketune.data.source_state import Watched
-from snaketune.errors import UserError
-from snaketune.pipeline.jobs import PreprocessJob
+from snaketune.data.source_state import SourceSnapshot
+from snaketune.utils.errors import UserError
+from snaketune.workflow.params import PreprocessParams
 
 IDENTIFYING = ["key", "recording"]
 
@@ -33,7 +33,7 @@ class _ClassFinderOfGroup(_FinderOfGroup, ClassFinder):
     pass
 
 
-def groups_of(rows: pa.Table, column: str, corpus: PreprocessJob, facts: dict[str, Any]) -> list[str]:
+def groups_of(rows: pa.Table, column: str, corpus: PreprocessParams, facts: dict[str, Any]) -> list[str]:
     """Each row's cell, or "". Cells that differ only in case or outer spaces get one spelling."""
     cells = rows["speaker"].to_pylist() if column == "speaker" else _read(rows, column, corpus, facts)
     spellings: dict[str, str] = {}
@@ -44,9 +44,9 @@ def groups_of(rows: pa.Table, column: str, corpus: PreprocessJob, facts: dict[st
     return groups
 
 
-def _read(rows: pa.Table, column: str, corpus: PreprocessJob, facts: dict[str, Any]) -> list[str | None]:
+def _read(rows: pa.Table, column: str, corpus: PreprocessParams, facts: dict[str, Any]) -> list[str | None]:
     finder = _ClassFinderOfGroup if corpus.has_classes else _FinderOfGroup
-    reading, watched = Reading(finder(corpus.modality, corpus.data, column=column)), Watched(corpus.data)
+    reading, watched = Reading(finder(corpus.modality, corpus.data, column=column)), SourceSnapshot(corpus.data)
     is_text, is_carved = corpus.modality == "text", "test" in facts["carved"]
     converter = TextRows(DroppedRows(), reading) if is_text else SpeechRows(DroppedRows(), watched, corpus.data)
     wanted = _identities(rows, ["id"] if is_text else IDENTIFYING)

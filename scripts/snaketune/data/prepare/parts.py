@@ -14,7 +14,6 @@ from tqdm import tqdm
 from snaketune.config.base import SPEECH
 from snaketune.config.data import ALWAYS
 from snaketune.config.sweep import SECONDS, batches_of, number_of, unit_of
-from snaketune.console import log
 from snaketune.data.prepare.checks.registry import check_decoded
 from snaketune.data.prepare.corpus import Positions, PreparedCorpus
 from snaketune.data.prepare.decoded_audio import DecodedAudio, decoded_audio
@@ -33,12 +32,14 @@ from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.hashing import Hashes
 from snaketune.data.prepare.recordings import write_recordings
 from snaketune.data.prepare.splits import is_among
-from snaketune.doubts import write_doubts
-from snaketune.errors import UserError
-from snaketune.files import atomically, read_json, write_json
-from snaketune.pipeline.jobs import EncodeJob
-from snaketune.store import SAMPLE_RATE, Rows, row_writer
+from snaketune.store.problems import write_warnings
+from snaketune.store.rows import SAMPLE_RATE, Rows, row_writer
+from snaketune.tasks import load_encoder
 from snaketune.tasks.encoding import Encoder
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import atomically, read_json, write_json
+from snaketune.workflow.params import EncodeParams
 
 _FORMAT = 1
 _LENGTH_OF_UNIT = {"tokens": 1} | {unit: seconds * SAMPLE_RATE for unit, seconds in SECONDS.items()}
@@ -56,24 +57,24 @@ class _Written:
 
 
 class _Part:
-    def __init__(self, job: EncodeJob, encoder: Encoder, earlier: DecodedAudio | None) -> None:
-        self.job, self.corpus, self.dropped = job, PreparedCorpus(job.paths), DroppedRows()
+    def __init__(self, params: EncodeParams, encoder: Encoder, earlier: DecodedAudio | None) -> None:
+        self.params, self.corpus, self.dropped = params, PreparedCorpus(params.paths), DroppedRows()
         if self.corpus.facts.get("languages_were_found") and not getattr(encoder, "uses_languages", False):
             self.corpus.has_languages = False  # The model never sees them, so they must not change its rows.
-        self.is_pool = job.part.startswith("size_")
-        self.is_trained_on = self.is_pool or job.part == ALWAYS
-        self.size = job.part.removeprefix("size_") if self.is_pool else "all"
+        self.is_pool = params.part.startswith("size_")
+        self.is_trained_on = self.is_pool or params.part == ALWAYS
+        self.size = params.part.removeprefix("size_") if self.is_pool else "all"
         self.groups = (
-            None if job.sample_by == "row" else TrainingGroups(self.corpus, job.sample_by).pool_order(job.seed)
+            None if params.sample_by == "row" else TrainingGroups(self.corpus, params.sample_by).pool_order(params.seed)
         )
-        self.order = self.groups.rows if self.groups else self.corpus.part("train" if self.is_pool else job.part)
+        self.order = self.groups.rows if self.groups else self.corpus.part("train" if self.is_pool else params.part)
         if batches := batches_of(self.size):
             self.order, self.size = np.concatenate(self.corpus.training_batches()[:batches]), "all"
         self.rank = np.zeros(len(self.corpus.rows), np.int64)
         self.rank[self.order] = np.arange(len(self.order))
-        excluded, self.doubts = excluded_rows(self.corpus, job.filters.exclude)
+        excluded, self.doubts = excluded_rows(self.corpus, params.filters.exclude)
         self.encoder = RowEncoder(
-            self.corpus, encoder, self.is_trained_on, job.filters, self.dropped, earlier, excluded
+            self.corpus, encoder, self.is_trained_on, params.filters, self.dropped, earlier, excluded
         )
         self.written = _Written()
         self.unit = unit_of(self.size)
@@ -91,7 +92,7 @@ class _Part:
         return UserError(f"dataset_size is {self.size}, but the corpus has only {truth}. Lower it, or write all.")
 
     def _held_out_sounds(self) -> Hashes:
-        if not self.encoder.is_speech or self.job.part.startswith("test"):
+        if not self.encoder.is_speech or self.params.part.startswith("test"):
             return np.zeros(0, np.uint64)
         if not self.is_trained_on:
             tests = [self.corpus.part(name) for name in self.corpus.facts["splits"] if name.startswith("test")]
@@ -99,12 +100,12 @@ class _Part:
         names = [
             name for name, part in self.corpus.facts["splits"].items() if name not in ("train", ALWAYS) and part["rows"]
         ]
-        return np.concatenate([np.load(self.job.paths.encoded(name) / "sounds.npy") for name in names])
+        return np.concatenate([np.load(self.params.paths.encoded(name) / "sounds.npy") for name in names])
 
     def fill(self, path: Path) -> int:
         """Encode ever more of the order until the size is reached. Returns how many rows that took."""
         examined = reached = 0
-        bar = tqdm(desc=self.job.part, unit=" rows", file=sys.stdout, disable=None, leave=False, delay=2)
+        bar = tqdm(desc=self.params.part, unit=" rows", file=sys.stdout, disable=None, leave=False, delay=2)
         with bar, row_writer(path, self.encoder.schema) as writer:
             while reached < self.goal and examined < len(self.order):
                 batch = self.order[examined : self._in_whole_groups(examined + self._next_round(examined, reached))]
@@ -117,7 +118,7 @@ class _Part:
                     self.written.sounds += [] if usable.sounds is None else [usable.sounds]
                     bar.update(len(usable.table))
                 judged_as = min(FAIR_DRAW, self.corpus.facts["read"])
-                check_broken_share(self.dropped.table(), examined, self.job.max_broken_share, judged_as)
+                check_broken_share(self.dropped.table(), examined, self.params.max_broken_share, judged_as)
                 distinct = self.distinct()[0]
                 reached = int(self.amounts(distinct).sum())
         if self.size == "all":
@@ -151,7 +152,7 @@ class _Part:
     def distinct(self) -> tuple[Positions, dict[str, Positions]]:
         """The written rows that stay, and the duplicates by reason. The earlier in the order stays."""
         positions, sounds = np.concatenate(self.written.positions), np.concatenate(self.written.sounds)
-        is_given_test = self.job.part.startswith("test") and self.job.part not in self.corpus.facts["carved"]
+        is_given_test = self.params.part.startswith("test") and self.params.part not in self.corpus.facts["carved"]
         if not len(sounds) or is_given_test:
             return np.arange(len(positions)), {}
         by_rank = np.argsort(self.rank[positions])
@@ -165,19 +166,19 @@ class _Part:
         }
 
 
-def encode_part(job: EncodeJob, encoder: Encoder) -> None:
-    if job.paths.receipt("preprocess").exists() and job.task in SPEECH and job.part.startswith("size_"):
-        facts = read_json(job.paths.corpus_facts)
-        with decoded_audio(f"{facts['digest']} {facts.get('language')}", job.version) as earlier:
-            _write_part(job, _Part(job, encoder, earlier))
-            earlier.add(job.paths.rows(job.part))
+def encode_part(params: EncodeParams, encoder: Encoder) -> None:
+    if params.paths.receipt("preprocess").exists() and params.task in SPEECH and params.part.startswith("size_"):
+        facts = read_json(params.paths.corpus_facts)
+        with decoded_audio(f"{facts['digest']} {facts.get('language')}", params.version) as earlier:
+            _write_part(params, _Part(params, encoder, earlier))
+            earlier.add(params.paths.rows(params.part))
     else:
-        _write_part(job, _Part(job, encoder, None))
+        _write_part(params, _Part(params, encoder, None))
 
 
-def _write_part(job: EncodeJob, part: _Part) -> None:
-    with atomically(job.paths.encoded(job.part)) as folder:
-        path = folder / job.paths.rows(job.part).name
+def _write_part(params: EncodeParams, part: _Part) -> None:
+    with atomically(params.paths.encoded(params.part)) as folder:
+        path = folder / params.paths.rows(params.part).name
         examined = part.fill(path)
         positions = np.concatenate(part.written.positions)
         kept, duplicates = part.distinct()
@@ -188,25 +189,25 @@ def _write_part(job: EncodeJob, part: _Part) -> None:
         dropped = part.dropped.table()
         dropped = dropped.filter(part.rank[dropped["position"].to_numpy()] < examined)
         if not len(kept):
-            raise _empty(job, dropped)
+            raise _empty(params, dropped)
         if len(kept) < len(positions):
             _keep_only(path, kept, part.encoder.schema)
         if part.encoder.is_speech:
             check_decoded([Rows(path)], part.corpus.facts)
             np.save(folder / "sounds.npy", np.concatenate(part.written.sounds)[kept])
-            if job.part.startswith("test"):
-                write_recordings(part.corpus, positions[kept], folder / job.paths.recordings(job.part).name)
+            if params.part.startswith("test"):
+                write_recordings(part.corpus, positions[kept], folder / params.paths.recordings(params.part).name)
         write_dropped(folder, dropped.take(pc.sort_indices(dropped["position"])))
-        write_doubts(folder, part.doubts)
+        write_warnings(folder, part.doubts)
         write_json(folder / "part.json", {"format": _FORMAT, "rows": len(kept), "examined": examined})
         if part.is_pool and ALWAYS in part.corpus.facts["splits"]:
-            _append(path, Rows(job.paths.rows(ALWAYS)))
-    log.debug("%s: %s rows%s", job.part, f"{len(kept):,}", f", {len(dropped):,} left out" if len(dropped) else "")
+            _append(path, Rows(params.paths.rows(ALWAYS)))
+    log.debug("%s: %s rows%s", params.part, f"{len(kept):,}", f", {len(dropped):,} left out" if len(dropped) else "")
 
 
-def _empty(job: EncodeJob, dropped: pa.Table) -> UserError:
+def _empty(params: EncodeParams, dropped: pa.Table) -> UserError:
     counts = count_reasons([dropped], "rejected") + count_reasons([dropped], "filtered")
-    name = "train" if job.part.startswith("size_") else job.part
+    name = "train" if params.part.startswith("size_") else params.part
     if counts:
         return UserError(f"No usable row is left in {name}. {commonest(dropped, counts)}")
     return UserError(f"The corpus has no {name} rows. Give data.source rows to train on, or give it a {name}.")
@@ -227,3 +228,7 @@ def _keep_only(path: Path, kept: Positions, schema: pa.Schema) -> None:
         for batch in rows.batches:
             writer.write_batch(batch.filter(is_kept[: len(batch)]))
             is_kept = is_kept[len(batch) :]
+
+
+def encode(params: EncodeParams) -> None:
+    encode_part(params, load_encoder(params.task, params.paths.tokenizer))

@@ -10,11 +10,11 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from snaketune.console import log
 from snaketune.data.prepare.corpus import Positions, PreparedCorpus, incomplete_path
-from snaketune.files import remove
-from snaketune.rng import keyed_bits
-from snaketune.store import SAMPLE_RATE, SPEECH_SCHEMA, Rows, row_writer
+from snaketune.store.rows import SAMPLE_RATE, SPEECH_SCHEMA, Rows, row_writer
+from snaketune.utils.console import log
+from snaketune.utils.files import remove
+from snaketune.utils.rng import keyed_bits
 
 Clip = dict[str, Any]
 

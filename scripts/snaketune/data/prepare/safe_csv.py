@@ -6,8 +6,8 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from snaketune.files import atomically
-from snaketune.store import without_formulas
+from snaketune.store.rows import without_formulas
+from snaketune.utils.files import atomically
 
 
 def write_safe_csv(path: Path, header: list[str], tables: Iterable[pa.Table]) -> None:

@@ -22,7 +22,7 @@ from snaketune.data.readers.lines import too_long
 from snaketune.data.readers.locate import AudioLocator, BrokenRow
 from snaketune.data.readers.sources import Piece
 from snaketune.data.readers.times import seconds_in
-from snaketune.data.source_state import Watched
+from snaketune.data.source_state import SourceSnapshot
 from snaketune.evaluation.tags import Tags
 
 _Row = dict[str, Any]
@@ -47,7 +47,7 @@ class _NotSpeech(BrokenRow):
 class SpeechRows:
     schema = SPEECH_ROWS
 
-    def __init__(self, dropped: DroppedRows, watched: Watched, data: DataSettings) -> None:
+    def __init__(self, dropped: DroppedRows, watched: SourceSnapshot, data: DataSettings) -> None:
         self._dropped, self._watched, self._data = dropped, watched, data
         self._tags = Tags()
         self._uses_of_id: dict[int, int] = {}

@@ -11,8 +11,8 @@ from snaketune.config.tasks import Modality
 from snaketune.data.prepare.corpus import CorpusRows, Positions
 from snaketune.data.prepare.hashing import Hashes
 from snaketune.data.readers.leftovers import ENOUGH_SPEAKERS
-from snaketune.errors import UserError
-from snaketune.rng import keyed_bits, keyed_uniform
+from snaketune.utils.errors import UserError
+from snaketune.utils.rng import keyed_bits, keyed_uniform
 
 DEFAULT_SHARE = 0.1
 DEFAULT_CAPS = {"speech": {"validation": 500, "test": 3_000}, "text": {"validation": 2_000, "test": 10_000}}

@@ -15,9 +15,9 @@ from snaketune.data.readers.lines import too_long
 from snaketune.data.readers.reading import Reading
 from snaketune.data.readers.sources import Piece
 from snaketune.data.readers.values import verdict_in
-from snaketune.errors import UserError
-from snaketune.rng import keyed_bits
-from snaketune.store import IGNORED_LABEL
+from snaketune.store.rows import IGNORED_LABEL
+from snaketune.utils.errors import UserError
+from snaketune.utils.rng import keyed_bits
 
 _LARGEST_ID = 2**31 - 1
 _LONGEST_GREETING = 20

@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snaketune.console import log
 from snaketune.data.prepare.corpus import PreparedCorpus
 from snaketune.data.prepare.hashing import hash_cells, hash_texts
 from snaketune.data.prepare.splits import is_among
 from snaketune.data.readers.unlabelled import Unlabelled
-from snaketune.rng import keyed_bits
-from snaketune.store import SPEECH_SCHEMA
+from snaketune.store.rows import SPEECH_SCHEMA
 from snaketune.tasks.encoding import Encoder
-from snaketune.wording import counted
+from snaketune.utils.console import log
+from snaketune.utils.rng import keyed_bits
+from snaketune.utils.wording import counted
 
 
 def candidates(rows: list[Unlabelled], corpus: PreparedCorpus) -> list[Unlabelled]:

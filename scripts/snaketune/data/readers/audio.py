@@ -16,8 +16,8 @@ from numpy.typing import NDArray
 from snaketune.data.limits import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, MAX_TRANSCRIBED_SECONDS
 from snaketune.data.readers import containers
 from snaketune.data.readers.damage import Fault, Levels, length_fault, outlasts_its_header
-from snaketune.errors import UserError
-from snaketune.store import SAMPLE_RATE
+from snaketune.store.rows import SAMPLE_RATE
+from snaketune.utils.errors import UserError
 
 Samples = NDArray[np.int16]
 Blocks = Iterable[NDArray[np.float32]]

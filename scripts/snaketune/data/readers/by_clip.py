@@ -15,7 +15,7 @@ from snaketune.data.readers.json_lines import read_json_lines
 from snaketune.data.readers.listing import JSON_SUFFIXES, suffix_of
 from snaketune.data.readers.reading import Reading
 from snaketune.data.readers.records import Record
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 
 def plain_id(name: str) -> str:

@@ -18,7 +18,7 @@ from snaketune.data.readers.layout import SAMPLE_ROWS, WHOLE_LISTS
 from snaketune.data.readers.reading import Reading
 from snaketune.data.readers.records import BATCH_ROWS, id_lists
 from snaketune.data.readers.values import share_of_splits
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 Place = tuple[str, ...]
 """A column, and the fields that lead from it to a nested value."""

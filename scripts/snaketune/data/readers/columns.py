@@ -18,7 +18,7 @@ from snaketune.config.data import (
     DataSettings,
 )
 from snaketune.config.tasks import Modality
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 _USUAL = {
     "audio": "audio audio_filepath audio_path audio_file path file file_name file_path wav wav_filename wav_path",

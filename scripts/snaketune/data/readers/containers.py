@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snaketune.config.languages import language_code
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 _SHORTEST_GAP = 0.1
 """Seconds. Less is an encoder's delay or the jitter of timestamps."""

@@ -12,8 +12,8 @@ from snaketune.config.messages import did_you_mean
 from snaketune.data.readers.json_lines import read_objects
 from snaketune.data.readers.layout import SAMPLE_ROWS
 from snaketune.data.readers.reading import Reading
-from snaketune.errors import UserError
-from snaketune.user_code import as_users_code
+from snaketune.utils.errors import UserError
+from snaketune.utils.user_code import as_users_code
 
 
 def read_custom(reader: str, path: Path, reading: Reading) -> Iterator[pa.Table]:

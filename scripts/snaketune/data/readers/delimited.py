@@ -18,7 +18,7 @@ from snaketune.data.readers.lines import blocks, lines
 from snaketune.data.readers.listing import AUDIO_SUFFIXES, is_audio, matches, suffix_of
 from snaketune.data.readers.reading import Reading
 from snaketune.data.readers.records import Record, tabulate
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 _DELIMITERS = "\t,;|"
 _LINES_ABOVE_HEADER = 30

@@ -32,7 +32,7 @@ from snaketune.data.readers.listing import is_archive, is_audio, suffix_of
 from snaketune.data.readers.plain import read_conllu, read_plain
 from snaketune.data.readers.reading import Reader
 from snaketune.data.readers.sidecars import read_sidecar, refuse
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 _COMMON_VOICE_SPLITS = ("train.tsv", "dev.tsv", "test.tsv")
 _COMMON_VOICE_EXTRAS = {"validated.tsv", "invalidated.tsv", "other.tsv", "reported.tsv", "clip_durations.tsv"}

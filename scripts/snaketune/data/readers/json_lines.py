@@ -28,7 +28,7 @@ from snaketune.data.readers.listing import suffix_of
 from snaketune.data.readers.reading import Reading
 from snaketune.data.readers.records import Record, tabulate
 from snaketune.data.readers.values import share_of_splits
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 Object = dict[str, Any]
 Rows = Iterator[tuple[int, Any]]

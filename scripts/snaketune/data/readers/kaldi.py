@@ -10,7 +10,7 @@ from snaketune.config.data import DataSettings
 from snaketune.data.readers.lines import lines
 from snaketune.data.readers.reading import Reading
 from snaketune.data.readers.records import Record, tabulate
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 COMPANIONS = ("text", "segments", "utt2spk", "utt2uniq")
 _PERTURBED = re.compile(r"^(sp\d\.\d+-)+")

@@ -11,7 +11,7 @@ from snaketune.data.readers.columns import is_usual_name
 from snaketune.data.readers.listing import is_audio
 from snaketune.data.readers.reading import Reading
 from snaketune.data.readers.tiers import chosen_tiers
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 Object = dict[str, Any]
 

@@ -13,7 +13,7 @@ from typing import Any, TextIO
 import pyarrow as pa
 
 from snaketune.data.limits import MAX_EXPANSION, MAX_ROW_LENGTH, allowed_bytes
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 _BLOCK_CHARACTERS = 1 << 20
 _DECOMPRESSORS: dict[str, Callable[[Path], Any]] = {

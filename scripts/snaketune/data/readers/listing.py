@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
-from snaketune.pipeline.paths import RESULTS
+from snaketune.workflow.paths import RESULTS
 
 CONTAINER_SUFFIXES = (".webm", ".m4a", ".mp4", ".mkv", ".mov")
 AUDIO_SUFFIXES = (".wav", ".flac", ".mp3", ".ogg", ".opus", ".oga", ".aiff", ".sph", *CONTAINER_SUFFIXES)

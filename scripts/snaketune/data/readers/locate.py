@@ -8,7 +8,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from snaketune.data.readers.listing import is_audio, matches, walk
-from snaketune.data.source_state import Watched
+from snaketune.data.source_state import SourceSnapshot
 
 _USUAL_FOLDERS = ("clips", "wavs", "audio", "wav")
 _ABSOLUTE = re.compile(r"/|[A-Za-z]:/")
@@ -26,7 +26,7 @@ def _spellings(name: str) -> dict[str, None]:
 class AudioLocator:
     """For the manifests of one folder."""
 
-    def __init__(self, folder: Path, audio_root: str | None, watched: Watched) -> None:
+    def __init__(self, folder: Path, audio_root: str | None, watched: SourceSnapshot) -> None:
         self._watched = watched
         self._has_root = audio_root is not None
         self._home = matches(audio_root)[0] if audio_root else folder

@@ -8,7 +8,7 @@ import pyarrow as pa
 from snaketune.config.data import TEMPLATE_PART
 from snaketune.data.readers.columns import FIELD
 from snaketune.data.readers.conversations import as_cell, has_conversations, parsed
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 _NOWHERE = object()
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from snaketune.data.readers.columns import split_in_cell
 from snaketune.data.readers.discovery import SourceFile
-from snaketune.rng import keyed_uniform
+from snaketune.utils.rng import keyed_uniform
 
 _DRAWING = 5  # Splitting and pooling have 1 to 4.
 _HELD_BYTES = 64 << 20

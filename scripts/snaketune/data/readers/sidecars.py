@@ -13,7 +13,7 @@ from snaketune.data.readers.reading import Reading
 from snaketune.data.readers.records import Cue, Record, tabulate
 from snaketune.data.readers.subtitles import read_subtitles
 from snaketune.data.readers.tiers import audacity_labels, read_tiers
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 _SAMPLE_NUMBERS = re.compile(r"\d+ (\d{3,}) ")
 

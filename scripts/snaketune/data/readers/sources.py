@@ -22,10 +22,10 @@ from snaketune.data.readers.prompts import refuse_dead_ends, with_prompt
 from snaketune.data.readers.quota import Quota, first_rows_note
 from snaketune.data.readers.reading import Reading
 from snaketune.data.readers.threads import joined_threads
-from snaketune.data.source_state import Watched
-from snaketune.errors import UserError
-from snaketune.pipeline.jobs import PreprocessJob
-from snaketune.rng import keyed_bits
+from snaketune.data.source_state import SourceSnapshot
+from snaketune.utils.errors import UserError
+from snaketune.utils.rng import keyed_bits
+from snaketune.workflow.params import PreprocessParams
 
 
 @dataclass(frozen=True)
@@ -50,20 +50,22 @@ class SourceUse:
     """Those of another split."""
 
 
-def read_sources(job: PreprocessJob, reading: Reading, watched: Watched, uses: list[SourceUse]) -> Iterator[Piece]:
+def read_sources(
+    params: PreprocessParams, reading: Reading, watched: SourceSnapshot, uses: list[SourceUse]
+) -> Iterator[Piece]:
     """Adds to `uses` as it goes."""
     labels: Counter[Path] = Counter()
-    for given_as, source in all_sources(job.data.source, job.data.extra_tests, job.data.always):
-        discovered = discover(_local_path(job, source, reading), job.modality, source.reader)
+    for given_as, source in all_sources(params.data.source, params.data.extra_tests, params.data.always):
+        discovered = discover(_local_path(params, source, reading), params.modality, source.reader)
         uses.append(SourceUse(source, given_as, discovered))
-        has_test = job.data.source.test or any(file.split == "test" for file in discovered.files)
+        has_test = params.data.source.test or any(file.split == "test" for file in discovered.files)
         reading.finds_splits = given_as == "whole" and not has_test
-        quota = Quota(job.data.max_rows, job.data.seed, is_random=source.kind in ("local", "url"))
-        for file, tables in _files_with_rows(uses[-1], quota, job, reading, watched):
+        quota = Quota(params.data.max_rows, params.data.seed, is_random=source.kind in ("local", "url"))
+        for file, tables in _files_with_rows(uses[-1], quota, params, reading, watched):
             labels[file.name] += 1
             label = file.name.as_posix() + (f"#{labels[file.name]}" if labels[file.name] > 1 else "")
             tables = _completed(tables, file, given_as, reading)
-            if job.data.max_rows:
+            if params.data.max_rows:
                 tables = quota.kept(tables, _read_again(file, given_as, reading), file)
             yield from (Piece(table, file, label, file.split if given_as == "whole" else given_as) for table in tables)
         if quota.is_cut:
@@ -102,14 +104,14 @@ def _with_texts_joined(table: pa.Table) -> pa.Table:
 
 
 def _files_with_rows(
-    use: SourceUse, quota: Quota, job: PreprocessJob, reading: Reading, watched: Watched
+    use: SourceUse, quota: Quota, params: PreprocessParams, reading: Reading, watched: SourceSnapshot
 ) -> Iterator[tuple[SourceFile, Iterator[pa.Table]]]:
     first_error = None
     for candidates in filter(None, (use.discovered.files, use.discovered.fallbacks)):
         files = _select(candidates, use.source, use.given_as)
         use.not_asked_for = {file.path for file in candidates} - {file.path for file in files}
-        if job.data.max_rows:
-            files = [files[at] for at in np.argsort(keyed_bits(job.data.seed, np.arange(len(files))))]
+        if params.data.max_rows:
+            files = [files[at] for at in np.argsort(keyed_bits(params.data.seed, np.arange(len(files))))]
         # Held-out files first, so that of two rows with one id it is the training row that is renamed.
         files.sort(key=lambda file: (file.is_sidecar, file.split != "test", file.split != "validation"))
         use.passed_over = {}
@@ -126,7 +128,7 @@ def _files_with_rows(
     if first_error:
         raise first_error
     if not use.discovered.files:
-        what = "manifest, transcripts or subtitles" if job.modality == "speech" else "text file or table"
+        what = "manifest, transcripts or subtitles" if params.modality == "speech" else "text file or table"
         raise UserError(f"{use.source.path} holds no {what} that snaketune reads. {WAYS_OUT}")
     reading.notes.append(f"{Path(use.source.path).name} holds no rows.")
 
@@ -149,15 +151,15 @@ def _settle_split_column(table: pa.Table, file: SourceFile, given_as: str, readi
     return table
 
 
-def _local_path(job: PreprocessJob, source: Source, reading: Reading) -> str:
+def _local_path(params: PreprocessParams, source: Source, reading: Reading) -> str:
     if source.kind == "local":
         return source.path
-    entry = fetched(job.paths, source)
+    entry = fetched(params.paths, source)
     if entry.get("revision"):
         reading.notes.append(f"{source.path} was read at revision {entry['revision']}.")
     if entry.get("cut"):
         reading.is_cut = True
-        reading.note(first_rows_note(job.data.max_rows or 0))
+        reading.note(first_rows_note(params.data.max_rows or 0))
     return glob.escape(entry["path"])
 
 
@@ -184,7 +186,7 @@ def _select(files: list[SourceFile], source: Source, given_as: str) -> list[Sour
 
 
 def _readable(
-    files: Iterable[SourceFile], use: SourceUse, reading: Reading, watched: Watched
+    files: Iterable[SourceFile], use: SourceUse, reading: Reading, watched: SourceSnapshot
 ) -> Iterator[tuple[SourceFile, Iterator[pa.Table]]]:
     has_tables = has_text = False
     undecided: list[SourceFile] = []

@@ -15,7 +15,7 @@ from snaketune.data.readers.plain import paragraphs
 from snaketune.data.readers.reading import Reading
 from snaketune.data.readers.records import Cue
 from snaketune.data.readers.times import seconds_in
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 RUBY_READING = re.compile(r"<(rt|rp)\b[^<>]*>[^<>]*(</\1>)?")
 _TIMES = re.compile(r"\s*(\S+?)\s*-->\s*(\S+)")

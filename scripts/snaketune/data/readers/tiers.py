@@ -7,7 +7,7 @@ from pathlib import Path
 from snaketune.data.readers.columns import WAYS_OUT
 from snaketune.data.readers.reading import Reading
 from snaketune.data.readers.records import Cue
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 Tiers = dict[str, list[Cue]]
 

@@ -12,8 +12,8 @@ from snaketune.data.readers.discovery import discover
 from snaketune.data.readers.lines import open_text
 from snaketune.data.readers.listing import is_audio, matches, walk
 from snaketune.data.readers.reading import Reading
-from snaketune.data.source_state import Watched
-from snaketune.errors import UserError
+from snaketune.data.source_state import SourceSnapshot
+from snaketune.utils.errors import UserError
 
 
 class Unlabelled(NamedTuple):
@@ -23,7 +23,7 @@ class Unlabelled(NamedTuple):
     speaker: str | None = None
 
 
-def read_recordings(data: DataSettings, watched: Watched) -> list[Unlabelled]:
+def read_recordings(data: DataSettings, watched: SourceSnapshot) -> list[Unlabelled]:
     """Reads audio files, whose first folder names the speaker, or a CSV or TSV file that lists them."""
     root, found = matches(str(data.unlabelled))
     clips: list[Unlabelled] = []

@@ -2,7 +2,7 @@
 
 from importlib.util import find_spec
 
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 KENLM_PACKAGE = "ufal.kenlm"
 

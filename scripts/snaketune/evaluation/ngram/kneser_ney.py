@@ -10,8 +10,8 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from snaketune.errors import UserError
 from snaketune.evaluation.ngram.beam_search import MARKERS
+from snaketune.utils.errors import UserError
 
 MAX_TOKENS = 50_000_000
 """Counting is done in memory."""

@@ -9,14 +9,14 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from snaketune.console import log
-from snaketune.digests import digest_file, digest_json
 from snaketune.evaluation.error_rates import ErrorMetric
 from snaketune.evaluation.ngram.beam_search import ARPA_FILE, SETTINGS_FILE, BeamSearch, NgramModel
 from snaketune.evaluation.ngram.frames import stored_frames
 from snaketune.evaluation.ngram.tuning import TUNING_SECONDS, decoder, tune
-from snaketune.files import atomically, link_or_copy, read_json, write_json
-from snaketune.pipeline.jobs import FOR_TUNING
+from snaketune.utils.console import log
+from snaketune.utils.digests import digest_file, digest_json
+from snaketune.utils.files import atomically, link_or_copy, read_json, write_json
+from snaketune.workflow.params import FOR_TUNING
 
 FACTS_FILE = "facts.json"
 """Beside the ARPA file of a model that was built or copied."""

@@ -13,7 +13,7 @@ import numpy as np
 from snaketune.evaluation.error_rates import ErrorMetric, error_rate
 from snaketune.evaluation.ngram.beam_search import BeamSearch, NgramModel, Weights
 from snaketune.evaluation.ngram.frames import Frames
-from snaketune.watchdog import end_with
+from snaketune.utils.watchdog import end_with
 
 Decode = Callable[[Weights, list[Frames]], list[str]]
 

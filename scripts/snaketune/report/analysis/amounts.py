@@ -2,11 +2,11 @@
 
 from typing import Any
 
-from snaketune import wording
 from snaketune.config.sweep import number_of, unit_of
-from snaketune.evaluation.forecast import HORIZON
+from snaketune.evaluation.forecast.bands import HORIZON
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.forecast_section import ForecastSection, as_dict
+from snaketune.utils import wording
 
 
 def target_cost(section: ForecastSection) -> dict[str, Any] | None:

@@ -11,20 +11,20 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from snaketune import wording
 from snaketune.config.metrics import rises
 from snaketune.config.sweep import SECONDS, Point, batches_of, number_of, unit_of
 from snaketune.config.tasks import modality
 from snaketune.config.train import TrainSettings
-from snaketune.config.trials import Values, with_values
+from snaketune.config.value_lists import Values, with_values
 from snaketune.evaluation.champion import choose_champion
 from snaketune.evaluation.comparison import Change, Totals, average, compare, read_totals
 from snaketune.evaluation.error_rates import ErrorMetric
 from snaketune.evaluation.intervals import Estimate
 from snaketune.evaluation.scores import RATIOS, perplexity_of, read_rows
-from snaketune.files import read_json, read_json_if_whole
-from snaketune.pipeline.results import ExperimentResults, Result
 from snaketune.report.analysis.training import Training
+from snaketune.utils import wording
+from snaketune.utils.files import read_json, read_json_if_whole
+from snaketune.workflow.results import ExperimentResults, Result
 
 _BLANK_SHARE = 0.5
 _MORE_STEPS = 1.25

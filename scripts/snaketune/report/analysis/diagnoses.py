@@ -5,13 +5,13 @@ from dataclasses import dataclass
 from itertools import pairwise
 from statistics import fmean
 
-from snaketune import wording
 from snaketune.evaluation.comparison import compare
 from snaketune.evaluation.scores import read_rows
 from snaketune.report.analysis.curve import Curve, Model, Undertrained
+from snaketune.report.analysis.search_range import as_written, edges
 from snaketune.report.analysis.spelling import conventions
 from snaketune.report.analysis.transcripts import Errors
-from snaketune.report.analysis.trials import as_written, edges
+from snaketune.utils import wording
 
 _MOSTLY_WRONG = 0.6
 _DIGIT_SHARE = 0.1

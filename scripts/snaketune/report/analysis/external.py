@@ -3,11 +3,11 @@
 from dataclasses import dataclass
 from typing import Any
 
-from snaketune import wording
 from snaketune.evaluation.comparison import Change, Totals, compare
-from snaketune.evaluation.forecast import HORIZON
+from snaketune.evaluation.forecast.bands import HORIZON
 from snaketune.evaluation.intervals import Estimate
 from snaketune.report.analysis.forecast_section import ForecastSection, Needed, as_dict
+from snaketune.utils import wording
 
 
 @dataclass(frozen=True)

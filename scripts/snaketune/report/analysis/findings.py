@@ -13,7 +13,7 @@ from snaketune.report.analysis.next_step import next_step
 from snaketune.report.analysis.ranking import Contest
 from snaketune.report.analysis.recommendation import comparison_to_try
 from snaketune.report.analysis.sampling import which_to_buy
-from snaketune.report.analysis.trials import choices
+from snaketune.report.analysis.search_range import choices
 from snaketune.report.analysis.verdict import decide
 
 FORMAT_VERSION = 1

@@ -1,7 +1,7 @@
 """Why a curve may show its training settings more than its data. Nothing is concluded from such a curve."""
 
 from snaketune.report.analysis.curve import Curve
-from snaketune.report.analysis.trials import limiting_edge
+from snaketune.report.analysis.search_range import limiting_edge
 
 
 def flaw(curve: Curve) -> str:

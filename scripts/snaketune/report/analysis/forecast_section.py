@@ -7,12 +7,12 @@ from typing import Any
 
 import numpy as np
 
-from snaketune import wording
-from snaketune.evaluation.forecast import HORIZON, Forecast, Withheld, forecast_models
+from snaketune.evaluation.forecast.bands import HORIZON, Forecast, Withheld, forecast_models
+from snaketune.evaluation.forecast.power_law import fit_power_law
 from snaketune.evaluation.intervals import Estimate
-from snaketune.evaluation.power_law import fit_power_law
 from snaketune.report.analysis.curve import Curve, Size
 from snaketune.report.analysis.flaws import flaw
+from snaketune.utils import wording
 
 _SEARCHED_SIZES = 100
 

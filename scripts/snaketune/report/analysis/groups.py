@@ -11,7 +11,7 @@ from snaketune.config.metrics import rises
 from snaketune.evaluation.comparison import totals_of
 from snaketune.evaluation.intervals import Estimate
 from snaketune.evaluation.scores import read_rows
-from snaketune.files import read_json
+from snaketune.utils.files import read_json
 
 _FEWEST_ROWS = 10
 """To call a group worse than the rest."""

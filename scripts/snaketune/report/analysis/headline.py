@@ -1,9 +1,9 @@
 """What was measured, in sentences: the score, and what the last step along the curve brought."""
 
-from snaketune import wording
 from snaketune.evaluation.comparison import Change
 from snaketune.evaluation.intervals import Estimate
 from snaketune.report.analysis.curve import Curve, Model
+from snaketune.utils import wording
 
 _AGAINST_BASELINE = {
     "better": "{way} from {name}'s {}",

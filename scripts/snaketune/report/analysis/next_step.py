@@ -7,13 +7,13 @@ from typing import Any
 
 import yaml
 
-from snaketune import wording
-from snaketune.evaluation.forecast import HORIZON, Withheld
+from snaketune.evaluation.forecast.bands import HORIZON, Withheld
 from snaketune.evaluation.intervals import Z_95
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.forecast_section import ForecastSection
-from snaketune.report.analysis.trials import Edge, as_written, edges, limiting_edge
-from snaketune.report.analysis.verdict import Ground, Verdict
+from snaketune.report.analysis.search_range import Edge, as_written, edges, limiting_edge
+from snaketune.report.analysis.verdict import Reason, Verdict
+from snaketune.utils import wording
 
 _WORTH_MEASURING = 1.4
 """The corpus over the largest size."""
@@ -42,31 +42,31 @@ class NextStep:
 def next_step(section: ForecastSection, verdict: Verdict) -> NextStep:
     """It removes the reason for an `unknown`. What is at hand comes before what must be bought."""
     curve, ground = section.curve, verdict.ground
-    if ground is Ground.TARGET_MET:
+    if ground is Reason.TARGET_MET:
         return NextStep("Stop collecting, and use the model.")
-    if ground is Ground.TARGET_MET_UNTOUCHED:
+    if ground is Reason.TARGET_MET_UNTOUCHED:
         return NextStep("Stop collecting, and use the pretrained model as it is.")
-    if ground is Ground.UNDERTRAINED:
+    if ground is Reason.UNDERTRAINED:
         return _longer_training(curve)
-    if ground is Ground.UNTUNED and (edge := limiting_edge(curve)):
+    if ground is Reason.UNTUNED and (edge := limiting_edge(curve)):
         return _longer_list(edge)
     if curve.unfinished:
         return NextStep(f"Run the workflow again to finish {wording.counted(len(curve.unfinished), 'point')}.")
-    if ground is Ground.TARGET_UNCONFIRMED:
+    if ground is Reason.TARGET_UNCONFIRMED:
         return _larger_test_set(curve)
-    if ground is Ground.NO_FORECAST and section.withheld:
+    if ground is Reason.NO_FORECAST and section.withheld:
         return _towards_a_forecast(curve, section.withheld)
-    if ground is Ground.NO_BETTER_THAN_BASELINE:
+    if ground is Reason.NO_BETTER_THAN_BASELINE:
         return _past_the_baseline(curve)
-    if ground is Ground.UNEVEN:
+    if ground is Reason.UNEVEN:
         return _more_seeds(curve) or _larger_test_set(curve)
-    if ground is Ground.FEW_VOICES:
+    if ground is Reason.FEW_VOICES:
         return _new_voices(curve)
     if _has_rows_to_spare(curve):
         return _rest_of_corpus(curve)
-    if ground is Ground.FLAT:
+    if ground is Reason.FLAT:
         return NextStep("Spend on a stronger model or on other kinds of data, not on more of the same.")
-    return _narrower_band(section) if ground is Ground.WIDE_BAND else _collect(section)
+    return _narrower_band(section) if ground is Reason.WIDE_BAND else _collect(section)
 
 
 def _has_rows_to_spare(curve: Curve) -> bool:

@@ -6,16 +6,16 @@ from pathlib import Path
 
 from pyarrow import csv
 
-from snaketune import wording
-from snaketune.digests import digest_json
 from snaketune.evaluation.comparison import Change, compare
 from snaketune.evaluation.scores import read_rows
-from snaketune.files import read_json_if_whole
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.flaws import flaws_of
 from snaketune.report.analysis.recommendation import Recommendation, recommend
 from snaketune.report.analysis.sampling import which_to_buy
 from snaketune.report.analysis.worth import Worth, worth_of_champion, worths
+from snaketune.utils import wording
+from snaketune.utils.digests import digest_json
+from snaketune.utils.files import read_json_if_whole
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from snaketune import wording
 from snaketune.config.metrics import validation_metric
 from snaketune.evaluation.champion import differ_beyond_interval
 from snaketune.evaluation.comparison import Totals
@@ -18,7 +17,8 @@ from snaketune.report.analysis.forecast_section import ForecastSection
 from snaketune.report.analysis.next_step import NextStep, next_step
 from snaketune.report.analysis.verdict import decide
 from snaketune.report.analysis.worth import Worth, reference_of, worth_of_champion
-from snaketune.store import Rows
+from snaketune.store.rows import Rows
+from snaketune.utils import wording
 
 _STRONGER = {
     "openai/whisper-tiny": "openai/whisper-base",

@@ -9,13 +9,13 @@ import numpy as np
 from numpy.typing import NDArray
 from scipy.special import stdtrit
 
-from snaketune import wording
 from snaketune.config.data import GROUPINGS
 from snaketune.config.train import TrainConfig
 from snaketune.evaluation.comparison import Change, Totals, compare
 from snaketune.evaluation.intervals import Estimate
 from snaketune.report.analysis.curve import Curve, Model
 from snaketune.report.analysis.flaws import flaws_of
+from snaketune.utils import wording
 
 _MOST_OF_CORPUS = 0.75
 """Larger samples hold mostly the same rows, however they were drawn."""

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from snaketune.config.sweep import Point
-from snaketune.pipeline.records import Trial
-from snaketune.pipeline.results import Result
+from snaketune.workflow.records import Trial
+from snaketune.workflow.results import Result
 
 
 def trials_in_turn(points: list[Result]) -> Iterator[tuple[Result, Trial, bool]]:

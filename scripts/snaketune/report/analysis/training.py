@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snaketune.config.metrics import validation_metric
-from snaketune.pipeline.results import Result
+from snaketune.workflow.results import Result
 
 _LOSS_GAIN = 0.005
 _ERROR_RATE_GAIN = 0.02

@@ -3,7 +3,6 @@
 import math
 from dataclasses import dataclass
 
-from snaketune import wording
 from snaketune.evaluation.comparison import Totals
 from snaketune.evaluation.intervals import Estimate
 from snaketune.evaluation.worth import Scatter, examples_to_match
@@ -11,6 +10,7 @@ from snaketune.report.analysis.amounts import price
 from snaketune.report.analysis.curve import Curve, Model
 from snaketune.report.analysis.flaws import flaw_name
 from snaketune.report.analysis.forecast_section import ForecastSection
+from snaketune.utils import wording
 
 _FEWEST_UNITS = 6
 

@@ -7,10 +7,10 @@ from pathlib import Path
 
 import soundfile
 
-from snaketune.digests import digest_json
-from snaketune.files import atomically
-from snaketune.pipeline.paths import REPORT, ExperimentPaths
-from snaketune.store import SAMPLE_RATE, Rows
+from snaketune.store.rows import SAMPLE_RATE, Rows
+from snaketune.utils.digests import digest_json
+from snaketune.utils.files import atomically
+from snaketune.workflow.paths import REPORT, ExperimentPaths
 
 LONGEST_SECONDS = 30
 

@@ -16,13 +16,13 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from snaketune import wording
-from snaketune.evaluation.forecast import HORIZON
+from snaketune.evaluation.forecast.bands import HORIZON
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.flaws import flaw_name
 from snaketune.report.analysis.forecast_section import ForecastSection
 from snaketune.report.analysis.training import Training
 from snaketune.report.render import provenance, tables
+from snaketune.utils import wording
 
 _MEASURED, _FORECAST, _BASELINE, _TARGET = "#0b5cad", "#c75b00", "#5f6670", "#00795c"
 _EXTRA_TESTS = ["#a3459b", "#8a6d00", "#2a9bb5", "#7a4a2b"]

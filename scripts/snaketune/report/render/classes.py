@@ -4,9 +4,9 @@ import csv
 
 from snaketune.evaluation.classes import ClassScore, by_class
 from snaketune.evaluation.scores import read_rows
-from snaketune.files import atomically
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.render.predictions import as_text
+from snaketune.utils.files import atomically
 
 COLUMNS = ["class", "train_rows", "test_rows", "precision", "recall", "f1", "missed", "taken_for", "times"]
 

@@ -4,12 +4,12 @@ import csv
 from dataclasses import dataclass
 from typing import Any
 
-from snaketune import wording
 from snaketune.config.sweep import plain
-from snaketune.files import atomically
 from snaketune.report.analysis.curve import Curve, Model
 from snaketune.report.analysis.groups import Groups, GroupScore
 from snaketune.report.render.predictions import as_text
+from snaketune.utils import wording
+from snaketune.utils.files import atomically
 
 COLUMNS = [
     *("external", "dataset_size", "percent_sample", "seed", "train_examples"),

@@ -12,10 +12,10 @@ from snaketune.config.languages import language_code
 from snaketune.config.model import ModelSettings
 from snaketune.config.tasks import DESCRIPTIONS, base_language
 from snaketune.config.train import TrainConfig, with_current_names
-from snaketune.files import atomically, read_json, read_json_if_whole, write_json
-from snaketune.pipeline.ownership import is_edited_card, sealed_card
-from snaketune.pipeline.paths import LANGUAGE_MODEL, MODEL_CARD, PointPaths
-from snaketune.pipeline.results import ExperimentResults, Result
+from snaketune.utils.files import atomically, read_json, read_json_if_whole, write_json
+from snaketune.workflow.ownership import is_edited_card, sealed_card
+from snaketune.workflow.paths import LANGUAGE_MODEL, MODEL_CARD, PointPaths
+from snaketune.workflow.results import ExperimentResults, Result
 
 
 def keep_edited_card(point: PointPaths, run: dict[str, Any]) -> None:

@@ -9,16 +9,12 @@ from typing import Any
 
 import jinja2
 
-from snaketune import __version__, wording
+from snaketune import __version__
 from snaketune.config.metrics import rises
 from snaketune.config.tasks import DESCRIPTIONS
-from snaketune.doubts import gathered_doubts
 from snaketune.evaluation.classes import ClassScore
 from snaketune.evaluation.scores import read_rows
-from snaketune.files import atomically, read_json, remove, write_json
-from snaketune.pipeline import paths
-from snaketune.pipeline.results import ExperimentResults
-from snaketune.report.analysis import ranking, trials
+from snaketune.report.analysis import ranking, search_range
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.findings import Findings
 from snaketune.report.analysis.flaws import flaw_name
@@ -29,6 +25,12 @@ from snaketune.report.render.audio import LONGEST_SECONDS, write_clips
 from snaketune.report.render.classes import class_scores, write_classes
 from snaketune.report.render.groups import GroupTable, group_tables, write_groups
 from snaketune.report.render.worth import write_worth
+from snaketune.store.problems import gathered_warnings
+from snaketune.utils import wording
+from snaketune.utils.files import atomically, read_json, remove, write_json
+from snaketune.workflow import paths
+from snaketune.workflow.params import StudyParams
+from snaketune.workflow.results import ExperimentResults, read_study
 
 _FEW_CONFUSIONS = 4
 _LINK_WITHIN_PAGE = re.compile(r'<a href="#[^"]*">([^<]*)</a>')
@@ -88,7 +90,7 @@ def _page(
         sections=sections,
         empty=[each.name for each in experiments if not (each.baseline or each.points)],
         experiments=experiments,
-        warnings={each.name: gathered_doubts(each.paths.audit, each.paths.baseline.root) for each in experiments},
+        warnings={each.name: gathered_warnings(each.paths.audit, each.paths.baseline.root) for each in experiments},
         date=provenance.last_scored(curves),
         contests=[(contest, _comparison(contest, sections)) for contest in contests],
         incomparable=ranking.incomparable(curves),
@@ -150,7 +152,7 @@ def _environment(has_links: bool) -> jinja2.Environment:
         say=wording,
         rises=rises,
         tables=tables,
-        trials=trials,
+        search_range=search_range,
         flaw_name=flaw_name,
         seconds_per_example=seconds_per_example,
         provenance=provenance,
@@ -170,3 +172,7 @@ def _environment(has_links: bool) -> jinja2.Environment:
 def _write(path: Path, content: bytes) -> None:
     with atomically(path) as draft:
         draft.write_bytes(content)
+
+
+def write_report(params: StudyParams) -> None:
+    write_page(read_study(params.experiments))

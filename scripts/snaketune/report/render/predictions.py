@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterable
 from typing import TextIO
 
-from snaketune.evaluation.curve_file import Prediction
+from snaketune.evaluation.forecast.curve_file import Prediction
 
 
 def as_text(cell: str) -> str:

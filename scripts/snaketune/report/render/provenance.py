@@ -4,12 +4,12 @@ from datetime import UTC, datetime
 
 import yaml
 
-from snaketune import wording
 from snaketune.config.data import all_sources
 from snaketune.demo import SYNTHETIC
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.flaws import flaw_name
-from snaketune.report.analysis.trials import as_written
+from snaketune.report.analysis.search_range import as_written
+from snaketune.utils import wording
 
 
 def last_scored(curves: list[Curve]) -> str:

@@ -1,14 +1,19 @@
 """results/summary.csv: a row for each scored model."""
 
 import csv
+from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 from snaketune.config.sweep import plain
-from snaketune.files import atomically
-from snaketune.pipeline import paths
-from snaketune.pipeline.results import ExperimentResults, Result
 from snaketune.report.analysis.spending import paid_seconds
+from snaketune.report.render.trials_csv import write_trials
+from snaketune.utils import wording
+from snaketune.utils.console import log
+from snaketune.utils.files import atomically
+from snaketune.workflow import paths
+from snaketune.workflow.params import StudyParams
+from snaketune.workflow.results import ExperimentResults, Result, read_study
 
 COLUMNS = [
     *("experiment", "task", "dataset_size", "percent_sample", "seed", "train_examples"),
@@ -61,3 +66,12 @@ def _row(experiment: ExperimentResults, result: Result, paid: float | None) -> d
     if f"{metric}_greedy" in metrics:
         row["value_greedy"] = metrics[f"{metric}_greedy"]
     return row
+
+
+def write_summary(params: StudyParams) -> None:
+    experiments = read_study(params.experiments)
+    write_table(experiments)
+    for results in experiments:
+        write_trials(results)
+        for reason, count in Counter(results.left_out.values()).items():
+            log.warning("%s: %s left out, since %s.", results.name, wording.counted(count, "result"), reason)

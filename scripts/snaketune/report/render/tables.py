@@ -6,14 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from snaketune import wording
 from snaketune.evaluation.comparison import Change, compare
-from snaketune.evaluation.forecast import HORIZON
+from snaketune.evaluation.forecast.bands import HORIZON
 from snaketune.report.analysis.curve import Curve, Model, Size
 from snaketune.report.analysis.forecast_section import ForecastSection
 from snaketune.report.analysis.spending import paid_seconds
 from snaketune.report.render import provenance
 from snaketune.report.render.predictions import as_text
+from snaketune.utils import wording
 
 _SPOTLIGHTS = 4
 _FURTHER_METRICS = {

@@ -10,10 +10,10 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-from snaketune import wording
-from snaketune.doubts import gathered_doubts
-from snaketune.files import read_json
-from snaketune.pipeline.paths import REPORT, SUMMARY, ExperimentPaths
+from snaketune.store.problems import gathered_warnings
+from snaketune.utils import wording
+from snaketune.utils.files import read_json
+from snaketune.workflow.paths import REPORT, SUMMARY, ExperimentPaths
 
 _HEADER = ["experiment", "size", "sample", "seed", "examples", "metric", "test", "95% interval", "time"]
 _ROWS_PER_EXPERIMENT = 20
@@ -103,7 +103,7 @@ def _split_figures(split: dict[str, Any]) -> str:
 def print_warnings(experiments: Iterable[str]) -> None:
     for name in experiments:
         paths = ExperimentPaths(name)
-        for doubt in gathered_doubts(paths.audit, paths.baseline.root):
+        for doubt in gathered_warnings(paths.audit, paths.baseline.root):
             print(f"\n{doubt.for_terminal(name)}", flush=True)
 
 

@@ -2,9 +2,9 @@
 
 import csv
 
-from snaketune.files import atomically
-from snaketune.pipeline import paths
 from snaketune.report.analysis.worth import Worth
+from snaketune.utils.files import atomically
+from snaketune.workflow import paths
 
 
 def write_worth(found: list[Worth]) -> None:

@@ -10,10 +10,10 @@ import torch
 from numpy.typing import NDArray
 
 from snaketune.evaluation.error_rates import error_rate
-from snaketune.rng import keyed_bits, keyed_uniform
-from snaketune.store import SAMPLE_RATE
+from snaketune.store.rows import SAMPLE_RATE
 from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Batch, Examples
+from snaketune.utils.rng import keyed_bits, keyed_uniform
 
 _SPEEDS = np.array([0.9, 1.0, 1.1])
 _DEFAULT_TIME_MASK_SHARE = 0.05

@@ -10,11 +10,11 @@ from transformers import AutoConfig, AutoTokenizer
 from transformers.activations import NewGELUActivation
 
 from snaketune.config.train import Decoding
-from snaketune.errors import UserError
-from snaketune.store import Rows
+from snaketune.store.rows import Rows
 from snaketune.tasks.base import ModelSpec, Task, block_activations
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.text.prepare import TextMetadata
+from snaketune.utils.errors import UserError
 
 _SPARE_TOKENS = 16
 

@@ -12,14 +12,14 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, 
 
 from snaketune.config.base import LANGUAGE_MODELS, Settings
 from snaketune.config.messages import did_you_mean
-from snaketune.console import log
-from snaketune.errors import UserError
-from snaketune.files import read_json
-from snaketune.pipeline.jobs import TokenizerJob
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Metadata, Preparation, checkpoint_config, refuse_unknown_entries
-from snaketune.tasks.text.checks import check_ids, check_text, refuse_tokens_without_embeddings
+from snaketune.tasks.text.encoding_checks import check_ids, check_text, refuse_tokens_without_embeddings
 from snaketune.tasks.text.long_rows import PIECE, Tokens, cut_at_spaces, in_pieces
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json
+from snaketune.workflow.params import TokenizerParams
 
 _DEFAULT_VOCABULARY = 8_000
 _DEFAULT_LENGTH = 128
@@ -76,7 +76,7 @@ class Family:
 
 def make_tokenizer(preparation: Preparation, family: Family, folder: Path) -> tuple[Any, Any, TextMetadata]:
     """Save the tokenizer. Returns it, the model's config, and metadata that have no prefix and suffix yet."""
-    config = model_config(preparation.job, preparation.checkpoint, family)
+    config = model_config(preparation.params, preparation.checkpoint, family)
     is_new = preparation.checkpoint is None
     if not is_new and any((preparation.checkpoint / name).exists() for name in _TOKENIZER_FILES):  # type: ignore[operator]
         tokenizer = _checkpoint_tokenizer(preparation)
@@ -85,13 +85,13 @@ def make_tokenizer(preparation: Preparation, family: Family, folder: Path) -> tu
     elif is_new:
         tokenizer = _learn_bpe(preparation, family)
     else:
-        raise UserError(f"{preparation.job.model.pretrained} has no tokenizer, which a corpus of text needs.")
+        raise UserError(f"{preparation.params.model.pretrained} has no tokenizer, which a corpus of text needs.")
     derived: dict[str, Any] = {}
     if is_new:
         if config.model_type in _POSITIONS_AFTER_PADDING and tokenizer.pad_token is None:
             tokenizer.add_special_tokens({"pad_token": "<pad>"})
         derived = {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("bos", "eos", "pad")}
-        derived["vocab_size"] = max(len(tokenizer), preparation.job.model.config.get("vocab_size", 0))
+        derived["vocab_size"] = max(len(tokenizer), preparation.params.model.config.get("vocab_size", 0))
         config.update(derived)
     _check_ids(preparation, config.get_text_config().vocab_size)
     max_length, positions = _lengths(preparation, config)
@@ -145,14 +145,14 @@ def start_token(folder: Path, tokenizer: Tokenizer, metadata: TextMetadata) -> i
     return None if framed.ids[0] == placeholder or framed.tokens[0] == end else framed.ids[0]
 
 
-def model_config(job: TokenizerJob, checkpoint: Path | None, family: Family) -> Any:
+def model_config(params: TokenizerParams, checkpoint: Path | None, family: Family) -> Any:
     from transformers import AutoConfig
     from transformers.models.auto import modeling_auto
 
-    model, task = job.model, job.task
+    model, task = params.model, params.task
     able = getattr(modeling_auto, family.model_names)
     if checkpoint:
-        config = checkpoint_config(job, checkpoint)
+        config = checkpoint_config(params, checkpoint)
         if config.model_type not in able and not model.trust_remote_code:
             raise UserError(f"{model.pretrained} is a {config.model_type} model, which cannot do {task}.")
         return config
@@ -166,7 +166,7 @@ def model_config(job: TokenizerJob, checkpoint: Path | None, family: Family) -> 
 def _checkpoint_tokenizer(preparation: Preparation) -> Any:
     from transformers import AutoTokenizer
 
-    model = preparation.job.model
+    model = preparation.params.model
     tokenizer = AutoTokenizer.from_pretrained(preparation.checkpoint, trust_remote_code=model.trust_remote_code)
     if not tokenizer.is_fast:
         raise UserError(f"{model.pretrained} has no tokenizer that the `tokenizers` library can run.")
@@ -177,11 +177,11 @@ def _id_tokenizer(preparation: Preparation, family: Family, config: Any) -> Any:
     """Reads "19 26 20" as those ids, so that prompts and pipelines work on a model of given ids."""
     from transformers import PreTrainedTokenizerFast
 
-    job = preparation.job
+    params = preparation.params
     if preparation.checkpoint:
         size = config.vocab_size
     else:
-        size = job.model.config.get("vocab_size") or job.tokenizer.vocab_size or preparation.corpus["max_id"] + 1
+        size = params.model.config.get("vocab_size") or params.tokenizer.vocab_size or preparation.corpus["max_id"] + 1
     _check_ids(preparation, size)
     backend = Tokenizer(models.WordLevel({str(id_): id_ for id_ in range(size)}))
     backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
@@ -191,9 +191,9 @@ def _id_tokenizer(preparation: Preparation, family: Family, config: Any) -> Any:
 def _learn_bpe(preparation: Preparation, family: Family) -> Any:
     from transformers import PreTrainedTokenizerFast
 
-    job = preparation.job
-    model_size = job.model.config.get("vocab_size")
-    size = job.tokenizer.vocab_size or model_size or _DEFAULT_VOCABULARY
+    params = preparation.params
+    model_size = params.model.config.get("vocab_size")
+    size = params.tokenizer.vocab_size or model_size or _DEFAULT_VOCABULARY
     names = list(dict.fromkeys(family.special_tokens.values()))
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     needed = max(size, len(alphabet) + len(names))
@@ -241,10 +241,10 @@ def _check_ids(preparation: Preparation, vocabulary_size: int) -> None:
 
 def _lengths(preparation: Preparation, config: Any) -> tuple[int, int | None]:
     """The window's length, and the number of positions that new weights need for it."""
-    model = preparation.job.model
+    model = preparation.params.model
     positions = getattr(config, "max_position_embeddings", None)
     if not positions or positions < 0:
-        is_window = preparation.job.task in LANGUAGE_MODELS  # Else what is longer is cut off or left out.
+        is_window = preparation.params.task in LANGUAGE_MODELS  # Else what is longer is cut off or left out.
         return model.max_length or (_DEFAULT_LENGTH if is_window else _LONGEST_DEFAULT_LENGTH), None
     unusable = (config.pad_token_id or 0) + 1 if config.model_type in _POSITIONS_AFTER_PADDING else 0
     if preparation.checkpoint:

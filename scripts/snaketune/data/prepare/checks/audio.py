@@ -9,8 +9,8 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from snaketune.data.prepare.checks import spread
-from snaketune.doubts import Doubt, Problem
-from snaketune.store import SAMPLE_RATE, Rows
+from snaketune.store.problems import DataProblem, DataWarning
+from snaketune.store.rows import SAMPLE_RATE, Rows
 
 _SAMPLE_ROWS = 20_000
 _CLIPS_HEARD = 300
@@ -34,7 +34,7 @@ class _Clips:
         return [f"{row['id']} ({row['length'] / SAMPLE_RATE:.1f} s): {row['text']}" for row in rows]
 
 
-def speech_rate(parts: list[Rows]) -> Iterator[Doubt]:
+def speech_rate(parts: list[Rows]) -> Iterator[DataWarning]:
     table = pa.concat_tables(part.take(spread(len(part), _SAMPLE_ROWS), ["id", "text", "length"]) for part in parts)
     table = table.filter(_letters(table["text"]) > 0)
     if not len(table):
@@ -44,19 +44,19 @@ def speech_rate(parts: list[Rows]) -> Iterator[Doubt]:
     median = float(np.median(rates))
     # A single word is often recorded with seconds of silence around it.
     if median > _FASTEST or (median < _SLOWEST and np.median(clips.seconds) > 8):
-        yield Problem(
+        yield DataProblem(
             f"The transcripts have about {median:,.1f} letters per second of audio, where speech has 5 to 20. The "
             "clips may be cut wrongly, their times may be in another unit, or the text may be another column's.",
             clips.examples(np.argsort(np.abs(rates - median))),
         )
     elif len(rates) >= 50 and _are_unrelated(clips.letters, clips.seconds):
-        yield Problem(
+        yield DataProblem(
             "Longer clips do not have longer transcripts, as they do in speech. The transcripts may belong to other "
             "clips, as when one column of a table was sorted or shifted alone.",
             clips.examples(np.argsort(-np.abs(np.log(rates / median)))),
         )
     elif len(odd := _outliers(clips, median)) >= _LEAST_SHARE * len(rates):
-        yield Doubt(
+        yield DataWarning(
             f"{len(odd):,} of {len(rates):,} clips are far too short or too long for their transcripts, at this "
             f"corpus's {median:.0f} letters per second. Part of their audio or of their text may be missing.",
             clips.examples(odd),
@@ -86,7 +86,7 @@ def _outliers(clips: _Clips, median: float) -> NDArray[np.int64]:
     return odd[np.argsort(-np.abs(np.log(expected / clips.seconds))[odd])]
 
 
-def audio_level(parts: list[Rows]) -> Iterator[Doubt]:
+def audio_level(parts: list[Rows]) -> Iterator[DataWarning]:
     clipped, faint, heard = [], [], 0
     for part in parts:
         positions = spread(len(part), _CLIPS_HEARD)
@@ -103,4 +103,4 @@ def audio_level(parts: list[Rows]) -> Iterator[Doubt]:
                 clipped.append(f"{row['id']}: {share:.0%} of its samples are at full scale")
     for examples, what in ((clipped, "heavily clipped"), (faint, "nearly silent")):
         if examples and len(examples) >= _LEAST_SHARE * heard:
-            yield Doubt(f"{len(examples):,} of {heard:,} clips that were examined are {what}.", examples)
+            yield DataWarning(f"{len(examples):,} of {heard:,} clips that were examined are {what}.", examples)

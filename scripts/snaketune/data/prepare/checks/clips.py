@@ -15,7 +15,7 @@ from snaketune.data.prepare.checks.speech_columns import unused_times
 from snaketune.data.prepare.corpus import CorpusRows, Positions
 from snaketune.data.prepare.splits import is_among
 from snaketune.data.readers.columns import WAYS_OUT
-from snaketune.doubts import Doubt, Problem
+from snaketune.store.problems import DataProblem, DataWarning
 
 _SAMPLE_ROWS = 20_000
 _AUGMENTATION = re.compile(
@@ -25,7 +25,7 @@ _AUGMENTATION = re.compile(
 )
 
 
-def shared_audio(evidence: Evidence) -> Iterator[Problem]:
+def shared_audio(evidence: Evidence) -> Iterator[DataProblem]:
     """Different transcripts that start, or that end, at one point of a recording."""
     corpus, index = evidence.corpus, evidence.index
     rows = _rows_of_some_recordings(corpus)
@@ -41,7 +41,7 @@ def shared_audio(evidence: Evidence) -> Iterator[Problem]:
     layouts = [layout for layout in evidence.reading.layouts.values() if layout.unused()]
     unused = ", ".join(column.name for layout in layouts[:1] for column in layout.unused())
     named = {role: column.name for layout in layouts[:1] for role, column in unused_times(layout).items()}
-    yield Problem(
+    yield DataProblem(
         f"{share:.0%} of the rows share their audio, or its start or end, with a different transcript. If they are "
         "segments, name the columns with their times in seconds."
         + (f" The unused columns of {layouts[0].path} are: {unused}." if layouts else ""),
@@ -65,7 +65,7 @@ def _share_a_time(track: NDArray, times: NDArray, sentences: NDArray) -> NDArray
     return is_shared
 
 
-def repeated_cues(evidence: Evidence) -> Iterator[Problem]:
+def repeated_cues(evidence: Evidence) -> Iterator[DataProblem]:
     corpus = evidence.corpus
     starts = spread(max(len(corpus.rows) - 1, 0), 2000)
     recordings = corpus.rows.column("recording")
@@ -73,7 +73,7 @@ def repeated_cues(evidence: Evidence) -> Iterator[Problem]:
     first, second = (corpus.take(rows, ["text"])["text"].to_pylist() for rows in (starts, starts + 1))
     repeating = starts[[_carries_over(*pair) for pair in zip(first, second, strict=True)]] if len(starts) else starts
     if len(repeating) >= max(2, 0.25 * len(starts)):
-        yield Problem(
+        yield DataProblem(
             f"{len(repeating) / len(starts):.0%} of the segments start with the last words of the one before, as "
             "rolling captions do. Those words would be counted more than once, and are not in the segment's audio. "
             f"{WAYS_OUT}",
@@ -82,7 +82,7 @@ def repeated_cues(evidence: Evidence) -> Iterator[Problem]:
     rows = (corpus.take(each, ["start", "end", "speaker", "channel"]).to_pylist() for each in (starts, starts + 1))
     overlapping = starts[[_overlaps(*pair) for pair in zip(*rows, strict=True)]] if len(starts) else starts
     if len(overlapping) > max(2, 0.5 * len(starts)):
-        yield Problem(
+        yield DataProblem(
             f"{len(overlapping) / len(starts):.0%} of the segments run far into the next, as automatic captions do. "
             f"Each clip would hold speech that its transcript lacks: end it where the next starts. {WAYS_OUT}",
             _examples(corpus, overlapping[0] + np.arange(2)),
@@ -104,7 +104,7 @@ def _carries_over(before: str, text: str) -> bool:
     return text.startswith(f"{before} ") or any(text.startswith(before[at:]) for at in starts)
 
 
-def few_transcripts(evidence: Evidence) -> Iterator[Doubt]:
+def few_transcripts(evidence: Evidence) -> Iterator[DataWarning]:
     """A corpus of commands or digits has few. A column of sentences beside them is for `speech_columns.py`."""
     corpus, index = evidence.corpus, evidence.index
     rows = spread(len(index.key), _SAMPLE_ROWS)
@@ -117,12 +117,12 @@ def few_transcripts(evidence: Evidence) -> Iterator[Doubt]:
     pairs = set(zip(speakers, index.groups["text"][rows].tolist(), strict=False))
     if 1 < len(first) == len(pairs) == len(set(speakers)):
         message = f"{start}, one for each speaker. The column that was read as the text may be the speaker's name."
-        yield Problem(message, examples, columns_line(evidence.data, text="NAME"))
+        yield DataProblem(message, examples, columns_line(evidence.data, text="NAME"))
     else:
-        yield Doubt(f"{start}. The scores hold for telling these apart, and not for other speech.", examples)
+        yield DataWarning(f"{start}. The scores hold for telling these apart, and not for other speech.", examples)
 
 
-def one_speaker_per_clip(evidence: Evidence) -> Iterator[Doubt]:
+def one_speaker_per_clip(evidence: Evidence) -> Iterator[DataWarning]:
     corpus, index = evidence.corpus, evidence.index
     if "speaker" not in index.groups:
         return
@@ -133,18 +133,18 @@ def one_speaker_per_clip(evidence: Evidence) -> Iterator[Doubt]:
     rows = corpus.take(np.flatnonzero(index.groups["speaker"])[:3], ["id", "speaker"]).to_pylist()
     examples = [f"{row['id']}: speaker {row['speaker']}" for row in rows]
     if all(row["speaker"] in (row["id"], PurePosixPath(row["id"]).name, PurePosixPath(row["id"]).stem) for row in rows):
-        yield Problem(
+        yield DataProblem(
             "The speakers are the clips' own ids, so test clips would be called new voices that may be trained on.",
             examples,
             columns_line(evidence.data, speaker=""),
         )
     elif len(speakers) >= 20:  # A small selection may well have been made of one clip from each speaker.
-        yield Doubt(
+        yield DataWarning(
             f"Nearly each of {len(speakers):,} clips has a speaker of its own, so each counts as a new voice.", examples
         )
 
 
-def augmented_copies(evidence: Evidence) -> Iterator[Problem]:
+def augmented_copies(evidence: Evidence) -> Iterator[DataProblem]:
     """Held-out clips whose transcript is in training too, under a name that was made from theirs."""
     corpus, parts = evidence.corpus, evidence.splits.parts
     sentences = evidence.index.groups["text"]
@@ -161,7 +161,7 @@ def augmented_copies(evidence: Evidence) -> Iterator[Problem]:
         others = [other for other, its in trained[sentence][:200] if other != name and _are_copies(plain, its)]
         copies += [f"{name} and {other}" for other in others[:1]]
     if len(copies) >= max(1, 0.01 * len(held_out)):
-        yield Problem(
+        yield DataProblem(
             f"{len(copies) / len(held_out):.0%} of the held-out clips seem to have an altered copy in training, with "
             "the same transcript and a name made from theirs. Their scores would be too good.",
             copies,

@@ -14,8 +14,8 @@ from snaketune.data.readers import values
 from snaketune.data.readers.columns import WAYS_OUT
 from snaketune.data.readers.layout import Column, Layout
 from snaketune.data.readers.times import words_in
-from snaketune.doubts import Problem
-from snaketune.wording import listed
+from snaketune.store.problems import DataProblem
+from snaketune.utils.wording import listed
 
 
 def named_any_of(words: str) -> Callable[[Column], bool]:
@@ -42,7 +42,7 @@ names_no_part = named_any_of(
 names_a_correction = named_any_of("correct(ed|ion)? final fixed verified gold human reviewed edited")
 
 
-def unused_splits(evidence: Evidence) -> Iterator[Problem]:
+def unused_splits(evidence: Evidence) -> Iterator[DataProblem]:
     return distinct_problems(_split(layout, evidence) for layout in evidence.reading.layouts.values())
 
 
@@ -55,17 +55,17 @@ def columns_line(data: DataSettings, **more: str) -> str:
     return f"data.columns: {{{', '.join(f'{role}: {name}' for role, name in names.items())}}}"
 
 
-def distinct_problems(problems: Iterable[Problem | None]) -> Iterator[Problem]:
+def distinct_problems(problems: Iterable[DataProblem | None]) -> Iterator[DataProblem]:
     return iter({problem.setting: problem for problem in reversed(list(problems)) if problem}.values())
 
 
-def unused_problem(layout: Layout, columns: list[Column], what: str, setting: str | None) -> Problem:
+def unused_problem(layout: Layout, columns: list[Column], what: str, setting: str | None) -> DataProblem:
     examples = [
         f"{each.name}: {cell}" for each in columns for cell in [*dict.fromkeys(each.cells)][: 3 // len(columns) or 1]
     ]
     names = listed([column.name for column in columns])
     subject = f"the column {names} is" if len(columns) == 1 else f"the columns {names} are"
-    return Problem(f"In {layout.path.name}, {subject} not used{what}", examples, setting)
+    return DataProblem(f"In {layout.path.name}, {subject} not used{what}", examples, setting)
 
 
 def or_ignore(data: DataSettings, *roles: str) -> str:
@@ -77,7 +77,7 @@ def free_for(role: str, layout: Layout, data: DataSettings) -> list[Column]:
     return [] if role in layout.roles or role in data.columns else [each for each in layout.unused() if each.cells]
 
 
-def _split(layout: Layout, evidence: Evidence) -> Problem | None:
+def _split(layout: Layout, evidence: Evidence) -> DataProblem | None:
     for column in [] if evidence.has_test else free_for("split", layout, evidence.data):
         share = values.share_of_splits(column.cells)
         is_hinted = _names_a_split(column) and column.may_vary and len(set(column.cells)) <= 10

@@ -28,7 +28,7 @@ from snaketune.data.readers.listing import (
     suffix_of,
 )
 from snaketune.data.readers.sources import SourceUse
-from snaketune.doubts import Doubt, Problem
+from snaketune.store.problems import DataProblem, DataWarning
 
 _NEVER_ROWS = re.compile(r"\.(png|jpe?g|gif|svg|pyc?|ipynb|sh|ya?ml|toml|log|lock|db|md5|sha256|idx|bin|npy|pt)")
 _FEW_DOCUMENTS = 10
@@ -49,11 +49,11 @@ def unused_files(use: SourceUse) -> dict[Path, Path]:
     }
 
 
-def unread_files(evidence: Evidence) -> Iterator[Problem]:
+def unread_files(evidence: Evidence) -> Iterator[DataProblem]:
     for use in evidence.uses:
         unused = unused_files(use)
         if skipped := _likely_shards(_left_by_accident(unused, use), use, evidence):
-            yield Problem(
+            yield DataProblem(
                 f"{len(skipped):,} of the files in {use.source.path} may hold rows, but went unread. Unpack or convert "
                 "them, name their text with data.columns, or list in data.source just the files that are meant. "
                 f"{WAYS_OUT}",
@@ -103,7 +103,7 @@ def _transcribes_other_clips(path: Path, use: SourceUse, evidence: Evidence) -> 
     return 2 * len(named) < len(present)
 
 
-def rival_transcripts(evidence: Evidence) -> Iterator[Problem]:
+def rival_transcripts(evidence: Evidence) -> Iterator[DataProblem]:
     """A plain text is read before the tiers beside it. That is right only if an aligner made them from it."""
     for use in evidence.uses:
         plain = (file for file in use.read if file.rivals and suffix_of(file.path) in (".txt", ".lab"))
@@ -111,14 +111,14 @@ def rival_transcripts(evidence: Evidence) -> Iterator[Problem]:
         tiers = islice(((file, path) for file, path in pairs if suffix_of(path) in TIER_SUFFIXES), _FILES_OPENED)
         if found := [(file, path) for file, path in tiers if not _ALIGNED_TIER.search(start_of(path))]:
             folder, suffix = found[0][1].parent, found[0][1].suffix
-            yield Problem(
+            yield DataProblem(
                 "Some recordings have both a plain text, which would be read, and tiers with times, which would not.",
                 [f"{file.name.as_posix()} and {path.name}" for file, path in found],
                 f'data.source: "{use.source.path if Path(use.source.path).is_dir() else folder}/**/*{suffix}"',
             )
 
 
-def clips_without_rows(evidence: Evidence) -> Iterator[Doubt]:
+def clips_without_rows(evidence: Evidence) -> Iterator[DataWarning]:
     """Layouts such as Common Voice's leave many out on purpose."""
     uses, gathered = evidence.uses, evidence.gathered
     whole = [use.discovered for use in uses if not (use.not_asked_for or _is_common_voice(use))]
@@ -128,14 +128,14 @@ def clips_without_rows(evidence: Evidence) -> Iterator[Doubt]:
     # Each broken row is taken to name a recording of its own.
     named = len(np.unique(gathered.index.groups["recording"])) + gathered.read - len(gathered.index.key)
     if present - named > max(1, 0.2 * present):
-        yield Doubt(
+        yield DataWarning(
             f"The source has {present:,} audio files, but the rows that were read name only {named:,}. "
             "The others have no transcript that snaketune found, and are not used.",
             [name.as_posix() for use in uses for name in islice(unused_files(use).values(), 3)],
         )
 
 
-def pooled_files(evidence: Evidence) -> Iterator[Problem]:
+def pooled_files(evidence: Evidence) -> Iterator[DataProblem]:
     whole = [use for use in evidence.uses if use.given_as == "whole"]
     if not any("split" in layout.roles for layout in evidence.reading.layouts.values()):
         yield from _ignored_splits(whole, evidence.has_test)
@@ -143,7 +143,7 @@ def pooled_files(evidence: Evidence) -> Iterator[Problem]:
         plain = [file for file in use.read if file.is_optional and suffix_of(file.path) in PLAIN_SUFFIXES]
         tables = [file for file in use.read if suffix_of(file.path) in TABLE_SUFFIXES]
         if plain and sum(_size(file.path) for file in plain) < 0.1 * sum(_size(file.path) for file in tables):
-            yield Problem(
+            yield DataProblem(
                 f"{use.source.path} has a little plain text beside its tables, which may be notes, but would be read "
                 "as rows. List in data.source just the files that are meant.",
                 [file.name.as_posix() for file in plain],
@@ -160,7 +160,7 @@ def pooling_notes(evidence: Evidence) -> list[str]:
     return [f"{names} were pooled and split anew. To hold one out, write source: {{train: ..., test: ...}}."]
 
 
-def _ignored_splits(whole: list[SourceUse], has_test: bool) -> Iterator[Problem]:
+def _ignored_splits(whole: list[SourceUse], has_test: bool) -> Iterator[DataProblem]:
     files = {
         file: (*([Path(use.source.path).name] if len(whole) > 1 else []), *split_parts(file))
         for use in whole
@@ -183,7 +183,7 @@ def _ignored_splits(whole: list[SourceUse], has_test: bool) -> Iterator[Problem]
     strays = [file for file in pooled if not splits[files[file]] and (file.is_optional or not has_test)]
     suspects += [file for file in strays if trained and not _is_the_whole(file, trained[0].name.as_posix())]
     if suspects:
-        yield Problem(
+        yield DataProblem(
             f"{len(suspects):,} of the files may be meant as validation or test, or be a copy of them, but would go to "
             "training with the rest. Say which files are what.",
             [file.name.as_posix() for file in suspects[:3]],

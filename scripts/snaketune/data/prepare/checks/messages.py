@@ -11,7 +11,7 @@ from snaketune.data.readers.headerless import prose_amount
 from snaketune.data.readers.layout import Column, Layout
 from snaketune.data.readers.threads import out_of_turn
 from snaketune.data.readers.times import words_in
-from snaketune.doubts import Problem
+from snaketune.store.problems import DataProblem
 
 _OF_THE_LOSS = re.compile(r"loss|mask(ed)?|ignored?|skip(ped)?|weight|train(ed)?|learn|target|label|exclude")
 _OF_THE_PROMPT = re.compile(r"(context|passage|doc|document|attachment|image|choice|option|evidence|table)s?")
@@ -19,16 +19,16 @@ _ABOUT_A_MESSAGE = {"redacted", "toxic", "synthetic", "edited", "cached", "strea
 _ABOUT_A_MESSAGE |= {"sentiment", "polarity", "emotion", "gender", "sex"}
 
 
-def unknown_roles(evidence: Evidence) -> Iterator[Problem]:
+def unknown_roles(evidence: Evidence) -> Iterator[DataProblem]:
     if roles := evidence.reading.messages.roles:
-        yield Problem(
+        yield DataProblem(
             f"Some messages have the role {' or '.join(list(roles)[:5])}, which may be the model's own turn or only "
             f"context. Rename it to system, user, assistant or tool. {WAYS_OUT}",
             [f"{role}: {text}" for role, text in roles.items()],
         )
 
 
-def unused_keys(evidence: Evidence) -> Iterator[Problem]:
+def unused_keys(evidence: Evidence) -> Iterator[DataProblem]:
     leftovers = evidence.reading.messages
     for key, cells in sorted(leftovers.keys.items()):
         words = set(words_in(key))
@@ -41,10 +41,10 @@ def unused_keys(evidence: Evidence) -> Iterator[Problem]:
         else:
             continue
         examples = [f"{key}: {cell}" for cell in dict.fromkeys(cells)]
-        yield Problem(f"The key {key} of the answers is not used, but {what}. {WAYS_OUT}", examples)
+        yield DataProblem(f"The key {key} of the answers is not used, but {what}. {WAYS_OUT}", examples)
     for key, cells in sorted(leftovers.prompt_keys.items()):
         if cells and not _are_sentences(leftovers.keys[key]) and _may_be_asked(Column(key, cells)):
-            yield Problem(
+            yield DataProblem(
                 f"The key {key} of the prompts is not used, but may be part of the question, which the model would "
                 f"not see. Move it into content. {WAYS_OUT}",
                 [f"{key}: {cell}" for cell in dict.fromkeys(cells)],
@@ -67,7 +67,7 @@ def _are_sentences(cells: list[str]) -> bool:
     return is_text and prose_amount(cells) > 10 * len(cells)
 
 
-def loose_messages(evidence: Evidence) -> Iterator[Problem]:
+def loose_messages(evidence: Evidence) -> Iterator[DataProblem]:
     for layout in evidence.reading.layouts.values():
         if "role" not in layout.roles:
             continue
@@ -76,9 +76,9 @@ def loose_messages(evidence: Evidence) -> Iterator[Problem]:
         examples = [f"{role}: {text}" for role, text in zip(speaking.rows, layout.column("text").rows, strict=True)]
         if "thread" not in layout.roles:
             message = f"{start} but no column tells its conversation. Name one. {WAYS_OUT}"
-            yield Problem(message, examples, columns_line(evidence.data, thread="NAME"))
+            yield DataProblem(message, examples, columns_line(evidence.data, thread="NAME"))
         elif _has_branches(layout):
-            yield Problem(f"{start} but the conversations branch or are out of order. {WAYS_OUT}", examples)
+            yield DataProblem(f"{start} but the conversations branch or are out of order. {WAYS_OUT}", examples)
 
 
 def _has_branches(layout: Layout) -> bool:

@@ -24,13 +24,13 @@ from snaketune.data.prepare.checks import (
     tracks,
     wording,
 )
-from snaketune.doubts import Doubt, run_checks
-from snaketune.store import Rows
+from snaketune.store.problems import DataWarning, run_checks
+from snaketune.store.rows import Rows
 
 When = Literal["read", "rows", "split"]
 """Before broken rows are counted, as a leftover may be their cause; before the rows are split; and after that."""
 
-_CHECKS: list[tuple[Check, When, Modality | None, Callable[[Evidence], Iterable[Doubt]]]] = [
+_CHECKS: list[tuple[Check, When, Modality | None, Callable[[Evidence], Iterable[DataWarning]]]] = [
     ("unused_columns", "read", None, columns.unused_splits),
     ("unused_columns", "read", "speech", speech_columns.unused_beside_clips),
     ("unused_columns", "read", "text", text_columns.unused_beside_text),
@@ -56,13 +56,13 @@ _CHECKS: list[tuple[Check, When, Modality | None, Callable[[Evidence], Iterable[
 _NAMES_LISTED = 100
 
 
-def check_corpus(when: When, evidence: Evidence) -> list[Doubt]:
+def check_corpus(when: When, evidence: Evidence) -> list[DataWarning]:
     modalities = (None, evidence.reading.finder.modality)
     due = ((name, partial(check, evidence)) for name, at, own, check in _CHECKS if at == when and own in modalities)
     return run_checks(due, evidence.data.skip_checks)
 
 
-def check_decoded(parts: list[Rows], facts: dict[str, Any]) -> list[Doubt]:
+def check_decoded(parts: list[Rows], facts: dict[str, Any]) -> list[DataWarning]:
     """`encode` asks this of each part before anything is trained on it, and `audit` of all together."""
     checks = {
         "speech_rate": lambda: audio.speech_rate(parts),

@@ -21,7 +21,7 @@ from snaketune.data.readers.layout import SAMPLE_ROWS, Column, Layout
 from snaketune.data.readers.listing import is_archive, is_audio, suffix_of
 from snaketune.data.readers.sources import SourceUse
 from snaketune.data.readers.times import words_in
-from snaketune.doubts import Problem
+from snaketune.store.problems import DataProblem
 
 Table = list[list[str]]
 
@@ -30,7 +30,7 @@ _OF_A_LIST = {"id", "ids", "list", "file", "files", "filelist", "index", "indice
 _OF_SPLITS = {"split", "splits", "partition", "partitions", "folds"}
 
 
-def splits_and_speakers(evidence: Evidence) -> Iterator[Problem]:
+def splits_and_speakers(evidence: Evidence) -> Iterator[DataProblem]:
     for use in evidence.uses:
         meant = {file.path for file in use.discovered.files} - {file.path for file in use.passed_over}
         meant |= use.not_asked_for
@@ -43,7 +43,7 @@ def splits_and_speakers(evidence: Evidence) -> Iterator[Problem]:
             if path.stat().st_size and (what := _held(_layout(unused[path], table, known), use, evidence)):
                 found.append(f"{unused[path].as_posix()}: {what}")
         if found:
-            yield Problem(
+            yield DataProblem(
                 f"{len(found):,} of the files in {use.source.path} went unread, but seem to hold splits or speakers, "
                 "so what is meant to be held out would be trained on or lost. Put these into the table as a column "
                 f"split or speaker, or give each split a table in a format that is read. {WAYS_OUT}",

@@ -26,7 +26,7 @@ from snaketune.data.readers.headerless import prose_amount
 from snaketune.data.readers.layout import Column, Layout
 from snaketune.data.readers.leftovers import ENOUGH_SPEAKERS, spells_the_text
 from snaketune.data.readers.times import is_in_milliseconds, seconds_in, time_role, words_in
-from snaketune.doubts import Problem
+from snaketune.store.problems import DataProblem
 
 _names_a_trait = named_any_of("gender sex age accent dialect native mother l country region city overlap activity")
 _CLIPS_MEASURED = 5
@@ -34,7 +34,7 @@ _LONGEST_COMMAND = 2.5
 """Seconds."""
 
 
-def unused_beside_clips(evidence: Evidence) -> Iterator[Problem]:
+def unused_beside_clips(evidence: Evidence) -> Iterator[DataProblem]:
     checks = (_times, _speaker, _languages, _other_transcript, _labels_as_transcripts)
     return distinct_problems(
         check(layout, evidence) for layout in evidence.reading.layouts.values() for check in checks
@@ -49,7 +49,7 @@ def unused_times(layout: Layout) -> dict[str, Column]:
     return {role: found[role] for role in ("start", "end") if role in lacking and role in found}
 
 
-def _times(layout: Layout, evidence: Evidence) -> Problem | None:
+def _times(layout: Layout, evidence: Evidence) -> DataProblem | None:
     # Embedded audio has no sample, and is already cut.
     if not layout.column("audio", "id").cells or {"start", "end"} & evidence.data.columns.keys() == {"start", "end"}:
         return None
@@ -121,7 +121,7 @@ def _lengths(names: list[str], evidence: Evidence) -> dict[int, float]:
     return lengths
 
 
-def _speaker(layout: Layout, evidence: Evidence) -> Problem | None:
+def _speaker(layout: Layout, evidence: Evidence) -> DataProblem | None:
     data = evidence.data
     for column in [] if data.split_by else free_for("speaker", layout, data):
         if may_be_speakers(column, layout, evidence.has_test):
@@ -153,7 +153,7 @@ def may_be_speakers(column: Column, layout: Layout, has_test: bool) -> bool:
     return may_be_many and (bool(are_ids) or not has_test) and max(len(cell.split()) for cell in cells) <= 4
 
 
-def _languages(layout: Layout, evidence: Evidence) -> Problem | None:
+def _languages(layout: Layout, evidence: Evidence) -> DataProblem | None:
     for column in free_for("language", layout, evidence.data):
         if len(values.languages_in(column.cells)) > 1 and not _names_a_trait(column):
             what = (
@@ -164,7 +164,7 @@ def _languages(layout: Layout, evidence: Evidence) -> Problem | None:
     return None
 
 
-def _other_transcript(layout: Layout, evidence: Evidence) -> Problem | None:
+def _other_transcript(layout: Layout, evidence: Evidence) -> DataProblem | None:
     """Without a header, the choice between two columns of different sentences was a guess."""
     chosen = layout.column("text")
     known = set(words_in(" ".join(chosen.cells)))
@@ -186,7 +186,7 @@ def _other_transcript(layout: Layout, evidence: Evidence) -> Problem | None:
     return None
 
 
-def _labels_as_transcripts(layout: Layout, evidence: Evidence) -> Problem | None:
+def _labels_as_transcripts(layout: Layout, evidence: Evidence) -> DataProblem | None:
     """Without a header, a few labels that recur may be commands that were said, or the voices that said something."""
     column = layout.column("text")
     cells = column.cells
@@ -199,7 +199,7 @@ def _labels_as_transcripts(layout: Layout, evidence: Evidence) -> Problem | None
     are_ids = values.numbered_names(cells) or values.are_hashes(cells)
     if are_commands and not are_ids and not names_a_speaker(Column(layout.path.stem)):
         return None
-    return Problem(
+    return DataProblem(
         f"{layout.path.name} has no header, and its column {column.name} would be read as the transcripts, but holds "
         "a few short labels, such as speakers or classes. List in data.source just the files with the transcripts, "
         "or their clips if each has its own.",

@@ -26,7 +26,7 @@ from snaketune.data.readers.layout import WHOLE_LISTS, Column, Layout
 from snaketune.data.readers.leftovers import contested_share, is_named_a_grade, is_named_an_opinion, is_the_answer
 from snaketune.data.readers.records import id_lists
 from snaketune.data.readers.times import words_in
-from snaketune.doubts import Problem
+from snaketune.store.problems import DataProblem
 
 _names_a_dialogue = named_any_of(
     "prompt question instruction input context passage response answer completion output reply"
@@ -34,8 +34,8 @@ _names_a_dialogue = named_any_of(
 _HARMLESS_MARKS = {"special_tokens_mask", "word_ids"}
 
 
-def unused_beside_text(evidence: Evidence) -> Iterator[Problem]:
-    def checks(layout: Layout) -> Iterator[Problem | None]:
+def unused_beside_text(evidence: Evidence) -> Iterator[DataProblem]:
+    def checks(layout: Layout) -> Iterator[DataProblem | None]:
         if "label" in layout.roles:
             return
         if "input_ids" in layout.roles:
@@ -54,7 +54,7 @@ def unused_beside_text(evidence: Evidence) -> Iterator[Problem]:
     return distinct_problems(problem for layout in evidence.reading.layouts.values() for problem in checks(layout))
 
 
-def _more_text(layout: Layout, finder: ColumnFinder) -> Problem | None:
+def _more_text(layout: Layout, finder: ColumnFinder) -> DataProblem | None:
     data, text = finder.data, layout.column("text")
     unused = [] if "text" in data.columns else [each for each in layout.unused() if each.cells]
     if finder.template:
@@ -110,7 +110,7 @@ def _is_of_a_dialogue(column: Column) -> bool:
     return is_hinted and prose_amount(column.cells) > 0 and not values.are_groups(column.cells)
 
 
-def _conversations(layout: Layout, finder: ColumnFinder) -> Problem | None:
+def _conversations(layout: Layout, finder: ColumnFinder) -> DataProblem | None:
     found = finder.conversation_columns(layout.names) if "text" in layout.roles else {}
     roles = ("messages", "prompt", "completion", "answers")
     columns = {role: layout.columns[found[role][0]] for role in roles if found.get(role)}
@@ -125,7 +125,7 @@ def _conversations(layout: Layout, finder: ColumnFinder) -> Problem | None:
     return unused_problem(layout, list(columns.values()), what, setting)
 
 
-def _more_prompt(layout: Layout, finder: ColumnFinder) -> Problem | None:
+def _more_prompt(layout: Layout, finder: ColumnFinder) -> DataProblem | None:
     """A passage or choices, without which nothing explains the answer."""
     data, answer = finder.data, layout.column("completion", "answers")
     if finder.template or "input" in data.columns:
@@ -165,12 +165,12 @@ def _more_prompt(layout: Layout, finder: ColumnFinder) -> Problem | None:
     return unused_problem(layout, found, what, f"data.prompt: {json.dumps(chr(10).join(fields), ensure_ascii=False)}")
 
 
-def _opinions(layout: Layout, data: DataSettings) -> Problem | None:
+def _opinions(layout: Layout, data: DataSettings) -> DataProblem | None:
     """A flag that is named so, or that parts the answers to one prompt, may say which answers are bad."""
     named = layout.column("liked")
     if named.cells and not any(values.verdict_in(cell) is not None for cell in set(named.cells)):
         message = f"In {layout.path.name}, the cells of {named.name} do not tell good from bad. Write true or false."
-        return Problem(f"{message} {WAYS_OUT}", list(dict.fromkeys(named.cells)))
+        return DataProblem(f"{message} {WAYS_OUT}", list(dict.fromkeys(named.cells)))
     for column in free_for("liked", layout, data):
         if _may_be_opinions(column, layout) and not is_the_answer(column, layout):
             what = (
@@ -193,7 +193,7 @@ def _may_be_opinions(column: Column, layout: Layout) -> bool:
     return are_few_words and is_named_an_opinion(column) and not is_about_it
 
 
-def _corrected_answers(layout: Layout, data: DataSettings) -> Problem | None:
+def _corrected_answers(layout: Layout, data: DataSettings) -> DataProblem | None:
     answer = layout.column("completion")
     found = [each for each in layout.unused() if names_a_correction(each) and prose_amount(each.cells)]
     found = [each for each in found if not _repeats(each.cells, answer.cells)]
@@ -203,11 +203,11 @@ def _corrected_answers(layout: Layout, data: DataSettings) -> Problem | None:
     return unused_problem(layout, found, what, columns_line(data, completion=answer.name))
 
 
-def _lists_of_answers(layout: Layout, data: DataSettings) -> Problem | None:
+def _lists_of_answers(layout: Layout, data: DataSettings) -> DataProblem | None:
     column = layout.column("completion")
     if column.longest_list < 2 or "completion" in data.columns:
         return None
-    return Problem(
+    return DataProblem(
         f"In {layout.path.name}, the column {column.name} holds lists. Each may be several accepted answers, or one "
         f"answer that is to be written as JSON. For the latter, write {columns_line(data, completion=column.name)}.",
         column.cells,
@@ -215,7 +215,7 @@ def _lists_of_answers(layout: Layout, data: DataSettings) -> Problem | None:
     )
 
 
-def _repeated_prompt(layout: Layout, data: DataSettings) -> Problem | None:
+def _repeated_prompt(layout: Layout, data: DataSettings) -> DataProblem | None:
     pairs = list(zip(layout.column("prompt").rows, layout.column("completion").rows, strict=False))
     repeating = [
         answer for prompt, answer in pairs if len(prompt) > 10 and prompt != answer and answer.startswith(prompt)
@@ -223,10 +223,10 @@ def _repeated_prompt(layout: Layout, data: DataSettings) -> Problem | None:
     if len(repeating) <= 0.9 * len(pairs):
         return None
     message = f"In {layout.path.name}, the answers start with their prompts, which would be scored too. {WAYS_OUT}"
-    return Problem(message, repeating)
+    return DataProblem(message, repeating)
 
 
-def _token_marks(layout: Layout, data: DataSettings) -> Problem | None:
+def _token_marks(layout: Layout, data: DataSettings) -> DataProblem | None:
     """Lists beside the ids that say more than the ids do: where packed sequences meet, or which ids are targets."""
     marked = [
         column
@@ -239,7 +239,7 @@ def _token_marks(layout: Layout, data: DataSettings) -> Problem | None:
     marked += [mask] * any(max(marks) > 1 for marks in _lists(mask))
     if not marked:
         return None
-    return Problem(
+    return DataProblem(
         f"In {layout.path.name}, the boundaries or marks in {' and '.join(each.name for each in marked)} are not used. "
         "If rows are packed, each sequence sees those before it, which changes the perplexity: give each a row of its "
         "own. Only a label of -100 keeps an id from being scored.",

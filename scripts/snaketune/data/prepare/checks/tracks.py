@@ -8,15 +8,15 @@ import pyarrow.compute as pc
 from snaketune.data.prepare.checks import Evidence, spread
 from snaketune.data.readers.containers import Track, likely_tracks, tracks_in
 from snaketune.data.readers.listing import CONTAINER_SUFFIXES
-from snaketune.doubts import Problem
+from snaketune.store.problems import DataProblem
 
 _SAMPLE_ROWS, _FILES_OPENED = 20_000, 100
 
 
-def undecided_tracks(evidence: Evidence) -> Iterator[Problem]:
+def undecided_tracks(evidence: Evidence) -> Iterator[DataProblem]:
     undecided = [f"{name}: {', '.join(map(str, likely))}" for name, _, likely in _choices(evidence) if len(likely) > 1]
     if undecided:
-        yield Problem(
+        yield DataProblem(
             "Some recordings have several audio tracks, and neither a default nor data.language tells which was "
             "transcribed. Name its language, or keep that track alone in the files.",
             undecided,

@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 from snaketune.data.readers.layout import SAMPLE_ROWS
 from snaketune.data.readers.lines import open_text
 from snaketune.data.readers.listing import suffix_of
-from snaketune.errors import UserError
+from snaketune.utils.errors import UserError
 
 BINARY = (".xlsx", ".xls", ".ods", ".docx", ".doc", ".odt", ".epub", ".parquet", ".arrow", ".feather", ".pkl")
 """Formats of text and tables whose bytes show no sentences."""

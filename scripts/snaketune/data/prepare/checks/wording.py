@@ -11,8 +11,8 @@ from snaketune.data.prepare.annotations import PATTERNS
 from snaketune.data.prepare.checks import Evidence, spread
 from snaketune.data.prepare.corpus import CorpusRows
 from snaketune.data.readers.columns import WAYS_OUT
-from snaketune.doubts import Doubt, Problem
 from snaketune.evaluation.tags import BRACKETS, Tags
+from snaketune.store.problems import DataProblem, DataWarning
 
 _SAMPLE_ROWS, _FEW_ROWS = 3000, 10
 _SAMPLED_CHARACTERS = 1000
@@ -50,7 +50,7 @@ _MARKUP = [
 ]
 
 
-def annotated_transcripts(evidence: Evidence) -> Iterator[Doubt]:
+def annotated_transcripts(evidence: Evidence) -> Iterator[DataWarning]:
     sample, strip = _text_sample(evidence.corpus), evidence.data.strip
     tags = Tags(sample.values(), len(evidence.corpus.rows))
     for name, text in sample.items():  # Words in brackets that are no tag were read out.
@@ -66,23 +66,23 @@ def annotated_transcripts(evidence: Evidence) -> Iterator[Doubt]:
         kinds = " and ".join(
             f"{_ANNOTATIONS[kind][0]} ({len(rows) / len(sample):.1%} of rows)" for kind, rows in found.items()
         )
-        yield Problem(
+        yield DataProblem(
             f"The transcripts hold {kinds}. These would be trained on and scored as if they were spoken.",
             list(dict.fromkeys(row for rows in found.values() for row in rows[: 3 // len(found) or 1])),
             f"data.strip: [{', '.join([*strip, *found])}]",
         )
-    yield from _foreign(sample, _NOT_SPEECH, "transcripts", Problem)
+    yield from _foreign(sample, _NOT_SPEECH, "transcripts", DataProblem)
 
 
-def annotated_prose(evidence: Evidence) -> Iterator[Doubt]:
+def annotated_prose(evidence: Evidence) -> Iterator[DataWarning]:
     if not evidence.corpus.take(np.zeros(1, np.int64), ["text"])["text"][0].is_valid:
         return
     sample = _text_sample(evidence.corpus)
     # A conversation or a table's cell is what its author wrote, whatever it holds.
     is_plain = not evidence.reading.layouts
-    yield from list(_foreign(sample, _NOT_PROSE, "rows", Problem if is_plain else Doubt)) or [
-        *_foreign(sample, [_GARBLED], "rows", Problem),
-        *_foreign(sample, _MARKUP, "rows", Doubt),
+    yield from list(_foreign(sample, _NOT_PROSE, "rows", DataProblem if is_plain else DataWarning)) or [
+        *_foreign(sample, [_GARBLED], "rows", DataProblem),
+        *_foreign(sample, _MARKUP, "rows", DataWarning),
     ]
 
 
@@ -103,8 +103,8 @@ def _recur(sample: dict[str, str], pattern: regex.Pattern[str]) -> bool:
 
 
 def _foreign(
-    sample: dict[str, str], kinds: list[tuple[str, str, float]], rows_are: str, finding: type[Doubt]
-) -> Iterator[Doubt]:
+    sample: dict[str, str], kinds: list[tuple[str, str, float]], rows_are: str, finding: type[DataWarning]
+) -> Iterator[DataWarning]:
     for what, pattern, share in kinds:
         if rows := _matching(sample, regex.compile(pattern), share):
             yield finding(

@@ -9,10 +9,10 @@ import regex
 
 from snaketune.config.messages import did_you_mean
 from snaketune.config.tasks import base_language
-from snaketune.doubts import Doubt
-from snaketune.errors import UserError
-from snaketune.store import SAMPLE_RATE
+from snaketune.store.problems import DataWarning
+from snaketune.store.rows import SAMPLE_RATE
 from snaketune.tasks.preparation import Preparation
+from snaketune.utils.errors import UserError
 
 _MARKER = regex.compile(r"<.+>|\[.+\]")
 
@@ -45,10 +45,10 @@ def choose_adapter(preparation: Preparation, checkpoint: Path) -> str | None:
     tokenizer = checkpoint_tokenizer(checkpoint)
     if tokenizer is None or tokenizer.target_lang is None or len(tokenizer.vocab) == 1:
         return None
-    name, loaded = preparation.job.model.pretrained, tokenizer.target_lang
-    languages = [preparation.job.language] if preparation.job.language else preparation.corpus["languages"]
+    name, loaded = preparation.params.model.pretrained, tokenizer.target_lang
+    languages = [preparation.params.language] if preparation.params.language else preparation.corpus["languages"]
     is_known = len(languages) == 1 and not tokenizer.vocab.keys().isdisjoint([*languages, base_language(languages[0])])
-    if (stand_in := preparation.job.model.stand_in_language) and not is_known:
+    if (stand_in := preparation.params.model.stand_in_language) and not is_known:
         languages = [stand_in]
     if len(languages) != 1:
         several = f", and the corpus has several: {', '.join(languages)}" * bool(languages)
@@ -83,7 +83,7 @@ def find_blank(preparation: Preparation, checkpoint: Path, config: Any, extracto
     if tokenizer is None:
         return None
     symbols = {id_: symbol for symbol, id_ in tokenizer.get_vocab().items() if id_ < (config.vocab_size or 0)}
-    if "pad_token_id" in preparation.job.model.config:
+    if "pad_token_id" in preparation.params.model.config:
         candidates = [config.pad_token_id]
         if config.pad_token_id not in symbols:
             raise UserError(f"model.config.pad_token_id, the blank, must be from 0 to {len(symbols) - 1}.")
@@ -107,12 +107,12 @@ def _symbols_in_silence(checkpoint: Path, extractor: Any) -> list[float]:
     return logits[0].softmax(dim=-1).mean(dim=0).tolist()
 
 
-def missing_space(preparation: Preparation, tokenizer: Any) -> Iterator[Doubt]:
+def missing_space(preparation: Preparation, tokenizer: Any) -> Iterator[DataWarning]:
     """Checkpoints for phonemes or for Chinese often have no symbol between words."""
     if tokenizer is None or preparation.corpus.get("metric") == "cer":
         return
     if tokenizer.encoder.keys().isdisjoint({tokenizer.word_delimiter_token, " "}):
-        yield Doubt(
-            f"{preparation.job.model.pretrained} has no symbol for a space, so untouched it runs all words "
+        yield DataWarning(
+            f"{preparation.params.model.pretrained} has no symbol for a space, so untouched it runs all words "
             "together. Much of the gain in WER over it is for writing spaces; its CER shows how well it hears."
         )

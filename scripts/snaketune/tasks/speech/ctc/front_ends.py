@@ -16,7 +16,7 @@ from transformers import (
     Wav2Vec2Processor,
 )
 
-from snaketune.store import SAMPLE_RATE
+from snaketune.store.rows import SAMPLE_RATE
 from snaketune.tasks.inputs import Inputs, padded, tensors
 from snaketune.tasks.speech.ctc.group_norm import convolve_and_normalize
 from snaketune.tasks.speech.ctc.prepare import FILTER_BANK_MODEL

@@ -10,9 +10,8 @@ from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForCTC, Wav2Vec2CTCTokenizer
 
 from snaketune.config.train import Decoding, TrainConfig
-from snaketune.errors import UserError
 from snaketune.evaluation.ngram.frames import frame_columns
-from snaketune.store import IGNORED_LABEL, SAMPLE_RATE
+from snaketune.store.rows import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import HeadlessError, ModelSpec, block_activations
 from snaketune.tasks.examples import Batch
 from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
@@ -21,6 +20,7 @@ from snaketune.tasks.speech.ctc.front_ends import front_end_for
 from snaketune.tasks.speech.ctc.prepare import CtcMetadata
 from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
 from snaketune.tasks.speech.transcriber import CTC_WINDOW, SHORTEST_CTC_INPUT, CtcTranscriber
+from snaketune.utils.errors import UserError
 
 
 class CtcRecognizer(SpeechTask):

@@ -13,13 +13,9 @@ from tokenizers import Tokenizer
 from snaketune.config.model import TokenizerSettings
 from snaketune.config.tasks import base_language
 from snaketune.config.train import TrainConfig
-from snaketune.doubts import Doubt
-from snaketune.errors import UserError
-from snaketune.files import write_json
-from snaketune.pipeline.jobs import TokenizerJob
+from snaketune.store.problems import DataWarning
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Metadata, Preparation, checkpoint_config
-from snaketune.tasks.speech.checks import checked_feature_extractor
 from snaketune.tasks.speech.ctc.checkpoint import (
     checkpoint_tokenizer,
     choose_adapter,
@@ -28,6 +24,10 @@ from snaketune.tasks.speech.ctc.checkpoint import (
     missing_space,
 )
 from snaketune.tasks.speech.ctc.labels import SPACE, clean
+from snaketune.tasks.speech.requirements import checked_feature_extractor
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import write_json
+from snaketune.workflow.params import TokenizerParams
 
 FILTER_BANK_MODEL = "wav2vec2-bert"
 _SUBWORD_MODEL = "parakeet_ctc"
@@ -78,12 +78,12 @@ def _convolved(length: Any, layers: list[tuple[int, int]]) -> Any:
     return length
 
 
-def checked_config(job: TokenizerJob, checkpoint: Path) -> Any:
-    config = checkpoint_config(job, checkpoint)
+def checked_config(params: TokenizerParams, checkpoint: Path) -> Any:
+    config = checkpoint_config(params, checkpoint)
     takes_waveform = config.model_type in _WAVEFORM_MODELS and not getattr(config, "add_adapter", False)
     if not takes_waveform and config.model_type not in (FILTER_BANK_MODEL, _SUBWORD_MODEL):
         raise UserError(
-            f"{job.model.pretrained} is a {config.model_type} model. speech_ctc takes {_SUBWORD_MODEL}, "
+            f"{params.model.pretrained} is a {config.model_type} model. speech_ctc takes {_SUBWORD_MODEL}, "
             f"{FILTER_BANK_MODEL}, and {', '.join(_WAVEFORM_MODELS)} without a convolutional adapter."
         )
     return config
@@ -97,9 +97,9 @@ def check_language_model(folder: Path) -> None:
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
     from transformers import SeamlessM4TFeatureExtractor, Wav2Vec2CTCTokenizer, Wav2Vec2FeatureExtractor
 
-    job, checkpoint = preparation.job, preparation.checkpoint
+    params, checkpoint = preparation.params, preparation.checkpoint
     assert checkpoint, "the settings allow no new weights for speech"
-    config = checked_config(job, checkpoint)
+    config = checked_config(params, checkpoint)
     if config.model_type == _SUBWORD_MODEL:
         _keep_subwords(preparation, config.encoder_config, folder)
         return config
@@ -110,13 +110,13 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
         extractor = checked_feature_extractor(preparation, Wav2Vec2FeatureExtractor)
         layers, adapter_layers = list(zip(config.conv_kernel, config.conv_stride, strict=True)), []
     adapter, blank = choose_adapter(preparation, checkpoint), find_blank(preparation, checkpoint, config, extractor)
-    cleaning = job.tokenizer
+    cleaning = params.tokenizer
     if cleaning.vocabulary == "checkpoint":
         tokenizer = checkpoint_tokenizer(checkpoint, adapter, blank)
         if tokenizer is None:
-            raise UserError(f"{job.model.pretrained} has no vocabulary to keep: set tokenizer.vocabulary: data.")
+            raise UserError(f"{params.model.pretrained} has no vocabulary to keep: set tokenizer.vocabulary: data.")
         cleaning = _in_case_of(_label_ids(tokenizer), cleaning)
-    turkic = base_language(job.language or "") in _TURKIC_LANGUAGES and any(
+    turkic = base_language(params.language or "") in _TURKIC_LANGUAGES and any(
         clean(text, cleaning, turkic=True) != clean(text, cleaning) for text in chain.from_iterable(preparation.texts())
     )
     if cleaning.vocabulary == "data":
@@ -160,7 +160,7 @@ def _keep_subwords(preparation: Preparation, encoder: Any, folder: Path) -> None
     ids = {piece: id_ for piece, id_ in sorted(tokenizer.get_vocab().items()) if id_ not in tokenizer.all_special_ids}
     halving = (2 - encoder.subsampling_conv_kernel_size % 2, encoder.subsampling_conv_stride)  # They are padded.
     CtcMetadata(
-        cleaning=_in_case_of(ids, preparation.job.tokenizer.model_copy(update={"vocabulary": "checkpoint"})),
+        cleaning=_in_case_of(ids, preparation.params.tokenizer.model_copy(update={"vocabulary": "checkpoint"})),
         ids=ids,
         unknown_id=tokenizer.unk_token_id,
         convolutions=[(hop, hop)] + [halving] * (encoder.subsampling_factor.bit_length() - 1),
@@ -195,11 +195,11 @@ def _refuse_symbols_without_rows(preparation: Preparation, encoder: "Encoder", h
             if used := sorted(beyond.intersection(encoder.symbols(row["text"]))):
                 raise UserError(
                     f'Row {row["id"]} needs the symbol "{used[0]}", for which the head of '
-                    f"{preparation.job.model.pretrained} has no row. Set tokenizer.vocabulary: data."
+                    f"{preparation.params.model.pretrained} has no row. Set tokenizer.vocabulary: data."
                 )
 
 
-def _missing_symbols(preparation: Preparation, encoder: "Encoder") -> Iterator[Doubt]:
+def _missing_symbols(preparation: Preparation, encoder: "Encoder") -> Iterator[DataWarning]:
     rows = [(row, encoder.symbols(row["text"])) for row in preparation.sample()]
     missing = Counter(symbol for _, symbols in rows for symbol in symbols if symbol not in encoder.metadata.ids)
     share = missing.total() / max(sum(len(symbols) for _, symbols in rows), 1)
@@ -207,7 +207,7 @@ def _missing_symbols(preparation: Preparation, encoder: "Encoder") -> Iterator[D
         keeps = encoder.metadata.cleaning.vocabulary == "checkpoint"
         origin = "the checkpoint's vocabulary" if keeps else "the training text"
         commonest = ", ".join(f'"{symbol}"' for symbol, _ in missing.most_common(8))
-        yield Doubt(
+        yield DataWarning(
             f"The model cannot write {share:.0%} of the transcripts' characters, because they are not in "
             f"{origin}: {commonest}. However well it hears, "
             "each of them in a held-out clip is an error.",

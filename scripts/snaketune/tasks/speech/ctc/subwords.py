@@ -4,15 +4,15 @@ import numpy as np
 import torch
 from transformers import AutoModelForCTC, AutoProcessor
 
-from snaketune.errors import UserError
-from snaketune.rng import keyed_bits
-from snaketune.store import SAMPLE_RATE
+from snaketune.store.rows import SAMPLE_RATE
 from snaketune.tasks.base import block_activations
 from snaketune.tasks.examples import Batch
 from snaketune.tasks.inputs import Inputs, tensors
 from snaketune.tasks.speech.ctc.model import CtcRecognizer, label_inputs
 from snaketune.tasks.speech.model import masked_spans, waveforms
 from snaketune.tasks.speech.transcriber import SHORTEST_CTC_INPUT, SubwordTranscriber
+from snaketune.utils.errors import UserError
+from snaketune.utils.rng import keyed_bits
 
 _TIME_MASKS, _CHANNEL_MASKS = (0.05, 10, 1), (0.2, 10, 1)  # Share, span and fewest, as wav2vec2's config has them.
 

@@ -10,14 +10,14 @@ from transformers import AutoModelForSpeechSeq2Seq, AutoProcessor, GenerationCon
 from transformers.modeling_layers import GradientCheckpointingLayer
 
 from snaketune.config.train import Decoding
-from snaketune.errors import UserError, describe
-from snaketune.store import IGNORED_LABEL, SAMPLE_RATE
+from snaketune.store.rows import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import ModelSpec, block_activations, token_losses
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, tensors
 from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
 from snaketune.tasks.speech.seq2seq.prepare import Seq2SeqMetadata, is_whisper
 from snaketune.tasks.speech.transcriber import PromptedTranscriber
+from snaketune.utils.errors import UserError, describe
 
 _SAMPLES_A_POSITION = SAMPLE_RATE // 40  # The finest of these encoders' frames.
 _KEPT_IDS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")

@@ -12,14 +12,14 @@ from tokenizers import Tokenizer
 
 from snaketune.config.languages import language_code
 from snaketune.config.tasks import base_language
-from snaketune.errors import UserError, describe
-from snaketune.files import read_json, read_json_if_whole
-from snaketune.pipeline.jobs import TokenizerJob
-from snaketune.store import SAMPLE_RATE
+from snaketune.store.rows import SAMPLE_RATE
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import METADATA_FILE, Metadata, Preparation, checkpoint_config
-from snaketune.tasks.speech.checks import checked_feature_extractor
+from snaketune.tasks.speech.requirements import checked_feature_extractor
 from snaketune.tasks.speech.whisper import prepare as whisper
+from snaketune.utils.errors import UserError, describe
+from snaketune.utils.files import read_json, read_json_if_whole
+from snaketune.workflow.params import TokenizerParams
 
 _WITHOUT_PROMPT = ("moonshine", "moonshine_streaming")
 """Others whose processors make no request need tokens that nothing tells of, or do not transcribe at all."""
@@ -40,20 +40,20 @@ def is_whisper(tokenizer_folder: Path) -> bool:
     return "request" not in read_json(tokenizer_folder / METADATA_FILE)
 
 
-def checked_config(job: TokenizerJob, checkpoint: Path) -> Any:
-    config = checkpoint_config(job, checkpoint)
+def checked_config(params: TokenizerParams, checkpoint: Path) -> Any:
+    config = checkpoint_config(params, checkpoint)
     if config.model_type == "whisper":
-        return whisper.checked_config(job, checkpoint)
-    _request_parameters(job, config.model_type)
+        return whisper.checked_config(params, checkpoint)
+    _request_parameters(params, config.model_type)
     return config
 
 
-def _request_parameters(job: TokenizerJob, kind: str) -> Mapping[str, inspect.Parameter]:
+def _request_parameters(params: TokenizerParams, kind: str) -> Mapping[str, inspect.Parameter]:
     import transformers
     from transformers.models.auto.modeling_auto import MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES
     from transformers.models.auto.processing_auto import PROCESSOR_MAPPING_NAMES
 
-    start = f"{job.model.pretrained} is a {kind} model"
+    start = f"{params.model.pretrained} is a {kind} model"
     if kind not in MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES:
         raise UserError(f"{start}; speech_seq2seq takes Whisper and others that AutoModelForSpeechSeq2Seq loads.")
     if kind in _WITHOUT_PROMPT:
@@ -72,9 +72,9 @@ def _request_parameters(job: TokenizerJob, kind: str) -> Mapping[str, inspect.Pa
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
     from transformers import AutoFeatureExtractor, AutoTokenizer
 
-    job, checkpoint = preparation.job, preparation.checkpoint
+    params, checkpoint = preparation.params, preparation.checkpoint
     assert checkpoint, "the settings allow no new weights for speech"
-    config = checked_config(job, checkpoint)
+    config = checked_config(params, checkpoint)
     if config.model_type == "whisper":
         return whisper.write_tokenizer(preparation, folder)
     checked_feature_extractor(preparation, AutoFeatureExtractor)
@@ -82,9 +82,11 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
         tokenizer = AutoTokenizer.from_pretrained(checkpoint)
         tokenizer.backend_tokenizer.save(str(folder / "tokenizer.json"))
     except (OSError, ValueError, AttributeError) as error:
-        raise UserError(f"{job.model.pretrained} has no tokenizer.json that can be read. {describe(error)}") from error
+        raise UserError(
+            f"{params.model.pretrained} has no tokenizer.json that can be read. {describe(error)}"
+        ) from error
     ends = read_json_if_whole(checkpoint / "generation_config.json").get("eos_token_id", config.eos_token_id)
-    ends, parameters = np.ravel(ends).tolist(), _request_parameters(job, config.model_type)
+    ends, parameters = np.ravel(ends).tolist(), _request_parameters(params, config.model_type)
     positions = getattr(config.get_text_config(), "max_position_embeddings", _MOST_LABELS + _PROMPT_ROOM)
     Seq2SeqMetadata(
         request={name: _language(preparation) for name in _LANGUAGE_PARAMETERS if name in parameters},
@@ -97,14 +99,16 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
 
 def _language(preparation: Preparation) -> str:
     """Without one, Canary takes all speech for English, and Qwen3-ASR writes its guess into the transcript."""
-    job = preparation.job
-    names = preparation.corpus["languages"] or [job.language] * bool(job.language)
+    params = preparation.params
+    names = preparation.corpus["languages"] or [params.language] * bool(params.language)
     codes = sorted({language_code(name) or base_language(name) for name in names})
     if len(codes) > 1:
-        raise UserError(f"{job.model.pretrained} takes one language at a time, and the corpus has {', '.join(codes)}.")
+        raise UserError(
+            f"{params.model.pretrained} takes one language at a time, and the corpus has {', '.join(codes)}."
+        )
     if not codes:
-        raise UserError(f"{job.model.pretrained} has to be told the language. Name it, as in data.language: en")
-    return job.model.stand_in_language or codes[0]
+        raise UserError(f"{params.model.pretrained} has to be told the language. Name it, as in data.language: en")
+    return params.model.stand_in_language or codes[0]
 
 
 def load_encoder(folder: Path) -> "Encoder | whisper.Encoder":

@@ -19,10 +19,7 @@ from transformers.modeling_outputs import BaseModelOutput
 from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from snaketune.config.train import Decoding
-from snaketune.console import log
-from snaketune.errors import UserError
-from snaketune.rng import keyed_bits
-from snaketune.store import IGNORED_LABEL, SAMPLE_RATE
+from snaketune.store.rows import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import ModelSpec, block_activations, token_losses
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, padded_targets, power_of_two, tensors, to_device
@@ -38,6 +35,9 @@ from snaketune.tasks.speech.whisper.subsampling import (
     encode_subsampled,
 )
 from snaketune.tasks.speech.whisper.windows import TimestampRules, WindowedBatch, WindowMaker
+from snaketune.utils.console import log
+from snaketune.utils.errors import UserError
+from snaketune.utils.rng import keyed_bits
 
 _CLIPS_FOR_LANGUAGE = 9
 _TYPICAL_LABELS, _TYPICAL_WINDOW_LABELS = 64, 160

@@ -6,7 +6,7 @@ import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
-from snaketune.store import SAMPLE_RATE, Rows
+from snaketune.store.rows import SAMPLE_RATE, Rows
 
 NONE = -1
 _LONGEST_GAP = 5 * SAMPLE_RATE

@@ -10,13 +10,13 @@ from tokenizers import Tokenizer
 from snaketune.config.languages import language_code
 from snaketune.config.messages import did_you_mean
 from snaketune.config.tasks import base_language
-from snaketune.errors import UserError
-from snaketune.files import read_json
-from snaketune.pipeline.jobs import TokenizerJob
-from snaketune.store import SAMPLE_RATE
+from snaketune.store.rows import SAMPLE_RATE
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Metadata, Preparation, checkpoint_config
-from snaketune.tasks.speech.checks import checked_feature_extractor
+from snaketune.tasks.speech.requirements import checked_feature_extractor
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json
+from snaketune.workflow.params import TokenizerParams
 
 _SAMPLES_A_POSITION = 320
 _OTHER_CODES = {"nb": "no", "jv": "jw", "cmn": "zh", "fil": "tl", "iw": "he"}
@@ -34,32 +34,32 @@ class WhisperMetadata(Metadata):
     end_id: int
 
 
-def checked_config(job: TokenizerJob, checkpoint: Path) -> Any:
-    config = checkpoint_config(job, checkpoint)
-    _languages(job, checkpoint)
+def checked_config(params: TokenizerParams, checkpoint: Path) -> Any:
+    config = checkpoint_config(params, checkpoint)
+    _languages(params, checkpoint)
     return config
 
 
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
     from transformers import AutoTokenizer, WhisperFeatureExtractor
 
-    job, checkpoint = preparation.job, preparation.checkpoint
+    params, checkpoint = preparation.params, preparation.checkpoint
     assert checkpoint, "the settings allow no new weights for speech"
-    config = checked_config(job, checkpoint)
+    config = checked_config(params, checkpoint)
     extractor = checked_feature_extractor(preparation, WhisperFeatureExtractor)
     if extractor.feature_size != config.num_mel_bins:
         raise UserError(
-            f"{job.model.pretrained} takes {config.num_mel_bins} mel bins, but its preprocessor_config.json makes "
+            f"{params.model.pretrained} takes {config.num_mel_bins} mel bins, but its preprocessor_config.json makes "
             f"{extractor.feature_size}. Copy that file from the Whisper model that this one was trained from."
         )
-    multilingual, known, stand_in, language = _languages(job, checkpoint)
+    multilingual, known, stand_in, language = _languages(params, checkpoint)
     codes = {value: _code(value, known, stand_in) for value in preparation.corpus["languages"]}
     if preparation.corpus.get("languages_were_found") and len(spoken := set(codes.values())) == 1:
         # A column that nobody named and that changes no prefix must not make this another training.
         usual = (language or stand_in or _stored_language(checkpoint)) if multilingual else "en"
         if spoken == {usual}:
             codes = {}
-    if not job.language and not codes:
+    if not params.language and not codes:
         language = stand_in
     prefix = {"language": language, "task": "transcribe"} if multilingual else {}
     tokenizer = AutoTokenizer.from_pretrained(checkpoint, **prefix)
@@ -75,19 +75,19 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
     return config
 
 
-def _languages(job: TokenizerJob, checkpoint: Path) -> tuple[bool, list[str], str | None, str | None]:
+def _languages(params: TokenizerParams, checkpoint: Path) -> tuple[bool, list[str], str | None, str | None]:
     """Whether it is multilingual, its codes, and those of `stand_in_language` and `language`."""
     generation_file = checkpoint / "generation_config.json"
     generation = read_json(generation_file) if generation_file.exists() else {}
     if "no_timestamps_token_id" not in generation:
         raise UserError(
-            f"{job.model.pretrained} has no complete generation_config.json. "
+            f"{params.model.pretrained} has no complete generation_config.json. "
             "Copy it from the Whisper model that this one was trained from."
         )
     multilingual = bool(generation.get("is_multilingual", "lang_to_id" in generation))
     known = [token.strip("<|>") for token in generation["lang_to_id"]] if multilingual else ["en"]
-    stand_in = job.model.stand_in_language and _code(job.model.stand_in_language, known, None)
-    language = _code(job.language, known, stand_in) if job.language else None
+    stand_in = params.model.stand_in_language and _code(params.model.stand_in_language, known, None)
+    language = _code(params.language, known, stand_in) if params.language else None
     return multilingual, known, stand_in, language
 
 

@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pyarrow as pa
 
-from snaketune.store import SAMPLE_RATE
+from snaketune.store.rows import SAMPLE_RATE
 from snaketune.tasks.speech.seq2seq.prepare import is_whisper
 from snaketune.tasks.speech.whisper.prepare import WhisperMetadata
 

@@ -13,7 +13,7 @@ import torch
 from numpy.typing import NDArray
 from torch.nn.functional import dropout, gelu
 
-from snaketune.rng import keyed_bits
+from snaketune.utils.rng import keyed_bits
 
 SILENT_FRAMES_NEEDED = 4
 """With this many after the clip, the convolutions give one frame of pure silence and one of the window's end."""

@@ -11,10 +11,10 @@ from itertools import count
 import numpy as np
 from numpy.typing import NDArray
 
-from snaketune.rng import keyed_bits, keyed_uniform
-from snaketune.store import SAMPLE_RATE
+from snaketune.store.rows import SAMPLE_RATE
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.speech.whisper.neighbours import NONE, Neighbours
+from snaketune.utils.rng import keyed_bits, keyed_uniform
 
 Draw = Callable[[], float]
 

@@ -11,9 +11,7 @@ from transformers import GenerationConfig
 
 from snaketune.config.train import Decoding
 from snaketune.evaluation.answers import generated_answer
-from snaketune.files import write_json
-from snaketune.pipeline.paths import CHAT_FILE
-from snaketune.store import ACCEPTED_ANSWERS, IGNORED_LABEL, Rows
+from snaketune.store.rows import ACCEPTED_ANSWERS, IGNORED_LABEL, Rows
 from snaketune.tasks.base import ModelSpec
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, round_up, tensors, to_device
@@ -21,6 +19,8 @@ from snaketune.tasks.text.causal_lm.chat import answer_text, end_ids, greedy_ans
 from snaketune.tasks.text.causal_lm.conversations import answer_spans
 from snaketune.tasks.text.causal_lm.model import CausalLanguageModel
 from snaketune.tasks.text.model import answer_limit, window_cells
+from snaketune.utils.files import write_json
+from snaketune.workflow.paths import CHAT_FILE
 
 _SHOWN_TOKENS = 100
 

@@ -11,13 +11,13 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snaketune.doubts import Doubt, Problem, run_checks
 from snaketune.evaluation.answers import END_OF_REASONING
-from snaketune.files import read_json
-from snaketune.store import CONVERSATION_SCHEMA, IGNORED_LABEL, Rows
+from snaketune.store.problems import DataProblem, DataWarning, run_checks
+from snaketune.store.rows import CONVERSATION_SCHEMA, IGNORED_LABEL, Rows
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Preparation
 from snaketune.tasks.text.prepare import TextMetadata, saved_tokenizer, special_ids
+from snaketune.utils.files import read_json
 
 _REASONING_KEYS = {"reasoning_content", "thinking", "reasoning"}
 _TOO_LONG = "conversation over model.max_length"
@@ -159,12 +159,14 @@ def has_reasoning(preparation: Preparation) -> bool:
     return False
 
 
-def conversation_doubts(preparation: Preparation, encoder: ConversationEncoder, own_ends: list[Any]) -> Iterator[Doubt]:
+def conversation_doubts(
+    preparation: Preparation, encoder: ConversationEncoder, own_ends: list[Any]
+) -> Iterator[DataWarning]:
     """`own_ends` are the ids at which the checkpoint's config and its tokenizer stop."""
     sample = pa.Table.from_pylist(preparation.sample())
     too_long = encoder.encode(sample, training=True).filtered
     if len(too_long) > _MANY_TOO_LONG * len(sample):
-        yield Doubt(
+        yield DataWarning(
             f"About {len(too_long) / len(sample):.0%} of the conversations have more than {encoder.max_length:,} "
             "tokens, and are left out of training and of the scores. Raise model.max_length to keep them.",
             [f"{sample['id'][at]}: {detail}" for at, (_, detail) in too_long.items()],
@@ -173,14 +175,16 @@ def conversation_doubts(preparation: Preparation, encoder: ConversationEncoder, 
         own_ends = [*own_ends, read_json(generation).get("eos_token_id")]
     if not any(encoder.format.end_id in (ids if isinstance(ids, list) else [ids]) for ids in own_ends):
         end = encoder.tokenizer.id_to_token(encoder.format.end_id)
-        problem = Problem(
+        problem = DataProblem(
             f"The chat template ends an answer with {end}, at which this checkpoint does not stop. If it is a base "
             "model, that token is untrained, and train.lora cannot teach it, so answers would never end. The default "
             "template needs no such token.",
             [],
             "model.chat_template: default",
         )
-        yield from run_checks([("end_token", lambda: [problem] * preparation.job.has_lora)], preparation.skipped_checks)
+        yield from run_checks(
+            [("end_token", lambda: [problem] * preparation.params.has_lora)], preparation.skipped_checks
+        )
 
 
 def answer_spans(labels: Any) -> list[list[int]]:

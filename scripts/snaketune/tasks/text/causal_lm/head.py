@@ -9,8 +9,8 @@ from typing import Any
 
 import torch
 
-from snaketune.errors import is_out_of_memory
 from snaketune.tasks.masks import without_mask_inspection
+from snaketune.utils.errors import is_out_of_memory
 
 Head = Callable[[torch.Tensor], torch.Tensor]
 

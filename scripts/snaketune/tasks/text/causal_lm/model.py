@@ -9,16 +9,16 @@ from torch.utils.checkpoint import checkpoint
 from transformers import AutoModelForCausalLM
 
 from snaketune.config.train import Decoding
-from snaketune.console import log
-from snaketune.store import IGNORED_LABEL, Rows
+from snaketune.store.rows import IGNORED_LABEL, Rows
 from snaketune.tasks.base import ModelSpec, token_losses
-from snaketune.tasks.checks import check_is_causal
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
+from snaketune.tasks.model_checks import check_is_causal
 from snaketune.tasks.text.causal_lm.head import Head, can_run_head_apart, run_body
 from snaketune.tasks.text.causal_lm.prepare import Encoder, checked_stride, prompt_ids
 from snaketune.tasks.text.model import TextTask, window_cells, windows
 from snaketune.tasks.text.prepare import TextMetadata
+from snaketune.utils.console import log
 
 LOGITS_AT_ONCE = 1 << 26  # 256 MB in fp32: 512 positions of Llama 3's vocabulary
 _CONTINUATION_TOKENS = 40

@@ -8,15 +8,12 @@ import numpy as np
 import pyarrow as pa
 
 from snaketune.config.train import Decoding
-from snaketune.errors import UserError
-from snaketune.files import remove
-from snaketune.pipeline.jobs import TokenizerJob
-from snaketune.store import IGNORED_LABEL
+from snaketune.store.rows import IGNORED_LABEL
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Preparation
 from snaketune.tasks.text.causal_lm.conversations import ConversationEncoder, conversation_doubts, has_reasoning
 from snaketune.tasks.text.causal_lm.template import settle_chat_format
-from snaketune.tasks.text.checks import is_shifted
+from snaketune.tasks.text.encoding_checks import is_shifted
 from snaketune.tasks.text.long_rows import Tokens
 from snaketune.tasks.text.prepare import (
     Family,
@@ -29,6 +26,9 @@ from snaketune.tasks.text.prepare import (
     special_ids,
     start_token,
 )
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import remove
+from snaketune.workflow.params import TokenizerParams
 
 _END = "<|endoftext|>"
 _NO_CONVERSATIONS = (
@@ -43,8 +43,8 @@ _FAMILY = Family(
 )
 
 
-def checked_config(job: TokenizerJob, checkpoint: Path | None) -> Any:
-    return model_config(job, checkpoint, _FAMILY)
+def checked_config(params: TokenizerParams, checkpoint: Path | None) -> Any:
+    return model_config(params, checkpoint, _FAMILY)
 
 
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
@@ -52,14 +52,14 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
     if preparation.corpus.get("has_conversations"):
         _write_chat_format(preparation, tokenizer, config, metadata, folder)
         return config
-    if preparation.job.model.chat_template:
+    if preparation.params.model.chat_template:
         raise UserError(f"model.chat_template is for conversations. {_NO_CONVERSATIONS}")
     start = start_token(folder, saved_tokenizer(folder), metadata)
     if not preparation.corpus["has_ids"]:
         # With a token before it, a row's first word is scored too; with one after it, a model learns to stop.
         first = tokenizer.bos_token_id if start is None else start
         begin, end = ([] if id_ is None else [id_] for id_ in (first, tokenizer.eos_token_id))
-        if preparation.job.rows != "file":
+        if preparation.params.rows != "file":
             metadata = metadata.model_copy(update={"prefix": begin or end, "suffix": end})
         elif start is not None:
             metadata = metadata.model_copy(update={"prefix": begin})
@@ -71,7 +71,7 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
 def _write_chat_format(
     preparation: Preparation, tokenizer: Any, config: Any, metadata: TextMetadata, folder: Path
 ) -> None:
-    chat = settle_chat_format(tokenizer, preparation.job.model.chat_template, has_reasoning(preparation))
+    chat = settle_chat_format(tokenizer, preparation.params.model.chat_template, has_reasoning(preparation))
     tokenizer.chat_template = chat.template
     remove(folder / "additional_chat_templates")  # One of these would be chosen for tools.
     tokenizer.save_pretrained(folder)

@@ -7,8 +7,8 @@ import json
 from datetime import datetime
 from typing import Any
 
-from snaketune.errors import UserError
 from snaketune.tasks.text.prepare import ChatFormat
+from snaketune.utils.errors import UserError
 
 DEFAULT_TEMPLATE = (
     '{{ bos_token or "" }}'

@@ -7,14 +7,14 @@ import torch
 from transformers import AutoModelForSequenceClassification
 
 from snaketune.config.train import Decoding
-from snaketune.errors import UserError
 from snaketune.evaluation.classes import class_shortfalls
-from snaketune.store import IGNORED_LABEL
+from snaketune.store.rows import IGNORED_LABEL
 from snaketune.tasks.base import HeadlessError, ModelSpec, token_losses
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, tensors
 from snaketune.tasks.text.classification.prepare import has_classes
 from snaketune.tasks.text.model import TextTask, short_rows
+from snaketune.utils.errors import UserError
 
 
 class Classifier(TextTask):

@@ -7,10 +7,8 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from snaketune.doubts import Doubt
-from snaketune.errors import UserError
-from snaketune.pipeline.jobs import TokenizerJob
-from snaketune.store import IGNORED_LABEL, REFERENCE, TEXT_SCHEMA
+from snaketune.store.problems import DataWarning
+from snaketune.store.rows import IGNORED_LABEL, REFERENCE, TEXT_SCHEMA
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Preparation
 from snaketune.tasks.text.prepare import (
@@ -21,23 +19,26 @@ from snaketune.tasks.text.prepare import (
     model_config,
     saved_tokenizer,
 )
+from snaketune.utils.errors import UserError
+from snaketune.workflow.params import TokenizerParams
 
 _FAMILY = Family("MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES")
 _IDS = pa.list_(pa.int32())
 
 
-def checked_config(job: TokenizerJob, checkpoint: Path | None) -> Any:
-    config = model_config(job, checkpoint, _FAMILY)
+def checked_config(params: TokenizerParams, checkpoint: Path | None) -> Any:
+    config = model_config(params, checkpoint, _FAMILY)
     if config.is_encoder_decoder:
         raise UserError(
-            f"{job.model.pretrained} is an encoder-decoder. Take an encoder such as BERT, or have this one write the "
+            f"{params.model.pretrained} is an encoder-decoder. Take an encoder such as BERT, or have this one "
+            "write the "
             "class with task: text_seq2seq."
         )
     return config
 
 
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
-    checked_config(preparation.job, preparation.checkpoint)
+    checked_config(preparation.params, preparation.checkpoint)
     tokenizer, config, metadata = make_tokenizer(preparation, _FAMILY, folder)
     metadata.model_copy(update={"classes": _classes(preparation, config)}).write(folder)
     check_text_holds(preparation, saved_tokenizer(folder), tokenizer, config)
@@ -64,7 +65,7 @@ def _classes(preparation: Preparation, config: Any) -> list[str]:
         return known
     if not preparation.corpus["splits"]["train"]["rows"]:
         raise UserError(
-            f"{preparation.job.model.pretrained} has no head for the classes {', '.join(classes[:5])}, so there is "
+            f"{preparation.params.model.pretrained} has no head for the classes {', '.join(classes[:5])}, so there is "
             "nothing to score untouched. Give data.source rows to train on."
         )
     if len(classes) < 2:
@@ -72,7 +73,7 @@ def _classes(preparation: Preparation, config: Any) -> list[str]:
     return classes
 
 
-def _long_texts(preparation: Preparation, folder: Path, most: int) -> Iterator[Doubt]:
+def _long_texts(preparation: Preparation, folder: Path, most: int) -> Iterator[DataWarning]:
     tokenizer, long, count = saved_tokenizer(folder), [], 0
     for rows in preparation.rows(None):
         count += len(rows)
@@ -82,7 +83,7 @@ def _long_texts(preparation: Preparation, folder: Path, most: int) -> Iterator[D
             f"{name}: {length:,} tokens" for name, length in zip(rows["id"], lengths, strict=True) if length > most
         ]
     if long:
-        yield Doubt(
+        yield DataWarning(
             f"{len(long):,} of the {count:,} rows have more than {most:,} tokens. The model sees only their start, in "
             "training, in the scores and in `snaketune predict`. Raise model.max_length if the model has room.",
             long,

@@ -10,14 +10,14 @@ from numpy.typing import NDArray
 from transformers import AutoModelForMaskedLM
 
 from snaketune.config.train import Decoding
-from snaketune.rng import keyed_bits, keyed_uniform
-from snaketune.store import IGNORED_LABEL, Rows
+from snaketune.store.rows import IGNORED_LABEL, Rows
 from snaketune.tasks.base import ModelSpec, token_losses
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, padded_targets, round_up, tensors, to_device
 from snaketune.tasks.text.masked_lm.prepare import prompt_ids
 from snaketune.tasks.text.masked_lm.unpadded import can_skip_padding, logits_at, run_block
 from snaketune.tasks.text.model import TextTask, window_cells, windows
+from snaketune.utils.rng import keyed_bits, keyed_uniform
 
 SCORING_MASK_SHARE = 0.15
 _GUESSES_SHOWN = 5

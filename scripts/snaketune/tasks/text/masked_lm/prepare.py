@@ -6,9 +6,6 @@ from typing import Any
 import pyarrow as pa
 
 from snaketune.config.train import Decoding
-from snaketune.errors import UserError
-from snaketune.files import read_json
-from snaketune.pipeline.jobs import TokenizerJob
 from snaketune.tasks.preparation import Preparation
 from snaketune.tasks.text.prepare import (
     Family,
@@ -19,6 +16,9 @@ from snaketune.tasks.text.prepare import (
     model_config,
     saved_tokenizer,
 )
+from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json
+from snaketune.workflow.params import TokenizerParams
 
 _FAMILY = Family(
     model_names="MODEL_FOR_MASKED_LM_MAPPING_NAMES",
@@ -34,8 +34,8 @@ _FAMILY = Family(
 )
 
 
-def checked_config(job: TokenizerJob, checkpoint: Path | None) -> Any:
-    return model_config(job, checkpoint, _FAMILY)
+def checked_config(params: TokenizerParams, checkpoint: Path | None) -> Any:
+    return model_config(params, checkpoint, _FAMILY)
 
 
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
@@ -46,9 +46,9 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
         )
     tokenizer, config, metadata = make_tokenizer(preparation, _FAMILY, folder)
     if tokenizer.mask_token_id is None:
-        raise UserError(f"The tokenizer of {preparation.job.model.pretrained} has no mask token.")
+        raise UserError(f"The tokenizer of {preparation.params.model.pretrained} has no mask token.")
     # A checkpoint expects its special tokens around every window, even of one long file.
-    if not preparation.corpus["has_ids"] and (preparation.checkpoint or preparation.job.rows != "file"):
+    if not preparation.corpus["has_ids"] and (preparation.checkpoint or preparation.params.rows != "file"):
         framed = tokenizer(tokenizer.mask_token)["input_ids"]
         middle = framed.index(tokenizer.mask_token_id)
         metadata = metadata.model_copy(update={"prefix": framed[:middle], "suffix": framed[middle + 1 :]})

@@ -9,7 +9,7 @@ from transformers import AutoModelForSeq2SeqLM, GenerationConfig
 
 from snaketune.config.train import Decoding
 from snaketune.evaluation.answers import generated_answer
-from snaketune.store import ACCEPTED_ANSWERS, IGNORED_LABEL
+from snaketune.store.rows import ACCEPTED_ANSWERS, IGNORED_LABEL
 from snaketune.tasks.base import ModelSpec, token_losses
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, tensors, to_device

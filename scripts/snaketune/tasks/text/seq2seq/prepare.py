@@ -8,10 +8,8 @@ from typing import Any
 import pyarrow as pa
 
 from snaketune.config.train import Decoding
-from snaketune.doubts import Doubt, Problem, run_checks
-from snaketune.errors import UserError
-from snaketune.pipeline.jobs import TokenizerJob
-from snaketune.store import CONVERSATION_SCHEMA, IGNORED_LABEL, REFERENCE
+from snaketune.store.problems import DataProblem, DataWarning, run_checks
+from snaketune.store.rows import CONVERSATION_SCHEMA, IGNORED_LABEL, REFERENCE
 from snaketune.tasks.encoding import Encoded
 from snaketune.tasks.preparation import Preparation
 from snaketune.tasks.text.prepare import (
@@ -22,6 +20,8 @@ from snaketune.tasks.text.prepare import (
     model_config,
     saved_tokenizer,
 )
+from snaketune.utils.errors import UserError
+from snaketune.workflow.params import TokenizerParams
 
 _FAMILY = Family("MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES")
 _NEED_LANGUAGE_TOKENS = ("mbart", "m2m_100", "nllb-moe", "plbart", "seamless_m4t", "seamless_m4t_v2")
@@ -31,15 +31,15 @@ _MANY = 0.05
 _IDS = pa.list_(pa.int32())
 
 
-def checked_config(job: TokenizerJob, checkpoint: Path | None) -> Any:
-    config = model_config(job, checkpoint, _FAMILY)
+def checked_config(params: TokenizerParams, checkpoint: Path | None) -> Any:
+    config = model_config(params, checkpoint, _FAMILY)
     if config.model_type in _NEED_LANGUAGE_TOKENS:
         raise UserError(
-            f"{job.model.pretrained} is a {config.model_type} model, which has to be told its languages by special "
+            f"{params.model.pretrained} is a {config.model_type} model, which has to be told its languages by special "
             "tokens, and text_seq2seq sets none. Take one of the T5 or BART families, such as google/mt5-small."
         )
     if not config.is_encoder_decoder:
-        raise UserError(f"{job.model.pretrained} is a {config.model_type} model, which cannot do text_seq2seq.")
+        raise UserError(f"{params.model.pretrained} is a {config.model_type} model, which cannot do text_seq2seq.")
     return config
 
 
@@ -49,7 +49,7 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
             "text_seq2seq needs a prompt and a completion in each row. Name their columns, as in "
             "data.columns: {prompt: document, completion: summary}."
         )
-    checked_config(preparation.job, preparation.checkpoint)
+    checked_config(preparation.params, preparation.checkpoint)
     tokenizer, config, metadata = make_tokenizer(preparation, _FAMILY, folder)
     metadata.model_copy(update={"overflows_in_fp16": config.model_type in _OVERFLOW_IN_FP16}).write(folder)
     encoder, sample = Encoder(folder), pa.Table.from_pylist(preparation.sample())
@@ -64,11 +64,11 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
             "Raise model.max_length to keep them."
         )
         examples = [f"{sample['id'][at]}: {detail}" for at, (_, detail) in encoded.filtered.items()]
-        preparation.doubts.append(Doubt(message, examples))
+        preparation.doubts.append(DataWarning(message, examples))
     return config
 
 
-def _unwritable(encoder: "Encoder", sample: pa.Table, encoded: Encoded, unknown: int | None) -> Iterator[Doubt]:
+def _unwritable(encoder: "Encoder", sample: pa.Table, encoded: Encoded, unknown: int | None) -> Iterator[DataWarning]:
     """T5 has no braces, so it loses few characters of JSON, and yet can get no answer right."""
     rows = zip(sample["id"], encoded.columns["reference"], encoded.columns["labels"].to_pylist(), strict=True)
     lost = [
@@ -77,7 +77,7 @@ def _unwritable(encoder: "Encoder", sample: pa.Table, encoded: Encoded, unknown:
         if unknown in labels
     ]
     if lost:
-        yield (Problem if len(lost) > _MANY * len(sample) else Doubt)(
+        yield (DataProblem if len(lost) > _MANY * len(sample) else DataWarning)(
             f"{len(lost):,} of {len(sample):,} sampled completions have characters that the tokenizer lacks, so the "
             "model can never write them. Take a checkpoint that has them, such as BART, or write them in another way.",
             lost,

@@ -1,0 +1,31 @@
+"""Whether an experiment's model exists and can do its task, from its config files alone."""
+
+from pathlib import Path
+
+from transformers.utils import logging
+
+from snaketune.config.experiment import Experiment
+from snaketune.config.model import local_folder
+from snaketune.data.download.pretrained import HubUnreachableError, config_files
+from snaketune.tasks import task_module
+from snaketune.workflow.adapter_folder import is_adapter
+from snaketune.workflow.params import TokenizerParams
+
+
+def check_model(name: str, experiment: Experiment, starts_from_experiment: bool) -> str | None:
+    """Raises what the run would. Returns what could not be checked, and why."""
+    model = experiment.model
+    folder: Path | None = local_folder(model.pretrained)
+    if model.trust_remote_code:
+        return "the model, since that would run its code"
+    if starts_from_experiment and not (folder and ((folder / "config.json").exists() or is_adapter(folder))):
+        return "the model, which another experiment has yet to train"
+    if model.pretrained:
+        logging.disable_progress_bar()
+        try:
+            folder = config_files(model.pretrained, model.revision)
+        except HubUnreachableError:
+            return f"the model {model.pretrained}, since the Hub cannot be reached"
+    logging.set_verbosity_error()  # It would warn of token ids that the tokenizer has yet to set.
+    task_module(experiment.task, "prepare").checked_config(TokenizerParams.of(name, experiment), folder)
+    return None

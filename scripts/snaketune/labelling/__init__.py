@@ -1,0 +1,1 @@
+"""Which labels to check, which to buy, and those that a model gives."""

@@ -1,0 +1,1 @@
+"""Models' and other systems' scores, from what the cache holds of their answers."""

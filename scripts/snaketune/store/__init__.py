@@ -1,0 +1,1 @@
+"""What preparing the data leaves for the later stages."""

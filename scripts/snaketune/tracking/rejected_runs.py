@@ -1,0 +1,64 @@
+"""The runs of a point's trials that validation rejected. They have curves, but no test scores. Pilots have no runs."""
+
+import math
+from typing import TYPE_CHECKING
+
+from snaketune.config.value_lists import label
+from snaketune.tracking import content, descriptions
+from snaketune.tracking.project import FINGERPRINT_TAG
+from snaketune.tracking.runs import ExperimentRuns
+from snaketune.tracking.state import CONTENT_TAG
+from snaketune.utils.files import read_json, read_json_lines
+from snaketune.workflow.paths import PointPaths, TrainingPaths
+from snaketune.workflow.results import Result
+
+if TYPE_CHECKING:
+    from mlflow.entities import Run
+
+CHOSEN_TAG = "chosen"
+_REJECTED = "rejected"
+
+
+def log_rejected_trials(runs: ExperimentRuns, result: Result, chosen: "Run", at_point: list["Run"]) -> set[str]:
+    """Under the chosen one's run, where MLflow's table and charts leave them out until asked. Returns their ids."""
+    ids = set()
+    for trial in result.trials:
+        if trial.chosen or trial.pilot_rows:
+            continue
+        files = PointPaths(result.paths.root).trial(trial.cache_entry)
+        fingerprint = read_json(files.run)["fingerprint"]
+        run = next((run for run in at_point if run.data.tags[FINGERPRINT_TAG] == fingerprint), None)
+        started = files.run.stat().st_mtime - (trial.train_seconds or 0)
+        run = run or runs.create(result.point, fingerprint, started)
+        runs.end(run, "FINISHED" if trial.validation else "FAILED", trial.train_seconds)
+        if run.data.tags.get(CONTENT_TAG) != _REJECTED:
+            # Until the end, a former winner must not pass for complete either.
+            runs.set_tags(run, {CHOSEN_TAG: "false", CONTENT_TAG: "incomplete"})
+            _fill(runs, run, result, files)
+            _remove_scores(runs, run, result)
+            runs.set_tags(run, {CONTENT_TAG: _REJECTED})
+        runs.nest(run, chosen)
+        runs.grey_out(run)
+        runs.describe(run, descriptions.of_trial(result, trial))
+        runs.set_superseded(run, False, rejected=label(trial.values))
+        ids.add(run.info.run_id)
+    return ids
+
+
+def _fill(runs: ExperimentRuns, run: "Run", result: Result, files: TrainingPaths) -> None:
+    record = read_json(files.run)
+    runs.add_params(run, content.params_of(result.point, record))
+    runs.add_new_steps(run, content.history_curves(read_json_lines(files.history), record.get("steps")), {})
+    runs.add_figures(run, content.training_figures(record))
+
+
+def _remove_scores(runs: ExperimentRuns, run: "Run", winner: Result) -> None:
+    """Of a former winner. Its size goes too, so that sorting or filtering by it finds the points alone."""
+    sizes = content.sweep_figures(None, 0)
+    test_sets = [f"{name}_" for name in run.data.tags.get("test_sets", "").split()]
+    scores = (*content.scores_of(winner), *sizes, *test_sets)
+    kept = content.training_figures(winner.run)
+    # A metric cannot be deleted.
+    runs.add_figures(run, {name: math.nan for name in run.data.metrics if name.startswith(scores) and name not in kept})
+    runs.delete_artifacts(run, ["metrics.json", "predictions.csv", "extra_tests"])
+    runs.delete_tags(run, [name for name in run.data.tags if name.startswith(("evaluate.", "test_sets"))])

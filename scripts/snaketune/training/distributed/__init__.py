@@ -1,0 +1,1 @@
+"""How ranks hold one model and agree on its steps."""

@@ -1,0 +1,1 @@
+"""All that knows how an earlier release stored something."""
