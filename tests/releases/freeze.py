@@ -16,9 +16,10 @@ from pathlib import Path
 
 import numpy as np
 
+from snaketune import SNAKEFILE
 from tests import tiny
 from tests.project import Project
-from tests.workflow.observing import descendants, point_runs, wait_for
+from tests.workflow.observing import descendants, point_runs, steps_done, wait_for
 
 INTERRUPTED = "results/causal_lm/size_all/percent_100/seed_0"
 _AUGMENTED = {"steps": 8, "speed_perturbation": True, "spec_augment": True}
@@ -53,6 +54,16 @@ def losses(project):
     }
 
 
+def pack(project, name):
+    """Without the names of this machine's folders, which logs and models hold."""
+    for log in project.root.glob("**/*.log"):
+        log.write_text("")
+    for model in project.root.glob("mlruns/**/MLmodel"):
+        model.write_text(model.read_text().replace(str(SNAKEFILE.parent), "/snaketune"))
+    with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz"), "w:xz", preset=9 | lzma.PRESET_EXTREME) as archive:
+        archive.add(project.root, "study", filter=lambda file: None if "/.snakemake" in file.name else file)
+
+
 def freeze(name, scratch):
     project = Project(scratch / "study")
     build_small_materials(project.root / "materials")
@@ -62,21 +73,16 @@ def freeze(name, scratch):
     project.snakemake("--config", "percent_sample=0.1", "experiment=causal_lm")
     project.snakemake("--config", "experiment=masked_lm,speech_ctc,speech_seq2seq")
     run = project.start()
-    wait_for(lambda: any(file.read_text().count("\n") > 30 for file in project.root.glob(f"{INTERRUPTED}/**/*.jsonl")))
+    wait_for(lambda: steps_done(project.root / INTERRUPTED) > 30)
     [rank] = descendants(run, "snaketune.training.worker")
     rank.suspend()
     wait_for(lambda: any(status == "RUNNING" and steps for *_, status, steps in point_runs(project)), pause=1)
     os.killpg(run.pid, signal.SIGINT)
     rank.resume()
     assert "Stopped by a signal at step" in run.communicate()[0]
-    for log in project.root.glob("**/*.log"):
-        log.write_text("")  # They name this machine's folders.
-
-    here = Path(__file__).parent
-    with tarfile.open(here / f"{name}.tar.xz", "w:xz", preset=9 | lzma.PRESET_EXTREME) as archive:
-        archive.add(project.root, "study")
+    pack(project, name)
     project.snakemake()
-    (here / f"{name}.json").write_text(json.dumps(losses(project)) + "\n")
+    Path(__file__).with_name(f"{name}.json").write_text(json.dumps(losses(project)) + "\n")
 
 
 if __name__ == "__main__":

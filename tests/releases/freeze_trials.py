@@ -3,17 +3,15 @@
 In the archived project a pretrained model was tuned at two rates, and then a third rate was added and won.
 """
 
-import lzma
 import os
 import sys
-import tarfile
 import tempfile
 from contextlib import chdir
 from pathlib import Path
 
-from snaketune import SNAKEFILE
 from tests.chat import build_checkpoint, chat_experiment
 from tests.project import Project
+from tests.releases.freeze import pack
 
 DIVERGING, FORMER_WINNER, WINNER = 1e30, 1e-4, 5e-3
 
@@ -25,17 +23,7 @@ def freeze(name, scratch):
     for rates in ([DIVERGING, FORMER_WINNER], [DIVERGING, FORMER_WINNER, WINNER]):
         project.configure(chat=settings | {"train": settings["train"] | {"learning_rate": rates}})
         project.snakemake()
-    pack(project, name, SNAKEFILE.parent)
-
-
-def pack(project, name, checkout):
-    """Without the names of this machine's folders, which logs and models hold."""
-    for log in project.root.glob("**/*.log"):
-        log.write_text("")
-    for model in project.root.glob("mlruns/**/MLmodel"):
-        model.write_text(model.read_text().replace(str(checkout), "/snaketune"))
-    with tarfile.open(Path(__file__).with_name(f"{name}.tar.xz"), "w:xz", preset=9 | lzma.PRESET_EXTREME) as archive:
-        archive.add(project.root, "study", filter=lambda file: None if "/.snakemake" in file.name else file)
+    pack(project, name)
 
 
 if __name__ == "__main__":

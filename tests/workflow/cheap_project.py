@@ -16,6 +16,7 @@ from snaketune.config.train import PerformanceSettings
 from snaketune.workflow.execution import perform
 from snaketune.workflow.graph import Graph
 from snaketune.workflow.paths import point_folder_of
+from tests.data.builders import tone, write_audio
 from tests.workflow.stand_ins import forked, run_snaketune, snakemake_run
 
 POINT = "size_all/percent_100/seed_0"
@@ -43,20 +44,28 @@ def sentence(number):
 
 
 class CheapProject:
+    settings, metric = SETTINGS, "perplexity"
+
     def __init__(self, root, **experiments):
         self.root = Path(root)
         (self.root / "checkpoint").mkdir(parents=True)
         (self.root / "checkpoint/config.json").write_text("{}")
         (self.root / "checkpoint/model.safetensors").write_text("pretrained")
-        self.corpus.write_text("".join(map(sentence, range(1, 25))))
+        self.write_corpus()
         self.left_by_user = set()
         """What files held after the user had edited them."""
-        self.experiments = {name: merged(copy.deepcopy(SETTINGS), own) for name, own in experiments.items()}
+        self.experiments = {name: merged(copy.deepcopy(self.settings), own) for name, own in experiments.items()}
         self.save()
 
     @property
     def corpus(self):
-        return self.root / "corpus.txt"
+        return self.root / self.settings["data"]["source"]
+
+    def write_corpus(self):
+        self.corpus.write_text("".join(map(self.row, range(1, 25))))
+
+    def row(self, number):
+        return sentence(number)
 
     def save(self):
         (self.root / "config.yaml").write_text(yaml.safe_dump({"experiments": self.experiments}))
@@ -67,7 +76,7 @@ class CheapProject:
 
     def grow_corpus(self):
         lines = self.corpus.read_text()
-        self.corpus.write_text(lines + "".join(sentence(lines.count("\n") + more) for more in range(1, 7)))
+        self.corpus.write_text(lines + "".join(self.row(lines.count("\n") + more) for more in range(1, 7)))
 
     def rename(self, old, new, with_folder=True):
         text = yaml.safe_dump(self.experiments).replace(f"results/{old}/", f"results/{new}/")
@@ -106,9 +115,8 @@ class CheapProject:
         """The selected experiments' files, and every row of the summary, against a run that reuses nothing."""
         with tempfile.TemporaryDirectory(dir=self.root.parent) as scratch:
             fresh = Path(scratch)
-            shutil.copytree(self.root / "checkpoint", fresh / "checkpoint")
-            for name in ("corpus.txt", "config.yaml"):
-                shutil.copy(self.root / name, fresh)
+            made = shutil.ignore_patterns("results", ".*", "mlflow.db*", "mlruns")
+            shutil.copytree(self.root, fresh, ignore=made, dirs_exist_ok=True)
             study = load_study([fresh / "config.yaml"], overrides)
             places = {name: set(self._places(name)) for name in study.experiments}
             status, output = forked(fresh, partial(_make_afresh, study, places))
@@ -130,11 +138,26 @@ class CheapProject:
                     assert (self.root / "results" / name / "curve.svg").exists()
             for row in self.summary():
                 metrics = json.loads(fresh.joinpath("results", *_place_of_row(row), "metrics.json").read_text())
-                assert float(row["value"]) == metrics["perplexity"], row
+                assert float(row["value"]) == metrics[self.metric], row
 
     def _places(self, name):
         folder = self.root / "results" / name
         return [point.relative_to(folder).as_posix() for point in folder.glob("size_*/*/*")]
+
+
+class CheapSpeechProject(CheapProject):
+    settings, metric = merged(SETTINGS, {"task": "speech_ctc", "data": {"source": "corpus.csv"}}), "wer"
+
+    def write_corpus(self):
+        self.corpus.write_text("path,sentence\n" + "".join(map(self.row, range(1, 25))))
+
+    def row(self, number):
+        if not (self.root / f"clips/{number}.wav").exists():
+            self.record(number, 200 + 10 * number)
+        return f"clips/{number}.wav,{sentence(number)}"
+
+    def record(self, number, hertz):
+        write_audio(self.root / f"clips/{number}.wav", tone(hertz, seconds=1.2))
 
 
 def _place_of_row(row):

@@ -4,6 +4,7 @@ Snakemake is forked from the test and calls the steps in its own process. The ra
 are stand-ins. A stand-in model's weights are a digest of all that a real training would have loaded.
 """
 
+import hashlib
 import itertools
 import json
 import math
@@ -55,6 +56,8 @@ class Encoder:
 
     def encode(self, rows, training):
         ids = [[self.vocabulary.get(word, 0) for word in text.split()] for text in rows["text"].to_pylist()]
+        if "length" in rows.column_names:
+            return Encoded({"labels": pa.array(ids, _IDS)}, {})
         nothing = pa.nulls(len(rows), _IDS)
         return Encoded({"input_ids": pa.array(ids, _IDS), "labels": nothing, "token_bytes": nothing}, {})
 
@@ -67,6 +70,11 @@ def write_tokenizer(preparation, folder):
 def loaded_from(folder):
     """Like transformers, it takes an adapter that it finds there."""
     return (folder / "model.safetensors").read_text() + "adapted" * (folder / "adapter_config.json").exists()
+
+
+def _content(row):
+    """Gives what a model would learn from."""
+    return [row["labels"], hashlib.md5(np.array(row["audio"])).hexdigest()] if "audio" in row else row["input_ids"]
 
 
 def launch(request):
@@ -92,9 +100,9 @@ def _train(request, loaded):
         np.load(params.paths.point(params.point).sample_rows)[: params.pilot_rows]
     )
     validation = Rows(params.paths.rows("validation"))
-    held_out = sorted(validation.take(range(len(validation)))["input_ids"].to_pylist())
+    held_out = sorted(map(_content, validation.take(range(len(validation))).to_pylist()))
     weights = digest_json(
-        [loaded, sample["input_ids"].to_pylist(), held_out, params.train.model_dump(), params.point.seed]
+        [loaded, list(map(_content, sample.to_pylist())), held_out, params.train.model_dump(), params.point.seed]
     )
     paths.history.write_text(json.dumps({"step": 1, "examples": len(sample), "loss": _number(weights)}) + "\n")
     paths.speed.write_text(json.dumps({"step": 1, "steps": 2, "seconds_left": 75}) + "\n")
@@ -116,7 +124,7 @@ def _train(request, loaded):
         "train_seconds": 1.0,
         **({} if "AS_RELEASED" in os.environ else {"examples_seen": len(sample)}),
     }
-    write_json(request.outcome, outcome | {"validation": {"loss": loss, "perplexity": loss}})
+    write_json(request.outcome, outcome | {"validation": {"loss": loss, params.metric: loss}})
     print(f"TRAINED {weights}", flush=True)
 
 
@@ -126,8 +134,7 @@ def _score(request, loaded):
     for name, file in params.rows.items():
         rows = Rows(file)
         records = [
-            {"id": row["id"], "window": 0, "targets": 1, "correct": None, "bytes": 4}
-            | {"loss": _number(digest_json([loaded, row["input_ids"], params.evaluate.stride]))}
+            _record(row, digest_json([loaded, _content(row), params.evaluate.stride, params.evaluate.precision]))
             for row in rows.take(range(len(rows))).to_pylist()
         ]
         pq.write_table(pa.Table.from_pylist(records), request.records(name))
@@ -137,6 +144,14 @@ def _score(request, loaded):
         (TrainingPaths(request.folder).model / "model.safetensors").write_text(loaded[0])
     else:
         print(f"SCORED {params.point or 'baseline'}", flush=True)
+
+
+def _record(row, digest):
+    if "audio" not in row:
+        return {"id": row["id"], "window": 0, "targets": 1, "correct": None, "bytes": 4, "loss": _number(digest)}
+    heard = " ".join(word for word, digit in zip(row["text"].split(), digest, strict=False) if digit > "5").upper()
+    clip = {"id": row["id"], "speaker": None, "seconds": 1.0, "reference": row["text"]}
+    return clip | {"hypothesis": heard, "hit_length_cap": False}
 
 
 def during_training():
@@ -149,7 +164,7 @@ def _number(digest):
 
 def write_page(experiments):
     for results in experiments:
-        scores = {str(result.point): result.metrics["perplexity"] for result in results.points}
+        scores = {str(result.point): result.metrics[result.scored["metric"]] for result in results.points}
         for file in (results.paths.curve, results.paths.forecast):
             write_json(file, scores) if scores else file.unlink(missing_ok=True)
     write_json(WORTH, {})

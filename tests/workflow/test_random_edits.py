@@ -7,8 +7,8 @@ import re
 import pytest
 
 from snaketune.utils.files import remove
-from tests.workflow.cheap_project import PLANTED_NAMES, POINT, CheapProject
-from tests.workflow.stand_ins import KILLED
+from tests.workflow.cheap_project import PLANTED_NAMES, POINT, CheapProject, CheapSpeechProject
+from tests.workflow.stand_ins import DIVERGING_RATE, KILLED
 
 QUICK, ALL = 4, 200
 ROUNDS = 3
@@ -16,22 +16,33 @@ EDITS = [
     *({"train": {"learning_rate": rate}} for rate in (5e-5, 0.01)),
     *({"data": {"seed": seed}} for seed in (0, 1)),
     *({"data": {"max_words": words}} for words in (None, 4)),
-    *({"evaluate": {"stride": stride}} for stride in (None, 2)),
     *({"percent_sample": shares} for shares in ([1], [0.5], [0.5, 1])),
     *({"dataset_size": size} for size in (8, "all")),
-    {"tokenizer": {"max_rows": 2}},
     {"seed": 1},
     {"train": {"micro_batch_size": 2}},
 ]
+TEXT_EDITS = [*({"evaluate": {"stride": stride}} for stride in (None, 2)), {"tokenizer": {"max_rows": 2}}]
+SPEECH_EDITS = [
+    *({"evaluate": {"normalizer": normalizer}} for normalizer in ("basic", "none")),
+    {"evaluate": {"precision": "bf16"}},
+    {"train": {"speed_perturbation": True}},
+]
+RATES = ["auto", [5e-5, 0.01], [0.01, 1e-3, DIVERGING_RATE]]
 
 
 class User:
+    """Every third works on speech, and two of five let validation choose among trials."""
+
     def __init__(self, seed, folder):
         self.chance = random.Random(seed)
         second = self.chance.choice(
             [None, {}, {"train": {"epochs": 1}}, {"model": {"pretrained": f"results/a/{POINT}/model"}}]
         )
-        self.project = CheapProject(folder, **{"a": {}} | ({} if second is None else {"b": second}))
+        self.has_speech, self.has_trials = seed % 3 == 2, seed % 5 in (0, 3)
+        trials = [{"train": {"learning_rate": rates}} for rates in RATES if self.has_trials]
+        self.edits = EDITS + (SPEECH_EDITS if self.has_speech else TEXT_EDITS) + 2 * trials
+        experiments = {"a": self.chance.choice(trials or [{}])} | ({} if second is None else {"b": second})
+        self.project = (CheapSpeechProject if self.has_speech else CheapProject)(folder, **experiments)
         for name in self.project.experiments if seed % 2 else ():
             self.project.edit(name, data={"skip_checks": []})
         self.earlier, self.finished, self.cache_is_partial = [], set(), False
@@ -41,24 +52,25 @@ class User:
         return self.chance.choice(sorted(self.project.experiments))
 
     def remember(self):
-        files = {
-            name: (self.project.root / name).read_text() for name in ("corpus.txt", "checkpoint/model.safetensors")
-        }
+        edited = (self.project.corpus.name, "checkpoint/model.safetensors")
+        files = {name: (self.project.root / name).read_text() for name in edited}
         self.earlier.append((copy.deepcopy(self.project.experiments), files))
 
     # Between runs
 
     def edit_config(self):
         self.remember()
-        self.project.edit(self.some_experiment(), **self.chance.choice(EDITS))
+        self.project.edit(self.some_experiment(), **self.chance.choice(self.edits))
 
     def edit_corpus(self):
         self.remember()
-        if self.chance.random() < 0.6:
+        if self.has_speech and self.chance.random() < 0.4:
+            self.project.record(self.chance.randrange(1, 25), hertz=self.chance.randrange(2000, 4000))
+        elif self.chance.random() < 0.6:
             self.project.grow_corpus()
         else:
             lines = self.project.corpus.read_text().splitlines(keepends=True)
-            self.project.corpus.write_text("".join([*lines, lines[0]]))
+            self.project.corpus.write_text("".join([*lines, lines[1]]))
 
     def edit_checkpoint(self):
         self.remember()
@@ -199,9 +211,12 @@ class User:
         assert project.status in (0, KILLED if how else 0), project.output
         assert "Traceback" not in project.output, project.output
         self.nothing_is_lost()
-        assert len(set(project.trained)) == len(project.trained)
         assert not self.finished & set(project.trained), project.output
-        self.finished |= set(project.trained)
+        if self.has_trials:  # One that loses keeps no weights, and is trained again where it later wins.
+            self.finished |= set(project.trained) & self.published()
+        else:
+            assert len(set(project.trained)) == len(project.trained)
+            self.finished |= set(project.trained)
         self.cache_is_partial &= not (project.ran and project.status == 0)
         return project
 

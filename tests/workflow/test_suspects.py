@@ -112,3 +112,15 @@ def test_a_list_that_is_missing_or_that_a_run_would_replace_is_refused(project):
         project.configure(tiny=experiment("speech_ctc", data={"exclude": path}))
         with pytest.raises(UserError, match=message):
             checked_study([Path("config.yaml")], {})
+
+
+@pytest.mark.slow
+def test_the_rule_ranks_every_training_clip_and_the_report_then_shows_them(project):
+    project.configure(tiny=experiment("speech_ctc", train={"steps": 1}, dataset_size=8, device="cpu"))
+    project.snakemake("suspects")
+    pool = Rows(PATHS.rows("size_8")).take(range(8), ["id"])["id"].to_pylist()
+    assert sorted(row["id"] for row in rows_of(PATHS.suspects)) == sorted(pool)
+    assert not POINT.model.exists()
+    assert "Nothing to be done" in project.snakemake("suspects")
+    project.snakemake("report")
+    assert "Suspect labels" in REPORT.read_text()

@@ -88,7 +88,9 @@ def has_started_cuda() -> bool:
 
 
 def _modules_of(arguments: list[str]) -> set[str]:
-    return {STEPS, step_of(arguments[1]).run.partition(":")[0]} if arguments[0] == STEPS else {arguments[0]}
+    if arguments[0] != STEPS:
+        return {arguments[0]}
+    return {STEPS, f"snaketune.steps.{arguments[1]}", step_of(arguments[1]).run.partition(":")[0]}
 
 
 def _load(module: str) -> None:

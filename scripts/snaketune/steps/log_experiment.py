@@ -2,8 +2,10 @@
 
 from snaketune.tracking.state import is_logged
 from snaketune.workflow.params import LogExperimentParams
+from snaketune.workflow.rules import declared_rules
 from snaketune.workflow.step import Step
 
+preload = declared_rules
 STEP = Step(
     "snaketune.tracking.experiment:log_experiment",
     lambda job: LogExperimentParams(experiment=job.name, experiments=dict(job.graph.experiments)),

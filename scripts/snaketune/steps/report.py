@@ -4,6 +4,7 @@ from pathlib import Path
 
 from snaketune.workflow.job import Job
 from snaketune.workflow.paths import ExperimentPaths
+from snaketune.workflow.rules import declared_rules
 from snaketune.workflow.step import Step
 
 
@@ -13,9 +14,11 @@ def _figures(job: Job) -> list[Path]:
     return [file for own in files for file in own]
 
 
+preload = declared_rules
 STEP = Step(
     "snaketune.report.render.page:write_report",
     lambda job: job.graph.study_params,
     version=4,
     extras=_figures,
+    is_forked=True,
 )

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import redirect_stdout
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -49,7 +50,7 @@ def declared_rules() -> dict[tuple[str, bool], Rule]:
         from snakemake.api import SnakemakeApi
         from snakemake.settings.types import ConfigSettings, OutputSettings, ResourceSettings
 
-        with SnakemakeApi(OutputSettings(enable_file_logging=False, log_level_override=100)) as api:
+        with redirect_stdout(None), SnakemakeApi(OutputSettings(enable_file_logging=False)) as api:
             config = ConfigSettings(config={ONLY_RULES: True})
             api.workflow(ResourceSettings(), config, snakefile=SNAKEFILE).list_rules()
     return _declared
