@@ -3,7 +3,7 @@ VENV := .venv
 INSTALLED := $(VENV)/.installed
 export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
 
-.PHONY: install demo test test-slow bench lint format docs pins
+.PHONY: install demo test test-promises test-slow bench lint format docs pins
 
 install: $(INSTALLED)
 
@@ -21,8 +21,11 @@ demo: $(INSTALLED)
 test: $(INSTALLED)
 	$(VENV)/bin/pytest --numprocesses 2 --dist loadfile
 
+test-promises: $(INSTALLED)
+	$(VENV)/bin/pytest --numprocesses 2 --dist worksteal -m promise
+
 test-slow: $(INSTALLED)
-	$(VENV)/bin/pytest -m slow
+	$(VENV)/bin/pytest --numprocesses 2 --dist worksteal -m slow
 
 bench: $(INSTALLED)
 	$(VENV)/bin/python -m benchmarks.speed

@@ -83,6 +83,7 @@ def test_it_does_not_pass_beside_cards_that_torch_cannot_use(tmp_path):
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 def test_it_passes_on_cpu_ranks_compiled_and_not(tmp_path):
     status, output = selftest(environment=starting_with(tmp_path / "site", BARE) | {"CUDA_VISIBLE_DEVICES": ""})
     assert (status, list(results(output).values())) == (0, ["ok"] * (2 * (7 * 5 + 4) + 7 * 2)), output

@@ -123,6 +123,7 @@ def losses(request):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("ranks", "shard"), [(2, False), (4, True)])
+@pytest.mark.promise
 def test_two_nodes_train_as_one(project, nodes, ranks, shard):
     prepared = project.prepare(experiment("causal_lm", train=TRAIN | {"shard": shard}))
     request = on_two_nodes(prepared.training_request("two", ranks))

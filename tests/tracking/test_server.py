@@ -37,6 +37,7 @@ def test_a_server_that_is_down_gives_one_warning_without_secrets(port):
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 def test_a_server_that_is_back_is_caught_up(empty_database, port, tmp_path):
     log_point(point("50"), expected="pending")
     folder = tmp_path / "server"

@@ -171,6 +171,7 @@ def test_auto_shards_what_would_not_fit_replicated(runs, room, is_sharded):
 
 @pytest.mark.slow
 @pytest.mark.parametrize("task", TASKS)
+@pytest.mark.promise
 def test_a_run_that_is_killed_while_sharded_resumes_on_one_rank(project, messages, task):
     prepared = project.prepare(experiment(task, train=EXACT))
     assert run_on_ranks([prepared.training_request("run", 2)], check=False, KILL_AT_STEP="14").returncode

@@ -197,6 +197,7 @@ def test_impossible_settings_are_refused(given, message):
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 def test_under_snakemake(project):
     project.configure(tiny=settings(TEXT), own=settings({"text": "sample"}))
     project.snakemake()

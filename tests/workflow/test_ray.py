@@ -49,6 +49,7 @@ def cluster(tmp_path_factory, monkeypatch):
         process.communicate()
 
 
+@pytest.mark.promise
 def test_ray_matches_torchrun(materials, tmp_path, cluster):
     def train(name, **launcher):
         """In a project of its own, since one cache would serve all three from one training."""

@@ -115,6 +115,7 @@ def test_a_list_that_is_missing_or_that_a_run_would_replace_is_refused(project):
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 def test_the_rule_ranks_every_training_clip_and_the_report_then_shows_them(project):
     project.configure(tiny=experiment("speech_ctc", train={"steps": 1}, dataset_size=8, device="cpu"))
     project.snakemake("suspects")
