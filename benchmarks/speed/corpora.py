@@ -74,7 +74,7 @@ def real(corpora: Path) -> dict[str, Settings]:
 
 
 def generated(folder: Path) -> dict[str, Settings]:
-    """The same shapes with no network. Lengths are drawn like those of the real corpora."""
+    """Gives the same shapes with no network. Lengths are drawn like those of the real corpora."""
     if not (folder / "sentences.txt").exists():
         _generate(folder)
     names = {"speech": "speech", "sentences": "sentences.txt", "whisper": "whisper", "wav2vec2": "wav2vec2"}

@@ -11,10 +11,11 @@ from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from benchmarks.speed.turns import Clock
+from snaketune.cli.selftest.cases import Case
 from snaketune.config.base import TaskName
 from snaketune.config.experiment import Experiment
 from snaketune.config.tasks import modality
-from snaketune.config.train import Decoding, PerformanceSettings
+from snaketune.config.train import Decoding
 from snaketune.launch.budget import real_cores
 from snaketune.store.rows import Rows
 from snaketune.tasks.base import ModelSpec, load_task
@@ -23,10 +24,8 @@ from snaketune.training.batching import Batcher
 from snaketune.training.distributed.ranks import Ranks
 from snaketune.training.distributed.strategy import parallelize
 from snaketune.training.inference import score_examples
-from snaketune.training.requests import Request
 from snaketune.training.scoring import BYTES_PER_ACTIVATION
 from snaketune.training.trainer import Trainer
-from snaketune.workflow.params import TrainParams, part_of
 from snaketune.workflow.paths import ExperimentPaths
 from snaketune.workflow.prepared import pretrained_folder
 from snaketune.workflow.runtime import Runtime
@@ -37,7 +36,7 @@ def samples_per_position(task: TaskName) -> int:
 
 
 def start_folder(name: str) -> Path:
-    """The untrained model, which the Trainer loads."""
+    """This folder holds the untrained model, which the Trainer loads."""
     return ExperimentPaths(name).root / "start"
 
 
@@ -81,7 +80,7 @@ def transcribe(clock: Clock, name: str, experiment: Experiment) -> None:
 
 
 def survey(name: str, experiment: Experiment) -> dict[str, Any]:
-    """Save the untrained model, and measure what an example needs and what the machine can do."""
+    """Saves the untrained model, and measures what an example needs and what the machine can do."""
     trainer = _trainer(name, experiment)
     task, examples, precision = trainer.task, trainer.examples, trainer.stepper.precision
     task.save(start_folder(name))
@@ -110,11 +109,8 @@ def _runtime() -> Runtime:
 
 
 def _trainer(name: str, experiment: Experiment) -> Trainer:
-    params = TrainParams.of(name, experiment, experiment.points[0])
-    folder = Path(mkdtemp(dir=params.paths.root))
-    runtime = _runtime().model_copy(update={"performance": part_of(experiment.train, PerformanceSettings)})
-    request = Request(params=params, runtime=runtime, weights=pretrained_folder(params.paths), folder=folder)
-    return Trainer(params, request, Ranks(request.runtime))
+    request = Case(name, experiment).training(_runtime(), Path(mkdtemp(dir=ExperimentPaths(name).root)))
+    return Trainer(request.params, request, Ranks(request.runtime))
 
 
 def _matmul_rate(device: torch.device) -> float:

@@ -50,8 +50,8 @@ class Race:
         for _ in range(rounds):  # It takes the most memory by far, so it makes room before the others start.
             self.stock.take_turn()
         self.stock.retire()
-        sides, others = self.sides, self.peers
-        for contender in (*sides.values(), *others.values()):
+        entrants = [*self.sides.values(), *self.peers.values()]
+        for contender in entrants:
             contender.take_turn()
         finalists: list[Contender] = []
         for candidate in self.candidates:
@@ -63,15 +63,15 @@ class Race:
             if len(finalists) > 2:
                 finalists.pop().retire()
         for _ in range(rounds - 1):
-            for contender in (*sides.values(), *others.values(), *finalists):
+            for contender in (*entrants, *finalists):
                 contender.take_turn()
-        for contender in (*sides.values(), *others.values(), *finalists):
+        for contender in (*entrants, *finalists):
             contender.retire()
         tuned = max([self.stock, *finalists], key=lambda contender: contender.rate)
-        baselines = {"stock": self.stock, **others, "tuned": tuned}
+        baselines = {"stock": self.stock, **self.peers, "tuned": tuned}
         return [
             _row(case, versus, our, baseline, self.facts)
-            for case, our in sides.items()
+            for case, our in self.sides.items()
             for versus, baseline in baselines.items()
         ]
 

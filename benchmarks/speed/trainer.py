@@ -71,7 +71,7 @@ class Collator:
         return getattr(self, f"_{self._task}")([item["row"] for item in items])
 
     def sizes(self, rows: list[int]) -> tuple[float, float, float]:
-        """What `Clock.count` takes."""
+        """Gives what `Clock.count` takes."""
         lengths = self.lengths[rows]
         if self._task == "speech_seq2seq":
             return len(rows), lengths.sum() / samples_per_position(self._task), len(rows) * self._features.shape[2] / 2
@@ -163,7 +163,7 @@ def train(clock: Clock, name: str, experiment: Experiment, precision: str, flags
 
 
 def transcribe(clock: Clock, name: str, experiment: Experiment, batch_size: int, tuned: bool) -> None:
-    """Tuned: clips in order of length, and no labels, whose loss takes a second pass through the encoder."""
+    """If tuned, it sorts the clips and gives no labels, whose loss takes a second pass through the encoder."""
     collator = Collator(name, experiment, "test", with_labels=not tuned)
     arguments = Seq2SeqTrainingArguments(
         **common_arguments(name), per_device_eval_batch_size=batch_size, predict_with_generate=True

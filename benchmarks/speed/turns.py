@@ -29,7 +29,7 @@ class Turn:
 
 
 class Clock:
-    """What a contender reports to. It holds the contender still while others have their turn."""
+    """Takes a contender's reports, and holds it still while others have their turn."""
 
     def __init__(self, connection: Connection, steps_a_turn: int) -> None:
         self._connection, self._steps_a_turn = connection, steps_a_turn
@@ -82,7 +82,7 @@ class Contender:
         return self
 
     def is_ready(self) -> bool:
-        """False if it has failed, as a setting may that the model does not bear."""
+        """Returns False if it has failed, as a setting may that the model does not bear."""
         try:
             while self._unread:
                 self._connection.recv()

@@ -10,8 +10,8 @@ import pytest
 from snaketune.config.experiment import Experiment
 from snaketune.hardware.gpus import select_visible
 from snaketune.launch import processes, ranks
+from snaketune.launch.budget import with_room
 from snaketune.launch.leases import Claim, granted, lease
-from snaketune.launch.shares import with_room
 from snaketune.training.requests import Request
 from snaketune.utils.errors import UserError
 from snaketune.workflow.params import TrainParams

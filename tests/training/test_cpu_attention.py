@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from snaketune.training.cpu_attention import fastest_attention
+from snaketune.training.cpu_kernels import fastest_attention
 from tests.project import loss_of
 from tests.tiny import TASKS, experiment
 

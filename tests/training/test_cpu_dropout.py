@@ -2,13 +2,13 @@ import pytest
 import torch
 from torch.nn.functional import dropout, scaled_dot_product_attention
 
-from snaketune.training import cpu_dropout
+from snaketune.training import cpu_kernels
 from tests.tiny import experiment
 
 
 @pytest.fixture(autouse=True)
 def _kernel():
-    cpu_dropout.speed_up_dropout()
+    cpu_kernels.speed_up_dropout()
     torch.manual_seed(0)
 
 
@@ -23,8 +23,8 @@ def test_values_are_dropped_at_the_rate_and_independently(rate):
 
 
 def test_attention_uses_it_and_torchs_seed_decides(monkeypatch):
-    seeds, generator = [], cpu_dropout.np.random.SFC64
-    monkeypatch.setattr(cpu_dropout.np.random, "SFC64", lambda seed: seeds.append(seed) or generator(seed))
+    seeds, generator = [], cpu_kernels.np.random.SFC64
+    monkeypatch.setattr(cpu_kernels.np.random, "SFC64", lambda seed: seeds.append(seed) or generator(seed))
     values, outputs = torch.randn(2, 2, 9, 4), []
     for seed in (1, 2, 1):
         torch.manual_seed(seed)

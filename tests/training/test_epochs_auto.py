@@ -6,8 +6,7 @@ import pytest
 
 from snaketune.config.train import TrainConfig
 from snaketune.evaluation.normalizers import basic
-from snaketune.training.expected_course import expected_course
-from snaketune.training.schedule import PlateauSchedule, Progress
+from snaketune.training.schedule import PlateauSchedule, Progress, expected_course
 from tests.project import Trained
 from tests.tiny import experiment
 from tests.training.test_trainer import Killed, interrupt, kill

@@ -4,11 +4,11 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 
-from snaketune.training import tf32
+from snaketune.training import inference
 from snaketune.training.distributed.ranks import Ranks
 from snaketune.training.graphs import Graphed
-from snaketune.training.loss_scale import LossScale
 from snaketune.training.memory import ShareTooSmallError
+from snaketune.training.stepper import LossScale
 from snaketune.training.trainer import Trainer
 from tests.project import Trained
 from tests.stand_in_gpu import StandInGpu
@@ -151,8 +151,8 @@ def test_scoring_takes_tf32_only_if_a_sample_scores_the_same_with_it(prepared, m
 
     weights = prepared.on("cpu").train().paths.model
     exact = prepared.on("cpu").score(weights, "exact")
-    monkeypatch.setattr(tf32, "_FEWEST_EXAMPLES", 1)
-    monkeypatch.setattr(tf32, "_LEAST_FLOPS", 0)
+    monkeypatch.setattr(inference, "_FEWEST_EXAMPLES_FOR_TF32", 1)
+    monkeypatch.setattr(inference, "_LEAST_FLOPS_FOR_TF32", 0)
     with StandInGpu(), torch.nn.modules.module.register_module_forward_hook(round_badly):
         scored = prepared.score(weights)
     assert torch.backends.cuda.matmul.allow_tf32 == is_used

@@ -13,7 +13,7 @@ from snaketune.config.train import TrainConfig
 from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.batching import cut
 from snaketune.training.muon import Muon
-from snaketune.training.schedule import learning_rate
+from snaketune.training.schedule import Progress, Schedule
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json_lines
 from tests.tiny import TASKS, experiment
@@ -243,7 +243,7 @@ def test_each_epoch_holds_each_example_once_in_an_order_of_its_own():
 )
 def test_schedules(schedule, rates):
     recipe = TrainConfig(steps=5, batch_size=1, learning_rate=1, schedule=schedule, warmup_share=0.4)
-    assert [learning_rate(recipe, step, 5) for step in range(1, 6)] == pytest.approx(rates)
+    assert [Schedule(recipe, 5, Progress()).learning_rate(step) for step in range(1, 6)] == pytest.approx(rates)
 
 
 def test_micro_batches_cover_a_step_within_their_capacity_and_waste_little():

@@ -70,7 +70,7 @@ def _lines_of(command: list[str], environment: dict[str, str] | None = None) -> 
 
 
 def select_visible(cards: list[Gpu], inherited: str | None) -> list[Gpu]:
-    """As CUDA reads the variable: indices, UUIDs or their beginnings, up to the first entry that is neither."""
+    """Reads the variable as CUDA does: indices, UUIDs or their beginnings, up to the first entry that is neither."""
     if inherited is None:
         return cards
     gpus = []
@@ -88,7 +88,7 @@ def select_visible(cards: list[Gpu], inherited: str | None) -> list[Gpu]:
 
 
 def usable_together(gpus: list[Gpu], count: int) -> list[Gpu]:
-    """Those from which a job of `count` ranks can choose."""
+    """Gives those from which a job of `count` ranks can choose."""
     if count > len(gpus):
         raise UserError(f"This job needs {count} GPUs, but {len(gpus)} are visible.")
     usable = [gpu for gpu in gpus if count == 1 or not gpu.is_mig]

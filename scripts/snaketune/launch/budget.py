@@ -1,18 +1,24 @@
-"""How the GPUs and cores of a run are divided between its jobs."""
+"""How the GPUs and cores of a run are divided. A job's share follows from its model and batch alone."""
 
+import math
 import os
 from dataclasses import dataclass
 
 import psutil
 
 from snaketune.config.experiment import Experiment
-from snaketune.hardware.gpus import selected_gpus
+from snaketune.hardware.gpus import Gpu, selected_gpus
 from snaketune.hardware.torch_builds import mismatch
 from snaketune.utils.errors import UserError
+from snaketune.workflow.runtime import Runtime
 
 _CORES_PER_GPU = 4
 _MOST_JOBS_PER_CARD = 8
 _HOST_BYTES_PER_JOB = 4 << 30  # A process that has started CUDA holds about half of this before it has a model.
+_PARTS = 8  # Shares are eighths of a card.
+_LEAST_BYTES = 2 << 30  # CUDA itself takes one of them.
+_BYTES_PER_STORED_BYTE = 6
+_MOST_OF_A_SMALL_JOB = 0.25  # Up to this, a second card would cost more in exchanges than it gains.
 
 
 @dataclass(frozen=True)
@@ -30,12 +36,12 @@ class Budget:
         return 1 if self.is_local else experiment.nodes
 
     def ranks(self, experiment: Experiment) -> int:
-        """The most that a job takes on each node."""
+        """Gives the most that a job takes on each node."""
         takes_all = self.is_local and not experiment.ray_address and experiment.launcher != "ray"
         return experiment.gpus or (self.gpus if takes_all else 1)
 
     def training_gpus(self, experiment: Experiment) -> int:
-        """What a training takes from the budget."""
+        """Gives what a training takes from the budget."""
         return 0 if experiment.ray_address else self.ranks(experiment)
 
     def scoring_gpus(self, experiment: Experiment) -> int:
@@ -53,7 +59,7 @@ class Budget:
         return max(1, min(_MOST_JOBS_PER_CARD, jobs // self.gpus))
 
     def threads(self, experiment: Experiment, ranks: int) -> int:
-        """For all of a job's ranks on one node."""
+        """Counts those of all of a job's ranks on one node."""
         if not self.is_local:
             return _CORES_PER_GPU * max(1, ranks)
         per_rank = self._cores_to_feed_a_gpu if self.uses_cuda(experiment) else self._share_of_real_cores
@@ -110,3 +116,25 @@ def settle_budget(
                 "Lower it, or raise --resources gpu=N."
             )
     return Budget(gpus, cores, is_local, bool(visible), tuple(notices))
+
+
+def first_share(stored_bytes: int, gpus: list[Gpu]) -> float:
+    """Gives the share to start with, by the checkpoint's size. The rank works out the true one once it has loaded."""
+    if any(gpu.is_mig for gpu in gpus):  # A slice is a share already, and nvidia-smi gives its card's size.
+        return 1
+    return _rounded((_LEAST_BYTES + _BYTES_PER_STORED_BYTE * stored_bytes) / min(gpu.memory_bytes for gpu in gpus))
+
+
+def with_room(asked: Runtime, cards: float) -> Runtime:
+    """Gives the runtime of a job that needs so many cards' memory on one rank."""
+    if not (budget := asked.budget):
+        return asked
+    is_large = cards > _MOST_OF_A_SMALL_JOB
+    takes_all = budget.ranks == "given" or cards > 1 or (budget.ranks == "all_if_large" and is_large)
+    ranks = asked.ranks if takes_all else 1
+    # Ranks that share cards with other jobs would wait for each other's turn at every exchange.
+    return asked.model_copy(update={"ranks": ranks, "card_share": _rounded(cards) if ranks == 1 else 1})
+
+
+def _rounded(share: float) -> float:
+    return min(1, math.ceil(share * _PARTS) / _PARTS)

@@ -6,15 +6,22 @@ import re
 import socket
 import subprocess
 import sys
-from pathlib import Path
 
-from snaketune.launch.network import bind_gloo_to
+import psutil
+
 from snaketune.launch.torchrun import run_torchrun
 from snaketune.training.requests import MEETING_SECONDS, Request
 from snaketune.utils.errors import UserError
 from snaketune.utils.watchdog import own_descendants
 
 _PORTS = range(20_000, 30_000)  # Below those that Linux hands out by itself.
+
+
+def bind_gloo_to(own_address: str) -> None:
+    """gloo would listen where the host's name points: on Ubuntu at 127.0.1.1, which no other node reaches."""
+    for interface, addresses in psutil.net_if_addrs().items():
+        if any(address.address == own_address for address in addresses):
+            os.environ.setdefault("GLOO_SOCKET_IFNAME", interface)
 
 
 def agent_arguments(request: Request) -> list[str]:
@@ -78,7 +85,7 @@ def _run_agent(arguments: list[str]) -> None:
 
 
 def main() -> None:
-    request = Request.model_validate_json(Path(sys.argv[1]).read_bytes())
+    request = Request.read(sys.argv[1])
     own_descendants()  # The ranks end with this process, since the job's own is on another host.
     try:
         _run_agent(agent_arguments(request))

@@ -6,8 +6,7 @@ from typing import Literal
 
 from snaketune.config.experiment import Experiment
 from snaketune.hardware.gpus import visible_gpus
-from snaketune.launch import shares
-from snaketune.launch.budget import Budget
+from snaketune.launch.budget import Budget, first_share
 from snaketune.utils.files import read_json_if_whole
 from snaketune.utils.weight_files import stored_bytes
 from snaketune.workflow.paths import ExperimentPaths
@@ -23,16 +22,16 @@ class Placement:
 
     @property
     def shares_cards(self) -> bool:
-        """Then leases keep the jobs within the budget, and Snakemake only limits how many run."""
+        """If so, leases keep the jobs within the budget, and Snakemake only limits how many run."""
         return self.budget.uses_cuda(self.experiment) and not self._is_on_ray_cluster
 
     @property
     def gpus(self) -> int:
-        """Snakemake's resource. Of jobs that share cards, only large trainings count, so that they start in order."""
+        """Gives Snakemake's resource. Of jobs that share cards, only large trainings count, so they start in order."""
         budget, experiment = self.budget, self.experiment
         if self.shares_cards:
             ranks = self._given_ranks or 1
-            return ranks if self.is_training and (ranks > 1 or self._first_guess > 0.5) else 0
+            return ranks if self.is_training and (ranks > 1 or self._first_share > 0.5) else 0
         if not budget.is_local and experiment.device == "cpu":
             return 0
         return self._on_a_node * budget.nodes(experiment)
@@ -84,13 +83,13 @@ class Placement:
 
     @property
     def _given_ranks(self) -> int | None:
-        """None where the model's size decides."""
+        """It is None where the model's size decides."""
         experiment = self.experiment
         is_given = experiment.gpus or experiment.launcher == "ray" or experiment.train.shard is True
         return self._on_a_node if is_given else None
 
     @property
-    def _first_guess(self) -> float:
+    def _first_share(self) -> float:
         """Snakemake asks again when the job is ready, and by then the checkpoint is there."""
         folder = read_json_if_whole(ExperimentPaths(self.name).download("model")).get("folder")
-        return shares.first_guess(stored_bytes(Path(folder)) if folder and Path(folder).is_dir() else 0, visible_gpus())
+        return first_share(stored_bytes(Path(folder)) if folder and Path(folder).is_dir() else 0, visible_gpus())

@@ -5,8 +5,7 @@ from collections.abc import Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 
 from snaketune.hardware.gpus import Gpu, visible_gpus
-from snaketune.launch import shares
-from snaketune.launch.budget import real_cores
+from snaketune.launch.budget import first_share, real_cores, with_room
 from snaketune.launch.leases import lease
 from snaketune.launch.processes import RankProcesses
 from snaketune.training.requests import Request
@@ -35,10 +34,10 @@ class _Launcher:
             require_whole_weights(request.weights)
         request.folder.mkdir(parents=True, exist_ok=True)
         asked, gpus = _with_device(request.runtime)
-        self._cards = max(self._cards, shares.first_guess(stored_bytes(request.weights), gpus) if gpus else 1)
+        self._cards = max(self._cards, first_share(stored_bytes(request.weights), gpus) if gpus else 1)
         with self._turn:
             while True:
-                runtime = _with_threads(shares.with_room(asked, self._cards))
+                runtime = _with_threads(with_room(asked, self._cards))
                 runtime = runtime.model_copy(update={"may_record_graphs": self._may_record_graphs})
                 try:
                     self._carry_out(request.model_copy(update={"runtime": runtime}), gpus)

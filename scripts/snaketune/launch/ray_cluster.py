@@ -8,7 +8,7 @@ import ray
 from ray.train.torch import TorchConfig
 from ray.util.placement_group import placement_group, remove_placement_group
 
-from snaketune.launch.network import bind_gloo_to
+from snaketune.launch.node import bind_gloo_to
 from snaketune.utils.console import log
 from snaketune.utils.errors import UserError
 

@@ -15,7 +15,7 @@ from snaketune.utils.watchdog import end_with_owner
 
 
 def offline_environment(home: Path) -> dict[str, str]:
-    """What keeps a local Ray from calling out, given an empty folder to be its home."""
+    """Gives what keeps a local Ray from calling out, given an empty folder to be its home."""
     # Without this file Ray asks the clouds' metadata addresses where it runs, even with statistics off.
     (home / "ray_bootstrap_config.yaml").write_text("provider: {type: local}\nmax_workers: 0\n")
     return {
@@ -82,14 +82,13 @@ def _worker(config: dict[str, Any]) -> None:
 
 def main() -> None:
     end_with_owner()
-    request = Request.model_validate_json(Path(sys.argv[1]).read_bytes())
+    request = Request.read(sys.argv[1])
     start_logging(request.params.label)
     try:
         with tempfile.TemporaryDirectory() as scratch:
             train_on_ray(request, Path(scratch))
     except Exception as error:
-        if not request.failure.exists():
-            request.failure.write_text(describe(error), encoding="utf-8")
+        request.record_failure(describe(error))
         raise
 
 

@@ -8,13 +8,13 @@ from snaketune.utils.errors import UserError
 
 
 def early_signal(minutes: int) -> str:
-    """The sbatch option that stops a training in time to save. At the limit itself, Slurm allows only 30 s."""
+    """Gives the sbatch option that stops a training in time to save. At the limit itself, Slurm allows only 30 s."""
     # Without `B:` it goes to the job's step, where the training runs, and not to the batch shell.
     return f"--signal=TERM@{min(SECONDS_TO_SAVE, 60 * minutes // 4)}"
 
 
 def even_spread(gpus_per_node: int, gpu_model: str | None) -> str:
-    """The sbatch options for several nodes. Snakemake's executor asks only for the totals."""
+    """Gives the sbatch options for several nodes. Snakemake's executor asks only for the totals."""
     kind = f"{gpu_model}:" if gpu_model else ""  # Slurm refuses a request that names it only for the total.
     return "--ntasks-per-node=1" + f" --gpus-per-node={kind}{gpus_per_node}" * bool(gpus_per_node)
 

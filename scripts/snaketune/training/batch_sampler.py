@@ -12,7 +12,7 @@ from snaketune.utils.rng import keyed_bits
 
 
 class BatchSampler:
-    """Shuffled epochs, end to end, so that only the run's last step can be short."""
+    """Lays shuffled epochs end to end, so that only the run's last step can be short."""
 
     def __init__(self, examples: int, config: TrainConfig, seed: int) -> None:
         self._examples, self._seed = examples, seed
@@ -29,7 +29,7 @@ class BatchSampler:
         return min(step * self._step_size, self._total)
 
     def step(self, step: int) -> tuple[NDArray, NDArray]:
-        """The examples of a step, counted from 1, and the epoch of each."""
+        """Gives the examples of a step, counted from 1, and the epoch of each."""
         epochs, places = np.divmod(np.arange(self.seen_after(step - 1), self.seen_after(step)), self._examples)
         chosen = [self._epoch(epoch)[places[epochs == epoch]] for epoch in np.unique(epochs).tolist()]
         return np.concatenate(chosen), epochs

@@ -28,7 +28,7 @@ class Batcher:
         self._pass_cost = _SHARDED_PASS_COST if strategy.is_sharded else _pass_cost(self._task)
 
     def share(self, whole: Batch, training: bool) -> Batch:
-        """This rank's part. Dealing in order of length gives the ranks equal work without their talking."""
+        """Gives this rank's part. Dealing in order of length gives the ranks equal work without their talking."""
         world_size = self._ranks.world_size
         longest_first = np.argsort(-self._task.positions(whole, training), kind="stable")
         rounds, seats = np.divmod(np.arange(len(longest_first)), world_size)
@@ -42,7 +42,7 @@ class Batcher:
         return [share.only(order[start:end]) for start, end in cut(lengths[order], self._capacity, pass_cost)]
 
     def shrink(self, failed: list[Batch], training: bool) -> None:
-        """After these micro-batches ran out of memory."""
+        """Lowers the budget after these micro-batches ran out of memory."""
         if self._ranks.card_share < 1:
             raise ShareTooSmallError
         several = [part for part in failed if len(part) > 1]
@@ -82,7 +82,7 @@ def _pass_cost(task: Task) -> float:
 
 
 def fits(work: Callable[[], None], may_retry: bool = True) -> bool:
-    """Whether the work ended without running out of memory. On return, the exception has let go of its tensors."""
+    """Returns whether the work had enough memory. By then, the exception has let go of its tensors."""
     try:
         work()
     except RuntimeError as error:
@@ -97,7 +97,7 @@ def fits(work: Callable[[], None], may_retry: bool = True) -> bool:
 
 
 def cut(lengths: NDArray, capacity: Callable[[int], int], pass_cost: float) -> list[tuple[int, int]]:
-    """Spans of falling `lengths`. One ends where a new pass would cost less than the padding gathered in it."""
+    """Cuts falling `lengths` into spans. One ends where a new pass would cost less than the padding gathered in it."""
     spans, start = [], 0
     while start < len(lengths):
         fitting = lengths[start : start + capacity(int(lengths[start]))]

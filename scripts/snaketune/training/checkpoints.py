@@ -4,12 +4,14 @@ import shutil
 import warnings
 from collections.abc import Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import torch
 import torch.distributed.checkpoint as dcp
 
+from snaketune.tasks.base import Task
 from snaketune.training.distributed.ranks import Ranks
 from snaketune.training.distributed.shards import fill, is_sharded
 from snaketune.training.optimizers import Optimizers
@@ -17,6 +19,8 @@ from snaketune.utils.console import log
 from snaketune.utils.digests import digest_file
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import atomically, link_or_copy, read_json, remove, write_json
+from snaketune.utils.weight_files import follow_umask
+from snaketune.workflow.migrations.checkpoints import pickled_best, resume_format_1
 
 FORMAT_VERSION = 2
 _MOST_BYTES_HELD = 2 << 30  # Each rank holds a copy. Larger models validate too seldom for the disk to matter.
@@ -24,13 +28,14 @@ _MOST_BYTES_HELD = 2 << 30  # Each rank holds a copy. Larger models validate too
 Tensors = dict[str, torch.Tensor]
 """By the inner model's names for its weights. They are filled in place."""
 
+_unpickle = partial(torch.load, map_location="cpu", weights_only=True, mmap=True)
+
 
 class Checkpoints:
-    """All ranks call each method.
+    """Saves and loads a run's state. All ranks call each method.
 
     `step_<N>/` holds `manifest.json`, `progress.json`, and folders of `torch.distributed.checkpoint`: `weights`,
     `best`, and one for each kind of the optimizers' state. Apart, they need a third of the host's memory to write.
-    Format 1 had `best.pt` and all else in `state.pt`.
     """
 
     def __init__(self, folder: Path, keep: int, ranks: Ranks) -> None:
@@ -40,7 +45,7 @@ class Checkpoints:
         self._unwritten_best_step: int | None = None
 
     def save_best(self, step: int, weights: Tensors) -> None:
-        """They stay in the host's memory until a checkpoint is due."""
+        """Notes the best weights, which stay in the host's memory until a checkpoint is due."""
         if any(map(is_sharded, weights.values())) or sum(each.nbytes for each in weights.values()) > _MOST_BYTES_HELD:
             self._write_best(step, weights)
         else:
@@ -50,50 +55,55 @@ class Checkpoints:
     def load_best(self, weights: Tensors) -> None:
         if self._held_best:
             _fill_all(weights, self._held_best)
-            return
-        assert self._best, "every run validates before it ends"
-        if self._best.suffix == ".pt":
-            _fill_all(weights, _read_format_1(self._best))
         else:
+            assert self._best, "every run validates before it ends"
             _read(self._best, weights)
 
     def save(self, step: int, weights: Tensors, optimizers: Optimizers, values: dict[str, Any]) -> None:
-        """`values` are the main rank's."""
+        """Writes a checkpoint, with the main rank's `values`."""
         if self._held_best and self._unwritten_best_step is not None:
             self._write_best(self._unwritten_best_step, self._held_best)
             self._unwritten_best_step = None
-        target, best = self._folder / f"step_{step}", self._best and f"best{self._best.suffix}"
+        target = self._folder / f"step_{step}"
         with self._writing(target) as draft:
             for name, tensors in {"weights": weights, **optimizers.state()}.items():
                 self._write(tensors, draft / name)
             if self._ranks.is_main:
                 write_json(draft / "progress.json", values)
-                if self._best and best:
-                    _link(self._best, draft / best)
+                if self._best:
+                    shutil.copytree(self._best, draft / "best", copy_function=link_or_copy)
             files = [str(path.relative_to(draft)) for path in sorted(draft.rglob("*")) if path.is_file()]
             digests = self._digests(draft, self._ranks.broadcast(files))
             if self._ranks.is_main:
                 write_json(draft / "manifest.json", {"format": FORMAT_VERSION, "digests": digests})
-        self._point_to_best(target / best if best else None)
+        self._point_to_best(target / "best" if self._best else None)
         if self._ranks.is_main:
             for old in self._newest_first()[self._keep :]:
                 remove(old)
 
     def resume(self, weights: Tensors, optimizers: Optimizers) -> dict[str, Any] | None:
-        """Fill these from the newest sound checkpoint, and return its values."""
+        """Fills these from the newest sound checkpoint, and returns its values."""
         if self._ranks.is_main:
             for leftover in [*self._folder.glob("best*"), *self._folder.glob(".*.draft")]:
                 remove(leftover)
         for checkpoint in self._ranks.broadcast(self._newest_first()):
             if manifest := self._manifest_if_sound(checkpoint):
-                parts = {Path(name).parts[0] for name in manifest["digests"]}
-                self._best = next((checkpoint / name for name in parts & {"best", "best.pt"}), None)
-                load = _load_format_1 if manifest["format"] == 1 else _load
-                return load(checkpoint, weights, optimizers)
+                return self._load(checkpoint, manifest, weights, optimizers)
             if self._ranks.is_main:
                 log.warning("The checkpoint %s is damaged; going back to the state before it.", checkpoint.name)
                 remove(checkpoint)
         return None
+
+    def _load(self, checkpoint: Path, manifest: Any, weights: Tensors, optimizers: Optimizers) -> dict[str, Any]:
+        self._best = checkpoint / "best" if any(name.startswith("best/") for name in manifest["digests"]) else None
+        if best := pickled_best(checkpoint, manifest["digests"], _unpickle):
+            _fill_all(weights, best)
+            self.save_best(0, weights)
+        if manifest["format"] == 1:
+            return resume_format_1(checkpoint, weights, optimizers.parts, _unpickle, _fill_all)
+        for name, tensors in {"weights": weights, **optimizers.state()}.items():
+            _read(checkpoint / name, tensors)
+        return read_json(checkpoint / "progress.json")
 
     @contextmanager
     def _writing(self, target: Path) -> Iterator[Path]:
@@ -136,6 +146,12 @@ class Checkpoints:
         return sorted(self._folder.glob("step_*"), key=lambda path: -int(path.name.removeprefix("step_")))
 
 
+def save_model(task: Task, folder: Path) -> None:
+    with atomically(folder) as draft:
+        task.save(draft)
+        follow_umask(draft)
+
+
 def _read_manifest(checkpoint: Path) -> dict[str, Any] | None:
     try:
         manifest = read_json(checkpoint / "manifest.json")
@@ -144,19 +160,6 @@ def _read_manifest(checkpoint: Path) -> dict[str, Any] | None:
         return manifest if manifest["digests"] else None
     except (FileNotFoundError, ValueError, KeyError):
         return None
-
-
-def _link(source: Path, target: Path) -> None:
-    if source.is_dir():
-        shutil.copytree(source, target, copy_function=link_or_copy)
-    else:
-        link_or_copy(source, target)
-
-
-def _load(checkpoint: Path, weights: Tensors, optimizers: Optimizers) -> dict[str, Any]:
-    for name, tensors in {"weights": weights, **optimizers.state()}.items():
-        _read(checkpoint / name, tensors)
-    return read_json(checkpoint / "progress.json")
 
 
 def _read(folder: Path, tensors: Tensors) -> None:
@@ -184,19 +187,6 @@ def _require_same_names(ours: Collection[str], stored: Collection[str]) -> None:
             f"The checkpoint does not fit the model: {len(unmatched)} weights, such as {unmatched[0]}, are in only "
             "one of them. Resume with the versions of transformers and peft that its run.json names."
         )
-
-
-def _load_format_1(checkpoint: Path, weights: Tensors, optimizers: Optimizers) -> dict[str, Any]:
-    state = _read_format_1(checkpoint / "state.pt")
-    _fill_all(weights, state["weights"])
-    for ours, stored in zip(optimizers.state_by_position(), state["optimizers"], strict=True):
-        for position, tensors in stored["state"].items():  # It is empty if fp16 had skipped every step.
-            _fill_all(ours[position], tensors)
-    return {name: state[name] for name in ("progress", "scaler")}
-
-
-def _read_format_1(path: Path) -> Any:
-    return torch.load(path, map_location="cpu", weights_only=True, mmap=True)
 
 
 def _fill_all(tensors: Tensors, stored: Tensors) -> None:

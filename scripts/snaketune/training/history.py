@@ -19,10 +19,10 @@ _SECONDS_BETWEEN_LINES = 5
 
 
 class History:
-    """Kept by the first rank alone."""
+    """Only the main rank keeps one."""
 
     def __init__(self, paths: TrainingPaths, sampler: BatchSampler, step: int) -> None:
-        """Forget what lies beyond `step`, the one from which the run goes on."""
+        """Forgets what lies beyond `step`, the one from which the run goes on."""
         self._paths, self._sampler = paths, sampler
         for path in (paths.history, paths.speed):
             kept = [record for record in read_json_lines(path) if record["step"] <= step]
@@ -47,12 +47,7 @@ class History:
             return
         steps, losses, rates = zip(*self._pending, strict=True)
         records: list[dict[str, Any]] = [
-            {
-                "step": step,
-                "examples": self._sampler.seen_after(step),
-                "loss": loss,
-                "learning_rate": rate,
-            }
+            {"step": step, "examples": self._sampler.seen_after(step), "loss": loss, "learning_rate": rate}
             for step, loss, rate in zip(steps, torch.stack(losses).tolist(), rates, strict=True)
         ]
         self._pending.clear()
@@ -62,7 +57,7 @@ class History:
             require_finite(record["loss"], "loss", record["step"])
 
     def amend(self, values: dict[str, Any]) -> None:
-        """Add to the last step's line."""
+        """Adds to the last step's line."""
         *earlier, last = self._paths.history.read_bytes().splitlines(keepends=True)
         with atomically(self._paths.history) as draft:
             draft.write_bytes(b"".join(earlier))

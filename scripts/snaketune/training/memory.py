@@ -41,7 +41,7 @@ class ShareTooSmallError(Exception):
 
 @dataclass(frozen=True)
 class Need:
-    """Of one rank, in bytes, without activations."""
+    """Counts the bytes that one rank needs, without activations."""
 
     state: int
     """Weights, gradients and the optimizer's running means."""
@@ -75,7 +75,7 @@ def sharded(task: Task, world_size: int) -> Need:
 
 
 def require_room(task: Task, ranks: Ranks, need: Need, free: int, is_sharded: bool) -> None:
-    """Before the model moves to the device. What only may not fit is tried."""
+    """Refuses a model that cannot fit, before it moves to the device. What only may not fit is tried."""
     if ranks.device.type != "cuda" or need.state <= free:
         return
     train = task.spec.train
@@ -92,7 +92,7 @@ def require_room(task: Task, ranks: Ranks, need: Need, free: int, is_sharded: bo
 
 
 def require_share(ranks: Ranks, need: Need, activation_bytes: float) -> None:
-    """Before the model moves to the device. A job asks for room for a whole step, and cuts it only on a full card."""
+    """Asks for room for a whole step before the model moves to the device. Only a full card cuts the step."""
     if ranks.device.type != "cuda":
         return
     card = torch.cuda.mem_get_info(ranks.device)[1]
@@ -107,7 +107,7 @@ def require_share(ranks: Ranks, need: Need, activation_bytes: float) -> None:
 
 
 def fits_twice(size: int, ranks: Ranks) -> bool:
-    """On a whole card."""
+    """Returns whether a whole card holds twice so many bytes."""
     if ranks.device.type != "cuda":
         return True
     return Need(2 * size, 0).leaves_room(torch.cuda.mem_get_info(ranks.device)[1] - _CONTEXT_BYTES)
@@ -120,7 +120,7 @@ def keep_to_share(ranks: Ranks) -> None:
 
 
 def bytes_per_activation(precision: Precision, performance: PerformanceSettings) -> float:
-    """In training."""
+    """Gives the bytes that training keeps for each activation."""
     return (4 if precision == "fp32" else 3) * (_KEPT_WITH_CHECKPOINTING if performance.activation_checkpointing else 1)
 
 
@@ -135,19 +135,19 @@ def free_bytes(ranks: Ranks) -> int:
 
 
 def activation_budget_bytes(ranks: Ranks, working_bytes: int) -> float:
-    """Once the weights, the gradients and the optimizer's state are on the device."""
+    """Gives what is left once the weights, the gradients and the optimizer's state are on the device."""
     if ranks.device.type != "cuda":
         return _CPU_BUDGET_BYTES
     return max(0, free_bytes(ranks) - working_bytes) * _USABLE_GPU_SHARE
 
 
 def gathering_budget_bytes(ranks: Ranks) -> int:
-    """For the blocks of a sharded model that stay whole while it is scored."""
+    """Gives the room for the blocks of a sharded model that stay whole while it is scored."""
     return int(_GATHERED_SHARE * free_bytes(ranks)) if ranks.device.type == "cuda" else 0
 
 
 def keep_freed_memory() -> None:
-    """For the next step on the CPU, as CUDA's allocator does. Mapping it anew can take a third of a step."""
+    """Keeps it for the next step on the CPU, as CUDA's allocator does. Mapping it anew can take a third of a step."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt
         mallopt(_M_MMAP_MAX, 0)
@@ -155,7 +155,7 @@ def keep_freed_memory() -> None:
 
 
 def start_afresh(device: torch.device) -> None:
-    """Between two trainings in one process, so that the second finds the device as the first did."""
+    """Cleans up between two trainings in one process, so that the second finds the device as the first did."""
     if "torch._dynamo" in sys.modules:
         torch.compiler.reset()
     gc.collect()
@@ -165,7 +165,6 @@ def start_afresh(device: torch.device) -> None:
 
 
 def peak_memory_bytes(device: torch.device) -> int:
-    """The most that this process has held so far."""
     if device.type == "cuda":
         return torch.cuda.max_memory_allocated(device)
     return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)

@@ -53,7 +53,7 @@ class Muon(torch.optim.Optimizer):
 
 
 def _orthogonalized_shards(shards: torch.Tensor, rows: int, group: Any) -> torch.Tensor:
-    """A rank has some rows of every matrix. It trades them for all rows of some matrices, and then trades back."""
+    """Trades (count, own rows, columns) for all rows of some matrices, orthogonalizes those, and trades back."""
 
     def traded(parts: torch.Tensor) -> torch.Tensor:
         received = parts.new_empty(parts.shape)
@@ -69,7 +69,7 @@ def _orthogonalized_shards(shards: torch.Tensor, rows: int, group: Any) -> torch
 
 
 def _orthogonalized(matrices: torch.Tensor) -> torch.Tensor:
-    """Newton-Schulz iterations that bring every singular value near 1."""
+    """Brings each singular value of (count, rows, columns) near 1, by Newton-Schulz iterations."""
     a, b, c = _COEFFICIENTS
     is_tall = matrices.shape[1] > matrices.shape[2]
     wide = matrices.mT if is_tall else matrices

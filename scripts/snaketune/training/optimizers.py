@@ -1,7 +1,7 @@
 """The optimizers of a run behind one face."""
 
 from collections import defaultdict
-from collections.abc import Collection
+from collections.abc import Iterable
 from typing import Any
 
 import torch
@@ -15,11 +15,7 @@ _NEW_HEAD_FACTOR = 10  # At the rate that suits pretrained weights, its logits t
 
 class Optimizers:
     def __init__(
-        self,
-        model: torch.nn.Module,
-        config: TrainConfig,
-        muon_dtype: torch.dtype,
-        new_head: Collection[torch.Tensor] = (),
+        self, model: torch.nn.Module, config: TrainConfig, muon_dtype: torch.dtype, new_head: Iterable[Any] = ()
     ) -> None:
         for_muon, decayed, undecayed = _parameter_groups(model, config)
         groups: list[dict[str, Any]] = [{"params": decayed}, {"params": undecayed, "weight_decay": 0.0}]
@@ -29,37 +25,33 @@ class Optimizers:
         rate, decay = config.peak_rate, config.weight_decay
         on_cuda = next(model.parameters()).is_cuda
         adamw = torch.optim.AdamW(groups, rate, weight_decay=decay, fused=True, capturable=on_cuda)
-        self._parts: list[torch.optim.Optimizer] = [adamw]
+        self.parts: list[torch.optim.Optimizer] = [adamw]
         if for_muon:
-            self._parts.append(Muon(for_muon, rate, decay, muon_dtype))
+            self.parts.append(Muon(for_muon, rate, decay, muon_dtype))
         self._names: dict[torch.Tensor, str] = {weight: name for name, weight in model.named_parameters()}
         # Made now and not in the first step, so that a checkpoint always has it, and loading has something to fill.
         for weight in decayed + undecayed:
             means = {name: torch.zeros_like(weight) for name in ("exp_avg", "exp_avg_sq")}
-            self._parts[0].state[weight] = means | {"step": torch.zeros((), device=weight.device)}
+            adamw.state[weight] = means | {"step": torch.zeros((), device=weight.device)}
 
     def set_rate(self, rate: torch.Tensor) -> None:
-        """It is a tensor on the weights' device, so that a CUDA graph of the step reads it anew."""
-        for part in self._parts:
+        """The rate is a scalar on the weights' device, so that a CUDA graph of the step reads it anew."""
+        for part in self.parts:
             for group in part.param_groups:
                 group["lr"] = rate * group["factor"] if "factor" in group else rate
 
     def step(self) -> None:
-        for part in self._parts:
+        for part in self.parts:
             part.step()
 
     def state(self) -> dict[str, dict[str, torch.Tensor]]:
-        """The tensors themselves, by their kind and then by the name of their weight."""
+        """Gives the tensors themselves, by their kind and then by the name of their weight."""
         by_kind: dict[str, dict[str, torch.Tensor]] = defaultdict(dict)
-        for part in self._parts:
+        for part in self.parts:
             for weight, tensors in part.state.items():
                 for kind, tensor in tensors.items():
                     by_kind[kind][self._names[weight]] = tensor
         return by_kind
-
-    def state_by_position(self) -> list[dict[int, dict[str, torch.Tensor]]]:
-        """The same tensors in torch's own layout, which checkpoints of format 1 have."""
-        return [part.state_dict()["state"] for part in self._parts]
 
 
 def state_bytes(model: torch.nn.Module, config: TrainConfig) -> int:

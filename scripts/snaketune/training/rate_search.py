@@ -71,7 +71,7 @@ def neighbour(rate: float, moves: int) -> float:
 
 
 def _has_levelled_off(first: float, second: float, third: float, least_gain: float) -> bool:
-    """By a parabola through three losses. It says nothing while they fall steeply, as after a rate far too high."""
+    """Fits a parabola to three losses. It says nothing while they fall steeply, as after a rate far too high."""
     is_gentle = second - third < _GENTLE_GAINS * least_gain and first - second < _GENTLE_GAINS**2 * least_gain
     return is_gentle and 2 * (second - third) - (first - second) < least_gain
 

@@ -3,7 +3,7 @@
 from collections.abc import Sized
 from contextlib import suppress
 from pathlib import Path
-from typing import ClassVar
+from typing import ClassVar, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,7 +33,7 @@ READY_FOR_NEXT = "snaketune: the ranks are ready for the next request"
 
 
 class Fold(Settings):
-    """Some of a pool's rows."""
+    """Names some of a pool's rows."""
 
     pool: Path
     positions: Path
@@ -52,13 +52,17 @@ class Request(Settings):
     fold: Fold | None = None
     """In place of the point's sample, or of the test set."""
 
+    @classmethod
+    def read(cls, file: str) -> Self:
+        return cls.model_validate_json(Path(file).read_bytes())
+
     @property
     def file(self) -> Path:
         return self.folder / self.FILE
 
     @property
     def failure(self) -> Path:
-        """Where the first rank that fails leaves the cause."""
+        """The first rank that fails leaves the cause here."""
         return self.folder / "failure.txt"
 
     @property
@@ -68,27 +72,23 @@ class Request(Settings):
 
     @property
     def room_needed(self) -> Path:
-        """Where a rank that has outgrown its share says how many cards' memory it needs: 0 for simply more."""
+        """A rank that has outgrown its share says here how many cards' memory it needs: 0 for simply more."""
         return self.folder / "room_needed.txt"
 
     @property
     def spoilt_recording(self) -> Path:
-        """Left by a rank that can go on only in a new process, and without CUDA graphs."""
+        """A rank leaves this if it can go on only in a new process, and without CUDA graphs."""
         return self.folder / "spoilt_recording"
 
     @property
     def outcome(self) -> Path:
-        """Written last, so it stands for success."""
+        """It is written last, so it stands for success."""
         return self.folder / "outcome.json"
 
     def scored_rows(self, held_out: Sized) -> NDArray:
-        """All of them, or for a timing enough to fill some batches."""
-        enough = (
-            (16 if self.params.task in SPEECH else 200)
-            * self.runtime.ranks
-            * (8 if self.runtime.device == "cuda" else 1)
-        )
-        count = min(enough, len(held_out)) if self.runtime.is_timing else len(held_out)
+        """Gives all the rows, or for a timing enough to fill some batches."""
+        a_rank = (16 if self.params.task in SPEECH else 200) * (8 if self.runtime.device == "cuda" else 1)
+        count = min(a_rank * self.runtime.ranks, len(held_out)) if self.runtime.is_timing else len(held_out)
         return np.arange(count) * len(held_out) // max(1, count)
 
     def record_failure(self, cause: str) -> None:

@@ -1,7 +1,8 @@
-"""The course of a run: its learning rates, when it validates, and when it ends."""
+"""The course of a run: its learning rates, when it validates, when it ends, and how long that is likely to take."""
 
 import math
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 from snaketune.config.train import TrainConfig
 from snaketune.training.batch_sampler import BatchSampler
@@ -19,7 +20,7 @@ _SAMPLE_PER_WATCHED = 8
 
 @dataclass
 class Progress:
-    """With the weights and the optimizers' state, all that a run needs to go on: randomness is keyed by step."""
+    """Holds all that a run needs to go on, beside its weights and optimizer state: randomness is keyed by step."""
 
     step: int = 0
     validated_step: int = 0
@@ -39,19 +40,20 @@ class Progress:
 
 
 class Schedule:
-    """For a run whose length is given. All that changes is in `progress`, so a checkpoint holds it."""
+    """Steers a run whose length is given. All that changes is in `progress`, so a checkpoint holds it."""
 
     def __init__(self, config: TrainConfig, steps: int, progress: Progress) -> None:
         self._config, self._steps, self._progress = config, steps, progress
 
     @property
     def last_step(self) -> int | None:
-        """None while it is not known."""
+        """It is None while it is not known."""
         return self._steps
 
     @property
     def warmup_steps(self) -> int:
-        return warmup_steps(self._config, self._steps)
+        given = self._config.warmup_steps
+        return round(self._config.warmup_share * self._steps) if given is None else given
 
     @property
     def next_validation(self) -> int:
@@ -68,42 +70,45 @@ class Schedule:
 
     @property
     def stopped_early(self) -> bool:
-        """Because validation no longer improved."""
+        """Tells whether the run ended because validation no longer improved."""
         return self._progress.step < self._steps
 
     @property
     def hit_cap(self) -> bool:
-        """Whether the run was cut off while it was still looking for its length."""
+        """Tells whether the run was cut off while it was still looking for its length."""
         return False
 
     def learning_rate(self, step: int) -> float:
-        return learning_rate(self._config, step, self._steps)
+        """Gives the rate of a step counted from 1. No rate is zero, so a run of one step learns too."""
+        peak, warmup = self._config.peak_rate, self.warmup_steps
+        if step <= warmup:
+            return peak * step / warmup
+        return peak * self._decay((step - 1 - warmup) / (self._steps - warmup))
 
     def note_validation(self, scores: dict[str, float], is_best: bool, says_nothing: bool) -> bool:
         """Returns whether the run goes on from the best weights, and not from its present ones."""
         self._progress.validations_since_best = 0 if is_best else self._progress.validations_since_best + 1
         return False
 
+    def _decay(self, done: float) -> float:
+        factors = {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1.0}
+        return factors[self._config.schedule]
+
 
 class PlateauSchedule(Schedule):
-    """`epochs: auto`: a constant rate until validation stops improving, then a short decay from the best weights.
+    """Keeps the rate of `epochs: auto` until validation stops improving, then decays briefly from the best weights.
 
     Nothing but the latest start of the decay depends on the cap, `steps`.
     """
 
     def __init__(
-        self,
-        config: TrainConfig,
-        steps: int,
-        progress: Progress,
-        steps_per_epoch: float,
-        is_pretrained: bool,
-        rest: int = 0,
+        self, config: TrainConfig, steps: int, progress: Progress, epoch: float, is_pretrained: bool, rest: int = 0
     ) -> None:
+        """`epoch` and `rest`, within which validation may stand still, are counted in steps."""
         super().__init__(config, steps, progress)
-        self._epoch, self._rest = steps_per_epoch, rest
+        self._epoch, self._rest = epoch, rest
         # A pretrained model can memorise a small sample in ten steps. New weights rest that long on early plateaus.
-        self._short_phase = min(_FEWEST_STEPS, math.ceil(steps_per_epoch)) if is_pretrained else _FEWEST_STEPS
+        self._short_phase = min(_FEWEST_STEPS, math.ceil(epoch)) if is_pretrained else _FEWEST_STEPS
 
     @property
     def last_step(self) -> int | None:
@@ -140,7 +145,7 @@ class PlateauSchedule(Schedule):
     def learning_rate(self, step: int) -> float:
         start = self._progress.decay_start
         rate = self._config.peak_rate * min(1, min(step, start or step) / max(1, self.warmup_steps))
-        return rate if start is None else rate * _decay(self._config, (step - 1 - start) / self._progress.decay_steps)
+        return rate if start is None else rate * self._decay((step - 1 - start) / self._progress.decay_steps)
 
     def note_validation(self, scores: dict[str, float], is_best: bool, says_nothing: bool) -> bool:
         progress = self._progress
@@ -157,10 +162,8 @@ class PlateauSchedule(Schedule):
         progress.validations_since_best = 0 if gains or is_too_soon else progress.validations_since_best + 1
         if progress.validations_since_best < (self._config.patience or _PATIENCE) and progress.step < self._steps:
             return False
-        progress.decay_start, progress.decay_steps = (
-            progress.step,
-            max(self._short_phase, math.ceil(_DECAY_SHARE * progress.best_step)),
-        )
+        progress.decay_start = progress.step
+        progress.decay_steps = max(self._short_phase, math.ceil(_DECAY_SHARE * progress.best_step))
         return True
 
 
@@ -180,17 +183,28 @@ def schedule_of(params: TrainParams, sampler: BatchSampler, progress: Progress) 
     return Schedule(params.train, sampler.steps, progress)
 
 
-def warmup_steps(config: TrainConfig, steps: int) -> int:
-    return round(config.warmup_share * steps) if config.warmup_steps is None else config.warmup_steps
+class Course(NamedTuple):
+    steps: int
+    examples_seen: int
+    validations: int
 
 
-def learning_rate(config: TrainConfig, step: int, steps: int) -> float:
-    """For a step counted from 1. No step has a rate of zero, so a run of one step learns too."""
-    warmup = warmup_steps(config, steps)
-    if step <= warmup:
-        return config.peak_rate * step / warmup
-    return config.peak_rate * _decay(config, (step - 1 - warmup) / (steps - warmup))
+def epochs_to_level_off(params: TrainParams) -> int:
+    """Gives a usual figure for this kind of model. Only the training finds its own."""
+    return (8 if params.task == "speech_ctc" else 3) if params.model.pretrained else 50
 
 
-def _decay(config: TrainConfig, done: float) -> float:
-    return {"linear": 1 - done, "cosine": (1 + math.cos(math.pi * done)) / 2, "constant": 1.0}[config.schedule]
+def expected_course(params: TrainParams, examples: int) -> Course:
+    """Runs the real schedule on a loss that, under `epochs: auto`, falls for the usual number of epochs."""
+    sampler, progress, validations = BatchSampler(examples, params.train, 0), Progress(), 0
+    schedule = schedule_of(params, sampler, progress)
+    levels_off = (
+        epochs_to_level_off(params) * sampler.steps_per_epoch if params.train.epochs == "auto" else sampler.steps
+    )
+    while not schedule.is_over:
+        progress.step = progress.validated_step = schedule.next_validation
+        validations += 1
+        if is_best := progress.best_step < levels_off:
+            progress.best_step = progress.step
+        schedule.note_validation({"loss": 1 / progress.best_step}, is_best, says_nothing=False)
+    return Course(progress.step, sampler.seen_after(progress.step), validations)

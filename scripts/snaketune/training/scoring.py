@@ -17,14 +17,14 @@ from snaketune.tasks.base import HeadlessError, ModelSpec, load_task
 from snaketune.tasks.precision import usable_precision
 from snaketune.tasks.weight_types import HALF_TYPES, stored_type
 from snaketune.training.batching import Batcher
+from snaketune.training.checkpoints import save_model
 from snaketune.training.distributed.ranks import Ranks
-from snaketune.training.distributed.strategy import Strategy, check_fast_path, detect_language, parallelize, try_prompts
-from snaketune.training.inference import score_examples
+from snaketune.training.distributed.strategy import check_fast_path, detect_language, parallelize, try_prompts
+from snaketune.training.inference import score_examples, use_tf32_if_scores_hold
 from snaketune.training.memory import fits_twice, gathering_budget_bytes
 from snaketune.training.requests import Request
-from snaketune.training.tf32 import use_tf32_if_scores_hold
-from snaketune.utils.files import atomically, write_json
-from snaketune.utils.weight_files import follow_umask, stored_bytes
+from snaketune.utils.files import write_json
+from snaketune.utils.weight_files import stored_bytes
 from snaketune.workflow.adapter_folder import is_adapter
 from snaketune.workflow.params import EvaluateParams
 from snaketune.workflow.paths import TrainingPaths
@@ -72,8 +72,10 @@ def run_tests(params: EvaluateParams, request: Request, ranks: Ranks) -> None:
             pq.write_table(pa.Table.from_pylist(records), request.records(name))
     prompts = try_prompts(strategy, decoding.prompts, precision)
     if params.is_validation:
-        _save(strategy, TrainingPaths(request.folder).model)
+        strategy.gather_on_main()
     if ranks.is_main:
+        if params.is_validation:
+            save_model(task, TrainingPaths(request.folder).model)
         outcome |= {"prompts": prompts, "seconds": time.monotonic() - start}
         if request.runtime.is_timing:
             count = sum(len(rows) for _, rows in test_sets.values())
@@ -93,14 +95,6 @@ def _spec_to_score(params: EvaluateParams, weights: Path | None, precision: Prec
     if adapter != weights:  # The merged weights beside it are faster.
         stored, adapter = weights, None
     return ModelSpec(params.model, stored, params.paths.tokenizer, None, precision, adapter)
-
-
-def _save(strategy: Strategy, folder: Path) -> None:
-    strategy.gather_on_main()
-    if strategy.ranks.is_main:
-        with atomically(folder) as draft:
-            strategy.task.save(draft)
-            follow_umask(draft)
 
 
 def _test_sets(params: EvaluateParams, request: Request) -> dict[str, tuple[Rows, NDArray]]:

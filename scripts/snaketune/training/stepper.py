@@ -1,8 +1,10 @@
-"""One optimizer step: the summed loss of all ranks, divided by their count of targets."""
+"""One optimizer step: the summed loss of all ranks, divided by their count of targets.
+
+`Stepper` reads in the order of the work: collate, forward and backward passes, the exchange, clipping and the update.
+"""
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
 
 import numpy as np
 import torch
@@ -12,22 +14,24 @@ from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Batch
 from snaketune.tasks.inputs import Inputs
 from snaketune.training.batching import Batcher, fits
-from snaketune.training.compiler import Compiler
-from snaketune.training.cpu_dropout import speed_up_dropout
+from snaketune.training.compilation import Compiler
+from snaketune.training.cpu_kernels import speed_up_dropout
 from snaketune.training.distributed.gradients import Gradients, are_alike
 from snaketune.training.distributed.strategy import Strategy
 from snaketune.training.graphs import Graphed, SpoiltRecordingError
-from snaketune.training.loss_scale import LossScale
 from snaketune.training.memory import bytes_per_activation
 from snaketune.training.optimizers import Optimizers
 from snaketune.utils.console import log
 from snaketune.utils.errors import UserError, is_out_of_memory
 from snaketune.workflow.runtime import Runtime
 
+_STEPS_TO_GROW_SCALE = 2000
+_LOWEST_SCALE = 2.0**-10
+
 
 @dataclass(frozen=True)
 class CollatedStep:
-    """This rank's share of a step, ready on the host."""
+    """Holds this rank's share of a step, ready on the host."""
 
     number: int
     whole: Batch
@@ -49,8 +53,9 @@ class Stepper:
         muon_dtype = torch.bfloat16 if precision == "bf16" else torch.float32
         self.optimizers = Optimizers(task.model, config, muon_dtype, task.new_head())
         self.loss_scale = LossScale() if precision == "fp16" else None
-        if performance.activation_checkpointing:
-            _enable_activation_checkpointing(task.model)
+        if performance.activation_checkpointing:  # transformers has renamed it, and the old name warns.
+            renamed = getattr(task.model, "activation_checkpointing_enable", None)
+            (renamed or task.model.gradient_checkpointing_enable)()
         self.batcher = Batcher(strategy, performance.micro_batch_size, bytes_per_activation(precision, performance))
         self.compiler = Compiler()
         # Sharded ranks talk during a pass, and recomputing activations rewinds the generator: a graph does neither.
@@ -60,14 +65,14 @@ class Stepper:
         self._has_checked_replay = False
 
     def collate(self, whole: Batch, number: int) -> CollatedStep:
-        """Host only, so that a thread can do it while the device works on the step before."""
+        """Works on the host alone, so that a thread can do it while the device is at the step before."""
         task = self._task
         micro_batches = self.batcher.micro_batches(self.batcher.share(whole, training=True), training=True)
         inputs = [task.collate(micro_batch, training=True) for micro_batch in micro_batches]
         return CollatedStep(number, whole, micro_batches, inputs, int(task.positions(whole, training=True).sum()))
 
     def step(self, step: CollatedStep, rate: float) -> torch.Tensor:
-        """Returns the step's mean loss, left on the device so that the host need not wait for it."""
+        """Returns the step's mean loss as a scalar, left on the device so that the host need not wait for it."""
         gradients, scale = self.gradients, self.loss_scale
         while True:
             divisor = step.loss_normalizer / (scale.scale if scale else 1)
@@ -111,8 +116,10 @@ class Stepper:
         strategy = self._strategy
         self.gradients.zero()
         for index in range(strategy.passes(len(step.inputs))):
-            is_filler = index >= len(step.inputs)
-            inputs = self._filler(step.whole) if is_filler else step.inputs[index]
+            if is_filler := index >= len(step.inputs):  # It counts for nothing, but others need this rank's shards.
+                inputs = self._task.collate(step.whole.only(np.array([step.whole.length.argmin()])), training=True)
+            else:
+                inputs = step.inputs[index]
             strategy.seed(step.whole.seed, step.number, index)
             may_record = self.passes.is_on and self.batcher.leaves_room_for_graphs(step.micro_batches[index])
             self.passes(inputs | {"divisor": torch.tensor(divisor), "is_filler": is_filler}, may_record)
@@ -148,13 +155,9 @@ class Stepper:
         if was_on and not self.passes.is_on:
             log.debug("no CUDA graphs for this model: they gave another gradient")
 
-    def _filler(self, whole: Batch) -> Inputs:
-        """For a pass that counts for nothing, and that this rank makes because others need its shards."""
-        return self._task.collate(whole.only(np.array([whole.length.argmin()])), training=True)
-
 
 def _repeats_itself(task: Task) -> bool:
-    """Whether like shapes always run the same kernels. LayerDrop draws on the host, and a checkpoint's code may."""
+    """Tells whether like shapes always run the same kernels. LayerDrop draws on the host; a checkpoint's code may."""
     config = task.model.config
     parts = [config, *filter(None, (getattr(config, name) for name in config.sub_configs))]
     drops_layers = any(rate for part in parts for name, rate in part.to_dict().items() if "layerdrop" in name)
@@ -169,6 +172,23 @@ def _advice_when_sharded(examples: int) -> str:
     )
 
 
-def _enable_activation_checkpointing(model: Any) -> None:
-    # transformers has renamed it, and the old name warns.
-    (getattr(model, "activation_checkpointing_enable", None) or model.gradient_checkpointing_enable)()
+@dataclass
+class LossScale:
+    """Keeps fp16's small gradients from vanishing. A step that overflows is done again at half the scale.
+
+    torch's GradScaler skips it instead. The first few always overflow, so small samples would lose the largest
+    share of their steps, and the curve would look steeper than it is.
+    """
+
+    scale: float = 2.0**16
+    sound_steps: int = 0
+
+    def lower(self) -> bool:
+        """Returns whether another try is worth it."""
+        self.scale, self.sound_steps = self.scale / 2, 0
+        return self.scale >= _LOWEST_SCALE
+
+    def note_sound_step(self) -> None:
+        self.sound_steps += 1
+        if self.sound_steps == _STEPS_TO_GROW_SCALE:
+            self.scale, self.sound_steps = 2 * self.scale, 0

@@ -1,4 +1,4 @@
-"""The training loop, for every task and launcher."""
+"""The training loop, for every task and launcher. `stepper.py` has what happens within one step."""
 
 import math
 import time
@@ -18,24 +18,21 @@ from snaketune.tasks.base import ModelSpec, Task, load_task
 from snaketune.tasks.inputs import round_up
 from snaketune.tasks.precision import usable_precision
 from snaketune.training.batch_sampler import BatchSampler
-from snaketune.training.checkpoints import Checkpoints
+from snaketune.training.checkpoints import Checkpoints, save_model
 from snaketune.training.compilation import compile_task, may_repay_compiling
-from snaketune.training.cpu_attention import fastest_attention
+from snaketune.training.cpu_kernels import fastest_attention
 from snaketune.training.distributed.ranks import Ranks
 from snaketune.training.distributed.strategy import check_fast_path, detect_language, parallelize, try_prompts
-from snaketune.training.expected_course import expected_course
 from snaketune.training.graphs import Graphed
 from snaketune.training.history import History, require_finite
-from snaketune.training.loss_scale import LossScale
 from snaketune.training.memory import ShareTooSmallError, bytes_per_activation, peak_memory_bytes
 from snaketune.training.requests import Request
-from snaketune.training.schedule import Progress, schedule_of, watched_examples
-from snaketune.training.stepper import CollatedStep, Stepper
+from snaketune.training.schedule import Progress, expected_course, schedule_of, watched_examples
+from snaketune.training.stepper import CollatedStep, LossScale, Stepper
 from snaketune.training.validation import Validated, Validation
 from snaketune.utils.console import log
 from snaketune.utils.errors import UserError
-from snaketune.utils.files import atomically, write_json
-from snaketune.utils.weight_files import follow_umask
+from snaketune.utils.files import write_json
 from snaketune.workflow.params import TrainParams
 from snaketune.workflow.paths import TrainingPaths, pool_part
 
@@ -134,34 +131,6 @@ class Trainer:
         batch = self.examples.batch(indices, self.params.point.seed, epochs)
         return self.stepper.collate(self._augment(batch), step)
 
-    def _load_task(self, precision: Precision) -> Task:
-        params = self.params
-        torch.manual_seed(params.point.seed)
-        spec = ModelSpec(params.model, self.request.weights, params.paths.tokenizer, self.config, precision)
-        task = load_task(params.task, spec)
-        if self.config.lora:
-            task.add_adapters(self.config.lora)
-        return task
-
-    def _activation_bytes(self, precision: Precision, task: Task) -> float:
-        """Gives what this rank's part of a step takes if all of its examples are long ones."""
-        examples = task.examples(self.pool, self.sample[:_ROWS_TO_SIZE_BY])
-        longest = task.positions(examples.batch(np.arange(len(examples))), training=True).max(initial=1)
-        count = min(self.config.batch_size / self.ranks.world_size, self.performance.micro_batch_size or math.inf)
-        return count * task.activation_values(round_up(longest)) * bytes_per_activation(precision, self.performance)
-
-    def _compile(self) -> None:
-        wanted = self.performance.compile
-        if wanted == "auto":
-            sample = self.examples.batch(self.sampler.step(1)[0])
-            examples_seen = expected_course(self.params, len(self.examples)).examples_seen
-            wanted = may_repay_compiling(self.task, sample, examples_seen / self.ranks.world_size)
-        if wanted:
-            if self.ranks.is_main:
-                log.info("compiling the model")
-            steps = [self.collate(step) for step in (1, 2)[: self.sampler.steps]]
-            compile_task(self.strategy, self.stepper, steps, insist=self.performance.compile is True)
-
     def _try_prompts(self) -> list[dict[str, Any]]:
         return try_prompts(self.strategy, self._prompts, self.stepper.precision)
 
@@ -207,7 +176,8 @@ class Trainer:
             self.history.flush()  # It raises on a loss that is not finite, so no such state is saved.
             self._clock()
         scale = self.stepper.loss_scale
-        values = {"progress": asdict(self.progress), "scaler": scale.stored() if scale else {}}
+        scaler = {"scale": scale.scale, "_growth_tracker": scale.sound_steps} if scale else {}  # GradScaler's names
+        values = {"progress": asdict(self.progress), "scaler": scaler}
         self.checkpoints.save(self.progress.step, self.task.trained_weights(), self.stepper.optimizers, values)
         self.saved_at = time.monotonic()
 
@@ -215,12 +185,40 @@ class Trainer:
         self._save()
         raise UserError(f"Stopped by a signal at step {self.progress.step}. The same command resumes from there.")
 
+    def _load_task(self, precision: Precision) -> Task:
+        params = self.params
+        torch.manual_seed(params.point.seed)
+        spec = ModelSpec(params.model, self.request.weights, params.paths.tokenizer, self.config, precision)
+        task = load_task(params.task, spec)
+        if self.config.lora:
+            task.add_adapters(self.config.lora)
+        return task
+
+    def _activation_bytes(self, precision: Precision, task: Task) -> float:
+        """Gives what this rank's part of a step takes if all of its examples are long ones."""
+        examples = task.examples(self.pool, self.sample[:_ROWS_TO_SIZE_BY])
+        longest = task.positions(examples.batch(np.arange(len(examples))), training=True).max(initial=1)
+        count = min(self.config.batch_size / self.ranks.world_size, self.performance.micro_batch_size or math.inf)
+        return count * task.activation_values(round_up(longest)) * bytes_per_activation(precision, self.performance)
+
+    def _compile(self) -> None:
+        wanted = self.performance.compile
+        if wanted == "auto":
+            sample = self.examples.batch(self.sampler.step(1)[0])
+            examples_seen = expected_course(self.params, len(self.examples)).examples_seen
+            wanted = may_repay_compiling(self.task, sample, examples_seen / self.ranks.world_size)
+        if wanted:
+            if self.ranks.is_main:
+                log.info("compiling the model")
+            steps = [self.collate(step) for step in (1, 2)[: self.sampler.steps]]
+            compile_task(self.strategy, self.stepper, steps, insist=self.performance.compile is True)
+
     def _resume(self) -> Progress | None:
         values = self.checkpoints.resume(self.task.trained_weights(), self.stepper.optimizers)
         if values is None:
             return None
-        if values["scaler"] and self.stepper.loss_scale:  # The run may have begun on other hardware.
-            self.stepper.loss_scale = LossScale.from_stored(values["scaler"])
+        if (scaler := values["scaler"]) and self.stepper.loss_scale:  # The run may have begun on other hardware.
+            self.stepper.loss_scale = LossScale(scaler["scale"], scaler["_growth_tracker"])
         return Progress(**values["progress"])
 
     def _announce(self) -> None:
@@ -236,10 +234,7 @@ class Trainer:
         if self.strategy.is_sharded:
             log.info("the model is sharded over %d ranks", self.ranks.world_size)
         if warmup > steps:
-            log.warning(
-                "The warm-up (%d steps) is longer than the run, which never reaches its learning rate.",
-                warmup,
-            )
+            log.warning("The warm-up (%d steps) is longer than the run, which never reaches its learning rate.", warmup)
         if self.progress.step:
             log.info("resuming from step %d", self.progress.step)
 
@@ -257,9 +252,7 @@ class Trainer:
         elif stopped_early:
             log.debug("validation has stopped improving; the best is that of step %d", progress.best_step)
         if validated:  # A pilot leaves only its loss.
-            with atomically(self.paths.model) as draft:
-                self.task.save(draft)
-                follow_umask(draft)
+            save_model(self.task, self.paths.model)
             pq.write_table(pa.Table.from_pylist(validated.records), self.paths.validation)
         outcome = {
             "hardware": self.ranks.hardware(),

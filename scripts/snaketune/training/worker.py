@@ -7,7 +7,6 @@ import traceback
 from collections.abc import Iterator
 from contextlib import contextmanager
 from importlib import import_module
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 from snaketune.training.requests import READY_FOR_NEXT, TAKES_MORE, Request
@@ -109,18 +108,14 @@ def _next_request(ranks: "Ranks") -> Request | None:
     if not (line := ranks.broadcast(line)):
         return None
     start_afresh(ranks.device)
-    return _read(os.fsdecode(line.removesuffix(b"\n")))
-
-
-def _read(file: str) -> Request:
-    return Request.model_validate_json(Path(file).read_bytes())
+    return Request.read(os.fsdecode(line.removesuffix(b"\n")))
 
 
 def main() -> None:
     end_with_owner()
     status = 0
     try:
-        work(_read(sys.argv[1]), TAKES_MORE in sys.argv[2:])
+        work(Request.read(sys.argv[1]), TAKES_MORE in sys.argv[2:])
     except Exception as error:
         print(error if isinstance(error, UserError) else traceback.format_exc(), file=sys.stderr)
         status = 1

@@ -13,7 +13,7 @@ from snaketune.hardware.gpus import visible_gpus
 from snaketune.launch.budget import Budget, real_cores, settle_budget
 from snaketune.planning.study import checked_study
 from snaketune.store.rows import SAMPLE_RATE, Rows
-from snaketune.training.expected_course import epochs_to_level_off
+from snaketune.training.schedule import epochs_to_level_off
 from snaketune.utils import wording
 from snaketune.utils.errors import UserError
 from snaketune.workflow.graph import Graph

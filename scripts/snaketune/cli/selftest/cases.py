@@ -50,7 +50,7 @@ class Case:
 
     @property
     def reference(self) -> Path:
-        """The folder of what fp32 on the CPU gave."""
+        """This folder holds what fp32 on the CPU gave."""
         return Path("reference", self.name)
 
     def training(self, runtime: Runtime, folder: Path, **train: Any) -> Request:
@@ -62,7 +62,7 @@ class Case:
         return Request(params=params, runtime=runtime, weights=pretrained_folder(params.paths), folder=folder)
 
     def scoring(self, runtime: Runtime, folder: Path, precision: str) -> Request:
-        """Of the reference's weights."""
+        """Asks for the scores of the reference's weights."""
         evaluate = self.experiment.evaluate.model_copy(update={"precision": precision})
         params = EvaluateParams.of(self.name, self.experiment.model_copy(update={"evaluate": evaluate}), None)
         folder.mkdir(parents=True, exist_ok=True)
@@ -74,7 +74,7 @@ def cases() -> list[Case]:
 
 
 def prepare(name: str, experiment: Experiment) -> None:
-    """The steps up to `sample`, in this process."""
+    """Runs the steps up to `sample`, in this process."""
     from snaketune.data.download.fetch import fetch_corpus
     from snaketune.data.download.pretrained import fetch_model
     from snaketune.data.prepare.parts import encode

@@ -1,22 +1,26 @@
 """One row of the selftest's table: a case trained, resumed and scored, each against the reference."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 import pyarrow.parquet as pq
 import torch
 
-from snaketune.cli.selftest.cases import Case
+from snaketune.cli.selftest.cases import Case, cases
 from snaketune.cli.selftest.reference import Reference, losses_in
 from snaketune.cli.selftest.table import Row
 from snaketune.evaluation.error_rates import error_rate
+from snaketune.launch.ranks import keeping_ranks, launch
 from snaketune.training.distributed.cuda import allow_tf32
 from snaketune.training.distributed.ranks import Ranks
 from snaketune.training.requests import Request
 from snaketune.training.scoring import run_tests
 from snaketune.training.trainer import Trainer
+from snaketune.utils.errors import describe
 from snaketune.workflow.params import EvaluateParams, TrainParams
-from snaketune.workflow.runtime import Runtime
+from snaketune.workflow.paths import TrainingPaths
+from snaketune.workflow.runtime import CardBudget, Runtime
 
 _STEPS_TO_REPLAY = 24  # Enough for some shape to come three times.
 
@@ -81,7 +85,7 @@ def _start(request: Request, ranks: Ranks, row: Row) -> Trainer:
 
 
 def _exhaust_memory(task: Any, arguments: tuple, _output: Any) -> None:
-    """Ask the allocator for more than the card has, unless the micro-batch holds one example."""
+    """Asks the allocator for more than the card has, unless the micro-batch holds one example."""
     inputs = arguments[0]
     if len(inputs.get("audio", inputs.get("input_ids"))) > 1:
         torch.empty(2 * torch.cuda.mem_get_info(task.device)[1], dtype=torch.uint8, device=task.device)
@@ -98,7 +102,7 @@ def _finish(trainer: Trainer, reference: Reference) -> float:
 
 
 def _score(request: Request, ranks: Ranks, reference: Reference) -> float:
-    """The share of characters that differ, or the largest relative difference in an example's loss."""
+    """Gives the share of characters that differ, or the largest relative difference in an example's loss."""
     assert isinstance(request.params, EvaluateParams)
     allow_tf32(False)
     run_tests(request.params, request, ranks)
@@ -115,3 +119,19 @@ def _score(request: Request, ranks: Ranks, reference: Reference) -> float:
     # With the ids, since a model this small may say nothing at all.
     texts = ([f"{record['id']} {record['hypothesis']}" for record in records] for records in (right, scored))
     return error_rate(next(texts), next(texts), "cer")
+
+
+def check_launched(runtime: Runtime) -> Iterator[Row]:
+    """Trains as a run does: through its launcher, one trial after another, and on one rank in a share of a card."""
+    if runtime.device == "cuda":
+        runtime = runtime.model_copy(update={"budget": CardBudget(cards=runtime.ranks, jobs_per_card=8)})
+    with keeping_ranks():
+        for case in cases():
+            row = Row(model=case.name, ranks=runtime.ranks, precision="fp32", mode="launched")
+            try:
+                launch(request := case.training(runtime, row.folder))
+            except Exception as error:
+                yield row.failed(describe(error))
+            else:
+                losses = losses_in(TrainingPaths(request.folder))
+                yield row.model_copy(update={"errors": {"losses": Reference.read(case).distance(losses)}})

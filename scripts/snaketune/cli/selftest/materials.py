@@ -20,7 +20,7 @@ LANGUAGES = ["en", "zh", "de"]  # in Whisper's order
 
 
 def experiment(task: str, **sections: Any) -> dict[str, Any]:
-    """Settings on the files of `build_materials`, with `sections` merged in."""
+    """Gives settings on the files of `build_materials`, with `sections` merged in."""
     speech = {"source": "materials/speech/manifest.csv", "language": "de"}
     by_task: dict[str, dict[str, Any]] = {
         "causal_lm": {
@@ -70,7 +70,7 @@ def build_materials(folder: Path) -> Path:
 
 
 def spoken(sentence: str, random: np.random.Generator) -> NDArray:
-    """A tone a word."""
+    """Makes a tone for each word."""
     words = [
         np.sin(np.arange(random.integers(4000, 6500)) * 0.1 * (1 + WORDS.index(word))) for word in sentence.split()
     ]
@@ -119,7 +119,7 @@ TINY_WHISPER = {
 def build_wav2vec2(
     folder: Path, kind: str = "wav2vec2", head: bool = True, shape: dict[str, Any] = TINY_WAV2VEC2, **entries: Any
 ) -> str:
-    """Like wav2vec2-base-960h: group norm, capital letters, and no `masked_spec_embed`."""
+    """Saves a model like wav2vec2-base-960h: group norm, capital letters, and no `masked_spec_embed`."""
     import torch
     import transformers
 
@@ -144,7 +144,7 @@ def build_whisper(
     positions: int = WHISPER_POSITIONS,
     codes: list[str] = LANGUAGES,
 ) -> str:
-    """Stored in fp16, with a token a byte."""
+    """Saves a Whisper in fp16, with a token a byte."""
     import torch
     import transformers
     from tokenizers.pre_tokenizers import ByteLevel

@@ -18,7 +18,7 @@ from snaketune.tasks.examples import Batch
 from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.optimizers import Optimizers
 from snaketune.training.requests import Request
-from snaketune.training.schedule import learning_rate
+from snaketune.training.schedule import Progress, Schedule
 from snaketune.utils.console import log
 from snaketune.utils.files import read_json_lines
 from snaketune.workflow.params import TrainParams
@@ -40,7 +40,7 @@ class Reference:
         return cls(**torch.load(case.reference / "reference.pt", weights_only=True))
 
     def distance(self, losses: list[float], start: int = 0) -> float:
-        """How far the losses from `start` on are from these, where not learning at all would give 1."""
+        """Gives how far the losses from `start` on are from these, where not learning at all would give 1."""
         found, right, untrained = (np.array(each[start:]) for each in (losses, self.losses, self.untrained_losses))
         return float(np.abs(found - right).sum() / np.abs(untrained - right).sum())
 
@@ -63,6 +63,7 @@ def write_reference(case: Case, request: Request) -> None:
     examples = task.examples(pool, np.load(params.paths.point(params.point).sample_rows))
     augment = task.augmentation(examples)
     sampler = BatchSampler(len(examples), params.train, params.point.seed)
+    schedule = Schedule(params.train, sampler.steps, Progress())
     optimizers = Optimizers(task.model, params.train, torch.float32)
     weights = [weight for weight in task.model.parameters() if weight.requires_grad]
     gradients, losses, untrained_losses = [], [], []
@@ -75,7 +76,7 @@ def write_reference(case: Case, request: Request) -> None:
         loss.backward()
         torch.nn.utils.clip_grad_norm_(weights, params.train.max_grad_norm or torch.inf)
         gradients.append(torch.cat([weight.grad.flatten() for weight in weights]))
-        optimizers.set_rate(torch.tensor(learning_rate(params.train, step, sampler.steps)))
+        optimizers.set_rate(torch.tensor(schedule.learning_rate(step)))
         optimizers.step()
         losses.append(loss.item())
         untrained_losses.append(_mean_loss(untrained, batch).item())

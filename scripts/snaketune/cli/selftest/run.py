@@ -85,7 +85,7 @@ def _test(gpus: list[Gpu], with_compile: bool, say: Callable[[object], None]) ->
 
 
 def _write_references() -> None:
-    """In a process that sees no GPU, since torch's optimizers would start CUDA on one that it has not leased."""
+    """Starts a process that sees no GPU, since torch's optimizers would start CUDA on one that it has not leased."""
     command = [sys.executable, *python_options(), "-m", "snaketune.cli.selftest.reference"]
     made = subprocess.run(command, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""}, capture_output=True, check=False)
     if made.returncode:
@@ -93,7 +93,7 @@ def _write_references() -> None:
 
 
 def _launched_rows(runtime: Runtime) -> list[Row]:
-    from snaketune.cli.selftest.launched import check_launched
+    from snaketune.cli.selftest.comparisons import check_launched
 
     with output_to(Path(f"{runtime.ranks}.log")):
         return list(check_launched(runtime))

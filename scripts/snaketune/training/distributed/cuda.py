@@ -13,7 +13,6 @@ from snaketune.hardware.torch_builds import mismatch
 from snaketune.utils.errors import UserError
 
 NCCL_START_SECONDS = float(os.environ.get("SNAKETUNE_NCCL_START_SECONDS", 60))
-_HOW_TO_INSTALL = "pytorch.org/get-started gives the command. To train without the GPU, set device: cpu."
 
 
 def start_device() -> torch.device:
@@ -50,11 +49,8 @@ def start_nccl(group: Any, device: torch.device) -> None:
     thread = threading.Thread(target=exchange, daemon=True)
     thread.start()
     thread.join(NCCL_START_SECONDS)
-    if (
-        fault := outcome[0]
-        if outcome
-        else f"did not end within {NCCL_START_SECONDS:g} s (SNAKETUNE_NCCL_START_SECONDS)"
-    ):
+    fault = outcome[0] if outcome else f"did not end within {NCCL_START_SECONDS:g} s (SNAKETUNE_NCCL_START_SECONDS)"
+    if fault:
         raise UserError(
             f"The first exchange between the GPUs {fault}. Run again with NCCL_P2P_DISABLE=1, which avoids direct "
             "links between them; in Docker, also with --shm-size=1g. NCCL_DEBUG=INFO logs more."
@@ -73,5 +69,6 @@ def _require_kernels(device: torch.device) -> None:
     remedy = "CUDA 12.6 (cu126)" if card < min(number for _, number in builds) else "the newest CUDA"
     raise UserError(
         f"torch {torch.__version__} has no kernels for the {torch.cuda.get_device_name(device)} (compute capability "
-        f"{major}.{minor}). Install its build for {remedy}: {_HOW_TO_INSTALL}"
+        f"{major}.{minor}). Install its build for {remedy}: pytorch.org/get-started gives the command. "
+        "To train without the GPU, set device: cpu."
     )

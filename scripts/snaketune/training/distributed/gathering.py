@@ -24,7 +24,7 @@ _NONE = sys.maxsize
 
 
 class Unit:
-    """A module whose matrices are gathered together. Made just before it is sharded, and after any inside it are."""
+    """Holds a module whose matrices are gathered together. It is made just before that is sharded, after any inside."""
 
     def __init__(self, module: torch.nn.Module) -> None:
         self.module = module
@@ -38,7 +38,7 @@ class Unit:
 
     @property
     def weights(self) -> list[torch.nn.Parameter]:
-        """A tied one appears in each of its places."""
+        """Lists the matrices, a tied one in each of its places."""
         return [getattr(owner, name) for owner, name in self._places]
 
     def put(self, weights: list[torch.nn.Parameter]) -> None:

@@ -12,7 +12,7 @@ _TOLERANCE = {"fp32": 1e-3, "fp16": 0.05, "bf16": 0.15}  # as shares of the grad
 
 
 class Gradients:
-    """Those of sharded weights come first. FSDP sums them in each backward pass, and `exchange` sums the rest."""
+    """Sharded weights' gradients come first. FSDP sums them in each backward pass, and `exchange` sums the rest."""
 
     def __init__(self, weights: Iterable[torch.nn.Parameter], ranks: Ranks) -> None:
         self._weights, self._ranks = [weight for weight in weights if weight.requires_grad], ranks
@@ -32,7 +32,7 @@ class Gradients:
         self._ranks.all_reduce(self._buffer[self._sharded_values :])
 
     def norm(self) -> torch.Tensor:
-        """Of the whole gradient, after the exchange."""
+        """Gives the whole gradient's norm as a scalar, after the exchange."""
         shards, rest = self.values[: self._sharded_values], self.values[self._sharded_values :]
         if not self._sharded_weights:
             return _norm(rest)
@@ -41,24 +41,24 @@ class Gradients:
         return (squares + _norm(rest).square()).sqrt()
 
     def have_overflowed(self) -> bool:
-        """After the exchange, so all ranks agree. A loss that is itself not finite has another cause."""
+        """All ranks agree on this after the exchange. A loss that is itself not finite has another cause."""
         is_loss_finite, is_norm_finite = torch.stack([self.loss, self.norm()]).isfinite().tolist()
         return is_loss_finite and not is_norm_finite
 
     def sketch(self) -> torch.Tensor:
-        """This rank's gradient, folded to a few megabytes by adding up its pieces: enough to compare two."""
+        """Folds this rank's gradient into (_SKETCH_VALUES,) by adding up its pieces: enough to compare two."""
         in_pieces = len(self.values) // _SKETCH_VALUES * _SKETCH_VALUES
         folded = self.values[:in_pieces].view(-1, _SKETCH_VALUES).sum(0)
         folded[: len(self.values) - in_pieces] += self.values[in_pieces:]
         return folded
 
     def whole(self) -> torch.Tensor:
-        """On the host, in the order of the model's weights. All ranks call this."""
+        """Gives all values as one vector on the host, in the order of the model's weights. All ranks call this."""
         return torch.cat([whole(weight.grad).flatten().cpu() for weight in self._weights if weight.grad is not None])
 
 
 def are_alike(found: torch.Tensor, expected: torch.Tensor, precision: str) -> bool:
-    """Whether two gradients, or their sketches, differ by no more than rounding. A NaN is like nothing."""
+    """Returns whether two gradients, or their sketches, differ by no more than rounding. A NaN is like nothing."""
     return bool((found - expected).norm() <= _TOLERANCE[precision] * expected.norm())
 
 

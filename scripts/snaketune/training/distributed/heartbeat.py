@@ -20,7 +20,7 @@ class Heartbeat:
     """In a thread of each rank, the main one trades a number with all others. If that fails, the process ends."""
 
     def __init__(self, request: Request) -> None:
-        """Before the ranks look for each other, since a node can be lost then too."""
+        """This comes before the ranks look for each other, since a node can be lost then too."""
         self._request, self._is_over = request, False
         self._deadline = threading.Timer(MEETING_SECONDS, self._end, [f"The ranks did not meet in {MEETING_SECONDS} s"])
         self._deadline.daemon = True

@@ -67,12 +67,11 @@ class Ranks:
             threading.Thread(target=watch, daemon=True).start()
 
     def all_reduce(self, tensor: torch.Tensor) -> None:
-        """Sum a tensor of the device over the ranks, in place."""
+        """Sums a tensor of the device over the ranks, in place."""
         if self.world_size > 1:
             dist.all_reduce(tensor, group=self._devices)
 
     def mesh(self) -> DeviceMesh:
-        """The devices, for sharding."""
         group: Any = self._devices or dist.group.WORLD
         return DeviceMesh.from_group(group, self.device.type)
 
@@ -83,7 +82,7 @@ class Ranks:
         return int(least)
 
     def any(self, *flags: bool) -> list[bool]:
-        """For each flag, whether some rank has raised it."""
+        """Tells for each flag whether some rank has raised it."""
         votes = torch.tensor(flags, dtype=torch.int32)
         if self.world_size > 1:
             dist.all_reduce(votes, group=self.hosts)
@@ -116,7 +115,7 @@ class Ranks:
                 self.barrier()
 
     def choose_precision(self, wanted: Precision) -> Precision:
-        """The same on all ranks: fp16's gradients are scaled, and must not be added to bf16's."""
+        """All ranks choose alike: fp16's gradients are scaled, and must not be added to bf16's."""
         if wanted == "auto":
             [one_lacks_bf16] = self.any(not has_bf16(self.device))
             wanted = "bf16" if not one_lacks_bf16 else "fp16" if self.device.type == "cuda" else "fp32"
@@ -134,7 +133,7 @@ class Ranks:
 
 
 def has_bf16(device: torch.device) -> bool:
-    """In hardware: emulated, it is several times slower than fp32."""
+    """Only hardware counts: emulated, bf16 is several times slower than fp32."""
     if device.type == "cuda":
         return torch.cuda.is_bf16_supported(including_emulation=False)
     return torch.cpu._is_avx512_bf16_supported() or torch.cpu._is_amx_tile_supported()

@@ -16,7 +16,7 @@ from snaketune.config.train import Precision
 from snaketune.tasks.base import Task
 from snaketune.tasks.inputs import Inputs
 from snaketune.tasks.weight_types import HALF_TYPES
-from snaketune.training import cpu_dropout
+from snaketune.training import cpu_kernels
 from snaketune.training.distributed.gathering import Gatherer, Unit
 from snaketune.training.distributed.ranks import Ranks
 from snaketune.training.distributed.shards import separable_blocks, stays_whole
@@ -24,7 +24,7 @@ from snaketune.utils.rng import keyed_bits
 
 
 class _Root(torch.nn.Module):
-    """FSDP's outermost module. It holds what lies outside of the blocks, so tied embeddings stay tied."""
+    """Holds, as FSDP's outermost module, what lies outside of the blocks, so tied embeddings stay tied."""
 
     def __init__(self, task: Task) -> None:
         super().__init__()
@@ -54,7 +54,7 @@ class Sharded:
         self._gatherer = Gatherer(self._shard(self._root, MixedPrecisionPolicy()), blocks, task, ranks)
 
     def start(self) -> None:
-        """Once all ranks have their shards. FSDP may move them in its first pass, so no optimizer exists yet."""
+        """Makes FSDP's first pass, once all ranks have their shards. It may move them, so no optimizer exists yet."""
         with torch.no_grad():
             self._root(lambda: None)
         self._root.reshard()
@@ -66,14 +66,14 @@ class Sharded:
         """LayerDrop draws on the host, and must skip the same blocks on all ranks. Dropout's masks still differ."""
         torch.manual_seed(int(keyed_bits(seed, step, self.ranks.rank, index)[0]))
         torch.default_generator.manual_seed(int(keyed_bits(seed, step, 0, index)[0]))
-        cpu_dropout.choose_stream(self.ranks.rank)
+        cpu_kernels.choose_stream(self.ranks.rank)
 
     def forward(self, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
         return self._root(partial(self.task, inputs))
 
     def end_passes(self) -> None:
         self._root.reshard()  # After a pass without a backward one it is still whole, and would miss the update.
-        cpu_dropout.choose_stream(0)
+        cpu_kernels.choose_stream(0)
 
     def scoring(self) -> AbstractContextManager[Any]:
         return self._gatherer.serving()

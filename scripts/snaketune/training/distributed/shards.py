@@ -14,7 +14,7 @@ def stays_whole(weight: torch.Tensor) -> bool:
 
 
 def separable_blocks(task: Task) -> list[torch.nn.Module]:
-    """Those that have matrices, and share no weight with the rest of the model."""
+    """Gives the blocks that have matrices, and share no weight with the rest of the model."""
 
     def uses(module: torch.nn.Module) -> Counter[torch.Tensor]:
         return Counter(weight for _, weight in module.named_parameters(remove_duplicate=False))
@@ -33,17 +33,17 @@ def is_sharded(tensor: torch.Tensor) -> bool:
 
 
 def local(tensor: torch.Tensor) -> torch.Tensor:
-    """This rank's rows, in the same memory."""
+    """Gives this rank's rows, in the same memory."""
     return cast(DTensor, tensor.detach()).to_local() if isinstance(tensor, DTensor) else tensor
 
 
 def whole(tensor: torch.Tensor) -> torch.Tensor:
-    """All ranks call this."""
+    """Gathers the rows of all ranks, which must all call this."""
     return tensor.full_tensor() if isinstance(tensor, DTensor) else tensor
 
 
 def laid_out_like(weight: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-    """A view of flat `values`, as many as this rank has of `weight`."""
+    """Views flat `values` in the shape of this rank's part of `weight`."""
     own = local(weight)
     rows = values.as_strided(own.shape, own.stride())
     if not isinstance(weight, DTensor):
@@ -53,7 +53,7 @@ def laid_out_like(weight: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
 
 @torch.no_grad()
 def fill(tensor: torch.Tensor, values: torch.Tensor) -> None:
-    """Copy in this rank's rows of the whole `values`."""
+    """Copies in this rank's rows of the whole `values`."""
     if isinstance(tensor, DTensor):
         rows = -(-len(values) // tensor.device_mesh.size())
         values = values[tensor.device_mesh.get_local_rank() * rows :][:rows]

@@ -1,7 +1,7 @@
-"""Loading a task onto the ranks' devices: whole on each, or sharded."""
+"""Loading a task onto the ranks' devices: whole on each, or sharded by `sharding.py`."""
 
 from collections.abc import Callable
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -10,10 +10,11 @@ import torch
 from snaketune.config.train import Precision
 from snaketune.tasks.base import Task
 from snaketune.tasks.examples import Examples
+from snaketune.tasks.inputs import Inputs
 from snaketune.training import memory
 from snaketune.training.distributed.cuda import allow_tf32
 from snaketune.training.distributed.ranks import Ranks
-from snaketune.training.distributed.replication import Replicated
+from snaketune.utils.rng import keyed_bits
 from snaketune.utils.weight_files import stored_bytes
 
 if TYPE_CHECKING:
@@ -22,6 +23,50 @@ if TYPE_CHECKING:
 Strategy: TypeAlias = "Replicated | Sharded"
 
 _LARGE_CHECKPOINT_BYTES = 4 << 30
+
+
+class Replicated:
+    """Each rank holds the whole model, and is asked nothing between two exchanges of gradients.
+
+    Unlike under DDP, it may have no micro-batch, skip layers (LayerDrop), or redo a step that ran out of memory.
+    """
+
+    is_sharded = False
+
+    def __init__(self, task: Task, ranks: Ranks, working_bytes: int) -> None:
+        self.task, self.ranks = task, ranks
+        self.working_bytes = working_bytes
+        """What a pass takes on the device besides its activations."""
+        task.move_to(ranks.device)
+        if ranks.device.type == "cpu":
+            # Otherwise each micro-batch fills a table as large as the vocabulary with zeros, to add a few rows.
+            for table in task.model.modules():
+                if isinstance(table, torch.nn.Embedding):
+                    table.sparse = True
+
+    def passes(self, micro_batches: int) -> int:
+        """Gives how many forward and backward passes this rank makes in a step."""
+        return micro_batches
+
+    def seed(self, seed: int, step: int, index: int) -> None:
+        # torch.manual_seed takes as long as a small step, for it notes a stack trace for each kind of device.
+        key = int(keyed_bits(seed, step, self.ranks.rank, index)[0])
+        torch.default_generator.manual_seed(key)
+        if self.ranks.device.type == "cuda":
+            torch.cuda.manual_seed(key)
+
+    def forward(self, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
+        return self.task(inputs)
+
+    def end_passes(self) -> None:
+        """Is called before the optimizer changes the weights."""
+
+    def scoring(self) -> AbstractContextManager[Any]:
+        """All ranks enter this together, and each may then run the model as it likes, without gradients."""
+        return nullcontext()
+
+    def gather_on_main(self) -> None:
+        """Gives the main rank a plain model to save. All ranks call this, and none runs the model afterwards."""
 
 
 def parallelize(
