@@ -81,7 +81,7 @@ def test_a_projects_jobs_keep_to_its_budget_of_cards_and_leave_the_rest_to_other
 
 def request_for(runtime, folder):
     one = Experiment.model_validate(experiment("causal_lm"))
-    return Request(job=TrainParams.of("a", one, one.points[0]), runtime=runtime, weights=None, folder=folder)
+    return Request(params=TrainParams.of("a", one, one.points[0]), runtime=runtime, weights=None, folder=folder)
 
 
 def test_ranks_are_started_with_their_leased_gpus_and_their_share_of_the_cores(hold, tmp_path, monkeypatch):
