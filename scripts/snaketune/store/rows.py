@@ -99,7 +99,8 @@ class Rows:
             self.batches[batch].select(names).take(ascending[cuts[batch] : cuts[batch + 1]] - self._starts[batch])
             for batch in np.flatnonzero(np.diff(cuts))
         ]
-        return pa.Table.from_batches(parts).take(np.argsort(order))
+        table = pa.Table.from_batches(parts)
+        return table.combine_chunks() if np.array_equal(ascending, wanted) else table.take(np.argsort(order))
 
     def cells(self, name: str, indices: ArrayLike) -> list[NDArray | None]:
         """Views of the audio, or lists of numbers, that a few rows hold."""

@@ -1,6 +1,6 @@
 """A 64-bit hash for each row of an Arrow column."""
 
-from itertools import pairwise
+from itertools import chain
 
 import numpy as np
 import pyarrow as pa
@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
 Hashes = NDArray[np.uint64]
+_CELLS_AT_ONCE = 1024
 
 
 def one_array(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
@@ -27,8 +28,10 @@ def hash_cells(cells: pa.Array | pa.ChunkedArray) -> Hashes:
         buffer, offsets = cells.values.buffers()[1], 4 * (offsets + cells.values.offset)
     else:
         buffer = cells.buffers()[2]
-    data = memoryview(buffer or b"")
-    hashes = np.array([xxh3_64_intdigest(data[a:b]) for a, b in pairwise(offsets.tolist())], np.uint64)
+    # Arrow cuts the bytes apart in half the time that Python takes, if so few at once that their memory is reused.
+    raw = pa.Array.from_buffers(pa.large_binary(), len(cells), [None, *map(pa.py_buffer, (offsets, buffer or b""))])
+    runs = (raw[at : at + _CELLS_AT_ONCE].to_numpy(zero_copy_only=False) for at in range(0, len(raw), _CELLS_AT_ONCE))
+    hashes = np.fromiter(map(xxh3_64_intdigest, chain.from_iterable(runs)), np.uint64, len(cells))
     hashes[cells.is_null().to_numpy(zero_copy_only=False)] = 0
     return hashes
 

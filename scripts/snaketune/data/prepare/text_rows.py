@@ -147,7 +147,8 @@ def _lengths(cells: pa.Array | pa.ChunkedArray) -> NDArray[np.int32]:
 
 
 def _out_of_range(cells: pa.ChunkedArray, allowed: int = 0) -> NDArray[np.bool_]:
-    values = np.asarray(one_array(cells).flatten().fill_null(-1))
+    ids = one_array(cells).flatten()
+    values = np.asarray(ids.fill_null(-1) if ids.null_count else ids)
     is_broken = np.zeros(len(cells), bool)
     if len(values) and (values.min() < 0 or values.max() > _LARGEST_ID):
         wrong = np.flatnonzero(((values < 0) & (values != allowed)) | (values > _LARGEST_ID))

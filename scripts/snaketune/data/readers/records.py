@@ -7,6 +7,7 @@ milliseconds in `start_ms`, `end_ms` or `duration_ms`.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import length_hint
 from typing import Any, TypedDict
 
 import pyarrow as pa
@@ -72,7 +73,9 @@ def tabulate(records: Iterable[Record]) -> Iterator[pa.Table]:
     batch, size = [], 0
     for record in records:
         batch.append(record)
-        size += _size(record["input_ids"]) * 8 if "input_ids" in record else sum(map(_size, record.values()))
+        size += (
+            length_hint(record["input_ids"]) * 8 if "input_ids" in record else sum(map(length_hint, record.values()))
+        )
         if len(batch) == BATCH_ROWS or size > BATCH_CHARACTERS:
             yield _table(batch)
             batch, size = [], 0
@@ -94,10 +97,6 @@ def _id_list(cell: Any) -> list[int] | None:
     if not isinstance(cell, list) or not set(map(type, cell)) <= {int, bool}:
         return None
     return list(map(int, cell)) if max(map(abs, cell), default=0) < 2**63 else None
-
-
-def _size(cell: Any) -> int:
-    return len(cell) if isinstance(cell, str | list | bytes) else 0
 
 
 def _table(batch: list[Record]) -> pa.Table:
