@@ -149,8 +149,8 @@ def own_memory(root: psutil.Process) -> list[tuple[str, int]]:
             with suppress(psutil.Error, OSError):
                 memory = re.search(r"RssAnon:\s+(\d+)", Path(f"/proc/{process.pid}/status").read_text())
                 command = " ".join(process.cmdline())
-                step = re.search(r"snaketune\.(?:steps\.)?([\w.]+)", command)
-                part = re.search(r'"part":"(\w+)"', command)
+                step = re.search(r"snaketune\.(?:steps\.main )?([\w.]+)", command)
+                part = re.search(r"--output .*/encode_(\w+)\.json", command)
                 name = " ".join(match[1] for match in (step, part) if match) or "snakemake"
                 found.append((name, int(memory[1]) if memory else 0))
     return found

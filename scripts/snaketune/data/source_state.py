@@ -66,11 +66,11 @@ class SourceSnapshot:
         return self._audio[path] != _ABSENT
 
     def search(self, folder: Path) -> None:
-        """For a folder in which audio is looked up by name, so that any new file may matter."""
+        """Records a folder in which audio is looked up by name, so that any new file may matter."""
         self._searched[str(folder)] = _audio_names(str(folder))
 
     def audio_digest(self) -> str:
-        """Of the audio in the order in which it was asked for, wherever it lies."""
+        """Covers the audio in the order in which it was asked for, wherever it lies."""
         present = {file: state for file, state in self._audio.items() if state != _ABSENT}
         self._digests |= _digests_if_small(present)
         return digest_json([self._digests.get(file, state) for file, state in present.items()])

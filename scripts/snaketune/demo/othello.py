@@ -84,7 +84,7 @@ def _flips(move: Boards, mover: Boards, other: Boards) -> Boards:
 
 
 def _pick(legal: Boards, chance: NDArray[np.float64]) -> Boards:
-    """One of each board's set bits, all equally likely, or 0 if it has none."""
+    """Draws one of each board's set bits, all equally likely, or 0 if it has none."""
     skipped = (chance * np.bitwise_count(legal)).astype(np.int64)
     for count in range(skipped.max()):
         legal = np.where(skipped > count, legal & (legal - np.uint64(1)), legal)

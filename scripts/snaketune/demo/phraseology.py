@@ -43,7 +43,7 @@ _GRAMMAR = {
 
 
 def radio_calls() -> Iterator[str]:
-    """Distinct calls, always the same ones. The grammar has over 100,000."""
+    """Yields distinct calls, always the same ones. The grammar has over 100,000."""
     seen = set()
     for attempt in count():
         if (call := _expand(attempt)) not in seen:

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 
 from snaketune.config.base import TEXT
 from snaketune.config.sweep import Point
-from snaketune.data.prepare.safe_csv import write_safe_csv
 from snaketune.evaluation.suspects import COLUMNS, Judged
 from snaketune.launch.ranks import launch
-from snaketune.store.rows import Rows
+from snaketune.store.rows import Rows, write_safe_csv
 from snaketune.tasks.pilots import with_first_rate
 from snaketune.tasks.preparation import tokenizer_digest
 from snaketune.tasks.speech.whisper.neighbours import Neighbours

@@ -9,14 +9,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from snaketune.data.prepare.corpus import PreparedCorpus
-from snaketune.data.prepare.safe_csv import write_safe_csv
 from snaketune.data.prepare.unlabelled import candidates, encoded_clips, encoded_texts, spread_over_speakers
 from snaketune.data.readers.unlabelled import Unlabelled, read_recordings, read_texts
 from snaketune.data.source_state import SourceSnapshot
 from snaketune.launch.ranks import launch
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.findings import Findings
-from snaketune.store.rows import SAMPLE_RATE, SPEECH_SCHEMA, Rows, row_writer
+from snaketune.store.rows import SAMPLE_RATE, SPEECH_SCHEMA, Rows, row_writer, write_safe_csv
 from snaketune.tasks import load_encoder
 from snaketune.training.requests import Fold, Request
 from snaketune.utils import wording

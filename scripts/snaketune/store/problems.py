@@ -1,6 +1,6 @@
-"""What the checks find in data or a model: doubts, which are warnings, and problems, which stop the run.
+"""What the checks find in data or a model: warnings, and problems, which stop the run.
 
-Any stage may leave its doubts in its output folder. `audit` gathers them for the report and the terminal,
+Any stage may leave its warnings in its output folder. `audit` gathers them for the report and the terminal,
 which add those of the baseline, since that is scored later.
 """
 
@@ -12,7 +12,7 @@ from pathlib import Path
 from snaketune.utils.errors import UserError
 
 FILE = "warnings.json"
-"""Absent when there are none. It is part of no digest, so a new check retrains nothing."""
+"""It is absent when there are none. It is part of no digest, so a new check retrains nothing."""
 MAX_EXAMPLES = 3
 _EXAMPLE_WIDTH = 160
 
@@ -55,15 +55,15 @@ class ProblemsFound(UserError):
 def run_checks(
     checks: Iterable[tuple[str, Callable[[], Iterable[DataWarning]]]], skipped: Sequence[str]
 ) -> list[DataWarning]:
-    """Stops with all problems at once, or returns the doubts. Each says how to skip the check of its name."""
+    """Stops with all problems at once, or returns the warnings. Each says how to skip the check of its name."""
     found = []
     for name, check in checks:
         skip = f"data.skip_checks: [{', '.join([*skipped, name])}]"
-        for doubt in () if name in skipped else check():
-            way_past = f"set {skip}" if doubt.setting else "skip this check"
-            message = f"{doubt.message} If it is right as it is, {way_past}."
-            found.append(replace(doubt, message=message, setting=doubt.setting or skip))
-    if problems := [doubt for doubt in found if isinstance(doubt, DataProblem)]:
+        for finding in () if name in skipped else check():
+            way_past = f"set {skip}" if finding.setting else "skip this check"
+            message = f"{finding.message} If it is right as it is, {way_past}."
+            found.append(replace(finding, message=message, setting=finding.setting or skip))
+    if problems := [finding for finding in found if isinstance(finding, DataProblem)]:
         raise ProblemsFound(problems)
     return found
 
@@ -75,14 +75,14 @@ def _one_short_line(text: str) -> str:
     return "".join(repr(letter)[1:-1] if letter < " " or "\x7f" <= letter <= "\x9f" else letter for letter in line)
 
 
-def write_warnings(folder: Path, doubts: Iterable[DataWarning]) -> None:
-    """For a folder that is still being built, and appears whole or not at all."""
-    if records := [asdict(doubt) for doubt in doubts]:
+def write_warnings(folder: Path, warnings: Iterable[DataWarning]) -> None:
+    """Writes into a folder that is still being built, and appears whole or not at all."""
+    if records := [asdict(warning) for warning in warnings]:
         (folder / FILE).write_text(json.dumps({"format": 1, "warnings": records}, indent=2), encoding="utf-8")
 
 
 def read_warnings(path: Path) -> list[DataWarning]:
-    """From a stage's `warnings.json` or from `audit.json`. Either may be absent."""
+    """Reads a stage's `warnings.json`, or `audit.json`. Either may be absent."""
     if not path.exists():
         return []
     return [DataWarning(**record) for record in json.loads(path.read_text(encoding="utf-8")).get("warnings", [])]

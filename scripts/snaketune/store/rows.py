@@ -1,6 +1,7 @@
 """Prepared rows in memory-mapped Arrow files: all that training knows of data."""
 
-from collections.abc import Iterator
+import csv
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -83,7 +84,7 @@ class Rows:
         return pa.chunked_array(chunks, self.schema.field(name).type).to_numpy()
 
     def has_values(self, name: str) -> bool:
-        """Whether there is such a column with any cell that is not null. It reads none of them."""
+        """Tells whether there is such a column with any cell that is not null. It reads none of them."""
         return name in self.schema.names and any(batch[name].null_count < len(batch) for batch in self.batches)
 
     def take(self, indices: ArrayLike, columns: list[str] | None = None) -> pa.Table:
@@ -103,7 +104,7 @@ class Rows:
         return table.combine_chunks() if np.array_equal(ascending, wanted) else table.take(np.argsort(order))
 
     def cells(self, name: str, indices: ArrayLike) -> list[NDArray | None]:
-        """Views of the audio, or lists of numbers, that a few rows hold."""
+        """Gives views of the audio, or lists of numbers, that a few rows hold."""
         wanted = np.asarray(indices, dtype=np.int64)
         batches = np.searchsorted(self._starts, wanted, side="right") - 1
         offsets = wanted - self._starts[batches]
@@ -122,6 +123,16 @@ class Rows:
 def without_formulas(cells: pa.ChunkedArray) -> pa.ChunkedArray:
     """A cell that a spreadsheet would run as a formula gets an apostrophe before it."""
     return pc.replace_substring_regex(cells, r"^[=+\-@\t\r]", r"'\0")
+
+
+def write_safe_csv(path: Path, header: list[str], tables: Iterable[pa.Table]) -> None:
+    """Writes a CSV file that is safe to open in a spreadsheet."""
+    with atomically(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator="\n")
+        writer.writerow(header)
+        for table in tables:
+            columns = (without_formulas(table[name]) for name in header)
+            writer.writerows(zip(*(column.to_pylist() for column in columns), strict=True))
 
 
 def _as_array(cell: pa.Scalar) -> NDArray | None:

@@ -46,7 +46,7 @@ def _unpack(archive: Path, folder: Path) -> None:
 
 
 def _unpack_tar(tar: tarfile.TarFile, folder: Path, inspector: "_Inspector") -> None:
-    """Without tarfile's filters, which Debian 12's Python lacks. Links come last, so nothing is written through one."""
+    """Debian 12's Python lacks tarfile's filters. Links come last, so that nothing is written through one."""
     links = {}
     for member in tar:
         inspector.admit(member.name, member.size)

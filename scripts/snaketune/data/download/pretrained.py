@@ -28,7 +28,7 @@ _OTHER_FRAMEWORKS = ["*/*", "*fp32*", "flax_*", "tf_*"]
 
 
 class HubUnreachableError(UserError):
-    """As against a Hub that answers, and does not have the model."""
+    """The Hub did not answer, so it may well have the model."""
 
 
 def fetch_model(params: DownloadModelParams) -> None:
@@ -68,13 +68,10 @@ def _as_trained(model: Path) -> Path:
 
 def config_files(name: str, revision: str | None) -> Path:
     """A folder with the checkpoint's `config.json` and `generation_config.json`, if not with its weights."""
-    from huggingface_hub import snapshot_download
-
     folder = Path(name).expanduser()
     if not folder.is_dir():
         with _explaining_the_hub(name, revision):
-            names = ["config.json", "generation_config.json"]
-            folder = Path(snapshot_download(name, revision=revision, allow_patterns=names))
+            folder = _snapshot(name, revision, ["config.json", "generation_config.json"])
     elif is_adapter(folder):
         folder = base_of(folder)
     _require_config(name, folder)
@@ -109,7 +106,7 @@ def _explaining_the_hub(name: str, revision: str | None, given_as: str = "model.
 
 
 def _merged(adapter: Path, base: Path, digest: str, with_code: bool) -> Path:
-    """In a process of its own, since nothing else here needs torch."""
+    """Merges in a process of its own, since nothing else here needs torch."""
 
     def merge(target: Path) -> None:
         log.info("merging %s into its checkpoint", adapter)

@@ -23,10 +23,10 @@ PATTERNS: dict[Annotation, regex.Pattern[str]] = {
     ),
     "parentheses": regex.compile(r"[(（]\p{L}[\p{L}\p{M} _-]{0,40}[)）]"),
 }
-"""In the order in which they are removed."""
+"""They are removed in this order."""
 
 MAY_BE_ANNOTATED = r"[\[<{♪♫《]|\(\(|\+\+|%\pL|\p{Han} ?[(（a-z]"
-"""For Arrow. No other transcript is changed by default."""
+"""Arrow matches this. No other transcript is changed by default."""
 
 _CONTROL_TOKEN = regex.compile(r"<\|[^<>|\s]{1,30}\|>")
 # Buckwalter's transliteration has < > { } as letters, so these must stand alone.
@@ -63,7 +63,7 @@ def spoken_text(written: str, kinds: Sequence[Annotation], is_checked: bool = Tr
 
 
 def _without_readings(text: str) -> str:
-    """Ruby, furigana, and pinyin if nearly every character has its syllable."""
+    """Removes ruby, furigana, and pinyin if nearly every character has its syllable."""
     text = _FURIGANA.sub("", RUBY_READING.sub("", text))
     characters, (bare, syllables) = len(_HAN.findall(text)), _PINYIN.subn("", text)
     return bare if characters and syllables >= max(2, 0.7 * characters) else text

@@ -12,9 +12,8 @@ from snaketune.data.prepare.checks.registry import check_decoded
 from snaketune.data.prepare.corpus import PreparedCorpus
 from snaketune.data.prepare.dropped_rows import count_reasons, read_dropped
 from snaketune.data.prepare.groups import TrainingGroups
-from snaketune.data.prepare.safe_csv import write_safe_csv
 from snaketune.store import problems
-from snaketune.store.rows import SAMPLE_RATE, Rows
+from snaketune.store.rows import SAMPLE_RATE, Rows, write_safe_csv
 from snaketune.utils.console import log
 from snaketune.utils.files import read_json, write_json
 from snaketune.workflow.params import AuditParams
@@ -43,12 +42,11 @@ def audit(params: AuditParams) -> None:
                 f"{len(lengths):,} of the {rows:,} rows of {name} were encoded, checked and measured; "
                 f"the others count as kept.{estimate}"
             )
-    warnings = _doubts(params, facts)
-    for doubt in warnings:  # while there is still time to stop the training
-        log.info(doubt.for_terminal(params.experiment))
-    tables = [table for _, table in stages]
-    header = ["id", "stage", "reason", "outcome", "detail"]
-    write_safe_csv(paths.rejected, header, _with_stages(stages))
+    warnings = _gathered_warnings(params, facts)
+    for warning in warnings:  # while there is still time to stop the training
+        log.info(warning.for_terminal(params.experiment))
+    left_out = pa.concat_tables(table for _, table in stages)
+    write_safe_csv(paths.rejected, ["id", "stage", "reason", "outcome", "detail"], _with_stages(stages))
     write_splits(paths, paths.splits)
     write_json(
         paths.audit,
@@ -56,8 +54,8 @@ def audit(params: AuditParams) -> None:
             "format": _FORMAT,
             "read": facts["read"],
             "kept": sum(split["rows"] for split in splits.values()),
-            "filtered": dict(count_reasons(tables, "filtered").most_common()),
-            "rejected": dict(count_reasons(tables, "rejected").most_common()),
+            "filtered": dict(count_reasons(left_out, "filtered").most_common()),
+            "rejected": dict(count_reasons(left_out, "rejected").most_common()),
             "splits": splits,
             **{name: facts[name] for name in ("split_by", "rare_characters", "overlap")},
             **{name: facts.get(name) for name in ("unused", "cut_by_max_rows")},
@@ -77,14 +75,14 @@ def _example(params: AuditParams) -> dict[str, Any]:
     return marked_example(Rows(params.paths.rows(parts.get("train", "test"))), params.paths.tokenizer)
 
 
-def _doubts(params: AuditParams, facts: dict[str, Any]) -> list[problems.DataWarning]:
-    """In the order of the stages. A message that several parts repeat is kept once."""
+def _gathered_warnings(params: AuditParams, facts: dict[str, Any]) -> list[problems.DataWarning]:
+    """Gives them in the order of the stages. A message that several parts repeat is kept once."""
     parts = _parts_by_split(params).values()
     folders = [params.paths.corpus, params.paths.tokenizer, *map(params.paths.encoded, parts)]
-    found = [doubt for folder in folders for doubt in problems.read_warnings(folder / problems.FILE)]
+    found = [warning for folder in folders for warning in problems.read_warnings(folder / problems.FILE)]
     if facts["modality"] == "speech":
         found += check_decoded([Rows(params.paths.rows(part)) for part in parts], facts)
-    return list({doubt.message: doubt for doubt in found}.values())
+    return list({warning.message: warning for warning in found}.values())
 
 
 def _parts_by_split(params: AuditParams) -> dict[str, str]:

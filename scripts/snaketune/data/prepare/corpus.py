@@ -60,7 +60,7 @@ class CorpusRows:
         return self.rows.take(positions, stored).rename_columns(columns)
 
     def batches(self, positions: Positions, size: int = 2 << 20, rows: int = 32_768) -> Iterator[Positions]:
-        """Runs of these positions that hold about `size` characters or ids at most."""
+        """Yields runs of these positions that hold about `size` characters or ids at most."""
         for start in range(0, len(positions), rows):
             run = positions[start : start + rows]
             filled = np.cumsum(self._sizes[run], dtype=np.int64) // size
@@ -88,7 +88,7 @@ class PreparedCorpus(CorpusRows):
         return table.set_column(columns.index("language"), "language", pa.nulls(len(table), pa.string()))
 
     def part(self, name: str) -> Positions:
-        """`train` in the order from which sizes draw; the others in file order."""
+        """Gives `train` in the order from which sizes draw; the others in file order."""
         return np.load(part_path(self.folder, name))
 
     def training_batches(self) -> list[Positions]:
@@ -106,7 +106,7 @@ def part_path(folder: Path, name: str) -> Path:
 
 
 def training_texts(paths: ExperimentPaths, max_rows: int) -> Iterator[list[str]]:
-    """Batches of the text of the first `max_rows` training rows of the order. Nothing for given ids."""
+    """Yields in batches the text of the first `max_rows` training rows of the order, and nothing for given ids."""
     corpus = PreparedCorpus(paths)
     if not corpus.facts["has_ids"]:
         # Subwords of bytes can spell any text, and other ones would train every point again. An alphabet cannot.
@@ -119,7 +119,7 @@ def training_texts(paths: ExperimentPaths, max_rows: int) -> Iterator[list[str]]
 
 
 def rows_of_each_split(paths: ExperimentPaths, most: int | None) -> Iterator[pa.Table]:
-    """Batches of all rows, or for each split one batch of at most so many, from all over it."""
+    """Yields batches of all rows, or for each split one batch of at most so many, from all over it."""
     corpus = PreparedCorpus(paths)
     columns = ["id", "input_ids", "labels"] if corpus.facts["has_ids"] else ["id", "text"]
     columns += corpus.own_columns

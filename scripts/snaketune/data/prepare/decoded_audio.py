@@ -46,7 +46,7 @@ def _is_as_named(file: Path) -> bool:
 
 @contextmanager
 def decoded_audio(corpus_digest: str, version: int) -> Iterator[DecodedAudio]:
-    """One pool of a corpus at a time, or each would decode the clips that they have in common."""
+    """Admits one pool of a corpus at a time, or each would decode the clips that they have in common."""
     folder = DECODED_AUDIO / digest_json([corpus_digest, version])
     folder.parent.mkdir(parents=True, exist_ok=True)
     with locked(folder.with_suffix(".lock")):

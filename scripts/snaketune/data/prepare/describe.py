@@ -44,7 +44,7 @@ def overlap(index: Index, parts: dict[str, Positions], wording: Wording | None) 
 
 
 def rare_characters(corpus: CorpusRows, train: Positions) -> dict[str, int]:
-    """Of the training text; of a huge one, of the start of its order."""
+    """Counts them in the training text, or if that is huge in the start of its order."""
     sizes = np.cumsum(corpus.rows.column("size")[train], dtype=np.int64)
     counts: Counter[str] = Counter()
     for positions in corpus.batches(np.sort(train[: np.searchsorted(sizes, _CHARACTERS_COUNTED) + 1])):

@@ -1,7 +1,6 @@
 """The rows that a stage left out, and why."""
 
 from collections import Counter
-from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -15,7 +14,7 @@ from snaketune.store.rows import Rows, row_writer
 from snaketune.utils.errors import UserError
 
 Outcome = Literal["filtered", "rejected"]
-"""Left out on purpose, or broken."""
+"""A filtered row was left out on purpose, and a rejected one is broken."""
 SCHEMA = pa.schema(
     [
         ("position", pa.int64()),  # in the corpus table; -1 for a row too broken to enter it
@@ -23,7 +22,7 @@ SCHEMA = pa.schema(
     ]
 )
 NO_TRANSCRIPT = "no transcript"
-FAIR_DRAW = 100
+_FAIR_DRAW = 100
 """Fewer rows than this may have many broken ones by bad luck."""
 _FILE = "dropped.arrow"
 
@@ -48,7 +47,7 @@ class DroppedRows:
         self._tables.append(pa.table([np.broadcast_to(positions, len(ids)).copy(), ids, *texts], SCHEMA.names))
 
     def table(self) -> pa.Table:
-        """In the order in which they were added."""
+        """Gives the rows in the order in which they were added."""
         self._flush()
         return pa.concat_tables([SCHEMA.empty_table(), *self._tables])
 
@@ -68,16 +67,16 @@ def read_dropped(folder: Path) -> pa.Table:
     return pa.Table.from_batches(rows.batches, rows.schema)
 
 
-def count_reasons(tables: Sequence[pa.Table], outcome: Outcome) -> Counter[str]:
-    counts: Counter[str] = Counter()
-    for table in tables:
-        reasons = table["reason"].filter(pc.equal(table["outcome"], outcome))
-        counts.update({entry["values"]: entry["counts"] for entry in reasons.value_counts().to_pylist()})
-    return counts
+def count_reasons(dropped: pa.Table, outcome: Outcome) -> Counter[str]:
+    reasons = dropped["reason"].filter(pc.equal(dropped["outcome"], outcome))
+    return Counter({entry["values"]: entry["counts"] for entry in reasons.value_counts().to_pylist()})
 
 
-def commonest(dropped: pa.Table, counts: Counter[str]) -> str:
-    """The commonest of these reasons, with an example, as a sentence."""
+def commonest(dropped: pa.Table, with_filtered: bool = False) -> str:
+    """Gives a sentence with the commonest reason for a broken row and an example, or nothing if there is none."""
+    counts = count_reasons(dropped, "rejected") + (count_reasons(dropped, "filtered") if with_filtered else Counter())
+    if not counts:
+        return ""
     reason, count = counts.most_common(1)[0]
     example = dropped.slice(pc.index(dropped["reason"], reason).as_py(), 1).to_pylist()[0]
     detail = f": {example['detail']}" if example["detail"] else ""
@@ -85,13 +84,12 @@ def commonest(dropped: pa.Table, counts: Counter[str]) -> str:
     return f'The commonest reason is "{reason}" ({count:,}, such as {example["id"]}{detail}).{advice}'
 
 
-def check_broken_share(dropped: pa.Table, rows: int, limit: float, judged_as: int = 0, what: str = "rows") -> None:
-    """One broken row never stops a run. `judged_as` keeps a small draw from stopping it by bad luck."""
-    counts = count_reasons([dropped], "rejected")
-    if counts.total() > max(1, limit * max(rows, judged_as)):
+def check_broken_share(dropped: pa.Table, rows: int, limit: float, drawn_from: int = 0, what: str = "rows") -> None:
+    """One broken row never stops a run, nor does bad luck where a few `rows` were `drawn_from` more."""
+    broken = count_reasons(dropped, "rejected").total()
+    if broken > max(1, limit * max(rows, min(_FAIR_DRAW, drawn_from))):
+        ways_out = f" {WAYS_OUT}" if broken == rows else ""
         raise UserError(
-            f"{counts.total():,} of {rows:,} {what} are broken, over data.max_broken_share ({limit:g}). "
-            f"{commonest(dropped, counts)} Mend them, or raise that limit to go on without them."
-            + f" {WAYS_OUT}"
-            * (counts.total() == rows)
+            f"{broken:,} of {rows:,} {what} are broken, over data.max_broken_share ({limit:g}). "
+            f"{commonest(dropped)} Mend them, or raise that limit to go on without them.{ways_out}"
         )

@@ -35,7 +35,7 @@ def wording(corpus: CorpusRows, index: Index, rows: Positions) -> list[str]:
 
 
 def are_commands(corpus: CorpusRows, index: Index) -> bool:
-    """Whether the clips are many takes of a few transcripts of a word or two, such as digits."""
+    """Tells whether the clips are many takes of a few transcripts of a word or two, such as digits."""
     own = len(index.key) - len(index.given.get(ALWAYS, ()))  # The fixed corpus is read last.
     _, first = np.unique(index.groups["text"][:own], return_index=True)
     if own < max(6, len(first) ** 2 / 2):
@@ -45,7 +45,7 @@ def are_commands(corpus: CorpusRows, index: Index) -> bool:
 
 
 def suspect_sounds(corpus: PreparedCorpus, validation: Positions, test: Positions) -> Hashes:
-    """Of the test clips that share a transcript or a file size with validation, as a copy would.
+    """Hashes the audio of the test clips that share a transcript or a file size with validation, as a copy would.
 
     Validation is encoded beside the test sets, and decoding all of those again would cost many times its own work.
     """
@@ -64,7 +64,7 @@ def _traits(corpus: PreparedCorpus, positions: Positions) -> tuple[Hashes, Hashe
 
 
 def _file_size(path: str | None) -> int:
-    """0 for embedded audio, whose exact copies `preprocess` has found already."""
+    """Gives 0 for embedded audio, whose exact copies `preprocess` has found already."""
     try:
         return Path(path).stat().st_size if path else 0
     except OSError:

@@ -39,7 +39,7 @@ class Usable:
     table: pa.Table
     positions: Positions
     sounds: Hashes | None = None
-    """Of the decoded audio alone."""
+    """Hashes of the decoded audio alone."""
 
 
 @dataclass(frozen=True)
@@ -169,7 +169,7 @@ class RowEncoder:
 
 
 def _places(clips: list[Clip]) -> dict[str, pa.Array]:
-    """Where segments lie. It is no part of their digest, since only training with timestamps reads it."""
+    """Tells where segments lie. It is no part of their digest, since only training with timestamps reads it."""
     is_file = np.array([clip["start"] is None and clip["end"] is None for clip in clips])
     channels = [0 if clip["channel"] is None else clip["channel"] + 1 for clip in clips]
     return {
@@ -199,14 +199,14 @@ def decoded_clips(
     corpus: PreparedCorpus, positions: Positions, earlier: DecodedAudio | None = None
 ) -> Iterator[tuple[Clip, Any]]:
     """Each clip with its samples or its error. The decoders release the GIL, so threads use all cores."""
-    from snaketune.data.readers.audio import Segment, damaged, decode_segments
-    from snaketune.data.readers.damage import is_silent
+    from snaketune.data.readers.audio import Segment, decode_segments
+    from snaketune.data.readers.damage import damaged, is_silent
 
     check = "damaged_audio" not in corpus.skipped_checks
 
     def unless_silent(clip: Clip, audio: Any) -> Any:
         is_lost = check and clip["text"] and isinstance(audio, np.ndarray) and is_silent(audio)
-        return damaged(("audio is silent", "but has a transcript")) if is_lost else audio
+        return damaged("audio is silent", "but has a transcript") if is_lost else audio
 
     def decode(clips: list[Clip]) -> list[tuple[Clip, Any]]:
         spoken = corpus.facts.get("language")

@@ -126,7 +126,7 @@ def _hashes(table: pa.Table, split_by: str) -> dict[str, Hashes]:
 
 
 def _prompt_groups(openings: Hashes, contexts: Hashes, greets: np.ndarray) -> Hashes:
-    """By the first prompt. Where that is a greeting or a worked example that many share, by all that is said."""
+    """Groups by the first prompt, or by all that is said where many share a greeting or a worked example."""
     _, opening, rows = np.unique(openings, return_inverse=True, return_counts=True)
     distinct = np.unique(keyed_bits(openings, contexts), return_index=True)[1]
     sequels = np.bincount(opening[distinct], minlength=len(rows))

@@ -35,7 +35,7 @@ class GroupOrder:
         return cls(rows[order], np.append(np.flatnonzero(ascending[1:] != ascending[:-1]) + 1, len(rows)))
 
     def rounded_up(self, count: int) -> int:
-        """To the end of a group."""
+        """Rounds a number of rows up to the end of a group."""
         return int(self.ends[np.searchsorted(self.ends, min(count, len(self.rows)))])
 
 
@@ -57,7 +57,7 @@ class TrainingGroups:
         return note + (f" {self._ungrouped:,} rows have none, and are drawn one by one." if self._ungrouped else "")
 
     def pool_order(self, seed: int) -> GroupOrder:
-        """Batch by batch, so that a new one changes no earlier pool."""
+        """Draws batch by batch, so that a new one changes no earlier pool."""
         draws, start, orders = keyed_bits(seed, _POOLING, self._groups), 0, []
         for rows in self._corpus.training_batches():
             order = GroupOrder.of(rows, draws[start : start + len(rows)])
@@ -66,7 +66,7 @@ class TrainingGroups:
         return GroupOrder(*map(np.concatenate, zip(*orders, strict=True)))
 
     def sample(self, pool: Rows, shuffled: Positions, size: int, seed: int) -> Positions:
-        """As many of the groups in `shuffled` as reach `size` rows.
+        """Takes as many of the groups in `shuffled` as reach `size` rows.
 
         They keep the order of `shuffled`, so that a whole pool is the same training as when sampled by row.
         """
@@ -79,7 +79,7 @@ class TrainingGroups:
 
 
 def write_groups(folder: Path, index: Index, train: Positions, sample_by: str) -> None:
-    """For all but the speaker, which the corpus table holds."""
+    """Writes them for any `sample_by` but the speaker, whom the corpus table holds."""
     if sample_by in ("row", "speaker"):
         return
     groups = index.groups.get(sample_by if sample_by in GROUPINGS else "sample_group", np.zeros_like(index.key))
@@ -88,7 +88,7 @@ def write_groups(folder: Path, index: Index, train: Positions, sample_by: str) -
 
 
 def _counts(groups: Hashes, sample_by: str) -> tuple[int, int]:
-    """Of the groups, and of the rows without one. Refuses what gives no curve."""
+    """Counts the groups and the rows without one. Refuses what gives no curve."""
     known = groups[groups != 0]
     count = len(np.unique(known))
     if count < 2 and len(groups):

@@ -19,7 +19,7 @@ def one_array(cells: pa.Array | pa.ChunkedArray) -> pa.Array:
 
 
 def hash_cells(cells: pa.Array | pa.ChunkedArray) -> Hashes:
-    """Of strings, or of lists of int32. A null is 0."""
+    """Hashes strings, or lists of int32. A null is 0."""
     cells = one_array(cells)
     if cells.null_count == len(cells):
         return np.zeros(len(cells), np.uint64)
@@ -37,13 +37,13 @@ def hash_cells(cells: pa.Array | pa.ChunkedArray) -> Hashes:
 
 
 def hash_names(cells: pa.Array | pa.ChunkedArray) -> Hashes:
-    """Without the spaces around them. A blank or a null is 0."""
+    """Hashes them without the spaces around them. A blank or a null is 0."""
     cells = pc.utf8_trim_whitespace(cells)
     return np.where(pc.equal(cells, "").fill_null(True), np.uint64(0), hash_cells(cells))
 
 
 def hash_texts(texts: pa.Array) -> tuple[Hashes, Hashes]:
-    """Of each text whatever its Unicode form; and of it without case, spaces and punctuation."""
+    """Hashes each text whatever its Unicode form, and again without case, spaces and punctuation."""
     canonical = pc.utf8_normalize(texts, "NFD")
     letters = pc.replace_substring_regex(pc.utf8_lower(canonical), r"[\pP\pZ\s]+", "")
     return hash_cells(canonical), hash_cells(letters)

@@ -53,7 +53,7 @@ class _Labels:
         return clean(text, self.metadata.cleaning, self.metadata.turkic).split()
 
     def plain(self, tokens: list[str]) -> list[str]:
-        """Without case, punctuation or spaces between characters, which must not hide a held-out sentence."""
+        """Removes case, punctuation and spaces between characters, which must not hide a held-out sentence."""
         text, cleaning = ("" if self.by_character else " ").join(tokens), self.metadata.cleaning
         if self.by_character or cleaning.case == "keep" or cleaning.punctuation == "keep":
             text = clean(text, TokenizerSettings())
@@ -65,7 +65,7 @@ def build_language_model(params: LanguageModelParams) -> None:
     require_kenlm()
     corpus, settings = PreparedCorpus(params.paths), params.language_model
     labels = _Labels(params.paths.tokenizer, corpus.facts["metric"] == "cer")
-    watched = None if params.point else SourceSnapshot(settings.as_corpus)
+    snapshot = None if params.point else SourceSnapshot(settings.as_corpus)
     with atomically(params.paths.built_language_model(params.point)) as folder:
         folder.mkdir()
         arpa = folder / ARPA_FILE
@@ -73,12 +73,12 @@ def build_language_model(params: LanguageModelParams) -> None:
             facts = _copy(matches(settings.arpa)[1][0], arpa, labels)
         else:
             facts = _estimate(
-                _given_text(params, watched) if watched else _sample_text(params), params, corpus, labels, arpa
+                _given_text(params, snapshot) if snapshot else _sample_text(params), params, corpus, labels, arpa
             )
         facts |= {"by_character": labels.by_character, "unknown_share": _unknown_share(arpa, corpus, labels)}
         write_json(folder / FACTS_FILE, facts | {"digest": digest_file(arpa)})
-    if watched:
-        watched.save(params.paths.sources("build_language_model"))
+    if snapshot:
+        snapshot.save(params.paths.sources("build_language_model"))
     unknown = f"{facts['unknown_share']:.0%} of the validation {'characters' if labels.by_character else 'words'}"
     if facts["unknown_share"] > _MANY_UNKNOWN and not params.point:
         log.warning("The language model lacks %s. Is it of the same language and script?", unknown)
@@ -86,12 +86,12 @@ def build_language_model(params: LanguageModelParams) -> None:
         log.info("the language model lacks %s", unknown)
 
 
-def _given_text(params: LanguageModelParams, watched: SourceSnapshot) -> Iterator[str]:
+def _given_text(params: LanguageModelParams, snapshot: SourceSnapshot) -> Iterator[str]:
     data = params.language_model.as_corpus
     reader = ReadTextParams(experiment=params.experiment, modality="text", data=data)
     broken = 0
     try:
-        for piece in read_sources(reader, Reading(ColumnFinder("text", data)), watched, []):
+        for piece in read_sources(reader, Reading(ColumnFinder("text", data)), snapshot, []):
             rows = piece.table.select({"text", "problem"}.intersection(piece.table.column_names)).to_pylist()
             broken += sum(bool(row.get("problem")) for row in rows)
             yield from (row["text"] for row in rows if row.get("text") and not row.get("problem"))
@@ -139,7 +139,7 @@ def _estimate(
 
 
 def _copy(given: Path, arpa: Path, labels: _Labels) -> dict[str, Any]:
-    """Unpacked and with plain line ends, as KenLM reads it."""
+    """Copies it unpacked and with plain line ends, as KenLM reads it."""
     try:
         with arpa.open("w", encoding="utf-8", newline="\n") as file:
             file.writelines(lines(given))

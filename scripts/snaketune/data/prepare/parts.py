@@ -17,22 +17,15 @@ from snaketune.config.sweep import SECONDS, batches_of, number_of, unit_of
 from snaketune.data.prepare.checks.registry import check_decoded
 from snaketune.data.prepare.corpus import Positions, PreparedCorpus
 from snaketune.data.prepare.decoded_audio import DecodedAudio, decoded_audio
-from snaketune.data.prepare.dropped_rows import (
-    FAIR_DRAW,
-    DroppedRows,
-    check_broken_share,
-    commonest,
-    count_reasons,
-    write_dropped,
-)
+from snaketune.data.prepare.dropped_rows import DroppedRows, check_broken_share, commonest, write_dropped
 from snaketune.data.prepare.duplicates import suspect_sounds
 from snaketune.data.prepare.encoding import RowEncoder
-from snaketune.data.prepare.exclusion import excluded_rows
 from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.hashing import Hashes
 from snaketune.data.prepare.recordings import write_recordings
 from snaketune.data.prepare.splits import is_among
-from snaketune.store.problems import write_warnings
+from snaketune.data.readers.by_clip import plain_id, read_ids
+from snaketune.store.problems import DataWarning, write_warnings
 from snaketune.store.rows import SAMPLE_RATE, Rows, row_writer
 from snaketune.tasks import load_encoder
 from snaketune.tasks.encoding import Encoder
@@ -72,7 +65,7 @@ class _Part:
             self.order, self.size = np.concatenate(self.corpus.training_batches()[:batches]), "all"
         self.rank = np.zeros(len(self.corpus.rows), np.int64)
         self.rank[self.order] = np.arange(len(self.order))
-        excluded, self.doubts = excluded_rows(self.corpus, params.filters.exclude)
+        excluded, self.warnings = _excluded_rows(self.corpus, params.filters.exclude)
         self.encoder = RowEncoder(
             self.corpus, encoder, self.is_trained_on, params.filters, self.dropped, earlier, excluded
         )
@@ -117,8 +110,8 @@ class _Part:
                     self.written.lengths.append(usable.table["length"].to_numpy())
                     self.written.sounds += [] if usable.sounds is None else [usable.sounds]
                     bar.update(len(usable.table))
-                judged_as = min(FAIR_DRAW, self.corpus.facts["read"])
-                check_broken_share(self.dropped.table(), examined, self.params.max_broken_share, judged_as)
+                read = self.corpus.facts["read"]
+                check_broken_share(self.dropped.table(), examined, self.params.max_broken_share, drawn_from=read)
                 distinct = self.distinct()[0]
                 reached = int(self.amounts(distinct).sum())
         if self.size == "all":
@@ -166,6 +159,23 @@ class _Part:
         }
 
 
+def _excluded_rows(corpus: PreparedCorpus, file: str | None) -> tuple[Positions | None, list[DataWarning]]:
+    """Finds the rows of `data.exclude`. Held-out rows stay: dropping those that a model gets wrong would flatter it."""
+    if not file:
+        return None, []
+    listed = read_ids(Path(file).expanduser())
+    found: dict[int, str] = {}
+    for batch in corpus.batches(np.sort(corpus.part("train"))):
+        ids = map(plain_id, corpus.take(batch, ["id"])["id"].to_pylist())
+        found |= {position: name for position, name in zip(batch.tolist(), ids, strict=True) if name in listed}
+    unknown = sorted(listed - set(found.values()))
+    message = (
+        f"{len(unknown):,} of the {len(listed):,} ids in {file} name no training row, so data.exclude does nothing "
+        "with them. Ids are as in sample.csv, and validation and test rows are never excluded."
+    )
+    return np.array(list(found), np.int64), [DataWarning(message, unknown)] if unknown else []
+
+
 def encode_part(params: EncodeParams, encoder: Encoder) -> None:
     if params.paths.receipt("preprocess").exists() and params.task in SPEECH and params.part.startswith("size_"):
         facts = read_json(params.paths.corpus_facts)
@@ -198,7 +208,7 @@ def _write_part(params: EncodeParams, part: _Part) -> None:
             if params.part.startswith("test"):
                 write_recordings(part.corpus, positions[kept], folder / params.paths.recordings(params.part).name)
         write_dropped(folder, dropped.take(pc.sort_indices(dropped["position"])))
-        write_warnings(folder, part.doubts)
+        write_warnings(folder, part.warnings)
         write_json(folder / "part.json", {"format": _FORMAT, "rows": len(kept), "examined": examined})
         if part.is_pool and ALWAYS in part.corpus.facts["splits"]:
             _append(path, Rows(params.paths.rows(ALWAYS)))
@@ -206,10 +216,9 @@ def _write_part(params: EncodeParams, part: _Part) -> None:
 
 
 def _empty(params: EncodeParams, dropped: pa.Table) -> UserError:
-    counts = count_reasons([dropped], "rejected") + count_reasons([dropped], "filtered")
     name = "train" if params.part.startswith("size_") else params.part
-    if counts:
-        return UserError(f"No usable row is left in {name}. {commonest(dropped, counts)}")
+    if cause := commonest(dropped, with_filtered=True):
+        return UserError(f"No usable row is left in {name}. {cause}")
     return UserError(f"The corpus has no {name} rows. Give data.source rows to train on, or give it a {name}.")
 
 

@@ -16,23 +16,15 @@ from snaketune.data.prepare.checks import Evidence
 from snaketune.data.prepare.checks.columns import columns_line
 from snaketune.data.prepare.checks.files import pooling_notes
 from snaketune.data.prepare.checks.registry import check_corpus, unused
-from snaketune.data.prepare.class_rows import ClassRows, class_counts
 from snaketune.data.prepare.corpus import FORMAT, CorpusRows, incomplete_path, part_path
-from snaketune.data.prepare.dropped_rows import (
-    FAIR_DRAW,
-    DroppedRows,
-    check_broken_share,
-    commonest,
-    count_reasons,
-    write_dropped,
-)
+from snaketune.data.prepare.dropped_rows import DroppedRows, check_broken_share, commonest, count_reasons, write_dropped
 from snaketune.data.prepare.duplicates import are_commands, wording
 from snaketune.data.prepare.gather import NO_SPLIT, Gathered, gather
 from snaketune.data.prepare.groups import write_groups
 from snaketune.data.prepare.kept_splits import split_as_listed
 from snaketune.data.prepare.speech_rows import SpeechRows
 from snaketune.data.prepare.splits import Index, Splits, Wording, keep_fixed_corpus_apart, split, with_true_recordings
-from snaketune.data.prepare.text_rows import TextRows
+from snaketune.data.prepare.text_rows import ClassRows, TextRows, class_counts
 from snaketune.data.readers.classes import ClassFinder
 from snaketune.data.readers.columns import GROUP_ROLES, ColumnFinder, is_same_name
 from snaketune.data.readers.reading import Reading
@@ -51,29 +43,29 @@ _ROWS_FOR_SCRIPT = 2_000
 
 
 def preprocess(params: PreprocessParams) -> None:
-    watched, dropped_rows = SourceSnapshot(params.data), DroppedRows()
+    snapshot, dropped_rows = SourceSnapshot(params.data), DroppedRows()
     reading = Reading((ClassFinder if params.has_classes else ColumnFinder)(params.modality, params.data))
     is_text, text_rows = params.modality == "text", ClassRows if params.has_classes else TextRows
-    converter = text_rows(dropped_rows, reading) if is_text else SpeechRows(dropped_rows, watched, params.data)
+    converter = text_rows(dropped_rows, reading) if is_text else SpeechRows(dropped_rows, snapshot, params.data)
     with atomically(params.paths.corpus) as folder:
         uses: list[SourceUse] = []
-        pieces = read_sources(params, reading, watched, uses)
+        pieces = read_sources(params, reading, snapshot, uses)
         pieces = converter.with_tags_learnt(pieces) if isinstance(converter, SpeechRows) else pieces
         gathered = gather(pieces, converter, dropped_rows, folder / "rows.arrow", params.data.split_by or "")
         corpus = CorpusRows(folder, gathered.id_column)
         evidence = Evidence(corpus, gathered, reading, uses)
         _refuse_unknown_names(params, gathered, reading)
-        doubts = check_corpus("read", evidence)
+        warnings = check_corpus("read", evidence)
         _refuse_unusable(params, gathered, reading, dropped_rows.table())
-        doubts += check_corpus("rows", evidence)
+        warnings += check_corpus("rows", evidence)
         index = _trainable(params, gathered, reading)
         index = index if is_text else replace(index, are_commands=are_commands(corpus, index))
         has_words = isinstance(converter, TextRows) and converter.kind != "ids"
         words = partial(wording, corpus, index) if has_words else None
-        splits = evidence.splits = _split(params, corpus, index, words, doubts)
+        splits = evidence.splits = _split(params, corpus, index, words, warnings)
         if params.data.always:
             keep_fixed_corpus_apart(with_true_recordings(index, corpus), params.data.split_by, splits)
-        doubts += check_corpus("split", evidence)
+        warnings += check_corpus("split", evidence)
         _write_parts(folder, corpus, splits, dropped_rows)
         facts: dict[str, Any] = {"format": FORMAT, "modality": params.modality, "id_column": gathered.id_column}
         facts |= {"read": gathered.read, **_figures(corpus, index, splits, converter)}
@@ -89,7 +81,7 @@ def preprocess(params: PreprocessParams) -> None:
             facts |= _facts_of_speech(converter, reading, folder)
         notes = facts["notes"] = list(dict.fromkeys(reading.notes + _notes_on_columns(reading) + splits.notes))
         parts = digest_files(path for path in folder.iterdir() if path.name != "rows.arrow")
-        facts["digest"] = digest_json([facts, gathered.digest, parts, watched.audio_digest()])
+        facts["digest"] = digest_json([facts, gathered.digest, parts, snapshot.audio_digest()])
         # After the digest, which experiments that differ only in `sample_by` then share.
         write_groups(folder, index, splits.parts["train"], params.data.sample_by)
         if params.modality == "speech":
@@ -100,8 +92,8 @@ def preprocess(params: PreprocessParams) -> None:
         notes = notes + pooling_notes(evidence)
         facts["cut_by_max_rows"] = reading.is_cut
         write_json(folder / params.paths.corpus_facts.name, facts | {"notes": notes, "unused": unused(evidence)})
-        write_warnings(folder, doubts)
-    watched.save(params.paths.sources("preprocess"))
+        write_warnings(folder, warnings)
+    snapshot.save(params.paths.sources("preprocess"))
     sizes = ", ".join(f"{len(rows):,} {name}" for name, rows in splits.parts.items())
     left_out = f"; {len(dropped):,} left out" if len(dropped := dropped_rows.table()) else ""
     log.info("read %s rows: %s%s", f"{gathered.read:,}", sizes, left_out)
@@ -116,7 +108,7 @@ def _refuse_unknown_names(params: PreprocessParams, gathered: Gathered, reading:
     # One of several joined tables may lack a column, but a name that none has is a mistake.
     named = {f"data.columns.{role}": name for role, name in params.data.columns.items() if name}
     named |= {f"data.{GROUP_ROLES[role]}": name for role, name in reading.finder.group_columns.items()}
-    columns = list(dict.fromkeys(name for layout in reading.layouts.values() for name in layout.names))
+    columns = reading.column_names
     if params.data.prompt and not columns:
         raise UserError("data.prompt is a template over columns, but the source is plain text, which has none.")
     for setting, name in named.items():
@@ -128,7 +120,7 @@ def _refuse_unknown_names(params: PreprocessParams, gathered: Gathered, reading:
 
 
 def _refuse_unusable(params: PreprocessParams, gathered: Gathered, reading: Reading, dropped: pa.Table) -> None:
-    if (guessed := reading.columns_told_by_values("split")) and NO_SPLIT in count_reasons([dropped], "rejected"):
+    if (guessed := reading.columns_told_by_values("split")) and NO_SPLIT in count_reasons(dropped, "rejected"):
         raise UserError(
             f"The column {guessed[0]} starts with names of splits, but later holds other values. To leave those rows "
             f"out, write {columns_line(params.data, split=guessed[0])}. "
@@ -136,15 +128,12 @@ def _refuse_unusable(params: PreprocessParams, gathered: Gathered, reading: Read
         )
     check_broken_share(dropped, gathered.read, params.data.max_broken_share)
     if not len(gathered.index.key):
-        counts = count_reasons([dropped], "rejected") + count_reasons([dropped], "filtered")
-        raise UserError(f"data.source holds no usable row. {commonest(dropped, counts)}")
+        raise UserError(f"data.source holds no usable row. {commonest(dropped, with_filtered=True)}")
     for name in ("test", "validation"):
         # Carving a stand-in from train would score the model on other rows than were asked for.
         all_lost = gathered.offered[name] > 1 and not len(gathered.index.given[name])
-        if all_lost and (counts := count_reasons([dropped], "rejected")):
-            raise UserError(
-                f"None of the {gathered.offered[name]:,} {name} rows is usable. {commonest(dropped, counts)}"
-            )
+        if all_lost and (cause := commonest(dropped)):
+            raise UserError(f"None of the {gathered.offered[name]:,} {name} rows is usable. {cause}")
     for name in params.data.extra_tests:
         if not len(gathered.index.given.get(f"test_{name}", ())):
             raise UserError(f"data.extra_tests.{name} holds no usable row.")
@@ -152,8 +141,7 @@ def _refuse_unusable(params: PreprocessParams, gathered: Gathered, reading: Read
         raise UserError("data.always holds no usable row.")
     for name, runs in gathered.left_out.items():
         own = dropped.take(np.concatenate([np.zeros(0, np.int64), *map(np.array, runs)]))
-        judged_as = min(FAIR_DRAW, gathered.read)
-        check_broken_share(own, gathered.offered[name], params.data.max_broken_share, judged_as, f"{name} rows")
+        check_broken_share(own, gathered.offered[name], params.data.max_broken_share, gathered.read, f"{name} rows")
 
 
 def _trainable(params: PreprocessParams, gathered: Gathered, reading: Reading) -> Index:
@@ -169,15 +157,16 @@ def _trainable(params: PreprocessParams, gathered: Gathered, reading: Reading) -
 
 
 def _split(
-    params: PreprocessParams, corpus: CorpusRows, index: Index, words: Wording | None, doubts: list[DataWarning]
+    params: PreprocessParams, corpus: CorpusRows, index: Index, words: Wording | None, warnings: list[DataWarning]
 ) -> Splits:
     try:
         if params.splits:
             return split_as_listed(params, corpus, index, words)
         return split(index, params.data, params.modality, words)
     except UserError as error:
-        # One of the doubts may be the cause, and no audit will be written to show it.
-        raise UserError("\n".join([str(error), *(doubt.for_terminal(params.experiment) for doubt in doubts)])) from None
+        # One of the warnings may be the cause, and no audit will be written to show it.
+        shown = (warning.for_terminal(params.experiment) for warning in warnings)
+        raise UserError("\n".join([str(error), *shown])) from None
 
 
 def _write_parts(folder: Path, corpus: CorpusRows, splits: Splits, dropped_rows: DroppedRows) -> None:

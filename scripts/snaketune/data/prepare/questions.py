@@ -28,7 +28,7 @@ class Question:
 
 
 def questions(paths: ExperimentPaths) -> list[Question]:
-    """In the order of the encoded rows. A conversation has one for each of its answers."""
+    """Gives them in the order of the encoded rows. A conversation has one for each of its answers."""
     corpus, rows = PreparedCorpus(paths), Rows(paths.rows("test"))
     if not corpus.own_columns:
         raise UserError("This corpus was read as text or ids, so it has no questions and answers.")
@@ -48,7 +48,7 @@ def questions(paths: ExperimentPaths) -> list[Question]:
 
 
 def _asked(row: dict[str, Any]) -> dict[str, str]:
-    """Of a row that is one question."""
+    """Gives the cells of a row that is one question."""
     if "texts" in row:
         return dict(zip(("text", "text_pair"), row["texts"], strict=False))
     return {"prompt": prompt_of(json.loads(row["conversation"])["messages"])}

@@ -26,7 +26,8 @@ _UNTRANSCRIBED_SHARE = 0.02
 
 def write_recordings(corpus: PreparedCorpus, tested: Positions, path: Path) -> None:
     """A row for each, with its segments' text in order. No file if there is none."""
-    from snaketune.data.readers.audio import BrokenAudio, Segment, decode_recording
+    from snaketune.data.readers.audio import Segment, decode_recording
+    from snaketune.data.readers.damage import BrokenAudio
 
     offered = 0
     with row_writer(path, SPEECH_SCHEMA) as writer:

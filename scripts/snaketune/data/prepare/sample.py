@@ -5,9 +5,8 @@ import numpy as np
 from snaketune.data.prepare.corpus import Positions, PreparedCorpus
 from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.hashing import hash_cells
-from snaketune.data.prepare.safe_csv import write_safe_csv
 from snaketune.data.prepare.splits import is_among
-from snaketune.store.rows import Rows
+from snaketune.store.rows import Rows, write_safe_csv
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import atomically
 from snaketune.utils.rng import keyed_bits

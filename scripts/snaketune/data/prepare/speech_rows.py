@@ -47,8 +47,8 @@ class _NotSpeech(BrokenRow):
 class SpeechRows:
     schema = SPEECH_ROWS
 
-    def __init__(self, dropped: DroppedRows, watched: SourceSnapshot, data: DataSettings) -> None:
-        self._dropped, self._watched, self._data = dropped, watched, data
+    def __init__(self, dropped: DroppedRows, snapshot: SourceSnapshot, data: DataSettings) -> None:
+        self._dropped, self._snapshot, self._data = dropped, snapshot, data
         self._tags = Tags()
         self._uses_of_id: dict[int, int] = {}
         self._locators: dict[Path, AudioLocator] = {}
@@ -77,7 +77,7 @@ class SpeechRows:
         """The valid rows, with the columns of the schema, and `identity`, `sentence` and `file`."""
         folder = piece.file.folder
         if folder not in self._locators:
-            self._locators = {folder: AudioLocator(folder, self._data.audio_root, self._watched)}
+            self._locators = {folder: AudioLocator(folder, self._data.audio_root, self._snapshot)}
         locator, prefix, rows = self._locators[folder], piece.file.name.parent.as_posix(), []
         has_segments = not _SEGMENT_ROLES.isdisjoint(piece.table.column_names)
         texts = piece.table["text"] if "text" in piece.table.column_names else pa.nulls(len(piece.table), pa.string())
@@ -162,7 +162,7 @@ class SpeechRows:
 
 
 def _table(rows: list[_Row]) -> pa.Table:
-    """Of rows that share their keys."""
+    """The rows must share their keys."""
     columns = [
         [row[field.name] for row in rows] if rows and field.name in rows[0] else pa.nulls(len(rows), field.type)
         for field in _WORKING

@@ -30,11 +30,11 @@ class Index:
 
     key: Hashes
     identity: Hashes
-    """Equal for duplicates."""
+    """It is equal for duplicates."""
     groups: dict[str, Hashes]
     """`text`, and where known `speaker`, `recording`, `prompt`, a `split_by` column and `sample_group`. 0: unknown."""
     given: dict[str, Positions]
-    """By part. Rows that came without a split are in `train`."""
+    """Each part's rows. Those that came without a split are in `train`."""
     are_commands: bool = False
     """A split by text would then test only words that were never trained on."""
 
@@ -151,7 +151,7 @@ def without_held_out_groups(
 
 
 def is_among(hashes: Hashes, others: Hashes) -> NDArray[np.bool_]:
-    """Like `np.isin`, without sorting the first, which may be huge."""
+    """Works like `np.isin`, without sorting the first, which may be huge."""
     if not len(others):
         return np.zeros(len(hashes), bool)
     known = np.sort(others)

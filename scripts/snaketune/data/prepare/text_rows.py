@@ -1,4 +1,6 @@
-"""From a reader's table of text, ids or conversations to rows of the corpus, a column at a time."""
+"""From a reader's table of text, classes, ids or conversations to rows of the corpus, a column at a time."""
+
+from collections import Counter
 
 import numpy as np
 import pyarrow as pa
@@ -6,10 +8,9 @@ import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 from snaketune.data.limits import MAX_ROW_LENGTH
-from snaketune.data.prepare.corpus import TEXT_ROWS
+from snaketune.data.prepare.corpus import CLASS_COLUMNS, TEXT_ROWS, CorpusRows, Positions
 from snaketune.data.prepare.dropped_rows import DroppedRows
 from snaketune.data.prepare.hashing import hash_cells, hash_texts, one_array
-from snaketune.data.prepare.padding import edge_runs, padding_id
 from snaketune.data.readers.conversations import has_conversations, with_conversations
 from snaketune.data.readers.lines import too_long
 from snaketune.data.readers.reading import Reading
@@ -21,6 +22,7 @@ from snaketune.utils.rng import keyed_bits
 
 _LARGEST_ID = 2**31 - 1
 _LONGEST_GREETING = 20
+_PADDED_SHARE = 0.1
 
 
 class TextRows:
@@ -123,12 +125,12 @@ class TextRows:
         if ids is None or ids.flatten().null_count:
             return table
         if self.padding_id is None:
-            self.padding_id = padding_id(ids)
+            self.padding_id = _padding_id(ids)
         if self.padding_id is None:
             return table
         self._reading.note(f"The id {self.padding_id} is padding, and was removed from the ends of the rows.")
         offsets = np.append(0, np.cumsum(_lengths(ids))).astype(np.int32)
-        is_seen = (~edge_runs(ids, self.padding_id)).astype(np.int8)
+        is_seen = (~_edge_runs(ids, self.padding_id)).astype(np.int8)
         return table.append_column("attention_mask", pa.ListArray.from_arrays(offsets, is_seen))
 
     def _note_largest(self, cells: pa.Array) -> None:
@@ -136,6 +138,38 @@ class TextRows:
         if len(values) and (self.max_id is None or values.max() > self.max_id[0]):
             row = np.searchsorted(np.cumsum(_lengths(cells)), values.argmax(), side="right")
             self.max_id = int(values.max()), self._count + int(row)
+
+
+class ClassRows(TextRows):
+    schema = pa.schema([*TEXT_ROWS, *CLASS_COLUMNS])
+    has_pairs: bool | None = None
+
+    def convert(self, piece: Piece) -> pa.Table:
+        names = piece.table.column_names
+        if "text" in names and "label" not in names:
+            raise UserError(
+                f"{piece.file.path} has no classes. text_classification takes a table with a header line, such as a "
+                "CSV file with the columns text and label."
+            )
+        if "text" in names:
+            if self.has_pairs not in (None, "text_pair" in names):
+                raise UserError(f"{piece.file.path} cannot be joined to the rest: only one has pairs of texts.")
+            self.has_pairs = "text_pair" in names
+        return super().convert(piece)
+
+    def _texts(self, table: pa.Table) -> pa.Table:
+        """`text` joins a pair, so that two rows are the same just if both of their texts are."""
+        table = self._reject(table, pc.equal(pc.utf8_trim_whitespace(table["label"].fill_null("")), ""), "no class")
+        parts = [table[name].fill_null("") for name in ("text", "text_pair") if name in table.column_names]
+        texts = pa.array(zip(*(part.to_pylist() for part in parts), strict=True), pa.list_(pa.string()))
+        table = super()._texts(_with(table, text=pc.binary_join(texts, "\n"), texts=texts))
+        # A text that was given two classes is two rows, which stay on one side of a split.
+        return _with(table, key=keyed_bits(table["key"].to_numpy(), hash_cells(table["label"])))
+
+
+def class_counts(corpus: CorpusRows, rows: Positions) -> dict[str, int]:
+    """Counts the rows of each class, in the order of the names."""
+    return dict(sorted(Counter(corpus.take(rows, ["label"])["label"].to_pylist()).items()))
 
 
 def _with(table: pa.Table, **columns: pa.Array | NDArray) -> pa.Table:
@@ -171,3 +205,26 @@ def _without_masked(table: pa.Table) -> pa.Table:
         values = cells.flatten().filter(is_seen[np.repeat(is_given, lengths)])
         lists[name] = pa.ListArray.from_arrays(offsets, values, mask=pa.array(~is_given))
     return _with(table, **lists)
+
+
+def _padding_id(ids: pa.ListArray) -> int | None:
+    """Finds an id that many rows start or end with runs of, of several lengths, and that stands nowhere else."""
+    values, ends = np.asarray(ids.flatten()), np.cumsum(np.asarray(ids.value_lengths()))
+    starts = np.append(0, ends[:-1])
+    is_long = ends - starts > 1
+    for outer, inner in ((ends[is_long] - 1, ends[is_long] - 2), (starts[is_long], starts[is_long] + 1)):
+        doubled, counts = np.unique(values[outer][values[outer] == values[inner]], return_counts=True)
+        if len(counts) and counts.max() >= max(2, _PADDED_SHARE * len(ids)):
+            is_padding = _edge_runs(ids, candidate := int(doubled[counts.argmax()]))
+            lengths = np.unique(np.add.reduceat(is_padding, starts, dtype=np.int64))
+            if is_padding.sum() == (values == candidate).sum() and len(lengths) > 1:
+                return candidate
+    return None
+
+
+def _edge_runs(ids: pa.ListArray, id_: int) -> NDArray[np.bool_]:
+    """Tells for each of all rows' ids whether nothing but `id_` lies between it and an end of its row."""
+    is_id, lengths = np.asarray(ids.flatten()) == id_, np.asarray(ids.value_lengths())
+    others, ends = np.append(0, np.cumsum(~is_id)), np.cumsum(lengths)
+    before_row, through_row = (np.repeat(others[edge], lengths) for edge in (ends - lengths, ends))
+    return is_id & ((others[1:] == before_row) | (others[1:] == through_row))

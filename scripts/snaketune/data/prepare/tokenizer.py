@@ -30,10 +30,10 @@ def train_tokenizer(params: TokenizerParams) -> None:
     share(params.paths.tokenizer, params.paths.published_tokenizer)
 
 
-def check_later_settings(action: Job) -> None:
+def check_later_settings(job: Job) -> None:
     """Refuse now what would otherwise fail in a training, or after it."""
-    experiment, checkpoint = action.experiment, pretrained_folder(action.paths)
-    check_decoding(experiment.task, action.paths.tokenizer, experiment.evaluate)
+    experiment, checkpoint = job.experiment, pretrained_folder(job.paths)
+    check_decoding(experiment.task, job.paths.tokenizer, experiment.evaluate)
     if checkpoint and experiment.train.lora:
         check_lora(experiment.task, checkpoint, experiment.model, experiment.train.lora)
 

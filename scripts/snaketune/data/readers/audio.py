@@ -15,27 +15,19 @@ from numpy.typing import NDArray
 
 from snaketune.data.limits import MAX_CLIP_SECONDS, MAX_RECORDING_SECONDS, MAX_TRANSCRIBED_SECONDS
 from snaketune.data.readers import containers
-from snaketune.data.readers.damage import Fault, Levels, length_fault, outlasts_its_header
+from snaketune.data.readers.damage import BrokenAudio, Levels, check_length, outlasts_its_header
 from snaketune.store.rows import SAMPLE_RATE
 from snaketune.utils.errors import UserError
 
 Samples = NDArray[np.int16]
 Blocks = Iterable[NDArray[np.float32]]
-"""Each of frames by channels."""
+"""Each has the shape (frames, channels)."""
 
 _BLOCK_FRAMES = 1 << 20
 _SEEKS_EXACTLY = ("WAV", "WAVEX", "FLAC", "AIFF", "NIST", "RF64", "W64")
 _UNKNOWN_FRAMES = 2**62
 _OVERHANG_SECONDS = 1.0
 """How far a segment may run past its recording, as the last subtitle often does."""
-
-
-class BrokenAudio(Exception):
-    """Its arguments are a reason that clips have in common, and perhaps this clip's detail."""
-
-
-def damaged(fault: Fault) -> BrokenAudio:
-    return BrokenAudio(fault[0], f"{fault[1]}; data.skip_checks: [damaged_audio] keeps it")
 
 
 @dataclass(frozen=True)
@@ -63,7 +55,7 @@ def decode_recording(audio: str | bytes, whole: Segment) -> Samples:
 
 
 def decode_segments(audio: str | bytes, segments: list[Segment], check: bool = True) -> list[Samples | BrokenAudio]:
-    """Segments of one recording, given as a path or bytes. No stretch of a channel is decoded twice.
+    """Decodes segments of one recording, given as a path or bytes. No stretch of a channel is decoded twice.
 
     With `check`, audio that decodes but is damaged is broken too.
     """
@@ -120,8 +112,8 @@ def _decode_whole(
             raise _too_long(limit)
         samples = _read(sound, sound.frames, whole.channel, limit, check)
         # The segments that lie inside a recording are whole, even if its end is lost.
-        if check and not is_cut and (fault := length_fault(sound, file, len(samples) / SAMPLE_RATE)):
-            raise damaged(fault)
+        if check and not is_cut:
+            check_length(sound, file, len(samples) / SAMPLE_RATE)
         return samples
 
 
@@ -158,17 +150,14 @@ def _blocks(sound: _Sound, frames: int) -> Blocks:
 
 
 def _decode_container(file: BinaryIO, kind: str, whole: Segment, limit: int, check: bool) -> Samples:
-    try:
-        with containers.opened(file, kind) as container:
-            if kind != "mp3" and (container.duration or 0) > limit * 1_000_000:
-                raise _too_long(limit)
-            blocks = containers.played(container, whole.language)
-            if (first := next(blocks, None)) is None:
-                raise BrokenAudio("empty audio")
-            levels = Levels(is_float=False) if check else None
-            return _to_samples((block for block, _ in chain([first], blocks)), first[1], whole.channel, limit, levels)
-    except containers.Undecodable as error:
-        raise BrokenAudio("unreadable audio", str(error)) from error
+    with containers.opened(file, kind) as container:
+        if kind != "mp3" and (container.duration or 0) > limit * 1_000_000:
+            raise _too_long(limit)
+        blocks = containers.played(container, whole.language)
+        if (first := next(blocks, None)) is None:
+            raise BrokenAudio("empty audio")
+        levels = Levels(is_float=False) if check else None
+        return _to_samples((block for block, _ in chain([first], blocks)), first[1], whole.channel, limit, levels)
 
 
 def _to_samples(blocks: Blocks, rate: int, channel: int | None, limit: int, levels: Levels | None) -> Samples:
@@ -186,8 +175,8 @@ def _to_samples(blocks: Blocks, rate: int, channel: int | None, limit: int, leve
         pieces.append(_quantized(resampler.resample_chunk(np.zeros(0, np.float32), last=True)))
     if not sum(map(len, pieces)):
         raise BrokenAudio("empty audio")
-    if levels and (fault := levels.fault()):
-        raise damaged(fault)
+    if levels:
+        levels.check()
     return np.concatenate(pieces)
 
 

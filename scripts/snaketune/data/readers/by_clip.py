@@ -19,7 +19,7 @@ from snaketune.utils.errors import UserError
 
 
 def plain_id(name: str) -> str:
-    """Less what saving may change, and the apostrophe that snaketune's own lists put before a formula's sign."""
+    """Removes what saving may change, and the apostrophe that snaketune's own lists put before a formula's sign."""
     return re.sub(r"^'(?=[=+\-@])", "", unicodedata.normalize("NFC", name.strip())).replace("\\", "/")
 
 
@@ -32,7 +32,7 @@ def read_hypotheses(path: Path) -> Iterator[tuple[str, str]]:
 
 
 def read_ids(path: Path) -> set[str]:
-    """From the column `id`, or without one from whole lines, since an id may hold a comma."""
+    """Reads the column `id`, or without one whole lines, since an id may hold a comma."""
     content = path.read_bytes()
     try:
         text = content.decode("utf-16" if content.startswith((BOM_UTF16_LE, BOM_UTF16_BE)) else "utf-8-sig")

@@ -23,7 +23,7 @@ from snaketune.utils.errors import UserError
 Place = tuple[str, ...]
 """A column, and the fields that lead from it to a nested value."""
 Batches = Callable[[int, list[str]], Iterable[pa.RecordBatch]]
-"""Of so many rows each, with these columns."""
+"""Yields batches of so many rows each, with these columns."""
 
 _BATCH_BYTES = 16 << 20
 _SCALARS = (
@@ -104,7 +104,7 @@ def _holds_splits(batches: list[pa.RecordBatch], place: Place) -> bool:
 
 
 def _sampled_columns(schema: pa.Schema, reading: Reading) -> list[str]:
-    """Those of text and numbers, and beside text those of lists and objects. Audio and images are too large."""
+    """Names those of text and numbers, and beside text those of lists and objects. Audio and images are too large."""
 
     def is_sampled(kind: pa.DataType) -> bool:
         if any(is_kind(kind) for is_kind in _SCALARS):

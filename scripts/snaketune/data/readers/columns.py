@@ -72,26 +72,26 @@ class UnknownTable(UserError):
 
 
 def split_in_name(name: str) -> str | None:
-    """`validation` of `dev-clean` or `wiki.valid.txt`."""
+    """Finds `validation` in `dev-clean` or `wiki.valid.txt`."""
     splits = {SPLIT_NAMES[word] for word in re.findall(r"[^\W\d_]+", name.lower()) if word in SPLIT_NAMES}
     return splits.pop() if len(splits) == 1 else None
 
 
 def unusual_split_in_name(name: str) -> str | None:
-    """As `split_in_name` for names such as `testset`; and `held out` for those that may mean either, such as `eval`."""
+    """Also knows names such as `testset`, and gives `held out` for those that may mean either, such as `eval`."""
     if split := split_in_name(re.sub(r"(set|data|split)\b", "", name.lower().replace("_", " ").replace("tst", "test"))):
         return split
     return HELD_OUT if _HELD_OUT_NAME.search(name) else None
 
 
 def split_in_cell(cell: str) -> str | None:
-    """As `unusual_split_in_name`, and in other languages too."""
+    """Knows the usual and the unusual names, and those in other languages too."""
     cell = unicodedata.normalize("NFKC", cell)
     return split_in_name(cell) or unusual_split_in_name(cell) or _SPLIT_CELLS.get(_plain(cell))
 
 
 def words_beside_split(name: str) -> set[str]:
-    """`metadata` of `metadata_eval.csv`."""
+    """Finds `metadata` in `metadata_eval.csv`."""
     words = re.findall(r"[^\W\d_]+", _HELD_OUT_NAME.sub(" ", name.lower().partition(".")[0]))
     return {word for word in words if word not in ("set", "data", "split") and not unusual_split_in_name(word)}
 
@@ -112,16 +112,20 @@ def _plain(name: str) -> str:
 class ColumnFinder:
     modality: Modality
     data: DataSettings
+    only_group: str | None = None
+    """A column of `evaluate.by`, which is then read as the group."""
 
     @property
     def group_columns(self) -> dict[str, str]:
-        """By role, the columns that `split_by` and `sample_by` name."""
+        """Gives by role the columns that `split_by` and `sample_by` name."""
+        if self.only_group is not None:
+            return {"group": self.only_group}
         named = {role: getattr(self.data, setting) for role, setting in GROUP_ROLES.items()}
         return {role: name for role, name in named.items() if name and name not in GROUPINGS}
 
     @property
     def template(self) -> str | None:
-        """`data.prompt`, or the one that `prompt: question + choices` stands for."""
+        """Gives `data.prompt`, or the one that `prompt: question + choices` stands for."""
         parts = self.data.columns.get("prompt", "").split(" + ")
         return self.data.prompt or ("\n".join(f"{{{part.strip()}}}" for part in parts) if len(parts) > 1 else None)
 
@@ -173,7 +177,7 @@ class ColumnFinder:
         return {role: int(name) - 1 for role, name in named.items() if re.fullmatch(r"[1-9][0-9]?", name)}
 
     def nested_roles(self, names: Sequence[str], path: Path) -> dict[str, str]:
-        """By dotted name, the nested values that are the audio or the text of a row that has none at its top."""
+        """Gives by dotted name the nested values that are the audio or the text of a row that has none at its top."""
         roles: dict[str, str] = {}
         for role in ("audio", "text"):
             if self.modality == "speech" and role not in self.data.columns and not self._candidates(role, names):
@@ -259,7 +263,7 @@ def _field_of(role: str) -> str:
 
 
 def is_json_role(role: str) -> bool:
-    """Whether its cells may be lists and objects."""
+    """Tells whether its cells may be lists and objects."""
     return role in CONVERSATION_ROLES or role.startswith(FIELD)
 
 

@@ -10,15 +10,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snaketune.config.languages import language_code
+from snaketune.data.readers.damage import BrokenAudio
 from snaketune.utils.errors import UserError
 
-_SHORTEST_GAP = 0.1
-"""Seconds. Less is an encoder's delay or the jitter of timestamps."""
+_SHORTEST_GAP_SECONDS = 0.1
+"""Less is an encoder's delay or the jitter of timestamps."""
 _SILENCE_FRAMES = 1 << 20
-
-
-class Undecodable(Exception):
-    pass
 
 
 @dataclass(frozen=True)
@@ -40,8 +37,8 @@ def container_format(file: BinaryIO) -> str | None:
 
 
 def tracks_in(path: str) -> list[Track]:
-    """None of a file that cannot be opened, which decoding will report."""
-    with suppress(OSError, Undecodable), Path(path).open("rb") as file:
+    """Finds none in a file that cannot be opened, which decoding will report."""
+    with suppress(OSError, BrokenAudio), Path(path).open("rb") as file:
         if kind := container_format(file):
             with opened(file, kind) as container:
                 return _tracks(container)
@@ -49,7 +46,7 @@ def tracks_in(path: str) -> list[Track]:
 
 
 def likely_tracks(tracks: list[Track], language: str | None) -> list[Track]:
-    """Those of the language if there are any, and of them the default."""
+    """Keeps those of the language if there are any, and of them the default."""
     code = language and language_code(language)
     tracks = [track for track in tracks if code and track.language == code] or tracks
     return [track for track in tracks if track.is_default] or tracks
@@ -69,19 +66,19 @@ def opened(file: BinaryIO, kind: str) -> Iterator[Any]:
         with av.open(file, "r", format=kind, metadata_errors="replace") as container:
             yield container
     except (av.FFmpegError, ValueError) as error:
-        raise Undecodable(getattr(error, "strerror", None) or str(error)) from error
+        raise BrokenAudio("unreadable audio", getattr(error, "strerror", None) or str(error)) from error
 
 
 def played(container: Any, language: str | None) -> Iterator[tuple[NDArray[np.float32], int]]:
-    """Blocks of frames by channels, each with its rate. A track that starts late, or has gaps, is silent there."""
+    """Yields blocks of (frames, channels), each with its rate. A track is silent before its start and in its gaps."""
     import av
 
     if not (tracks := _tracks(container)):
-        raise Undecodable("it has no audio track")
+        raise BrokenAudio("unreadable audio", "it has no audio track")
     planar, seconds = av.AudioResampler(format="fltp"), (container.start_time or 0) / av.time_base
     for decoded in container.decode(audio=likely_tracks(tracks, language)[0].number):
         rate, channels = decoded.sample_rate, decoded.layout.nb_channels
-        if decoded.time is not None and decoded.time - seconds >= _SHORTEST_GAP:
+        if decoded.time is not None and decoded.time - seconds >= _SHORTEST_GAP_SECONDS:
             gap, seconds = round((decoded.time - seconds) * rate), decoded.time
             for start in range(0, gap, _SILENCE_FRAMES):
                 yield np.zeros((min(gap - start, _SILENCE_FRAMES), channels), np.float32), rate

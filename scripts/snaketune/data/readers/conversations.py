@@ -46,11 +46,11 @@ class MessageLeftovers:
     """What the messages hold that no role or key of a chat template stands for."""
 
     roles: dict[str, str] = field(default_factory=dict)
-    """Each with the start of a message."""
+    """Each has the start of a message."""
     keys: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """Each with its first values in answers."""
+    """Each has its first values in answers."""
     prompt_keys: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
-    """Each with its first values in other messages, less those that the message says anyway."""
+    """Each has its first values in other messages, less those that the message says anyway."""
     answers: int = 0
     has_accepted: bool = False
     """Some row has further accepted answers."""
@@ -88,7 +88,7 @@ def as_cell(value: Any) -> str | None:
 
 
 def with_conversations(table: pa.Table, leftovers: MessageLeftovers) -> pa.Table:
-    """In place of a layout's columns: `conversation` as JSON, all its `text`, its first `prompt` and its `context`."""
+    """Turns a layout's columns into `conversation` as JSON, all its `text`, its first `prompt` and its `context`."""
     layout = [name for name in (*CONVERSATION_ROLES, "problem") if name in table.column_names]
     converted = pa.Table.from_pylist([_converted(row, leftovers) for row in table.select(layout).to_pylist()], _COLUMNS)
     others = {name: table[name] for name in table.column_names if name not in layout}
@@ -132,7 +132,7 @@ def _converted(row: dict[str, str | None], leftovers: MessageLeftovers) -> dict[
 
 
 def _accepted(cell: str | None) -> list[str]:
-    """Of a list, of SQuAD's `{"text": [...]}` or `[{"text": ...}]`, or of a single answer."""
+    """Reads a list, SQuAD's `{"text": [...]}` or `[{"text": ...}]`, or a single answer."""
     given = parsed(cell) if cell and cell.startswith(("[", "{")) else None
     given = given.get("text") if isinstance(given, dict) else given
     if not isinstance(given, list):
@@ -259,7 +259,7 @@ def _list(cell: str | None, reason: str) -> list[Any]:
 
 
 def parsed(text: str) -> Any:
-    """JSON, or the Python notation in which pandas writes a list, or without commas an array, into a CSV file."""
+    """Parses JSON, or the Python notation in which pandas writes a list, or without commas an array, into a CSV."""
     if _ARRAY_OF_TEXTS.fullmatch(text):
         text = f"[{', '.join(re.findall(_QUOTED, text))}]"
     try:

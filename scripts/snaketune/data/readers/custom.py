@@ -47,7 +47,7 @@ def _rows(reader: str, path: Path) -> Iterator[dict[str, Any]]:
 
 
 def _plain(value: Any) -> Any:
-    """Paths, tuples, and the values of NumPy and pandas, as JSON would hold them."""
+    """Gives paths, tuples, and the values of NumPy and pandas as JSON would hold them."""
     value = value.tolist() if hasattr(value, "tolist") else value
     if isinstance(value, Path):
         return str(value)

@@ -7,9 +7,6 @@ import numpy as np
 import soundfile
 from numpy.typing import NDArray
 
-Fault = tuple[str, str]
-"""A reason that clips have in common, and this clip's detail."""
-
 # libsndfile mends a header that disagrees with the file's size, and says so only in its log.
 _DATA_CHUNK = re.compile(r"^\s*(?:data|SSND) : (\d+)(?: \(should be (\d+)\))?", re.M)
 _STREAMED_SIZE = 0x7F00_0000
@@ -23,18 +20,25 @@ _MPEG1_KBITS = (0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320
 _MPEG2_KBITS = (0, 8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160)
 
 
-def length_fault(sound: soundfile.SoundFile, file: BinaryIO, seconds: float) -> Fault | None:
-    """For a file of which `seconds` could be decoded."""
+class BrokenAudio(Exception):
+    """Its arguments are a reason that clips have in common, and perhaps this clip's detail."""
+
+
+def damaged(reason: str, detail: str) -> BrokenAudio:
+    return BrokenAudio(reason, f"{detail}; data.skip_checks: [damaged_audio] keeps it")
+
+
+def check_length(sound: soundfile.SoundFile, file: BinaryIO, seconds: float) -> None:
+    """Compares a file's header with the `seconds` of it that could be decoded."""
     share = seconds * sound.samplerate / max(sound.frames, 1)
     log = sound.extra_info
     if chunk := _DATA_CHUNK.search(log):
         declared, held = int(chunk[1]), int(chunk[2] or chunk[1])
         if "Unknown chunk marker" in log and (size := file.seek(0, 2)) > 1.2 * declared + 1024:
-            return "audio file is longer than its header says", f"it covers {declared:,} of {size:,} bytes"
+            raise damaged("audio file is longer than its header says", f"it covers {declared:,} of {size:,} bytes")
         share = held / declared if 0 < declared < _STREAMED_SIZE else 1
-    if not 0 < share < 1 or (share > 0.9 and seconds / share - seconds < 0.5) or not _states_length(sound, file):
-        return None
-    return "audio is shorter than its header says", f"{seconds:.1f} of {seconds / share:.1f} s"
+    if 0 < share < 1 and (share <= 0.9 or seconds / share - seconds >= 0.5) and _states_length(sound, file):
+        raise damaged("audio is shorter than its header says", f"{seconds:.1f} of {seconds / share:.1f} s")
 
 
 def _states_length(sound: soundfile.SoundFile, file: BinaryIO) -> bool:
@@ -46,7 +50,7 @@ def _states_length(sound: soundfile.SoundFile, file: BinaryIO) -> bool:
 
 
 def outlasts_its_header(file: BinaryIO, frames: int) -> bool:
-    """Whether an MP3 holds more than the `frames` at which libsndfile stops. The file's position is kept.
+    """Tells whether an MP3 holds more than the `frames` at which libsndfile stops. The file's position is kept.
 
     That is a guess for a variable bit rate without a tag, and the first part's length for files that were joined.
     """
@@ -71,12 +75,12 @@ def outlasts_its_header(file: BinaryIO, frames: int) -> bool:
 
 
 def is_silent(samples: NDArray[np.int16]) -> bool:
-    """Nothing but dither. The quietest real recording is louder."""
+    """Silence has nothing but dither. The quietest real recording is louder."""
     return bool(samples.max() <= _LOUDEST_SILENCE and samples.min() >= -_LOUDEST_SILENCE)
 
 
 class Levels:
-    """Gathered block by block, before the samples are limited to 16 bits."""
+    """Levels are gathered block by block, before the samples are limited to 16 bits."""
 
     def __init__(self, is_float: bool) -> None:
         self._is_float = is_float
@@ -89,9 +93,9 @@ class Levels:
             self._channel_energy += float(np.square(block[::_STRIDE]).sum()) / channels
             self._mono_energy += float(np.square(mono[::_STRIDE]).sum())
 
-    def fault(self) -> Fault | None:
+    def check(self) -> None:
         if self._peak > _LOUDEST_FLOAT:
-            return "audio is far beyond full scale", f"its samples reach {self._peak:,.0f}, where 1 is full scale"
+            detail = f"its samples reach {self._peak:,.0f}, where 1 is full scale"
+            raise damaged("audio is far beyond full scale", detail)
         if self._mono_energy < 0.01 * self._channel_energy:
-            return "audio channels cancel each other", "choose one with a channel column"
-        return None
+            raise damaged("audio channels cancel each other", "choose one with a channel column")

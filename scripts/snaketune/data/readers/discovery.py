@@ -44,10 +44,10 @@ _UNREADABLE = (*UNREAD_ARCHIVES, ".xlsx", ".xls", ".ods", ".docx", ".doc", ".odt
 class SourceFile:
     path: Path
     name: Path
-    """Relative to its source, so that it holds nothing of where the project lies."""
+    """It is relative to its source, so that it holds nothing of where the project lies."""
     reader: Reader
     is_optional: bool = False
-    """Found in a folder, where it may be something other than rows."""
+    """It was found in a folder, where it may be something other than rows."""
     is_sidecar: bool = False
     split: str | None = None
     is_folder: bool = False
@@ -57,7 +57,7 @@ class SourceFile:
 
     @property
     def folder(self) -> Path:
-        """Where the paths in its rows start."""
+        """The paths in its rows start here."""
         return self.path if self.is_folder else self.path.parent
 
 
@@ -65,7 +65,7 @@ class SourceFile:
 class Discovered:
     files: list[SourceFile] = field(default_factory=list)
     fallbacks: list[SourceFile] = field(default_factory=list)
-    """Tried only if `files` hold no rows. Beside a manifest they would be its translations, phones and the like."""
+    """They are tried only if `files` hold no rows. Beside a manifest they would be its translations or phones."""
     seen: dict[Path, Path] = field(default_factory=dict)
     """The path and the name of each file in a folder, but for audio, READMEs and licences."""
     set_aside: set[Path] = field(default_factory=set)
@@ -121,7 +121,7 @@ def _named_table(path: Path, name: Path, modality: Modality, is_alone: bool) -> 
 
 
 def _named_recordings(paths: list[Path], root: Path) -> Iterator[SourceFile]:
-    """For recordings or subtitles that are named themselves, and not by their folder."""
+    """Finds the transcripts of recordings or subtitles that are named themselves, and not by their folder."""
     named = set(paths)
     only_subtitles = not any(is_audio(path.name) for path in paths)
     for folder in dict.fromkeys(path.parent for path in paths):
@@ -174,7 +174,7 @@ def _in_folder(root: Path, prefix: Path, modality: Modality, discovered: Discove
 
 
 def _in_parallel_folders(root: Path, prefix: Path, discovered: Discovered) -> Iterator[SourceFile]:
-    """Transcripts in folders of their own, as `txt/p1/a.txt` is for `wav/p1/a.wav`."""
+    """Finds transcripts in folders of their own, as `txt/p1/a.txt` is for `wav/p1/a.wav`."""
     transcripts = defaultdict(list)
     for path in discovered.seen:
         if path.suffix.lower() in listing.SIDECAR_SUFFIXES and path.is_relative_to(root):
@@ -204,7 +204,7 @@ def _in_parallel_folders(root: Path, prefix: Path, discovered: Discovered) -> It
 
 
 def _nearest(path: Path, others: list[Path]) -> list[Path]:
-    """Those whose folders have the most names in common with its own, the preferred format first."""
+    """Keeps those whose folders have the most names in common with its own, the preferred format first."""
     shared = [len(set(path.parent.parts) & set(other.parent.parts)) for other in others]
     nearest = [other for other, count in zip(others, shared, strict=True) if count == max(shared)]
     order = listing.SIDECAR_SUFFIXES + listing.AUDIO_SUFFIXES
@@ -212,7 +212,7 @@ def _nearest(path: Path, others: list[Path]) -> list[Path]:
 
 
 def _chosen(names: list[str], modality: Modality) -> list[str]:
-    """Of one folder's files, those that its layout means to be read."""
+    """Keeps those of one folder's files that its layout means to be read."""
     if modality == "speech" and "wav.scp" in names:
         return ["wav.scp"]
     if _COMMON_VOICE_EXTRAS & set(names):

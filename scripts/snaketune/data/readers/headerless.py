@@ -14,7 +14,7 @@ _UNSPACED_SCRIPT = re.compile("[\u0e00-\u109f\u1780-\u17ff\u2e80-\ud7af]")
 
 
 def usual_roles(rows: list[list[str]], delimiter: str) -> dict[str, int] | None:
-    """For `id|text` and `clip.wav,text`, which are taken on sight."""
+    """Recognises `id|text` and `clip.wav,text`, which are taken on sight."""
     first = rows[0]
     if len(first) < 2 or (any(map(is_audio, first[1:])) and not is_audio(first[0])):
         return None
@@ -28,7 +28,7 @@ def usual_roles(rows: list[list[str]], delimiter: str) -> dict[str, int] | None:
 
 
 def guessed_roles(rows: list[list[str]], delimiter: str, audio_home: Path) -> dict[str, int] | None:
-    """For any other shape, if one column names clips and another holds sentences."""
+    """Guesses for any other shape, if one column names clips and another holds sentences."""
     columns = _columns(rows, usual_width(rows))
     amounts = list(map(prose_amount, columns))
     if len(columns) < 2 or not max(amounts):

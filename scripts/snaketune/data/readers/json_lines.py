@@ -32,7 +32,7 @@ from snaketune.utils.errors import UserError
 
 Object = dict[str, Any]
 Rows = Iterator[tuple[int, Any]]
-"""Each with its number in the file."""
+"""Each comes with its number in the file."""
 
 _DECODER = json.JSONDecoder(parse_constant=lambda _: None)  # pandas writes an empty cell as NaN.
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -85,7 +85,7 @@ def _rows(path: Path, finder: ColumnFinder) -> Rows:
 
 
 def _rows_of_one_object(start: str, path: Path, finder: ColumnFinder) -> list[Any]:
-    """For a file such as `{"version": 2, "data": [...]}`, which is parsed whole."""
+    """Reads a file such as `{"version": 2, "data": [...]}`, which is parsed whole."""
     first, _, rest = start.partition("\n")
     is_lines = rest.strip() and any(isinstance(_parse(line), dict) for line in (first, rest.partition("\n")[0]))
     if is_lines or not first.startswith("{") or path.stat().st_size > MAX_JSON_OBJECT_BYTES:
@@ -129,7 +129,7 @@ def _parse(text: str) -> Any:
 
 
 def _list_items(path: Path) -> Iterator[Any]:
-    """One at a time, so that neither the file's size nor its lack of line breaks matters."""
+    """Yields one at a time, so that neither the file's size nor its lack of line breaks matters."""
     decode, count = _DECODER.raw_decode, 0
     with open_text(path) as file:
         text = file.read(_READ_AHEAD)

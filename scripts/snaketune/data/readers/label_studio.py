@@ -23,7 +23,7 @@ def is_task(row: Any) -> bool:
 
 
 def task_rows(task: Object, path: Path, reading: Reading) -> Iterator[Object]:
-    """One for the clip, or one for each region. What has no transcript yet is marked as not to be scored."""
+    """Yields a row for the clip, or one for each region. What has no transcript yet is marked as not to be scored."""
     data = {name: value for name, value in task["data"].items() if not is_usual_name(name, "text", "id")}
     key = next((name for name, value in data.items() if isinstance(value, str) and is_audio(value)), "audio")
     audio = str(data.pop(key, ""))
@@ -53,7 +53,7 @@ def task_rows(task: Object, path: Path, reading: Reading) -> Iterator[Object]:
 
 
 def class_rows(task: Object, path: Path, reading: Reading) -> Iterator[Object]:
-    """One for a text whose class has been chosen."""
+    """Yields a row for a text whose class has been chosen."""
     values = (each.get("value") for each in _results(task, path, reading))
     choices = [choice for value in values if isinstance(value, dict) for choice in value.get("choices") or []]
     if len(choices) > 1:

@@ -11,7 +11,7 @@ from snaketune.data.readers.conversations import parsed
 
 SAMPLE_ROWS = 1000
 LATER_ROWS, LATER_TABLES = 20, 100
-"""Of further tables with the same columns. With a table for each voice, the first shows only one."""
+"""Further tables with the same columns are sampled too. With a table for each voice, the first shows only one."""
 WHOLE_LISTS = 30
 """In so many rows, lists beside the ids are sampled whole: a packed row may have its first boundary anywhere."""
 _SAMPLED_CHARACTERS = 500
@@ -24,14 +24,14 @@ class Column:
     rows: list[str] = field(default_factory=list)
     """The start of its cell in each of the first rows."""
     longest_list: int = 0
-    """Of the cells that the file stores as lists of texts or numbers."""
+    """It counts the cells that the file stores as lists of texts or numbers."""
     has_lists_of_numbers: bool = False
     goes_on: bool = False
     """Its first table has more rows than were sampled."""
 
     @property
     def cells(self) -> list[str]:
-        """Those that are not empty."""
+        """Leaves out the empty ones."""
         return list(filter(None, self.rows))
 
     @property
@@ -61,7 +61,7 @@ class Layout:
         return [column.name for column in self.columns]
 
     def column(self, *roles: str) -> Column:
-        """Of the first of these roles that the table has, or else an empty one."""
+        """Gives the column of the first of these roles that the table has, or else an empty one."""
         return next((self.columns[self.roles[role]] for role in roles if role in self.roles), Column(""))
 
     def unused(self) -> list[Column]:
@@ -94,7 +94,7 @@ class Layout:
 
 
 def _exchange(row: dict[str, Any]) -> tuple[int, str]:
-    """From whole cells, since prompts may differ only after a long instruction."""
+    """Hashes whole cells, since prompts may differ only after a long instruction."""
     asked = [cell for role, cell in row.items() if role in _ASKING or role.startswith(FIELD)]
     answer = next(row[role] for role in _ANSWERING if role in row)
     if "messages" in row and isinstance(answer, str):

@@ -116,7 +116,7 @@ def _use_thread(layout: Layout, data: DataSettings) -> None:
 
 
 def _tells_good_from_bad(column: Column, layout: Layout) -> bool:
-    """Only where prompts have answers of both kinds. Elsewhere a flag may be a class, whose rows are all wanted."""
+    """Prompts must have answers of both kinds. Elsewhere a flag may be a class, whose rows are all wanted."""
     is_opinion = values.are_opinions(column.cells) or (values.are_flags(column.cells) and is_named_a_grade(column))
     return is_opinion and contested_share(column, layout) >= 0.1 and not is_the_answer(column, layout)
 
@@ -130,7 +130,7 @@ def is_named_a_grade(column: Column) -> bool:
 
 
 def contested_share(column: Column, layout: Layout) -> float:
-    """Of the rows, those whose prompt has one answer with each verdict."""
+    """Gives the share of the rows whose prompt has one answer with each verdict."""
     by_prompt = defaultdict(list)
     for (prompt, answer), cell in zip(layout.exchanges, column.rows, strict=False):
         if cell:
@@ -140,7 +140,7 @@ def contested_share(column: Column, layout: Layout) -> float:
 
 
 def is_the_answer(column: Column, layout: Layout) -> bool:
-    """Whether the cells follow from answers that recur, as a `label` does from "spam", or from "No, because"."""
+    """Tells whether the cells follow from answers that recur, as a `label` does from "spam", or from "No, because"."""
     by_cell = defaultdict(list)
     for (_, answer), cell in zip(layout.exchanges, column.rows, strict=False):
         opening = re.split(r"[.,:;!\n]| [-–—] ", answer)[0]

@@ -43,7 +43,7 @@ def has_content(path: Path) -> bool:
 
 @contextmanager
 def open_text(path: Path) -> Iterator[TextIO]:
-    """With line ends as written. What goes wrong while it is read becomes a message."""
+    """Keeps line ends as written. What goes wrong while it is read becomes a message."""
     decompressor = _DECOMPRESSORS.get(path.suffix.lower())
     try:
         binary = decompressor(path) if decompressor else path.open("rb")
@@ -56,7 +56,7 @@ def open_text(path: Path) -> Iterator[TextIO]:
 
 
 def blocks(path: Path) -> Iterator[str]:
-    """Whole lines, with their ends as written."""
+    """Yields whole lines, with their ends as written."""
     with open_text(path) as file:
         while block := file.read(_BLOCK_CHARACTERS):
             rest = file.readline(MAX_ROW_LENGTH)
@@ -68,7 +68,7 @@ def blocks(path: Path) -> Iterator[str]:
 
 
 def lines(path: Path) -> Iterator[str]:
-    """Each with `\\n` for its end, whatever was written. Unicode's other line breaks stay inside a line."""
+    """Yields each with `\\n` for its end, whatever was written. Unicode's other line breaks stay inside a line."""
     for block in blocks(path):
         yield from io.StringIO(block, newline=None)
 

@@ -19,9 +19,9 @@ PLAIN_SUFFIXES = (".txt", ".md", ".text", ".raw", ".tokens")
 SUBTITLE_SUFFIXES = (".srt", ".vtt")
 TIER_SUFFIXES = (".eaf", ".textgrid")
 SIDECAR_SUFFIXES = (*SUBTITLE_SUFFIXES, ".txt", ".lab", *TIER_SUFFIXES)
-"""In the order of preference: an aligner's TextGrid lies beside the text that it was made from."""
+"""They stand in the order of preference: an aligner's TextGrid lies beside the text that it was made from."""
 FALLBACK_SUFFIXES = (".list", ".conllu")
-"""Read from a folder only if nothing else in it holds rows."""
+"""These are read from a folder only if nothing else in it holds rows."""
 TABLE_SUFFIXES = DELIMITED_SUFFIXES + JSON_SUFFIXES + COLUMNAR_SUFFIXES
 
 _KALDI_FILES = ("wav.scp", "text", "segments", "utt2spk", "utt2uniq")
@@ -37,7 +37,7 @@ _NOTE = re.compile(
 
 
 def suffix_of(path: Path) -> str:
-    """In lower case, and looking through compression."""
+    """Gives it in lower case, and looks through compression."""
     return Path(uncompressed(path.name).lower()).suffix
 
 

@@ -24,10 +24,10 @@ def _spellings(name: str) -> dict[str, None]:
 
 
 class AudioLocator:
-    """For the manifests of one folder."""
+    """Finds the audio for the manifests of one folder."""
 
-    def __init__(self, folder: Path, audio_root: str | None, watched: SourceSnapshot) -> None:
-        self._watched = watched
+    def __init__(self, folder: Path, audio_root: str | None, snapshot: SourceSnapshot) -> None:
+        self._snapshot = snapshot
         self._has_root = audio_root is not None
         self._home = matches(audio_root)[0] if audio_root else folder
         homes = dict.fromkeys((self._home, folder))
@@ -46,7 +46,7 @@ class AudioLocator:
             name = f"{Path.home()}{name[1:]}"
         for spelling in (name,) if name.isascii() else _spellings(name):
             for path in self._candidates(spelling):
-                if self._watched.audio_exists(path):
+                if self._snapshot.audio_exists(path):
                     if not self._is_settled and not _ABSOLUTE.match(name):
                         self._settle(path.removesuffix(spelling))
                     return path
@@ -57,7 +57,7 @@ class AudioLocator:
         raise self._not_found()
 
     def _has_audio_at(self, subfolder: str) -> bool:
-        """If so, the clip is lost, and a namesake in another folder is another clip."""
+        """If the folder has audio, the clip is lost, and a namesake in another folder is another clip."""
         if subfolder not in self._has_audio:
             listings = (next(walk(base / subfolder), (base, []))[1] for base in self._own)
             self._has_audio[subfolder] = any(is_audio(name) for names in listings for name in names)
@@ -78,7 +78,7 @@ class AudioLocator:
 
     def _find_by_stem(self, name: str, suffix: str = "") -> str:
         if self._by_stem is None:
-            self._watched.search(self._home)
+            self._snapshot.search(self._home)
             self._by_stem = defaultdict(list)
             for folder, names in walk(self._home):
                 for file in filter(is_audio, names):
@@ -90,7 +90,7 @@ class AudioLocator:
         found = next(filter(None, nearest), found)
         if len({path.parent for path in found}) > 1:
             raise BrokenRow("several audio files have this name", "choose a folder with data.audio_root")
-        if not found or not self._watched.audio_exists(str(found[0])):
+        if not found or not self._snapshot.audio_exists(str(found[0])):
             raise self._not_found()
         return str(found[0])
 

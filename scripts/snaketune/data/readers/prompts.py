@@ -14,7 +14,7 @@ _NOWHERE = object()
 
 
 def with_prompt(table: pa.Table, template: str, dead_ends: dict[str, str | None]) -> pa.Table:
-    """In place of the fields' columns. A field that is empty in a row stays empty."""
+    """Puts the prompt in place of the fields' columns. A field that is empty in a row stays empty."""
     roles = [name for name in table.column_names if name.startswith(FIELD)]
     if not roles:
         return table
@@ -37,7 +37,7 @@ def with_prompt(table: pa.Table, template: str, dead_ends: dict[str, str | None]
 
 
 def refuse_dead_ends(dead_ends: dict[str, str | None]) -> None:
-    """Once all rows are read, since a key may be rare."""
+    """It must wait until all rows are read, since a key may be rare."""
     for field, cell in dead_ends.items():
         if cell:
             raise UserError(f"data.prompt has {{{field}}}, but no row has such a value. One cell is: {cell[:200]}")

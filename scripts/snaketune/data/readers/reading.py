@@ -26,9 +26,13 @@ class Reading:
     dead_ends: dict[str, str | None] = field(default_factory=dict)
     """For each field of the template, a cell in which its path leads nowhere. None once it led somewhere."""
     is_cut: bool = False
-    """By `data.max_rows`."""
+    """`data.max_rows` left rows out."""
     finds_splits: bool = False
     """No test set is given beside the source that is being read, so a column of any name may hold the splits."""
+
+    @property
+    def column_names(self) -> list[str]:
+        return list(dict.fromkeys(name for layout in self.layouts.values() for name in layout.names))
 
     def checks(self, check: Check) -> bool:
         return check not in self.finder.data.skip_checks

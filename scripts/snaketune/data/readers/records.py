@@ -69,7 +69,7 @@ class Cue:
 
 
 def tabulate(records: Iterable[Record]) -> Iterator[pa.Table]:
-    """Batches of records whose values are text, or for the roles of ids also lists."""
+    """Yields batches of records whose values are text, or for the roles of ids also lists."""
     batch, size = [], 0
     for record in records:
         batch.append(record)
@@ -84,7 +84,7 @@ def tabulate(records: Iterable[Record]) -> Iterator[pa.Table]:
 
 
 def id_lists(cells: list[Any]) -> pa.Array:
-    """Lists of whole numbers from lists, "1 2 3" or "[1, 2, 3]". Anything else becomes null."""
+    """Makes lists of whole numbers from lists, "1 2 3" or "[1, 2, 3]". Anything else becomes null."""
     return pa.array(map(_id_list, cells), pa.list_(pa.int64()))
 
 

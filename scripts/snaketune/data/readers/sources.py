@@ -47,11 +47,11 @@ class SourceUse:
     read: list[SourceFile] = field(default_factory=list)
     passed_over: dict[SourceFile, UnknownTable] = field(default_factory=dict)
     not_asked_for: set[Path] = field(default_factory=set)
-    """Those of another split."""
+    """The files of another split."""
 
 
 def read_sources(
-    params: PreprocessParams, reading: Reading, watched: SourceSnapshot, uses: list[SourceUse]
+    params: PreprocessParams, reading: Reading, snapshot: SourceSnapshot, uses: list[SourceUse]
 ) -> Iterator[Piece]:
     """Adds to `uses` as it goes."""
     labels: Counter[Path] = Counter()
@@ -61,7 +61,7 @@ def read_sources(
         has_test = params.data.source.test or any(file.split == "test" for file in discovered.files)
         reading.finds_splits = given_as == "whole" and not has_test
         quota = Quota(params.data.max_rows, params.data.seed, is_random=source.kind in ("local", "url"))
-        for file, tables in _files_with_rows(uses[-1], quota, params, reading, watched):
+        for file, tables in _files_with_rows(uses[-1], quota, params, reading, snapshot):
             labels[file.name] += 1
             label = file.name.as_posix() + (f"#{labels[file.name]}" if labels[file.name] > 1 else "")
             tables = _completed(tables, file, given_as, reading)
@@ -80,7 +80,7 @@ def _read_again(file: SourceFile, given_as: str, reading: Reading) -> Iterator[p
 
 
 def _completed(tables: Iterator[pa.Table], file: SourceFile, given_as: str, reading: Reading) -> Iterator[pa.Table]:
-    """With a row for each conversation, and with the texts and prompts that several columns make."""
+    """Makes a row of each conversation, and adds the texts and prompts that several columns make."""
     if (first := next(tables, None)) is None:
         return
     tables = chain([first], tables)
@@ -104,7 +104,7 @@ def _with_texts_joined(table: pa.Table) -> pa.Table:
 
 
 def _files_with_rows(
-    use: SourceUse, quota: Quota, params: PreprocessParams, reading: Reading, watched: SourceSnapshot
+    use: SourceUse, quota: Quota, params: PreprocessParams, reading: Reading, snapshot: SourceSnapshot
 ) -> Iterator[tuple[SourceFile, Iterator[pa.Table]]]:
     first_error = None
     for candidates in filter(None, (use.discovered.files, use.discovered.fallbacks)):
@@ -115,7 +115,7 @@ def _files_with_rows(
         # Held-out files first, so that of two rows with one id it is the training row that is renamed.
         files.sort(key=lambda file: (file.is_sidecar, file.split != "test", file.split != "validation"))
         use.passed_over = {}
-        yield from _readable(filter(quota.has_room, files), use, reading, watched)
+        yield from _readable(filter(quota.has_room, files), use, reading, snapshot)
         if use.read:
             break
         if candidates is use.discovered.files:
@@ -134,7 +134,7 @@ def _files_with_rows(
 
 
 def _settle_split_column(table: pa.Table, file: SourceFile, given_as: str, reading: Reading) -> pa.Table:
-    """For a table whose split is already given by the config or by its name."""
+    """Settles it for a table whose split is already given by the config or by its name."""
     cells, table = table["split"], table.drop_columns("split")
     known = [name for name in cells.drop_null().unique().to_pylist() if split_in_cell(name)]
     if given_as == "whole" and file.split == "train":
@@ -164,7 +164,7 @@ def _local_path(params: PreprocessParams, source: Source, reading: Reading) -> s
 
 
 def _select(files: list[SourceFile], source: Source, given_as: str) -> list[SourceFile]:
-    """Of a source that has splits of its own, the one that is asked for."""
+    """Keeps the split that is asked for, where a source has splits of its own."""
     if source.split:
         split = split_in_name(source.split)
         chosen = [file for file in files if source.split in file.name.parts]
@@ -186,7 +186,7 @@ def _select(files: list[SourceFile], source: Source, given_as: str) -> list[Sour
 
 
 def _readable(
-    files: Iterable[SourceFile], use: SourceUse, reading: Reading, watched: SourceSnapshot
+    files: Iterable[SourceFile], use: SourceUse, reading: Reading, snapshot: SourceSnapshot
 ) -> Iterator[tuple[SourceFile, Iterator[pa.Table]]]:
     has_tables = has_text = False
     undecided: list[SourceFile] = []
@@ -195,7 +195,7 @@ def _readable(
             reading.notes.append("Transcripts beside the audio were not read, as the source has a table.")
             break
         for name in (file.path.name, *(COMPANIONS if file.path.name == "wav.scp" else ())):
-            watched.table(file.path.with_name(name))
+            snapshot.table(file.path.with_name(name))
         try:
             is_empty = not (file.is_sidecar or use.source.reader or has_content(file.path))
             tables = iter(()) if is_empty else file.reader(file.path, reading)

@@ -25,7 +25,7 @@ def are_roles(cells: Sequence[str]) -> bool:
 
 
 def thread_column(candidates: list[Column], speaking: Column) -> Column | None:
-    """Of the columns whose groups hold both sides of a dialogue, the finest: a topic's groups hold them too."""
+    """Picks the finest column whose groups hold both sides of a dialogue, since a topic's groups hold them too."""
 
     def count(column: Column) -> int:
         groups = _grouped(column, speaking.rows)

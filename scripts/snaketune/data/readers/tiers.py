@@ -69,7 +69,7 @@ def _elan_tiers(path: Path) -> Tiers:
 
 
 def audacity_labels(text: str) -> list[Cue]:
-    """Empty if the text is something else. A line that starts with a backslash gives the frequencies of a label."""
+    """Finds none if the text is something else. A line that starts with a backslash gives a label's frequencies."""
     lines = [line.rstrip() for line in text.splitlines() if line.strip() and not line.startswith("\\")]
     labels = [found for line in lines if (found := _AUDACITY_LABEL.fullmatch(line))]
     cells = ([cell or "" for cell in (label.groups()[:3] if label[1] else label.groups()[3:])] for label in labels)

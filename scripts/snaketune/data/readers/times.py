@@ -23,7 +23,7 @@ def seconds_in(cell: str, unit: float = 1) -> float | None:
 
 
 def words_in(name: str) -> list[str]:
-    """`start` and `time` of `startTime` or `Start time`."""
+    """Finds `start` and `time` in `startTime` or `Start time`."""
     return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
 
 
@@ -37,7 +37,7 @@ def time_role(name: str, cells: Sequence[str]) -> str | None:
 
 
 def is_plain_time(name: str) -> bool:
-    """Not so `start_sample` or `word_start`, whose unit or meaning is another."""
+    """`start_sample` and `word_start` are not, since their unit or meaning is another."""
     return sum(not _FILLER.fullmatch(word) for word in words_in(name.rpartition("audio.")[2])) == 1
 
 

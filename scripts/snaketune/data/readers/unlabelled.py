@@ -18,12 +18,12 @@ from snaketune.utils.errors import UserError
 
 class Unlabelled(NamedTuple):
     id: str
-    """Of a recording, its path from the working directory."""
+    """A recording's id is its path from the working directory."""
     text: str = ""
     speaker: str | None = None
 
 
-def read_recordings(data: DataSettings, watched: SourceSnapshot) -> list[Unlabelled]:
+def read_recordings(data: DataSettings, snapshot: SourceSnapshot) -> list[Unlabelled]:
     """Reads audio files, whose first folder names the speaker, or a CSV or TSV file that lists them."""
     root, found = matches(str(data.unlabelled))
     clips: list[Unlabelled] = []
@@ -35,7 +35,7 @@ def read_recordings(data: DataSettings, watched: SourceSnapshot) -> list[Unlabel
         for path in (each for each in below if is_audio(each.name)):
             folders = path.relative_to(root).parts[:-1]
             clips.append(Unlabelled(_shown(path), speaker=folders[0] if folders else None))
-    if not (clips := [clip for clip in dict.fromkeys(clips) if watched.audio_exists(clip.id)]):
+    if not (clips := [clip for clip in dict.fromkeys(clips) if snapshot.audio_exists(clip.id)]):
         raise UserError(f"data.unlabelled: {data.unlabelled} neither holds audio files nor lists any that are there.")
     return clips
 

@@ -34,7 +34,7 @@ _OPINIONS = {
 
 
 def share_of_splits(cells: Cells) -> float:
-    """Of the distinct values. 0 where they are too many to be splits, as in ids that start with `train`."""
+    """Gives it among the distinct values, and 0 where they are too many, as in ids that start with `train`."""
     values = set(cells)
     if not 0 < len(values) <= _MOST_SPLITS or are_nested(cells):
         return 0
@@ -42,7 +42,7 @@ def share_of_splits(cells: Cells) -> float:
 
 
 def languages_in(cells: Cells) -> set[str]:
-    """Empty unless nearly every cell names a language."""
+    """Finds none unless nearly every cell names a language."""
     counts = Counter(cells)
     if not counts or not all(value[:2].isalpha() and " " not in value for value, _ in counts.most_common(3)):
         return set()
@@ -51,7 +51,7 @@ def languages_in(cells: Cells) -> set[str]:
 
 
 def verdict_in(cell: str | None) -> bool | None:
-    """Of `true`, `0` or `disliked`."""
+    """Reads a cell such as `true`, `0` or `disliked`."""
     name = (cell or "").strip().lower().replace(" ", "_")
     return _VERDICTS.get(name, _OPINIONS.get(name))
 
@@ -61,7 +61,7 @@ def are_flags(cells: Cells) -> bool:
 
 
 def are_opinions(cells: Cells) -> bool:
-    """Flags that say by themselves which of them is the good one."""
+    """Opinions are flags that say by themselves which of them is the good one."""
     return are_flags(cells) and not any(value.lower() in _VERDICTS for value in set(cells))
 
 
@@ -86,7 +86,7 @@ def are_nested(cells: Cells) -> bool:
 
 
 def numbered_names(cells: Cells) -> set[str]:
-    """`spk` of `spk1` and `spk2`; `f` and `m` of `F01` and `M01`."""
+    """Finds `spk` in `spk1` and `spk2`, and `f` and `m` in `F01` and `M01`."""
     if not _mostly(_NUMBERED_NAME, cells):
         return set()
     stems = {found[1].lower() for cell in set(cells) if (found := _NUMBERED_NAME.fullmatch(cell))}
@@ -94,12 +94,12 @@ def numbered_names(cells: Cells) -> set[str]:
 
 
 def are_groups(cells: Cells) -> bool:
-    """Whether rows share their values."""
+    """Tells whether rows share their values."""
     return bool(cells) and 2 * len(set(cells)) <= len(cells)
 
 
 def are_dealt_out(cells: Cells) -> bool:
-    """In runs or in equal numbers, as ids are and counts are not."""
+    """Tells whether values come in runs or in equal numbers, as ids are and counts are not."""
     counts = Counter(cells).values()
     return sum(1 for _ in groupby(cells)) <= 1.5 * len(counts) or max(counts) <= min(counts) + 1
 

@@ -41,7 +41,7 @@ class Evidence:
 
 
 def spread(count: int, most: int) -> NDArray[np.int64]:
-    """At most `most` positions, from all over `count` rows and the same every time."""
+    """Draws at most `most` positions, from all over `count` rows and the same every time."""
     if count <= most:
         return np.arange(count)
     return np.sort(np.random.default_rng(0).choice(count, most, replace=False))

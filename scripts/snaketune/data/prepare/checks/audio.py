@@ -1,7 +1,6 @@
 """The decoded clips against their transcripts."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
@@ -23,44 +22,38 @@ _QUIETEST_PEAK = 100
 """About 50 dB below full scale."""
 
 
-@dataclass(frozen=True)
-class _Clips:
-    table: pa.Table
-    letters: NDArray[np.float64]
-    seconds: NDArray[np.float64]
-
-    def examples(self, positions: NDArray[np.int64]) -> list[str]:
-        rows = self.table.take(positions[:3]).to_pylist()
-        return [f"{row['id']} ({row['length'] / SAMPLE_RATE:.1f} s): {row['text']}" for row in rows]
-
-
 def speech_rate(parts: list[Rows]) -> Iterator[DataWarning]:
     table = pa.concat_tables(part.take(spread(len(part), _SAMPLE_ROWS), ["id", "text", "length"]) for part in parts)
     table = table.filter(_letters(table["text"]) > 0)
     if not len(table):
         return
-    clips = _Clips(table, _letters(table["text"]), table["length"].to_numpy() / SAMPLE_RATE)
-    rates = clips.letters / clips.seconds
+    letters, seconds = _letters(table["text"]), table["length"].to_numpy() / SAMPLE_RATE
+    rates = letters / seconds
     median = float(np.median(rates))
     # A single word is often recorded with seconds of silence around it.
-    if median > _FASTEST or (median < _SLOWEST and np.median(clips.seconds) > 8):
+    if median > _FASTEST or (median < _SLOWEST and np.median(seconds) > 8):
         yield DataProblem(
             f"The transcripts have about {median:,.1f} letters per second of audio, where speech has 5 to 20. The "
             "clips may be cut wrongly, their times may be in another unit, or the text may be another column's.",
-            clips.examples(np.argsort(np.abs(rates - median))),
+            _examples(table, np.argsort(np.abs(rates - median))),
         )
-    elif len(rates) >= 50 and _are_unrelated(clips.letters, clips.seconds):
+    elif len(rates) >= 50 and _are_unrelated(letters, seconds):
         yield DataProblem(
             "Longer clips do not have longer transcripts, as they do in speech. The transcripts may belong to other "
             "clips, as when one column of a table was sorted or shifted alone.",
-            clips.examples(np.argsort(-np.abs(np.log(rates / median)))),
+            _examples(table, np.argsort(-np.abs(np.log(rates / median)))),
         )
-    elif len(odd := _outliers(clips, median)) >= _LEAST_SHARE * len(rates):
+    elif len(odd := _outliers(letters, seconds, median)) >= _LEAST_SHARE * len(rates):
         yield DataWarning(
             f"{len(odd):,} of {len(rates):,} clips are far too short or too long for their transcripts, at this "
             f"corpus's {median:.0f} letters per second. Part of their audio or of their text may be missing.",
-            clips.examples(odd),
+            _examples(table, odd),
         )
+
+
+def _examples(clips: pa.Table, positions: NDArray[np.int64]) -> list[str]:
+    rows = clips.take(positions[:3]).to_pylist()
+    return [f"{row['id']} ({row['length'] / SAMPLE_RATE:.1f} s): {row['text']}" for row in rows]
 
 
 def _letters(texts: pa.ChunkedArray) -> NDArray[np.float64]:
@@ -72,18 +65,18 @@ def _letters(texts: pa.ChunkedArray) -> NDArray[np.float64]:
 
 
 def _are_unrelated(letters: NDArray[np.float64], seconds: NDArray[np.float64]) -> bool:
-    """Where both vary widely. Short prompts, or clips that are padded to one length, tell nothing."""
+    """Judges only where both vary widely. Short prompts, or clips that are padded to one length, tell nothing."""
     logs = np.log([letters, seconds])
     return bool(logs.std(axis=1).min() > 0.25 and np.median(letters) > 15 and np.corrcoef(logs)[0, 1] < 0.2)
 
 
-def _outliers(clips: _Clips, median: float) -> NDArray[np.int64]:
-    expected = clips.letters / median
-    is_odd = (expected > 3 * clips.seconds + 1) | (clips.seconds > 4 * expected + 6)
+def _outliers(letters: NDArray[np.float64], seconds: NDArray[np.float64], median: float) -> NDArray[np.int64]:
+    expected = letters / median
+    is_odd = (expected > 3 * seconds + 1) | (seconds > 4 * expected + 6)
     # Where most clips are padded with silence, one that is not is no faster than speech.
-    is_odd &= (expected < clips.seconds) | (clips.letters > 0.8 * _FASTEST * clips.seconds)
+    is_odd &= (expected < seconds) | (letters > 0.8 * _FASTEST * seconds)
     odd = np.flatnonzero(is_odd)
-    return odd[np.argsort(-np.abs(np.log(expected / clips.seconds))[odd])]
+    return odd[np.argsort(-np.abs(np.log(expected / seconds))[odd])]
 
 
 def audio_level(parts: list[Rows]) -> Iterator[DataWarning]:

@@ -10,7 +10,7 @@ import numpy as np
 from snaketune.config.data import ALWAYS
 from snaketune.data.prepare.checks import Evidence
 from snaketune.data.prepare.checks.columns import columns_line, names_no_part
-from snaketune.data.prepare.class_rows import class_counts
+from snaketune.data.prepare.text_rows import class_counts
 from snaketune.data.readers import values
 from snaketune.data.readers.headerless import prose_amount
 from snaketune.store.problems import DataProblem, DataWarning
@@ -39,7 +39,7 @@ def second_text(evidence: Evidence) -> Iterator[DataProblem]:
                 return
 
 
-def doubtful_classes(evidence: Evidence) -> Iterator[DataWarning]:
+def malformed_classes(evidence: Evidence) -> Iterator[DataWarning]:
     corpus, parts = evidence.corpus, evidence.splits.parts
     if "label" not in corpus.rows.schema.names:
         return

@@ -26,7 +26,7 @@ _AUGMENTATION = re.compile(
 
 
 def shared_audio(evidence: Evidence) -> Iterator[DataProblem]:
-    """Different transcripts that start, or that end, at one point of a recording."""
+    """Finds different transcripts that start, or that end, at one point of a recording."""
     corpus, index = evidence.corpus, evidence.index
     rows = _rows_of_some_recordings(corpus)
     clips = corpus.take(rows, ["recording", "channel", "start", "end"])
@@ -96,7 +96,7 @@ def _overlaps(one: dict, after: dict) -> bool:
 
 
 def _carries_over(before: str, text: str) -> bool:
-    """Whether a text starts with all of the one before, or with a dozen or more of its last characters."""
+    """Tells whether a text starts with all of the one before, or with a dozen or more of its last characters."""
     before, text = " ".join(before[-500:].split()), " ".join(text[:500].split())
     if not before or before == text:
         return False
@@ -145,7 +145,7 @@ def one_speaker_per_clip(evidence: Evidence) -> Iterator[DataWarning]:
 
 
 def augmented_copies(evidence: Evidence) -> Iterator[DataProblem]:
-    """Held-out clips whose transcript is in training too, under a name that was made from theirs."""
+    """Finds held-out clips whose transcript is in training too, under a name that was made from theirs."""
     corpus, parts = evidence.corpus, evidence.splits.parts
     sentences = evidence.index.groups["text"]
     train = np.concatenate([rows for name, rows in parts.items() if name in ("train", ALWAYS)])

@@ -71,7 +71,7 @@ def _left_by_accident(unused: Iterable[Path], use: SourceUse) -> list[Path]:
 
 
 def _likely_shards(paths: list[Path], use: SourceUse, evidence: Evidence) -> list[Path]:
-    """Archives always. Other files by what they hold, since most folders have some notes beside their rows."""
+    """Counts every archive, and other files by what they hold, since most folders have some notes beside their rows."""
     archives = [path for path in paths if is_archive(path.name) or suffix_of(path) in UNREAD_ARCHIVES]
     others = [path for path in paths if path not in archives and not is_a_note(path.name)][:_FILES_OPENED]
     if evidence.is_speech:
@@ -89,7 +89,7 @@ def _sentences(path: Path) -> set[str]:
 
 
 def _transcribes_other_clips(path: Path, use: SourceUse, evidence: Evidence) -> bool:
-    """Whether it has sentences, and names audio of the source that no row names."""
+    """Tells whether it has sentences, and names audio of the source that no row names."""
     stems = list(
         {word.rpartition(".")[0] if is_audio(word) else word for word in re.findall(r"[\w.-]+", start_of(path))}
     )
@@ -196,7 +196,7 @@ def _split_in(part: str) -> str | None:
 
 
 def _is_the_whole(file: SourceFile, train: str) -> bool:
-    """As `metadata.csv` is beside `metadata_train.csv`."""
+    """Recognises a table of all splits, such as `metadata.csv` beside `metadata_train.csv`."""
     return (
         len(file.name.parts) == train.count("/") + 1
         and not file.is_sidecar
@@ -209,7 +209,7 @@ def _is_common_voice(use: SourceUse) -> bool:
 
 
 def _is_unpacked(path: Path) -> bool:
-    """Whether this is an archive that lies beside its content, judged by its first member."""
+    """Tells whether this is an archive that lies beside its content, judged by its first member."""
     if not is_archive(path.name):
         return False
     try:

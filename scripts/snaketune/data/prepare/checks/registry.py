@@ -1,7 +1,7 @@
 """Every check of a corpus, by the name under which `data.skip_checks` turns it off, and when it is made.
 
-A check yields a `Problem`, which stops the run, for whatever could change the labels, the targets or the splits. A
-leftover that cannot is listed in the audit. The checks that need a tokenizer are the tasks' own.
+A check yields a `DataProblem`, which stops the run, for whatever could change the labels, the targets or the splits.
+A leftover that cannot is listed in the audit. The checks that need a tokenizer are the tasks' own.
 """
 
 from collections.abc import Callable, Iterable
@@ -35,7 +35,7 @@ _CHECKS: list[tuple[Check, When, Modality | None, Callable[[Evidence], Iterable[
     ("unused_columns", "read", "speech", speech_columns.unused_beside_clips),
     ("unused_columns", "read", "text", text_columns.unused_beside_text),
     ("unused_columns", "read", "text", classes.second_text),
-    ("classes", "split", "text", classes.doubtful_classes),
+    ("classes", "split", "text", classes.malformed_classes),
     ("messages", "read", "text", messages.unknown_roles),
     ("messages", "read", "text", messages.unused_keys),
     ("messages", "read", "text", messages.loose_messages),
@@ -72,7 +72,7 @@ def check_decoded(parts: list[Rows], facts: dict[str, Any]) -> list[DataWarning]
 
 
 def unused(evidence: Evidence) -> dict[str, Any]:
-    """For the audit."""
+    """Lists for the audit what was left over."""
     reading = evidence.reading
     names = [name.as_posix() for use in evidence.uses for name in files.unused_files(use).values()]
     names += [

@@ -71,7 +71,7 @@ def _held(layout: Layout, use: SourceUse, evidence: Evidence) -> str | None:
 
 
 def _is_the_speaker(column: Column) -> bool:
-    """However few there are. Not so `speaker_age`."""
+    """The name decides, however few speakers there are. `speaker_age` is no such name."""
     words = set(words_in(column.name)) - {"id", "name", "utt"}
     return len(words) == 1 and names_a_speaker(Column(words.pop()))
 
@@ -117,7 +117,7 @@ def _table(path: Path) -> Table:
 
 
 def _of_json(value: Any) -> Table:
-    """Of `{"test": [ids]}`, of `{id: speaker}`, or of a list of ids or objects."""
+    """Makes a table of `{"test": [ids]}`, of `{id: speaker}`, or of a list of ids or objects."""
     if isinstance(value, dict):
         if all(isinstance(each, dict) for each in value.values()):
             return _of_json([{"": key} | each for key, each in value.items()])

@@ -30,8 +30,7 @@ from snaketune.store.problems import DataProblem
 
 _names_a_trait = named_any_of("gender sex age accent dialect native mother l country region city overlap activity")
 _CLIPS_MEASURED = 5
-_LONGEST_COMMAND = 2.5
-"""Seconds."""
+_LONGEST_COMMAND_SECONDS = 2.5
 
 
 def unused_beside_clips(evidence: Evidence) -> Iterator[DataProblem]:
@@ -42,7 +41,7 @@ def unused_beside_clips(evidence: Evidence) -> Iterator[DataProblem]:
 
 
 def unused_times(layout: Layout) -> dict[str, Column]:
-    """By role, the columns that are named like the times that the table's segments lack."""
+    """Gives by role the columns that are named like the times that the table's segments lack."""
     used = {role.removesuffix("_ms") for role in layout.roles}
     lacking = ({"start"} - used) | (set() if {"start", "duration"} <= used else {"end"} - used)
     found = {time_role(column.name, column.cells): column for column in reversed(layout.unused())}
@@ -87,7 +86,7 @@ def _is_span(start: Column, end: Column) -> bool:
 
 
 def _cut_the_clips(times: dict[str, Column], layout: Layout, evidence: Evidence) -> bool:
-    """Not if the clips are as long as the times say, or shorter: then these tell where a clip was cut from."""
+    """Times do not cut a clip that is as long as they say, or shorter: they tell where a clip was cut from."""
     lengths = _lengths(layout.column("audio").rows[:_CLIPS_MEASURED], evidence)
     if not lengths:
         return all(time_role(column.name, column.cells) for column in times.values())
@@ -105,7 +104,7 @@ def _cut_the_clips(times: dict[str, Column], layout: Layout, evidence: Evidence)
 
 
 def _lengths(names: list[str], evidence: Evidence) -> dict[int, float]:
-    """By row, the seconds of the files that these cells name, where their headers tell."""
+    """Gives by row the seconds of the files that these cells name, where their headers tell."""
     import soundfile
 
     lengths = {}
@@ -195,7 +194,7 @@ def _labels_as_transcripts(layout: Layout, evidence: Evidence) -> DataProblem | 
     if max(len(cell.split()) for cell in cells) > 2:
         return None
     seconds = list(_lengths(layout.column("audio").rows[:_CLIPS_MEASURED], evidence).values())
-    are_commands = bool(seconds) and np.median(seconds) <= _LONGEST_COMMAND
+    are_commands = bool(seconds) and np.median(seconds) <= _LONGEST_COMMAND_SECONDS
     are_ids = values.numbered_names(cells) or values.are_hashes(cells)
     if are_commands and not are_ids and not names_a_speaker(Column(layout.path.stem)):
         return None

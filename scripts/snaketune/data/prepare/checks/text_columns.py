@@ -95,7 +95,7 @@ def _is_much_text(column: Column, text: Column) -> bool:
 
 
 def _are_words(column: Column) -> bool:
-    """That differ from row to row, and are no ids."""
+    """Tells whether the cells are words that differ from row to row, and are no ids."""
     are_words = 2 * sum(bool(re.fullmatch(r"[^\d_/@]+", cell)) for cell in column.cells) > len(column.cells)
     is_excused = names_a_subject(column) or names_no_part(column) or names_a_speaker(column)
     return are_words and not values.are_groups(column.cells) and not is_excused
@@ -227,7 +227,7 @@ def _repeated_prompt(layout: Layout, data: DataSettings) -> DataProblem | None:
 
 
 def _token_marks(layout: Layout, data: DataSettings) -> DataProblem | None:
-    """Lists beside the ids that say more than the ids do: where packed sequences meet, or which ids are targets."""
+    """Finds lists beside the ids that say more than they do: where packed sequences meet, or which are targets."""
     marked = [
         column
         for column in layout.unused()
@@ -259,7 +259,7 @@ def _says_nothing(marks: list[int]) -> bool:
 
 
 def _repeats(cells: list[str], text: list[str]) -> bool:
-    """Whether the text was made from these cells, or they from it, as tables of instructions often hold both."""
+    """Tells whether the text was made from these cells, or they from it, as tables of instructions often hold both."""
     whole = _letters(" ".join(text[:100]))
     return 2 * sum(len(cell) > 8 and _letters(cell)[:30] in whole for cell in cells[:20]) > len(cells[:20])
 

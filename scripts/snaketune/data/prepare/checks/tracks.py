@@ -28,7 +28,7 @@ def unused_tracks(evidence: Evidence) -> list[str]:
 
 
 def _choices(evidence: Evidence) -> Iterator[tuple[str, list[Track], list[Track]]]:
-    """For some of the files with several tracks: the name, all tracks, and those that may be meant."""
+    """Yields for some of the files with several tracks the name, all tracks, and those that may be meant."""
     rows = evidence.corpus.take(spread(len(evidence.corpus.rows), _SAMPLE_ROWS), ["audio", "language"])
     rows = rows.filter(pc.match_substring_regex(rows["audio"], f"(?i)({'|'.join(CONTAINER_SUFFIXES)})$"))
     files = list({row["audio"]: row["language"] for row in rows.to_pylist()}.items())

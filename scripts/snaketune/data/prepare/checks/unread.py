@@ -23,7 +23,7 @@ _WORKBOOK_BYTES = 32 << 20
 
 
 def start_of(path: Path) -> str:
-    """Of parquet and Excel, the first rows with tabs between their cells. Empty for any other binary file."""
+    """Reads the first rows of parquet and Excel with tabs between their cells, and nothing of other binary files."""
     if suffix_of(path) in BINARY:
         return _start_of_table(path)
     try:
