@@ -7,6 +7,7 @@ milliseconds in `start_ms`, `end_ms` or `duration_ms`.
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from operator import length_hint
 from typing import Any, TypedDict
 
 import pyarrow as pa
@@ -68,11 +69,13 @@ class Cue:
 
 
 def tabulate(records: Iterable[Record]) -> Iterator[pa.Table]:
-    """Batches of records whose values are text, or for the roles of ids also lists."""
+    """Yields batches of records whose values are text, or for the roles of ids also lists."""
     batch, size = [], 0
     for record in records:
         batch.append(record)
-        size += _size(record["input_ids"]) * 8 if "input_ids" in record else sum(map(_size, record.values()))
+        size += (
+            length_hint(record["input_ids"]) * 8 if "input_ids" in record else sum(map(length_hint, record.values()))
+        )
         if len(batch) == BATCH_ROWS or size > BATCH_CHARACTERS:
             yield _table(batch)
             batch, size = [], 0
@@ -81,7 +84,7 @@ def tabulate(records: Iterable[Record]) -> Iterator[pa.Table]:
 
 
 def id_lists(cells: list[Any]) -> pa.Array:
-    """Lists of whole numbers from lists, "1 2 3" or "[1, 2, 3]". Anything else becomes null."""
+    """Makes lists of whole numbers from lists, "1 2 3" or "[1, 2, 3]". Anything else becomes null."""
     return pa.array(map(_id_list, cells), pa.list_(pa.int64()))
 
 
@@ -94,10 +97,6 @@ def _id_list(cell: Any) -> list[int] | None:
     if not isinstance(cell, list) or not set(map(type, cell)) <= {int, bool}:
         return None
     return list(map(int, cell)) if max(map(abs, cell), default=0) < 2**63 else None
-
-
-def _size(cell: Any) -> int:
-    return len(cell) if isinstance(cell, str | list | bytes) else 0
 
 
 def _table(batch: list[Record]) -> pa.Table:
