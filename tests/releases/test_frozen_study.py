@@ -1,4 +1,4 @@
-"""What a user stored with a release opens in this version. `freeze.py` made the archive."""
+"""What a user stored with a release opens in this version. `freeze.py` made the archives."""
 
 import json
 import re
@@ -19,8 +19,8 @@ LOSSES = json.loads(RELEASE.with_suffix(".json").read_text())
 FINISHED = sorted(LOSSES.keys() - {INTERRUPTED})
 
 
-def unpack(folder):
-    with tarfile.open(RELEASE.with_suffix(".tar.xz")) as archive:
+def unpack(folder, release=RELEASE):
+    with tarfile.open(release.with_suffix(".tar.xz")) as archive:
         archive.extractall(folder, filter="data")
     return Project(folder / "study")
 
@@ -35,11 +35,15 @@ def stored(project):
     }
 
 
-@pytest.fixture(scope="module")
-def upgraded(tmp_path_factory):
-    project = unpack(tmp_path_factory.mktemp("release"))
+@pytest.fixture(
+    scope="module", params=["777d914", pytest.param("21a4f56", marks=[pytest.mark.slow, pytest.mark.promise])]
+)
+def upgraded(tmp_path_factory, request):
+    release = RELEASE.with_name(request.param)
+    project = unpack(tmp_path_factory.mktemp("release"), release)
+    project.losses = json.loads(release.with_suffix(".json").read_text())
     project.before = stored(project)
-    [checkpoint] = project.root.glob(f"{INTERRUPTED}/work/*/checkpoints/step_*")
+    [checkpoint] = project.root.glob("results/**/checkpoints/step_*")
     project.stopped_at = int(checkpoint.name.removeprefix("step_"))
     project.output = project.snakemake()
     return project
@@ -48,7 +52,7 @@ def upgraded(tmp_path_factory):
 def test_only_the_interrupted_point_trains_and_from_where_it_stopped(upgraded):
     assert re.findall(r"\[(.*)\] training on", upgraded.output) == ["causal_lm: size all, 100%, seed 0"]
     assert f"resuming from step {upgraded.stopped_at}\n" in upgraded.output
-    assert losses(upgraded)[INTERRUPTED] == pytest.approx(LOSSES[INTERRUPTED], rel=1e-3)
+    assert losses(upgraded)[INTERRUPTED] == pytest.approx(upgraded.losses[INTERRUPTED], rel=1e-3)
 
 
 def test_finished_points_keep_their_weights_and_scores(upgraded):
