@@ -9,8 +9,7 @@ import pytest
 from snaketune.config.experiment import Experiment
 from snaketune.config.metrics import validation_metric
 from snaketune.config.sweep import Point
-from snaketune.evaluation.champion import best_tuned, choose_champion
-from snaketune.evaluation.validation import validation_totals
+from snaketune.evaluation.champion import best_tuned, choose_champion, validation_totals
 from snaketune.utils.files import write_json
 from snaketune.workflow.paths import DROPPED_WEIGHTS, ExperimentPaths
 from snaketune.workflow.results import ExperimentResults, Result

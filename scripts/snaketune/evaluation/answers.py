@@ -24,7 +24,7 @@ Record = dict[str, Any]
 
 
 def generated_answer(reference: str, accepted: list[str], hypothesis: str, is_finished: bool) -> Record:
-    """An item of a record's `generated`. If it matches one of the other `accepted` answers, that is its reference."""
+    """Makes an item of a record's `generated`. An `accepted` answer that it matches becomes its reference."""
     reference = next((each for each in accepted if without_reasoning(each) == without_reasoning(hypothesis)), reference)
     return {
         "reference": reference,
@@ -51,7 +51,7 @@ def with_metrics(scores: Scores, scorers: Mapping[str, Scorer]) -> Scores:
 
 
 def with_shortfalls(records: list[Record], scorer: Scorer) -> list[Record]:
-    """For validation. The records keep their scores, so that choosing a champion runs no code of the user's."""
+    """Adds their scores to validation's records, so that choosing a champion runs no code of the user's."""
     own = [[each | {"id": record["id"]} for each in record.get("generated") or [record]] for record in records]
     shortfalls = _shortfalls(scorer, [answer for each in own for answer in each], np.array(list(map(len, own))))
     triples = zip(records, own, shortfalls.tolist(), strict=True)
@@ -63,7 +63,7 @@ def mean_shortfall(records: list[Record]) -> float:
 
 
 def _shortfalls(scorer: Scorer, answers: list[Record], counts: NDArray) -> NDArray:
-    """Summed over runs of so many answers."""
+    """Sums what the answers' scores lack to 1, over runs of `counts` answers."""
     missed = [1 - max(_score(scorer, answer["id"], *pair) for pair in _pairs(answer)) for answer in answers]
     return np.bincount(np.repeat(np.arange(len(counts)), counts), missed, len(counts))
 

@@ -29,7 +29,7 @@ def rouge_l(reference: str, hypothesis: str) -> float:
 
 
 def token_f1(reference: str, hypothesis: str) -> float:
-    """As for SQuAD (Rajpurkar et al. 2016), without case, punctuation and English articles.
+    """Scores as SQuAD does (Rajpurkar et al. 2016), without case, punctuation and English articles.
 
     But a number keeps its sign and point, and an answer such as "A" counts as a word.
     """
@@ -49,7 +49,7 @@ def _plain_words(text: str) -> list[str]:
 
 
 def json_fields(reference: str, hypothesis: str) -> float:
-    """The share of the reference's fields that the answer has right. A list is one field."""
+    """Gives the share of the reference's fields that the answer has right. A list is one field."""
     try:
         wanted = dict(_fields(json.loads(reference)))
     except ValueError:

@@ -2,19 +2,21 @@
 
 from statistics import fmean
 
+import pyarrow as pa
 import pyarrow.parquet as pq
 
-from snaketune.config.base import SPEECH
-from snaketune.config.metrics import validation_metric
-from snaketune.evaluation.comparison import compare
-from snaketune.evaluation.validation import validation_totals
-from snaketune.utils.files import read_json
+from snaketune.config.metrics import Metric, validation_metric
+from snaketune.evaluation.classes import score_classes
+from snaketune.evaluation.comparison import Totals, compare, totals_of
+from snaketune.evaluation.likelihood import score_likelihood
+from snaketune.evaluation.transcripts import score_transcripts
+from snaketune.workflow.migrations.scores import differ_beyond_interval, lacks_records, was_counted_strictly
 from snaketune.workflow.model_cache import has_dropped_weights
 from snaketune.workflow.results import ExperimentResults, Result
 
 
 def choose_champion(results: ExperimentResults) -> Result | None:
-    """The best tuned model if it validates better than the untouched one. None without points.
+    """Gives the best tuned model if it validates better than the untouched one, and None without points.
 
     If it does not, another point must be measurably better than the untouched one: of many, some are by chance.
     Either way the champion's folder is `Result.model`, and its validation score is `Result.validation`.
@@ -22,14 +24,14 @@ def choose_champion(results: ExperimentResults) -> Result | None:
     best, untouched = best_tuned(results), results.baseline
     if not best or not untouched or untouched.validation is None or best.rank[0] < untouched.rank[0]:
         return best
-    if results.settings.task in SPEECH and not best.paths.validation_records.exists():
-        return best  # An earlier release counted its errors more strictly, and kept no transcripts to count again.
+    if was_counted_strictly(best, results):
+        return best
     better = [point for point in results.points if _is_measurably_better(point, untouched, results)]
     return _best_with_weights(better, results) or untouched
 
 
 def best_tuned(results: ExperimentResults) -> Result | None:
-    """The largest size's best seed, unless a smaller size's is measurably better."""
+    """Gives the largest size's best seed, unless a smaller size's is measurably better."""
     return _best_with_weights(results.points, results)
 
 
@@ -61,22 +63,24 @@ def _largest_unless_beaten(points: list[Result], results: ExperimentResults) -> 
 def _is_measurably_better(rival: Result, other: Result, results: ExperimentResults) -> bool:
     if rival.rank[0] >= other.rank[0]:
         return False
-    files = rival.paths.validation_records, other.paths.validation_records
-    if not all(file.exists() for file in files):
+    if lacks_records(rival, other):
         return differ_beyond_interval(rival, other, results)
-    metric = validation_metric(results.settings.metric)
-    ours, theirs = (validation_totals(pq.read_table(file), metric) for file in files)
-    change = compare(ours, theirs)
+    change = compare(*(read_validation_totals(each, results.settings.metric) for each in (rival, other)))
     return change is not None and change.verdict == "better"
 
 
-def differ_beyond_interval(rival: Result, other: Result, results: ExperimentResults) -> bool:
-    """For trainings of an earlier release, which kept only their validation's totals.
+def read_validation_totals(model: Result, main_metric: str) -> Totals:
+    return validation_totals(pq.read_table(model.paths.validation_records), validation_metric(main_metric))
 
-    The test interval lends its width, scaled to the size of the validation set. The test score counts for nothing.
-    """
-    if rival.validation is None or other.validation is None or not results.paths.audit.exists():
-        return False
-    metric, rows = results.settings.metric, read_json(results.paths.audit)["splits"]["validation"]["rows"]
-    half_width = (rival.metrics[f"{metric}_high"] - rival.metrics[f"{metric}_low"]) / 2
-    return abs(rival.validation - other.validation) > half_width * (rival.metrics["test_examples"] / rows) ** 0.5
+
+def validation_totals(records: pa.Table, metric: Metric) -> Totals:
+    """Counts as training does, in the units of a test set's intervals. `metric` is what training minimizes."""
+    if metric in ("wer", "cer"):
+        return totals_of(score_transcripts(records, "basic").rows, metric)
+    if metric == "perplexity":
+        return totals_of(score_likelihood(records).rows, "loss")
+    if "answers" not in records.column_names:
+        return totals_of(score_classes(records).rows, metric.removesuffix("_shortfall"))
+    missed = "answers_with_errors" if metric == "answer_error_rate" else "shortfall"
+    by_row = records.group_by("id").aggregate([(missed, "sum"), ("answers", "sum")]).sort_by("id")
+    return Totals(metric, by_row[f"{missed}_sum"].to_numpy(), by_row["answers_sum"].to_numpy())

@@ -15,7 +15,7 @@ METRICS = ("accuracy", "macro_f1")
 
 
 def score_classes(records: pa.Table) -> Scores:
-    """`records` have `id`, `reference` and `hypothesis`."""
+    """Scores `records` that have `id`, `reference` and `hypothesis`."""
     rows = records.select(["id", "reference", "hypothesis"]).sort_by("id")
     is_wrong = np.not_equal(*(np.asarray(rows[name]) for name in ("reference", "hypothesis")))
     more = {"unit": np.arange(len(rows)), "answers": np.ones(len(rows), int), "accuracy_shortfall": is_wrong * 1.0}
@@ -29,7 +29,7 @@ def score_classes(records: pa.Table) -> Scores:
 
 
 def class_shortfalls(records: list[dict[str, Any]]) -> dict[str, float]:
-    """For validation: what each metric lacks to 1."""
+    """Gives what each metric lacks to 1, for validation."""
     metrics = score_classes(pa.Table.from_pylist(records)).metrics
     return {f"{name}_shortfall": 1 - metrics[name] for name in METRICS}
 
@@ -40,7 +40,7 @@ class ClassScore:
     train_rows: int
     test_rows: int
     precision: float | None
-    """None for a class that was never the answer."""
+    """It is None for a class that was never the answer."""
     recall: float | None
     f1: float
     missed: int

@@ -14,7 +14,7 @@ from snaketune.evaluation.macro_f1 import macro_f1_by_row
 from snaketune.evaluation.scores import ratio_columns, read_rows, unit_totals
 
 Verdict = Literal["better", "worse", "unclear"]
-_FEWEST_UNITS = 6
+FEWEST_TO_COMPARE = 6
 """Five units all fall on one side by chance more than 5% of the time."""
 _INTERVALS = {
     "wer": intervals.rate,
@@ -63,15 +63,22 @@ def totals_of(rows: pa.Table, measure: str) -> Totals:
     return Totals(measure, *unit_totals(rows, *ratio_columns(measure)))
 
 
+def totals_of_part(rows: pa.Table, measure: str) -> Totals:
+    """Totals some of a test set's rows. If they are all of one unit, such as a speaker, each row becomes a unit."""
+    units = np.unique(rows["unit"].to_numpy(), return_inverse=True)[1]
+    units = units if units.any() else np.arange(len(units))
+    return totals_of(rows.drop_columns("unit").append_column("unit", [units]), measure)
+
+
 def average(models: list[Totals]) -> Totals:
     return Totals(models[0].measure, np.mean([model.amounts for model in models], axis=0), models[0].sizes)
 
 
 def compare(model: Totals, other: Totals) -> Change | None:
-    """None unless both were scored on the same words or targets."""
+    """Gives the paired difference, or None unless both were scored on the same words or targets."""
     if not model.pairs_with(other):
         return None
     change = intervals.difference(model.amounts - other.amounts, model.sizes)
-    if len(model.sizes) < _FEWEST_UNITS or change.low <= 0 <= change.high:
+    if len(model.sizes) < FEWEST_TO_COMPARE or change.low <= 0 <= change.high:
         return Change(change, "unclear")
     return Change(change, "better" if change.high < 0 else "worse")

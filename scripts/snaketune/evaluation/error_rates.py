@@ -38,6 +38,6 @@ def error_rate(
     normalizer: str = "basic",
     replacements: dict[str, str] | None = None,
 ) -> float:
-    """Total errors over total length. Insertions can take it above 1."""
+    """Gives total errors over total length. Insertions can take it above 1."""
     edits = count_edits(*normalize(references, hypotheses, normalizer, replacements), metric)
     return sum(row.errors for row in edits) / max(sum(row.length for row in edits), 1)

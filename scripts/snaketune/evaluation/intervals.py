@@ -26,12 +26,12 @@ class Estimate(NamedTuple):
     high: float
 
     def complement(self) -> "Estimate":
-        """A score from its shortfall, or the other way round."""
+        """Gives a score from its shortfall, or the other way round."""
         return Estimate(1 - self.value, 1 - self.high, 1 - self.low)
 
 
 def sum_by_unit(values: ArrayLike, units: ArrayLike) -> NDArray:
-    """Totals of units numbered from 0."""
+    """Gives totals of units numbered from 0."""
     return np.bincount(np.asarray(units), weights=np.asarray(values, dtype=float))
 
 
@@ -44,14 +44,14 @@ def _pooled(totals: NDArray) -> NDArray:
 
 @lru_cache(maxsize=2)
 def resample_counts(units: int) -> NDArray:
-    """How often each unit (a column) is drawn in each resample. The same for all who ask."""
+    """Gives how often each unit (a column) is drawn in each resample. The same for all who ask."""
     draws = np.random.default_rng(0).integers(units, size=(RESAMPLES, units))
     cells = draws + units * np.arange(RESAMPLES)[:, None]
     return np.bincount(cells.ravel(), minlength=draws.size).reshape(draws.shape).astype(float)
 
 
 def difference(amounts: NDArray, sizes: NDArray) -> Estimate:
-    """For unit totals of either sign, such as one model's errors less another's."""
+    """Gives the interval for unit totals of either sign, such as one model's errors less another's."""
     amounts, sizes = _pooled(amounts), _pooled(sizes)
     value = float(amounts.sum() / max(sizes.sum(), 1))
     if np.count_nonzero(sizes) < 2:
@@ -69,13 +69,13 @@ def difference(amounts: NDArray, sizes: NDArray) -> Estimate:
 
 
 def mean(amounts: NDArray, sizes: NDArray) -> Estimate:
-    """For amounts that cannot be negative, such as nats."""
+    """Gives the interval for amounts that cannot be negative, such as nats."""
     value, low, high = difference(amounts, sizes)
     return Estimate(value, max(low, 0.0), high)
 
 
 def rate(counts: NDArray, sizes: NDArray) -> Estimate:
-    """For counts. Never narrower than for independent trials, so that no errors is not certainty."""
+    """Gives the interval for counts: never narrower than for independent trials, so no errors is not certainty."""
     counts, sizes = _pooled(counts), _pooled(sizes)
     value, low, high = mean(counts, sizes)
     if value:
@@ -93,7 +93,7 @@ def rate(counts: NDArray, sizes: NDArray) -> Estimate:
 
 
 def share(counts: NDArray, sizes: NDArray) -> Estimate:
-    """For trials that are right or wrong: Clopper and Pearson's interval.
+    """Gives Clopper and Pearson's interval, for trials that are right or wrong.
 
     Where a unit holds several trials, they count as fewer by their design effect (Korn and Graubard, 1998).
     """
@@ -113,7 +113,7 @@ def share(counts: NDArray, sizes: NDArray) -> Estimate:
 
 
 def bounded_mean(amounts: NDArray, sizes: NDArray) -> Estimate:
-    """For scores from 0 to 1. However alike they are, a few rows in a thousand may lie at either end unseen."""
+    """Gives the interval for scores from 0 to 1. However alike they are, rare rows may lie at either end unseen."""
     if ((amounts == np.round(amounts)) & (amounts >= 0) & (amounts <= sizes)).all():
         return share(amounts, sizes)
     value, low, high = difference(amounts, sizes)
@@ -122,7 +122,7 @@ def bounded_mean(amounts: NDArray, sizes: NDArray) -> Estimate:
 
 
 def jackknife_half_width(residuals: NDArray, sizes: NDArray) -> float:
-    """Half the width of a t interval, from how far the ratio moves when each unit is left out."""
+    """Gives half the width of a t interval, from how far the ratio moves when each unit is left out."""
     units = len(sizes)
     moves = residuals / (sizes.sum() - sizes)
     error = np.sqrt((units - 1) / units * np.sum(moves**2))

@@ -59,7 +59,7 @@ def score_likelihood(windows: pa.Table) -> Scores:
 
 
 def _with_answers(windows: pa.Table, generated: list[list[dict[str, Any]]]) -> tuple[pa.Table, pa.Table]:
-    """The windows with their counts of answers, and a row for each answer."""
+    """Gives the windows with their counts of answers, and a row for each answer."""
 
     def is_wrong(answer: dict[str, Any]) -> bool:
         return not answer["is_finished"] or answer["hypothesis_normalized"] != answer["reference_normalized"]
@@ -82,7 +82,7 @@ def _check(rows: pa.Table) -> None:
 
 
 def _units(documents: NDArray) -> tuple[NDArray, str]:
-    """Whole rows if there are enough. Else runs of neighbouring windows, which share their topic."""
+    """The units are whole rows if there are enough, and else runs of neighbouring windows, which share their topic."""
     count = documents[-1] + 1
     if count >= ENOUGH_UNITS or count == len(documents):
         return documents, "rows"

@@ -39,12 +39,12 @@ _PASHTO = regex.compile("[ټډړږښګڼۍځڅې]")
 
 
 def basic(text: str) -> str:
-    """Lower case without punctuation. Unlike Whisper's basic normalizer, it keeps combining marks."""
+    """Gives lower case without punctuation. Unlike Whisper's basic normalizer, it keeps combining marks."""
     return _joined(_words(text))
 
 
 def _words(text: str) -> list[str]:
-    """Still with their case, joiners and outer apostrophes, which `_respelled` needs."""
+    """The words keep their case, joiners and outer apostrophes, which `_respelled` needs."""
     text = INNER_APOSTROPHE.sub("'", INVISIBLE.sub("", text))
     for sequence, letter in _OLD_SEQUENCES.items():
         text = text.replace(sequence, letter)
@@ -143,7 +143,7 @@ def normalize(
 
 
 def _replacer(replacements: Mapping[str, str]) -> Callable[[str], str]:
-    """In one pass, longest first and in any case. A space at either end of a key stands for the edge of a word."""
+    """Replaces in one pass, longest first and in any case. A space at either end of a key stands for a word's edge."""
     table = {_lower(unicodedata.normalize("NFC", old)): new for old, new in replacements.items() if old.strip()}
     if not table:
         return str
@@ -169,6 +169,6 @@ def _replacer(replacements: Mapping[str, str]) -> Callable[[str], str]:
 
 
 def main_error_rate(references: Iterable[str]) -> Literal["wer", "cer"]:
-    """CER where scripts without spaces make most of the text, counting each of their characters as a word."""
+    """Chooses CER where scripts without spaces make most of the text, counting each of their characters as a word."""
     others, unspaced = _UNSPACED_CHARACTER.subn(" ", " ".join(references))
     return "cer" if unspaced > len(_words(others)) else "wer"

@@ -44,7 +44,7 @@ _NUMBER_WORD = re.compile(rf"\b({'|'.join([*_SMALL, *_TENS, *_SCALES.values(), *
 
 
 def with_numbers_of(reference: str, hypothesis: str, words: Callable[[str], Words]) -> str:
-    """The hypothesis, with each number in the form that the reference has, where that leaves fewer errors."""
+    """Gives the hypothesis, with each number in the form that the reference has, where that leaves fewer errors."""
     if not (_NUMBER.search(reference) or _NUMBER.search(hypothesis)):
         return hypothesis
     said = words(reference)
@@ -71,7 +71,7 @@ def with_numbers_of(reference: str, hypothesis: str, words: Callable[[str], Word
 
 
 def _readings(number: re.Match[str]) -> list[str]:
-    """The ways to say it."""
+    """Lists the ways to say the number."""
     digits, fraction, ending = number["whole"].replace(",", ""), number["fraction"], (number["ending"] or "").lower()
     wholes = _wholes(digits)
     if minutes := number["minutes"]:
@@ -88,7 +88,7 @@ def _readings(number: re.Match[str]) -> list[str]:
 
 
 def _with_unit(number: re.Match[str]) -> list[str]:
-    """`21 dollars` for `$21`."""
+    """Gives `21 dollars` for `$21`."""
     bare = number[0].strip("$£€% ")
     if number["currency"]:
         return _joined([bare], [_CURRENCIES[number["currency"]][0] + plural for plural in ("s", "")])

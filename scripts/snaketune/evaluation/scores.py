@@ -1,6 +1,5 @@
 """A test set's scores: the totals with their intervals, and the rows behind them."""
 
-import csv
 import math
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,7 +12,7 @@ from numpy.typing import NDArray
 from snaketune.evaluation.intervals import Estimate, sum_by_unit
 from snaketune.store.rows import without_formulas
 from snaketune.utils.errors import UserError
-from snaketune.utils.files import atomically
+from snaketune.utils.files import atomically, write_csv
 
 FORMAT_VERSION = b"1"
 SCORES_FILE = "scores.parquet"
@@ -35,9 +34,9 @@ def ratio_columns(measure: str) -> tuple[str, str]:
 class Scores:
     metrics: dict[str, Any]
     rows: pa.Table
-    """In an order that depends on the test set alone. `unit` numbers what is resampled."""
+    """Their order depends on the test set alone. `unit` numbers what is resampled."""
     answers: pa.Table | None = None
-    """Generated ones, of which a row may have several."""
+    """These are the generated answers, of which a row may have several."""
 
     def write(self, folder: Path) -> None:
         with atomically(folder / SCORES_FILE) as draft:
@@ -45,14 +44,9 @@ class Scores:
             pq.write_table(versioned, draft, compression="zstd")
         predictions = self.rows if self.answers is None else self.answers
         if "hypothesis" in predictions.column_names:
-            with (
-                atomically(folder / "predictions.csv") as draft,
-                draft.open("w", encoding="utf-8", newline="") as file,
-            ):
-                writer = csv.writer(file)
-                writer.writerow(PREDICTION_COLUMNS)
-                columns = [without_formulas(predictions["id"]), *(predictions[name] for name in PREDICTION_COLUMNS[1:])]
-                writer.writerows(zip(*(column.to_pylist() for column in columns), strict=True))
+            columns = [without_formulas(predictions["id"]), *(predictions[name] for name in PREDICTION_COLUMNS[1:])]
+            lines = zip(*(column.to_pylist() for column in columns), strict=True)
+            write_csv(folder / "predictions.csv", PREDICTION_COLUMNS, lines, line_end="\r\n")
 
 
 def read_rows(folder: Path, columns: list[str] | None = None) -> pa.Table:

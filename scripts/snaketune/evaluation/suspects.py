@@ -52,7 +52,7 @@ class Judged:
 
     @property
     def usual_error_rate(self) -> float:
-        """Of characters, in the median clip: most labels are right."""
+        """Gives the character error rate of the median clip, since most labels are right."""
         edits = count_edits(self.references, self.hypotheses, "cer")
         return statistics.median(each.errors / max(each.length, 1) for each in edits)
 
@@ -84,7 +84,7 @@ def _stretches(said: str, heard: str, wrong: float, right: float) -> Iterator[_S
 
 
 def _worst(stretches: Iterator[_Stretch]) -> _Stretch:
-    """The run with the largest sum of scores."""
+    """Gives the run with the largest sum of scores."""
     worst = run = _Stretch()
     for stretch in stretches:
         run = run.followed_by(stretch) if run.score > 0 else stretch

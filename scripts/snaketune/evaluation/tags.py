@@ -36,7 +36,7 @@ class Tags:
                     seen.add(hash(text.casefold()))
 
     def holds(self, found: regex.Match[str]) -> bool:
-        """Of a match of `BRACKETS`."""
+        """Tells whether a match of `BRACKETS` is a tag."""
         words = found[1].strip().casefold()
         if found[0].endswith(":") or found[0] == found.string.strip():
             return True

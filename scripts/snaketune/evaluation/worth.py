@@ -26,7 +26,7 @@ _STEPS_PER_DOUBLING = 24
 
 
 class Scatter(NamedTuple):
-    """Of the log of the error, between trainings that differ only by luck."""
+    """The log of the error varies this much between trainings that differ only by luck."""
 
     variance: float
     degrees_of_freedom: int

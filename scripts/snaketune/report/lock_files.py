@@ -31,7 +31,7 @@ def lock_config(params: StudyParams) -> None:
 
 
 def _with_all_points(results: ExperimentResults) -> Experiment:
-    """The sweep, widened to hold the points that the summary shows although the config has them no longer."""
+    """Gives the sweep, widened to hold the points that the summary shows although the config has them no longer."""
     own, points = results.settings, results.outside_config
     sweep = {key: [*getattr(own, key), *(getattr(point, key) for point in points)] for key in SWEEP_KEYS}
     return own.model_copy(update={key: list(dict.fromkeys(values)) for key, values in sweep.items()})

@@ -87,7 +87,7 @@ def _artifact(result: Result) -> str:
 
 
 def _upload(runs: ExperimentRuns, run_id: str, result: Result, weights: Path, settings: Experiment) -> None:
-    """A copy of its own, so that retraining leaves it alone."""
+    """Uploads a copy of its own, so that retraining leaves it alone."""
     with tempfile.TemporaryDirectory() as scratch:
         artifact = _artifact(result)
         base = base_of(weights) if is_adapter(weights) else None
@@ -101,7 +101,7 @@ def _upload(runs: ExperimentRuns, run_id: str, result: Result, weights: Path, se
 
 
 def _save_wrapper(scratch: Path, result: Result, weights: Path, settings: Experiment, base: Path | None) -> Path:
-    """The pyfunc model around an empty folder: given the weights, MLflow would copy them once more."""
+    """Saves the pyfunc model around an empty folder: given the weights, MLflow would copy them once more."""
     import mlflow.pyfunc
     from mlflow.models import Model, ModelSignature
     from mlflow.types import ParamSchema, ParamSpec

@@ -81,7 +81,7 @@ def log_or_postpone(write: Callable[["MlflowClient"], Outcome]) -> Outcome:
 
 
 def _first_cause(error: BaseException) -> str:
-    """`Connection refused`, rather than the four messages that are wrapped around it."""
+    """Gives `Connection refused`, rather than the four messages that are wrapped around it."""
     cause: BaseException | None = error
     while cause:
         if isinstance(cause, OSError):

@@ -26,7 +26,7 @@ _SECTIONS: dict[str, type[Settings]] = {
 
 
 def is_kept(number: int) -> bool:
-    """All of the first 1,000, every second up to 2,000, every fourth up to 4,000, and so on.
+    """Keeps all of the first 1,000, every second up to 2,000, every fourth up to 4,000, and so on.
 
     It does not depend on how long the run becomes, so a curve logged as it grew equals one logged at the end.
     """
@@ -104,12 +104,8 @@ def tags_of(result: Result) -> dict[str, str]:
     )
 
 
-def figures_of(result: Result) -> dict[str, float]:
-    return training_figures(result.run) | scores_of(result)
-
-
 def scores_of(result: Result) -> dict[str, float]:
-    """The test scores under their names in metrics.json, but for the loss, which could pass for a curve."""
+    """Gives the test scores under their names in metrics.json, but for the loss, which could pass for a curve."""
     scores = {
         f"test_{name}" if name in ("loss", "loss_low", "loss_high") else name: value
         for name, value in result.metrics.items()
@@ -128,7 +124,7 @@ def training_figures(run: dict[str, Any]) -> dict[str, float]:
 
 
 def prompts_of(result: Result, history: list[dict[str, Any]]) -> str:
-    """Plain text, which MLflow shows as it is: the final model's outputs, then those at each validation."""
+    """Gives plain text, which MLflow shows as it is: the final model's outputs, then those at each validation."""
     stages = [("Final model", result.scored.get("prompts"))]
     stages += [(f"Step {line['step']}", line.get("prompts")) for line in history]
     lines = []
@@ -149,7 +145,7 @@ def flattened(content: dict[str, Any], prefix: str = "") -> dict[str, str]:
 
 
 def _read_by(tasks: Sequence[str], kind: type[Settings], values: dict[str, Any]) -> dict[str, Any]:
-    """Without the defaults of other tasks' settings: `tokenizer.case = lower` is untrue of a BPE."""
+    """Drops the defaults of other tasks' settings: `tokenizer.case = lower` is untrue of a BPE."""
     fields: dict[str, Any] = kind.model_fields
     return {
         name: value

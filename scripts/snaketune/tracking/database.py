@@ -11,7 +11,7 @@ from urllib.parse import quote, unquote
 from snaketune.utils.files import atomically, remove
 
 OURS_TAG = "snaketune.format"
-"""On the MLflow experiments that snaketune made."""
+"""It marks the MLflow experiments that snaketune made."""
 _ARTIFACTS = "mlruns"
 _PATH_COLUMNS = [
     ("experiments", "artifact_location"),

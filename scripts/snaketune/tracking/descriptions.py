@@ -19,7 +19,7 @@ def of_result(experiment: str, result: Result, is_champion: bool = False) -> str
 
 
 def without_loading(description: str) -> str:
-    """For a run that is no longer the champion."""
+    """Shortens the description of a run that is no longer the champion."""
     return description.partition(_AS_CHAMPION)[0]
 
 
@@ -33,7 +33,7 @@ def of_model(experiment: str, champion: Result) -> str:
 
 
 def of_version(result: Result) -> str:
-    """Without the score, which can change while the weights stay."""
+    """It omits the score, which can change while the weights stay."""
     return f"{_subject(result)}. Its source run has the scores."
 
 

@@ -27,7 +27,7 @@ def public_uri() -> str:
 
 
 def without_secrets(message: str) -> str:
-    """For what libraries say: they quote the address whole, or the piece of it that they could not parse."""
+    """Cleans what libraries say: they quote the address whole, or the piece of it that they could not parse."""
     secrets = {os.environ.get(name, "") for name in _SECRET_VARIABLES}
     if not sqlite_file():
         login, _, address = tracking_uri().split("://", 1)[-1].rpartition("@")
@@ -39,5 +39,5 @@ def without_secrets(message: str) -> str:
 
 
 def local_folder(artifact_uri: str) -> Path | None:
-    """None for artifacts that are kept elsewhere. MLflow unquotes a plain path too."""
+    """Gives None for artifacts that are kept elsewhere. MLflow unquotes a plain path too."""
     return Path(unquote(artifact_uri.removeprefix("file://"))) if artifact_uri.startswith(("/", "file:///")) else None

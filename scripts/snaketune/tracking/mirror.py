@@ -107,7 +107,7 @@ class Mirror:
                 ExperimentRuns(client, name).end_abandoned()
 
     def _versions(self) -> dict[Training, list[Version]]:
-        """Also of a followed trial, whose point may have gone on to the next before its end was seen."""
+        """It includes a followed trial, whose point may have gone on to the next before its end was seen."""
         versions = {}
         for key in (*self.followed, *self._current_trainings()):
             with suppress(FileNotFoundError):

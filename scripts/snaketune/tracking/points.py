@@ -12,6 +12,7 @@ from snaketune.tracking.runs import CHAMPION_TAG, ExperimentRuns
 from snaketune.tracking.state import CONTENT_TAG, FORMAT_VERSION, Outcome, write_marker
 from snaketune.utils.digests import digest_file, digest_json
 from snaketune.utils.files import read_json_lines
+from snaketune.workflow.migrations.mlflow import has_released_input
 from snaketune.workflow.params import LogPointParams
 from snaketune.workflow.paths import ExperimentPaths, held_out_part
 from snaketune.workflow.results import Result, read_result
@@ -57,7 +58,7 @@ def log_result(runs: ExperimentRuns, result: Result) -> Outcome:
 
 
 def _baseline_fingerprint(result: Result) -> str:
-    """With the test rows, so that points trained on an earlier corpus keep their own baseline."""
+    """It covers the test rows, so that points trained on an earlier corpus keep their own baseline."""
     return digest_json([result.scored["model_fingerprint"], result.scored["test_hashes"]["test"]])
 
 
@@ -80,7 +81,7 @@ def _log_figures(runs: ExperimentRuns, run: "Run", result: Result) -> None:
     gone = set(run.data.tags.get("test_sets", "").split()) - set(result.scored["test_hashes"])
     known = run.data.metrics
     figures = {name: math.nan for name in known for test_set in gone if name.startswith(f"{test_set}_")}
-    runs.add_figures(run, figures | content.figures_of(result))
+    runs.add_figures(run, figures | content.training_figures(result.run) | content.scores_of(result))
 
 
 def _log_tags(runs: ExperimentRuns, run: "Run", result: Result) -> None:
@@ -97,12 +98,10 @@ def _log_data_sets(runs: ExperimentRuns, run: "Run", result: Result) -> None:
     if result.point:
         sample = digest_json([result.run["data_hash"], str(result.point)])
         inputs += [("train", "training", sample), ("validation", "validation", result.run["validation_hash"])]
-    # An input cannot be taken off a run, so one that 0.1.0 has logged stays the only one of its name.
-    logged = {(given.dataset.name, given.dataset.digest) for given in run.inputs.dataset_inputs}
     inputs = [
         (name, use, _rows_digest(runs.name, name, use) or digest)
         for name, use, digest in inputs
-        if (name, digest) not in logged
+        if not has_released_input(run, name, digest)
     ]
     if not inputs:
         return
@@ -117,7 +116,7 @@ def _log_data_sets(runs: ExperimentRuns, run: "Run", result: Result) -> None:
 
 
 def _rows_digest(experiment: str, name: str, use: str) -> str | None:
-    """Of held-out rows as the corpus has them. The recorded hashes cover the tokens, which differ between models."""
+    """Digests held-out rows as the corpus has them. The recorded hashes cover tokens, which differ between models."""
     from snaketune.store.rows import Rows  # The mirror imports this module, and stays small without Arrow.
 
     file = ExperimentPaths(experiment).rows(held_out_part(name) if use == "testing" else name)

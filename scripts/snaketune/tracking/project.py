@@ -9,12 +9,11 @@ from snaketune.tracking.destination import sqlite_file
 from snaketune.utils.console import log
 from snaketune.utils.digests import digest_json
 from snaketune.utils.files import atomically
-from snaketune.workflow.model_cache import TRAININGS
-from snaketune.workflow.paths import CACHE, PROJECT_ID
+from snaketune.workflow.migrations.mlflow import is_of_this_project
+from snaketune.workflow.paths import PROJECT_ID
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
-    from mlflow.entities import Experiment
 
 FINGERPRINT_TAG = "snaketune.fingerprint"
 _PROJECT_TAG, _FOLDER_TAG = "snaketune.project", "snaketune.folder"
@@ -41,7 +40,8 @@ def own_name(client: "MlflowClient", name: str) -> str:
     plain = client.get_experiment_by_name(name)
     for experiment in [*filter(None, [plain]), *(each for each in alike if each.name.startswith(f"{name}."))]:
         is_tagged = not tags.items().isdisjoint(experiment.tags.items())
-        if is_tagged or (experiment is plain and _is_unclaimed(client, experiment)):
+        is_unclaimed = experiment is plain and _PROJECT_TAG not in experiment.tags
+        if is_tagged or (is_unclaimed and is_of_this_project(client, experiment.experiment_id)):
             for key, value in tags.items() - experiment.tags.items() if experiment.lifecycle_stage == "active" else ():
                 client.set_experiment_tag(experiment.experiment_id, key, value)
             return experiment.name
@@ -55,12 +55,3 @@ def own_name(client: "MlflowClient", name: str) -> str:
 def _is_shared() -> bool:
     database = sqlite_file()
     return not (database and database.resolve().is_relative_to(Path.cwd()))
-
-
-def _is_unclaimed(client: "MlflowClient", experiment: "Experiment") -> bool:
-    """One from before these tags is ours if it has no trainings, or one that this project's cache knows."""
-    if _PROJECT_TAG in experiment.tags:
-        return False
-    runs = client.search_runs([experiment.experiment_id], f"tags.`{FINGERPRINT_TAG}` != '' AND params.task != ''")
-    known = {entry.name.rpartition("-")[2] for entry in (CACHE / TRAININGS).glob("*")}
-    return not runs or any(run.data.tags[FINGERPRINT_TAG] in known for run in runs)

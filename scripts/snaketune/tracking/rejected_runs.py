@@ -9,7 +9,7 @@ from snaketune.tracking.project import FINGERPRINT_TAG
 from snaketune.tracking.runs import ExperimentRuns
 from snaketune.tracking.state import CONTENT_TAG
 from snaketune.utils.files import read_json, read_json_lines
-from snaketune.workflow.paths import PointPaths, TrainingPaths
+from snaketune.workflow.paths import PointPaths
 from snaketune.workflow.results import Result
 
 if TYPE_CHECKING:
@@ -20,21 +20,23 @@ _REJECTED = "rejected"
 
 
 def log_rejected_trials(runs: ExperimentRuns, result: Result, chosen: "Run", at_point: list["Run"]) -> set[str]:
-    """Under the chosen one's run, where MLflow's table and charts leave them out until asked. Returns their ids."""
+    """Nests them under the chosen run, where MLflow's table and charts hide them until asked. Returns their ids."""
     ids = set()
     for trial in result.trials:
         if trial.chosen or trial.pilot_rows:
             continue
         files = PointPaths(result.paths.root).trial(trial.cache_entry)
-        fingerprint = read_json(files.run)["fingerprint"]
-        run = next((run for run in at_point if run.data.tags[FINGERPRINT_TAG] == fingerprint), None)
+        record = read_json(files.run)
+        run = next((run for run in at_point if run.data.tags[FINGERPRINT_TAG] == record["fingerprint"]), None)
         started = files.run.stat().st_mtime - (trial.train_seconds or 0)
-        run = run or runs.create(result.point, fingerprint, started)
+        run = run or runs.create(result.point, record["fingerprint"], started)
         runs.end(run, "FINISHED" if trial.validation else "FAILED", trial.train_seconds)
         if run.data.tags.get(CONTENT_TAG) != _REJECTED:
             # Until the end, a former winner must not pass for complete either.
             runs.set_tags(run, {CHOSEN_TAG: "false", CONTENT_TAG: "incomplete"})
-            _fill(runs, run, result, files)
+            runs.add_params(run, content.params_of(result.point, record))
+            runs.add_new_steps(run, content.history_curves(read_json_lines(files.history), record.get("steps")), {})
+            runs.add_figures(run, content.training_figures(record))
             _remove_scores(runs, run, result)
             runs.set_tags(run, {CONTENT_TAG: _REJECTED})
         runs.nest(run, chosen)
@@ -45,15 +47,8 @@ def log_rejected_trials(runs: ExperimentRuns, result: Result, chosen: "Run", at_
     return ids
 
 
-def _fill(runs: ExperimentRuns, run: "Run", result: Result, files: TrainingPaths) -> None:
-    record = read_json(files.run)
-    runs.add_params(run, content.params_of(result.point, record))
-    runs.add_new_steps(run, content.history_curves(read_json_lines(files.history), record.get("steps")), {})
-    runs.add_figures(run, content.training_figures(record))
-
-
 def _remove_scores(runs: ExperimentRuns, run: "Run", winner: Result) -> None:
-    """Of a former winner. Its size goes too, so that sorting or filtering by it finds the points alone."""
+    """Clears a former winner. Its size goes too, so that sorting or filtering by it finds the points alone."""
     sizes = content.sweep_figures(None, 0)
     test_sets = [f"{name}_" for name in run.data.tags.get("test_sets", "").split()]
     scores = (*content.scores_of(winner), *sizes, *test_sets)

@@ -14,6 +14,7 @@ from snaketune.tracking.project import FINGERPRINT_TAG, own_name, project_tags
 from snaketune.tracking.state import FORMAT_VERSION
 from snaketune.utils.digests import digest_json
 from snaketune.utils.wording import shortened
+from snaketune.workflow.migrations.mlflow import is_released_note, without_trial_values
 
 if TYPE_CHECKING:
     from mlflow import MlflowClient
@@ -27,15 +28,10 @@ _COLOR_TAG = "mlflow.runColor"
 _NOTE_TAG = "mlflow.note.content"
 _OWN_NOTE_TAG = "snaketune.note"
 """The digest of the description that was written last, which tells it from one that a user has edited."""
-_RELEASED_NOTES = (
-    "The report is under Artifacts, and each point is a child run.",
-    "The points with the best validation score.",
-)
 _GOLDEN_RATIO = 0.618  # Hues that are this far apart stay distinct, however many there are.
 _NESTING_TAG = "mlflow.parentRunId"
 _SUPERSEDED_SUFFIX = " (superseded)"
 _REJECTED_PREFIX = "rejected "
-_RELEASED_TRIAL_INFIX = " (trial: "
 _GREY = "#b4b4b4"
 _METRICS_A_REQUEST = 1000
 _OTHERS_A_REQUEST = 50
@@ -50,19 +46,19 @@ def point_name(point: Point | None) -> str:
 
 
 def _new_note(tags: dict[str, str], text: str) -> dict[str, str]:
-    """The tags that set a description, or none if the user has written one."""
+    """Gives the tags that set a description, or none if the user has written one."""
     note, digest, text = tags.get(_NOTE_TAG, ""), tags.get(_OWN_NOTE_TAG), shortened(text, _LONGEST_VALUE - 1)
-    is_ours = digest == digest_json(note) if digest else note.endswith(_RELEASED_NOTES)
+    is_ours = digest == digest_json(note) if digest else is_released_note(note)
     return {_NOTE_TAG: text, _OWN_NOTE_TAG: digest_json(text)} if text != note and (is_ours or not note) else {}
 
 
 class ExperimentRuns:
-    """For use inside `connected()`: looking for a run and then making it is safe only under its lock."""
+    """Use it inside `connected()`: looking for a run and then making it is safe only under its lock."""
 
     def __init__(self, client: "MlflowClient", name: str) -> None:
         self.client, self.name = client, name
         self.registered_name = own_name(client, name)
-        """Of the experiment and its model in MLflow."""
+        """The name of the experiment and its model in MLflow."""
         experiment = client.get_experiment_by_name(self.registered_name)
         if experiment is None:
             # Its kind makes MLflow's pages open on runs, unless their GenAI switch overrides it.
@@ -76,7 +72,7 @@ class ExperimentRuns:
                 client.restore_experiment(self.id)
 
     def search(self, condition: str) -> list["Run"]:
-        """Oldest first."""
+        """Gives the matching runs, oldest first."""
         runs, token = [], None
         while True:
             page = self.client.search_runs([self.id], condition, order_by=["start_time"], page_token=token)
@@ -114,7 +110,7 @@ class ExperimentRuns:
         self.set_tags(run, {_NESTING_TAG: parent.info.run_id})
 
     def adopt(self, children: list["Run"], parent: "Run") -> None:
-        """All but those that stand under one of the others."""
+        """Nests all but those that stand under one of the others."""
         ids = {child.info.run_id for child in children}
         for child in children:
             if child.data.tags.get(_NESTING_TAG) not in ids:
@@ -173,7 +169,7 @@ class ExperimentRuns:
             self.client.set_terminated(run.info.run_id, status, end_time)
 
     def end_abandoned(self) -> None:
-        """For when nothing trains: a run that says otherwise has failed, or was killed."""
+        """Call it when nothing trains: a run that says otherwise has failed, or was killed."""
         for run in self.search(f"tags.`{POINT_TAG}` != '' AND attributes.status = 'RUNNING'"):
             self.end(run, "KILLED")
 
@@ -181,7 +177,7 @@ class ExperimentRuns:
         """`rejected` holds the values of a trial that lost, to begin its name. An empty one takes them off."""
         name = run.info.run_name.removesuffix(_SUPERSEDED_SUFFIX)
         if rejected is not None:
-            name = name.partition(_RELEASED_TRIAL_INFIX)[0]
+            name = without_trial_values(name)
             name = name.rpartition(": ")[2] if name.startswith(_REJECTED_PREFIX) else name
             name = f"{_REJECTED_PREFIX}{rejected}: {name}" if rejected else name
         name += _SUPERSEDED_SUFFIX * superseded

@@ -92,7 +92,7 @@ class PipelineModel(mlflow.pyfunc.PythonModel):
 
 
 def _stored_module(context: Any, name: str) -> Any:
-    """By its path: under a name, champions of two releases in one process would share the first one's code."""
+    """Loads by path: under a name, champions of two releases in one process would share the first one's code."""
     spec = importlib.util.spec_from_file_location(name, context.artifacts[name])
     assert spec and spec.loader
     module = importlib.util.module_from_spec(spec)
@@ -110,7 +110,7 @@ def _as_list(given: Any) -> list[Any]:
 
 
 def _samples(audio: Any, rate: int) -> np.ndarray:
-    """Decoded here, because the pipeline would want FFmpeg for files and torchaudio to resample."""
+    """Decodes the audio here, because the pipeline would want FFmpeg for files and torchaudio to resample."""
     import soundfile
     import soxr
 

@@ -24,7 +24,7 @@ class Outcome:
     run_id: str | None = None
     content: str | None = None
     model_files: dict[str, int] = field(default_factory=dict)
-    """The sizes of the champion's, if they are on this disk."""
+    """The sizes of the champion's files, if they are on this disk."""
 
 
 def write_marker(marker: Path, outcome: Outcome) -> None:
@@ -32,7 +32,7 @@ def write_marker(marker: Path, outcome: Outcome) -> None:
 
 
 def is_logged(marker: Path) -> bool:
-    """Whether the work of the job that left this marker still stands."""
+    """Tells whether the work of the job that left this marker still stands."""
     return marker.exists() and _still_stands(read_json(marker))
 
 
@@ -63,7 +63,7 @@ def _has_run(database: Path, run_id: str, content: str) -> bool:
 
 @lru_cache(maxsize=1)
 def _complete_runs(database: Path, modified: int) -> dict[tuple[str, str], str]:
-    """Artifact folders by run and content, read once for all the points of a plan."""
+    """Gives artifact folders by run and content, read once for all the points of a plan."""
     query = "SELECT run_uuid, value, artifact_uri FROM runs JOIN tags USING (run_uuid) WHERE key = ?"
     # "rw" creates no file, and unlike "ro" can read a database whose last writer was killed.
     with closing(sqlite3.connect(f"{database.as_uri()}?mode=rw", uri=True)) as connection:

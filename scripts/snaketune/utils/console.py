@@ -41,7 +41,7 @@ def start_logging(label: str) -> None:
 
 @contextmanager
 def output_to(log_file: Path) -> Iterator[None]:
-    """Also that of the processes which are started meanwhile."""
+    """Redirects this process's output, and that of the processes which are started meanwhile."""
     sys.stdout.flush()
     streams = {number: os.dup(number) for number in (1, 2)}
     with log_file.open("wb") as file:

@@ -1,5 +1,6 @@
 """Short names for content, the same on every machine."""
 
+import hashlib
 import json
 from collections.abc import Iterable
 from pathlib import Path
@@ -13,11 +14,8 @@ def digest_json(content: Any) -> str:
 
 
 def digest_file(path: Path) -> str:
-    digest = xxhash.xxh3_64()
     with path.open("rb") as file:
-        while chunk := file.read(1 << 22):
-            digest.update(chunk)
-    return digest.hexdigest()
+        return hashlib.file_digest(file, xxhash.xxh3_64).hexdigest()
 
 
 def digest_files(paths: Iterable[Path]) -> str:
@@ -26,5 +24,5 @@ def digest_files(paths: Iterable[Path]) -> str:
 
 
 def files_in(folder: Path) -> list[Path]:
-    """A folder's own files, less hidden ones such as Snakemake's timestamp."""
+    """Gives a folder's own files, less hidden ones such as Snakemake's timestamp."""
     return sorted(path for path in folder.iterdir() if path.is_file() and not path.name.startswith("."))

@@ -25,14 +25,14 @@ _OUT_OF_MEMORY = (
 
 
 def is_out_of_memory(error: BaseException) -> bool:
-    """Whether it is one of the ways in which a full GPU shows. It goes by the name, since torch is slow to import."""
+    """Tells whether a full GPU shows in this way. It goes by the name, since torch is slow to import."""
     is_torchs = type(error).__name__ == "OutOfMemoryError"
     return is_torchs or (isinstance(error, RuntimeError) and any(words in str(error) for words in _OUT_OF_MEMORY))
 
 
 @contextmanager
 def refusing_plainly() -> Iterator[None]:
-    """For code that Snakemake calls, which would wrap any exception, SystemExit too, in a traceback."""
+    """Wraps code that Snakemake calls, which would put any exception, SystemExit too, in a traceback."""
     try:
         yield
     except UserError as error:

@@ -1,9 +1,10 @@
 """Files that are whole or absent, whenever the process dies."""
 
+import csv
 import json
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
@@ -63,7 +64,7 @@ def _flush(path: Path) -> None:
 
 
 def remove_drafts(target: Path) -> None:
-    """What killed writers left. For whoever is the only one to write `target` now."""
+    """Removes what killed writers left. The caller must be the only one to write `target` now."""
     for draft in target.parent.glob(f".{target.name}.*.draft"):
         if draft.stem.removeprefix(f".{target.name}.").isdecimal():
             remove(draft)
@@ -110,7 +111,7 @@ def read_json(path: Path) -> Any:
 
 
 def read_json_if_whole(path: Path) -> dict[str, Any]:
-    """Empty for a record that is absent or damaged, and so is yet to be made again."""
+    """Gives an empty record for one that is absent or damaged, and so is yet to be made again."""
     try:
         return read_json(path)
     except (OSError, ValueError):
@@ -122,8 +123,16 @@ def write_json(path: Path, content: Any) -> None:
         draft.write_text(json.dumps(content, indent=2, ensure_ascii=False) + "\n", encoding="utf-8")
 
 
+def write_csv(path: Path, header: Sequence[str], rows: Iterable[Iterable[Any]], line_end: str = "\n") -> None:
+    """A row holds its cells in order, or is a dict that may lack some of the columns."""
+    with atomically(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
+        writer = csv.writer(file, lineterminator=line_end)
+        writer.writerow(header)
+        writer.writerows(map(row.get, header) if isinstance(row, dict) else row for row in rows)
+
+
 def read_json_lines(path: Path) -> list[dict[str, Any]]:
-    """The complete lines of a file that may be absent, or still growing."""
+    """Gives the complete lines of a file that may be absent, or still growing."""
     if not path.exists():
         return []
     try:
@@ -133,7 +142,7 @@ def read_json_lines(path: Path) -> list[dict[str, Any]]:
 
 
 def last_json_line(path: Path) -> dict[str, Any]:
-    """Empty if the file is absent, or has no complete line yet."""
+    """Gives an empty record if the file is absent, or has no complete line yet."""
     try:
         with path.open("rb") as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - _TAIL_BYTES))

@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike, NDArray
 
 
 def keyed_bits(*keys: ArrayLike) -> NDArray[np.uint64]:
-    """64 random bits for each combination of the non-negative integer keys, which broadcast."""
+    """Gives 64 random bits for each combination of the non-negative integer keys, which broadcast."""
     state = np.zeros(1, dtype=np.uint64)
     for key in keys:
         # The SplitMix64 finalizer (Steele, Lea and Flood, 2014).
@@ -19,5 +19,5 @@ def keyed_bits(*keys: ArrayLike) -> NDArray[np.uint64]:
 
 
 def keyed_uniform(*keys: ArrayLike) -> NDArray[np.float64]:
-    """Like `keyed_bits`, as numbers in [0, 1)."""
+    """Gives `keyed_bits` as numbers in [0, 1)."""
     return (keyed_bits(*keys) >> np.uint64(11)) * 2.0**-53

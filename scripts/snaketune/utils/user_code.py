@@ -79,7 +79,7 @@ def _names(node: ast.AST) -> set[str]:
 
 
 def _bound(statement: ast.stmt, own: set[str]) -> set[str]:
-    """The names through which alone it matters. None for what may change anything, as a call or a registry does."""
+    """Gives the names through which alone it matters: none for what may change anything, as a call or registry does."""
     if isinstance(statement, _DEFINITIONS):
         return set() if any(own & _names(each) for each in statement.decorator_list) else {statement.name}
     if isinstance(statement, ast.Import | ast.ImportFrom):

@@ -10,7 +10,7 @@ from snaketune import __version__
 from snaketune.utils.errors import UserError
 
 SUPPORTED = {"torch": ">=2.11,<2.14", "transformers": ">=5.17,<6"}
-"""As in pyproject.toml, which a source tree that was never installed has no metadata of."""
+"""This repeats pyproject.toml, which a source tree that was never installed has no metadata of."""
 
 
 def require_supported_versions() -> None:

@@ -16,7 +16,7 @@ def own_descendants() -> None:
 
 
 def minds_hangups() -> bool:
-    """False under `nohup`, whose user wants the work to go on when the terminal closes."""
+    """It is False under `nohup`, whose user wants the work to go on when the terminal closes."""
     return signal.getsignal(signal.SIGHUP) != signal.SIG_IGN
 
 

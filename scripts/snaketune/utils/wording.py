@@ -39,23 +39,23 @@ def span(low: float, high: float, metric: str) -> str:
 
 
 def change(amount: float, metric: str) -> str:
-    """A difference of error rates in points, or one of losses as the change of perplexity."""
+    """Gives a difference of error rates in points, or one of losses as the change of perplexity."""
     percent, unit = (100 * math.expm1(min(amount, 20)), "%") if metric == "perplexity" else (100 * amount, "")
     return f"{percent:+,.{2 if 0 < abs(percent) < 0.1 else 1}f}{unit}".replace("-", "−")
 
 
 def size_of_change(amount: float, metric: str) -> str:
-    """Without its sign, for a sentence that says the direction."""
+    """Gives a change without its sign, for a sentence that says the direction."""
     return change(amount, metric).lstrip("+−")
 
 
 def share(fraction: float) -> str:
-    """Such as `0.4%`, `5%` or `23%`."""
+    """Gives words such as `0.4%`, `5%` or `23%`."""
     return f"{100 * fraction:.{1 if fraction < 0.1 else 0}f}".removesuffix(".0") + "%"
 
 
 def money(amount: float) -> str:
-    """In the currency of the config's price, which is not named."""
+    """The amount is in the currency of the config's price, which is not named."""
     return f"{amount:.2f}" if 0 < amount < 10 else f"{float(f'{amount:.3g}'):,.0f}"
 
 
@@ -78,7 +78,7 @@ def file_size(count: float) -> str:
 
 
 def aligned(table: Sequence[Sequence[str]]) -> list[str]:
-    """Lines with the first column at the left, and the others at the right."""
+    """Gives lines with the first column at the left, and the others at the right."""
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     return ["  ".join([name.ljust(widths[0]), *map(str.rjust, cells, widths[1:])]).rstrip() for name, *cells in table]
 

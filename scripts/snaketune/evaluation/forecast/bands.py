@@ -17,9 +17,9 @@ FEWEST_UNITS = 10
 NARROWEST_SPAN = 2
 """The largest size over the smallest."""
 HORIZON = 4
-"""Times the largest size. The back-test goes no further."""
+"""A forecast reaches this many times the largest size. The back-test goes no further."""
 ASSUMED_TEST_ERROR = 0.005
-"""For a curve that comes without intervals."""
+"""This is assumed for a curve that comes without intervals."""
 _ROUNDING = 1.05
 """Published sizes are rounded, so four times 44 may be 178."""
 _RECENT_SIZES, _RECENT_SPAN = 5, 16
@@ -45,7 +45,7 @@ class Measurements:
     errors: dict[float, list[float]]
     """The error rate or loss of each training, by size. All are above zero."""
     baseline: float | None = None
-    """The untouched model's."""
+    """The untouched model's error."""
     test_error: float = ASSUMED_TEST_ERROR
     """The standard error that the test set gives a score, as a share of the score."""
     paired_error: float = ASSUMED_TEST_ERROR / 2
@@ -65,14 +65,14 @@ class Forecast:
         return self.largest <= size <= HORIZON * _ROUNDING * self.largest
 
     def band(self, sizes: ArrayLike) -> NDArray:
-        """The expected error, and the lower and upper bound for one more training: a row each."""
+        """Gives the expected error, and the lower and upper bound for one more training: a row each."""
         return _band(self._trend.score_after(self._doublings(sizes), self.measured.test_error))
 
     def at(self, size: float) -> Estimate:
         return Estimate(*map(float, self.band(size)))
 
     def ratio_at(self, size: float) -> Estimate:
-        """The curve's error at this size over its error at the largest measured one."""
+        """Gives the curve's error at this size over its error at the largest measured one."""
         return Estimate(*map(float, _band(self._trend.change_after(self._doublings(size)))))
 
     def _doublings(self, sizes: ArrayLike) -> NDArray:
@@ -115,7 +115,7 @@ def forecast_models(curve: dict[int, list[Totals]], baseline: Totals | None = No
 
 
 def relative_error(interval: Estimate) -> float:
-    """The standard error behind a 95% interval, as a share of the value, and at most the whole."""
+    """Gives the standard error behind a 95% interval, as a share of the value, and at most the whole."""
     return min((interval.high - interval.low) / (2 * Z_95 * interval.value), 1.0)
 
 
@@ -134,6 +134,6 @@ def positive_error(model: Totals) -> float:
 
 
 def _paired_error(one: Totals, other: Totals) -> float:
-    """Each model's share of the standard error in the ratio of their scores."""
+    """Gives each model's share of the standard error in the ratio of their scores."""
     residuals = one.amounts / positive_error(one) - other.amounts / positive_error(other)
     return jackknife_half_width(residuals, one.sizes) / Z_95 / math.sqrt(2)

@@ -37,7 +37,7 @@ class Prediction(NamedTuple):
 
 
 def read_curves(path: Path) -> dict[str, list[Row]]:
-    """By name, which is empty without the column `curve`."""
+    """Gives the curves by name, which is empty without the column `curve`."""
     curves = defaultdict(list)
     try:
         with path.open(encoding="utf-8-sig", newline="") as file:
@@ -60,7 +60,7 @@ def read_curves(path: Path) -> dict[str, list[Row]]:
 
 
 def predictions(name: str, rows: list[Row], sizes: list[float]) -> Iterator[Prediction]:
-    """At the given sizes, or else at twice and four times the curve's largest."""
+    """Forecasts at the given sizes, or else at twice and four times the curve's largest."""
     largest = max(row.size for row in rows)
     found = forecast(measurements(rows)) if all(row.value > 0 for row in rows) else None
     for size in sizes or [2 * largest, HORIZON * largest]:

@@ -19,7 +19,7 @@ class Prior(NamedTuple):
     """The five numbers that are fitted to published curves, by benchmarks/forecast.py."""
 
     bend: float = -0.096
-    """Of a fine-tuned model that has left the untouched one far behind. Below zero, the curve flattens."""
+    """The bend of a fine-tuned model that has left the untouched one far behind. Below zero, the curve flattens."""
     early_bend: float = 0.41
     """Added while the error is near the untouched model's, where fine-tuning curves get steeper."""
     bend_without_baseline: float = -0.23
@@ -44,7 +44,7 @@ _BISECTIONS = 30
 
 
 class Mixture(NamedTuple):
-    """Of normal distributions."""
+    """The components are normal distributions."""
 
     weights: NDArray
     means: NDArray
@@ -76,7 +76,7 @@ class Trend:
     def through(
         cls, doublings: NDArray, log_errors: NDArray, baseline: ArrayLike, paired_error: float, prior: Prior = FITTED
     ) -> Self:
-        """The trend at the last of these trainings, which come by rising size. Seeds repeat a size."""
+        """Filters up to the last of these trainings, which come by rising size. Seeds repeat a size."""
         noise = _training_variance(prior) + paired_error**2
         trend = cls(
             prior,
@@ -94,18 +94,18 @@ class Trend:
         return trend
 
     def score_after(self, doublings: ArrayLike, test_error: float) -> Mixture:
-        """The log error of one more training, on new test data."""
+        """Gives the log error of one more training, on new test data."""
         ahead = self._advanced(doublings)
         variances = ahead.level_variance + _training_variance(self.prior) + test_error**2
         return Mixture(softmax(self.log_weight, axis=-1), ahead.level, variances)
 
     def change_after(self, doublings: ArrayLike) -> Mixture:
-        """How far the curve itself moves, in which the luck of one training or test set has no part."""
+        """Gives how far the curve itself moves, in which the luck of one training or test set has no part."""
         ahead = replace(self, level_variance=np.array(0.0), covariance=np.array(0.0))._advanced(doublings)
         return Mixture(softmax(self.log_weight, axis=-1), ahead.level - self.level, ahead.level_variance)
 
     def _advanced(self, doublings: ArrayLike) -> Self:
-        """In two halves, since the bend and the roughness change along the way."""
+        """Advances in two halves, since the bend and the roughness change along the way."""
         half = np.asarray(doublings, dtype=float)[..., None] / 2
         return self._stepped(half)._stepped(half)
 

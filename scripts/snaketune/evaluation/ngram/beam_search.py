@@ -19,7 +19,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 FOLDER = "ngram"
-"""Within a `model/`."""
+"""It lies within a `model/`."""
 ARPA_FILE, SETTINGS_FILE = "model.arpa", "search.json"
 FORMAT_VERSION = 1
 SPACE_TOKEN = "|"
@@ -46,24 +46,24 @@ class Pruning(NamedTuple):
     least_symbol: float = 1e-3
     """A symbol is not tried in a frame where it is less likely than this, relative to the likeliest."""
     least_beam: float = 1e-5
-    """The same for a beam."""
+    """A beam is dropped likewise."""
 
 
 class Hypothesis(NamedTuple):
     text: str
     score: float
     symbols: list[tuple[str, int]]
-    """Each with its frame, if the search was timed."""
+    """Each symbol comes with its frame, if the search was timed."""
 
 
 def likeliest_symbols(log_probs: NDArray) -> tuple[NDArray, NDArray]:
-    """The ids and log-probabilities of each frame's best symbols, best first: all that the search reads."""
+    """Gives the ids and log-probabilities of each frame's best symbols, best first, as (frames, symbols) arrays."""
     ids = np.argsort(-log_probs, axis=1, kind="stable")[:, :SYMBOLS_PER_FRAME]
     return ids.astype(np.int32), np.take_along_axis(log_probs, ids, axis=1).astype(np.float32)
 
 
 def read_unigrams(arpa: Path) -> Iterator[tuple[str, float]]:
-    """The words of a model, with the natural logarithms of their probabilities."""
+    """Gives the words of a model, with the natural logarithms of their probabilities."""
     with arpa.open("rb") as file:
         section = dropwhile(lambda line: line.strip() != b"\\1-grams:", file)
         next(section, None)
@@ -113,7 +113,7 @@ class NgramModel:
         return spelling in self._words
 
     def advance(self, state: Any, spelling: str) -> tuple[float, Any]:
-        """A word's log-probability, and the state after it. Of "Die" and "die" the likelier counts."""
+        """Gives a word's log-probability, and the state after it. Of "Die" and "die" the likelier counts."""
         if spelling in self._words:
             return max((self._score(state, word) for word in self._words[spelling]), key=itemgetter(0))
         score, after = self._score(state, MARKERS[0])
@@ -127,7 +127,7 @@ class NgramModel:
         return self._kenlm.BaseScore(state, word, after) * _LN_10, after
 
     def _best_completion(self, prefix: str) -> float | None:
-        """The unigram score of the likeliest word that starts so."""
+        """Gives the unigram score of the likeliest word that starts so."""
         first, last = (bisect_left(self._spellings, bound) for bound in (prefix, prefix + "\U0010ffff"))
         return float(self._unigrams[first:last].max()) if first < last else None
 
@@ -142,15 +142,15 @@ class _Prefix:
         """Nested: those before, the last, and its frame."""
         self.last: str = symbols[1]
         self.state = state
-        """KenLM's, after the finished words."""
+        """KenLM's state after the finished words."""
         self.word = word
-        """The unfinished one."""
+        """The unfinished word."""
         self.estimate = estimate
         """What that word is expected to score, so that a prefix which leads to no word leaves the beam early."""
         self.children: dict[str, tuple[_Prefix, float]] = {}
 
     def spelled(self) -> list[tuple[str, int]]:
-        """Each symbol with its frame, less a space at the end."""
+        """Gives each symbol with its frame, less a space at the end."""
         found, nested = [], self.symbols
         while nested[0]:
             nested, symbol, frame = nested
@@ -185,7 +185,7 @@ class BeamSearch:
         return cls(model, Weights(**settings["weights"]), Pruning(**settings["pruning"]))
 
     def settings(self) -> dict[str, Any]:
-        """What `load` reads."""
+        """Gives what `load` reads."""
         return {
             "format": FORMAT_VERSION,
             "weights": self.weights._asdict(),
@@ -195,13 +195,13 @@ class BeamSearch:
         }
 
     def __call__(self, log_probs: NDArray) -> list[tuple[int, int]]:
-        """The transcriber's decoder: from frames by symbols to the labels, each with its frame."""
+        """Decodes (frames, symbols) log-probabilities to labels, each with its frame, for the transcriber."""
         ids = {symbol: id_ for id_, symbol in enumerate(self.model.symbols)}
         best = self.hypotheses(*likeliest_symbols(log_probs), timed=True)[0]
         return [(ids[symbol], frame) for symbol, frame in best.symbols]
 
     def hypotheses(self, ids: NDArray, log_probs: NDArray, timed: bool = False) -> list[Hypothesis]:
-        """All that are left in the beam, best first, from the `likeliest_symbols` of a clip."""
+        """Gives all that are left in the beam, best first, from the `likeliest_symbols` of a clip."""
         # Plain probabilities are quicker to add than logarithms. Each frame rescales them, and `scale` keeps count.
         beams: Beams = {_Prefix(((), " ", 0), self.model.start, "", 0.0): (1.0, 0.0)}
         scale = float(log_probs[:, 0].sum(dtype=np.float64))
@@ -224,7 +224,7 @@ class BeamSearch:
         return sorted(found.values(), key=lambda hypothesis: -hypothesis.score)
 
     def _frames(self, ids: NDArray, log_probs: NDArray) -> Iterator[tuple[float, dict[str, float]]]:
-        """The blank's weight and the other symbols', best first, relative to the frame's likeliest."""
+        """Gives the blank's weight and the other symbols', best first, relative to the frame's likeliest."""
         relative = np.exp(log_probs.astype(np.float64) - log_probs[:, :1])
         counts = (relative >= self.pruning.least_symbol).sum(axis=1)
         for row, weights, count in zip(ids.tolist(), relative.tolist(), counts.tolist(), strict=True):
@@ -270,7 +270,7 @@ class BeamSearch:
         return beams, best
 
     def _child(self, prefix: _Prefix, symbol: str) -> tuple[_Prefix, float]:
-        """The prefix with one more symbol, and the factor by which the model changes its weight."""
+        """Gives the prefix with one more symbol, and the factor by which the model changes its weight."""
         symbols, model = (prefix.symbols, symbol, 0), self.model
         if not model.by_character and symbol != " ":
             child = _Prefix(symbols, prefix.state, prefix.word + symbol, self._estimate(prefix.word + symbol))

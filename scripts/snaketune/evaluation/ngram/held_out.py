@@ -26,7 +26,7 @@ class HeldOut:
         self._shortest = shortest
         self._whole = set(map(tuple, transcripts))
         self._runs: dict[Tokens, set[Tokens]] = defaultdict(set)
-        """By their first tokens."""
+        """The runs stand under their first tokens."""
         for tokens in self._whole:
             for start in range(max(len(tokens) - 2 * shortest, 0) + 1):
                 self._runs[tokens[start : start + shortest]].add(tokens[start : start + 2 * shortest])
@@ -34,7 +34,7 @@ class HeldOut:
     def marked(
         self, sentences: Iterable[list[str]], plain: Callable[[list[str]], list[str]]
     ) -> Iterator[tuple[list[str], bool]]:
-        """Each sentence, and whether it matches. `plain` gives the tokens that are compared."""
+        """Gives each sentence, and whether it matches. `plain` gives the tokens that are compared."""
         reach = 2 * self._shortest - 1
         waiting: deque[_Sentence] = deque()
         recent: Tokens = ()

@@ -22,7 +22,7 @@ _LINES_AT_ONCE = 1 << 18
 
 @dataclass
 class _Ngrams:
-    """Those of one length. An n-gram is known by its place in these arrays, and a unigram's place is its word."""
+    """The n-grams of one length. Each is known by its place in these arrays, and a unigram's place is its word."""
 
     word: NDArray
     context: NDArray
@@ -93,7 +93,7 @@ def _count(tokens: NDArray, words: int, order: int) -> list[_Ngrams]:
 
 
 def _interpolate(levels: list[_Ngrams]) -> tuple[list[NDArray], list[NDArray]]:
-    """Each level's probabilities, and the weight that each of its contexts leaves to the level below."""
+    """Gives each level's probabilities, and the weight that each of its contexts leaves to the level below."""
     below = np.array([1 / (len(levels[0].word) - 1)])  # Even, over all but <s>.
     probabilities, backoffs = [], []
     for level in levels:
@@ -108,7 +108,7 @@ def _interpolate(levels: list[_Ngrams]) -> tuple[list[NDArray], list[NDArray]]:
 
 
 def _discounts(counts: NDArray) -> NDArray:
-    """For counts of 0, 1, 2 and more, by Chen and Goodman. Small or repetitive text gives no valid ones."""
+    """Gives Chen and Goodman's discounts for counts of 0, 1, 2 and more. Small or repetitive text has no valid ones."""
     seen = np.bincount(np.minimum(counts, 5), minlength=6)[1:5]
     if not seen[:3].all():
         return _FIXED_DISCOUNTS

@@ -19,7 +19,7 @@ from snaketune.utils.files import atomically, link_or_copy, read_json, write_jso
 from snaketune.workflow.params import FOR_TUNING
 
 FACTS_FILE = "facts.json"
-"""Beside the ARPA file of a model that was built or copied."""
+"""It lies beside the ARPA file of a model that was built or copied."""
 VERSION = 2
 """Raise it when a change of the search or its tuning alters transcripts."""
 
@@ -29,7 +29,7 @@ class Search:
     language_model: Path
     """The folder of the ARPA file."""
     records: Callable[[str], Path]
-    """Of a test set, or `FOR_TUNING`."""
+    """Gives the file of a test set's records, or of `FOR_TUNING`."""
     test_sets: list[str]
     symbols: list[str]
     metric: ErrorMetric
@@ -44,7 +44,7 @@ class Search:
         return read_json(self.language_model / FACTS_FILE)
 
     def run(self, processes: int) -> dict[str, Any]:
-        """The `settings` that validation chose, and each test set's `hypotheses` in the order of its records."""
+        """Gives the `settings` that validation chose, and each test set's `hypotheses` in the order of its records."""
         model = NgramModel(self.language_model / ARPA_FILE, self.symbols, self._facts["by_character"])
         validation = _for_tuning(pq.read_table(self.records(FOR_TUNING)))
         with decoder(model, processes) as decode:
@@ -60,13 +60,13 @@ class Search:
 
 
 def publish_search(language_model: Path, settings: dict[str, Any], folder: Path) -> None:
-    """For `BeamSearch.load`."""
+    """Writes the folder that `BeamSearch.load` reads."""
     with atomically(folder) as draft:
         write_json(draft / SETTINGS_FILE, settings)
         link_or_copy(language_model / ARPA_FILE, draft / ARPA_FILE)
 
 
 def _for_tuning(records: pa.Table) -> pa.Table:
-    """A draw that is the same for every model. Not the first ones, since corpora come sorted by speaker."""
+    """Draws the same clips for every model. They are not the first ones, since corpora come sorted by speaker."""
     drawn = records.take(np.argsort([digest_json(name) for name in records["id"].to_pylist()]))
     return drawn[: 1 + int(np.searchsorted(np.cumsum(drawn["seconds"].to_numpy()), TUNING_SECONDS))]

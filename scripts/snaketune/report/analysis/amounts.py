@@ -10,7 +10,7 @@ from snaketune.utils import wording
 
 
 def target_cost(section: ForecastSection) -> dict[str, Any] | None:
-    """Of the rows that the corpus lacks. `high` is None where the band does not get below the target."""
+    """Prices the rows that the corpus lacks. `high` is None where the band does not get below the target."""
     curve, needed = section.curve, section.needed
     if not needed or not needed.expected or price(curve, 1) is None or needed.expected <= curve.sizes[-1].examples:
         return None
@@ -31,7 +31,7 @@ def target_cost(section: ForecastSection) -> dict[str, Any] | None:
 
 
 def extra_data(section: ForecastSection) -> list[dict[str, Any]]:
-    """An answer for each amount of the config's `extra_data`, which is added to the largest size."""
+    """Gives an answer for each amount of the config's `extra_data`, which is added to the largest size."""
     return [_answer(section, amount) for amount in section.curve.settings.extra_data] if section.curve.sizes else []
 
 

@@ -53,6 +53,11 @@ class Model:
         return self.result.metrics["train_examples"]
 
     @property
+    def seed(self) -> int:
+        assert self.result.point
+        return self.result.point.seed
+
+    @property
     def sample(self) -> dict[str, Any]:
         return self.result.run.get("sample", {})
 
@@ -62,13 +67,13 @@ class Model:
 
     @cached_property
     def chosen(self) -> Values:
-        """Those of its settings that a list or a search left open."""
+        """Gives those of its settings that a list or a search left open."""
         values = next((trial.values for trial in self.result.trials if trial.chosen), {})
         return values | ({"learning_rate": search.learning_rate} if (search := self.result.search) else {})
 
     @cached_property
     def is_blank(self) -> bool:
-        """On the clips in which something is said."""
+        """Tells whether it writes nothing for most of the clips in which something is said."""
         if not self.result.metrics.get("empty_hypotheses"):
             return False
         rows = read_rows(self.result.paths.root, ["characters", "hypothesis_normalized"]).to_pydict()
@@ -77,7 +82,7 @@ class Model:
 
     @cached_property
     def looped_errors(self) -> NDArray:
-        """For each test clip whose output ran to the length cap, its errors beyond the reference's length."""
+        """Gives each test clip's errors beyond the reference's length, if its output ran to the length cap."""
         rows = read_rows(self.result.paths.root, ["hit_length_cap", *RATIOS[self.totals.measure]])
         capped, errors, lengths = (column.to_numpy() for column in rows.columns)
         return np.maximum(errors - lengths, 0) * capped.astype(bool)
@@ -97,9 +102,9 @@ class Size:
     examples: int
     models: list[Model]
     totals: Totals
-    """Their mean."""
+    """The mean of the models' totals."""
     score: Estimate
-    """In the main metric, with test-set noise alone."""
+    """It is in the main metric, and has test-set noise alone."""
     against_baseline: Change | None
     against_smaller: Change | None
 
@@ -129,10 +134,11 @@ class Curve:
         self.noun = "clip" if self.is_speech else "row"
         units = set(map(unit_of, self.settings.dataset_size))
         self.unit = next((unit for unit in ("tokens", "h", "min") if unit in units), "")
-        """That of `dataset_size`; nothing for rows."""
+        """The unit of `dataset_size`, which is empty for rows."""
         self.baseline = self._read(results.baseline) if results.baseline else None
         self.baseline_name = results.baseline.baseline_name if results.baseline else "the untouched model"
         self.models = [self._read(result) for result in results.points]
+        self.scored = [self.baseline, *self.models] if self.baseline else self.models
         self.audit: dict[str, Any] | None = read_json(self.paths.audit) if self.paths.audit.exists() else None
         systems = [] if self.metric == "perplexity" else results.external
         self.external = {name: read_totals(self.paths.external / name, self.measure) for name in systems}
@@ -142,19 +148,20 @@ class Curve:
         for examples, models in by_size(self.models).items():
             self.sizes.append(self._size(examples, models))
         given = choose_champion(results) or results.baseline
-        self.champion = next(model for model in (self.baseline, *self.models) if model and model.result is given)
+        self.champion = next(model for model in self.scored if model.result is given)
         """The model that the user is given. Without points, the baseline."""
+        self.champion_size = next((size for size in self.sizes if any(self.champion is m for m in size.models)), None)
 
     @cached_property
     def of_answers(self) -> "Curve":
-        """For groups and other systems, which are compared by their answers also where the curve is of perplexity."""
+        """Gives the curve for groups and other systems, which are compared by their answers and not by perplexity."""
         if self.metric != "perplexity" or not (self.results.external or self.test_groups):
             return self
         return Curve(self.results, next(iter(self.settings.evaluate.metrics), "exact_match"))
 
     @property
     def error_rate(self) -> ErrorMetric:
-        """Of speech, also where another metric is the main one."""
+        """Names the error rate of speech, also where another metric is the main one."""
         rate = read_json_if_whole(self.paths.corpus_facts).get("metric") if self.rises else self.metric
         return "cer" if rate == "cer" else "wer"
 
@@ -177,7 +184,7 @@ class Curve:
 
     @property
     def champion_is_largest(self) -> bool:
-        return not self.sizes or any(model is self.champion for model in self.sizes[-1].models)
+        return not self.sizes or self.champion_size is self.sizes[-1]
 
     @property
     def unfinished(self) -> list[Point]:
@@ -191,7 +198,7 @@ class Curve:
 
     @property
     def rows_at_hand(self) -> int:
-        """The training rows of the corpus, used or not."""
+        """Gives the training rows of the corpus, used or not."""
         return self.audit["splits"].get("train", {}).get("rows", 0) if self.audit else 0
 
     @property
@@ -200,7 +207,7 @@ class Curve:
 
     @cached_property
     def train(self) -> TrainSettings:
-        """With the values that were chosen at the largest size."""
+        """Gives the settings with the values that were chosen at the largest size."""
         return self.train_of(self.models[-1]) if self.models else self.settings.train
 
     @property
@@ -211,7 +218,7 @@ class Curve:
 
     @property
     def beats_baseline(self) -> bool | None:
-        """Measurably, at any size. None where there is nothing to compare."""
+        """Tells whether any size is measurably better. It is None where there is nothing to compare."""
         changes = [size.against_baseline.verdict for size in self.sizes if size.against_baseline]
         return "better" in changes if changes else None
 
@@ -222,7 +229,7 @@ class Curve:
 
     @property
     def few_voices(self) -> str:
-        """A clause, or nothing where the voices are many or unknown."""
+        """Gives a clause, or nothing where the voices are many or unknown."""
         sample = self.sizes[-1].models[0].sample if self.sizes else {}
         speakers, top = sample.get("speakers") or 0, sample.get("top_speaker_share") or 0
         if speakers > 1 and top > max(0.5, _DOMINANCE * (1 - top) / (speakers - 1)):
@@ -230,7 +237,7 @@ class Curve:
         return f"training has only {wording.counted(speakers, 'voice')}" if 0 < speakers <= _FEW_SPEAKERS else ""
 
     def rests_on(self, models: list[Model]) -> bool:
-        """They are half of all, or one of them has a part in the last step, which weighs most in a forecast."""
+        """Tells whether they are half of all, or have a part in the last step, which weighs most in a forecast."""
         last = [model.result.point for size in self.sizes[-2:] for model in size.models]
         return any(model.result.point in last for model in models) or 0 < len(self.models) <= 2 * len(models)
 
@@ -257,11 +264,11 @@ class Curve:
         return size.mean_of_sample("tokens") if self.unit else size.examples
 
     def examples_in(self, amount: str) -> int:
-        """Of a size as the config writes it, if new rows are as long as the old."""
+        """Converts a size as the config writes it, if new rows are as long as the old."""
         return round(float(number_of(amount)) / self.in_unit(1, unit_of(amount)))
 
     def rough_amount(self, examples: int) -> str:
-        """Such as `2.5 h of speech`, `3,200 rows` or `2,000,000 tokens`."""
+        """Gives words such as `2.5 h of speech`, `3,200 rows` or `2,000,000 tokens`."""
         if self.is_speech:
             return f"{wording.duration(3600 * self.hours(examples))} of speech"
         if self.unit:
@@ -284,7 +291,7 @@ class Curve:
         return compare(totals, self.baseline.totals) if self.baseline else None
 
     def loops_behind(self, models: list[Model], others: list[Model]) -> int:
-        """The number of looping clips, if they make most of the gap between two sides' scores. Else 0."""
+        """Gives the number of looping clips, if they make most of the gap between two sides' scores. Else 0."""
         if (
             not self.is_speech
             or self.rises
@@ -296,7 +303,7 @@ class Curve:
         return int(np.count_nonzero(ours + theirs)) if gap and (ours - theirs).sum() / gap > 0.5 else 0
 
     def greedy(self, size: Size) -> Estimate | None:
-        """The score without the language model, if there is one. Its bounds are the mean of the seeds'."""
+        """Gives the score without the language model, if there is one. Its bounds are the mean of the seeds'."""
         if not self.settings.evaluate.language_model or self.rises:
             return None
         return Estimate(*np.mean([model.score(f"{self.metric}_greedy") for model in size.models], axis=0).tolist())
@@ -305,20 +312,20 @@ class Curve:
         return _mean([read_totals(model.result.paths.test_set(name), self.measure) for model in models])
 
     def amount(self, size: Size) -> str:
-        """Such as `320 clips (25 min)`, with the config's unit first."""
+        """Gives words such as `320 clips (25 min)`, with the config's unit first."""
         hours, tokens = size.mean_of_sample("hours"), size.mean_of_sample("tokens")
         detail = wording.duration(3600 * hours) if self.is_speech else f"{wording.roughly(tokens)} tokens"
         rows = wording.counted(size.examples, self.noun)
         return f"{detail} ({rows})" if self.unit else f"{rows} ({detail})"
 
     def name_of(self, model: Model) -> str:
-        """Such as `the model trained on 80 clips with seed 1`."""
+        """Gives words such as `the model trained on 80 clips with seed 1`."""
         if not (point := model.result.point):
             return self.baseline_name
         return self.where([model]) + f" with seed {point.seed}" * (len(self.models) > len(self.sizes))
 
     def where(self, models: list[Model]) -> str:
-        """Such as `the baseline and the models trained on 40 and 80 clips`."""
+        """Gives words such as `the baseline and the models trained on 40 and 80 clips`."""
         sizes = sorted({model.examples for model in models})
         trained = [f"{size:,}" for size in sizes if size]
         places = ["the baseline"] * (0 in sizes)

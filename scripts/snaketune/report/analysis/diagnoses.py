@@ -49,10 +49,6 @@ def diagnose(curve: Curve) -> list[Diagnosis]:
     return [diagnosis for check in checks for diagnosis in check(curve)]
 
 
-def _scored(curve: Curve) -> list[Model]:
-    return [model for model in (curve.baseline, *curve.models) if model]
-
-
 def _skipped_checks(curve: Curve) -> Found:
     if skipped := (curve.audit or {}).get("skipped_checks"):
         names = wording.listed(skipped)
@@ -64,7 +60,7 @@ def _skipped_checks(curve: Curve) -> Found:
 
 
 def _blank_output(curve: Curve) -> Found:
-    if blank := [model for model in _scored(curve) if model.is_blank]:
+    if blank := [model for model in curve.scored if model.is_blank]:
         cause = " A CTC model emits only blanks early in training."
         yield Diagnosis(
             "Blank output",
@@ -165,7 +161,7 @@ def _spelling(curve: Curve) -> Found:
 
 
 def _repetition_loops(curve: Curve) -> Found:
-    looping = [model for model in _scored(curve) if model.result.metrics["capped_hypotheses"]]
+    looping = [model for model in curve.scored if model.result.metrics["capped_hypotheses"]]
     if looping:
         most = max(model.result.metrics["capped_hypotheses"] for model in looping)
         worst = max(looping, key=lambda model: model.result.metrics["insertion_rate"]).result.metrics
@@ -180,7 +176,7 @@ def _repetition_loops(curve: Curve) -> Found:
 
 def _cut_answers(curve: Curve) -> Found:
     """A cut answer is a wrong one to exact match, but other scores might have changed with the rest of it."""
-    cut = [model for model in _scored(curve) if model.result.metrics.get("capped_hypotheses")]
+    cut = [model for model in curve.scored if model.result.metrics.get("capped_hypotheses")]
     if cut and curve.settings.evaluate.answer_tokens:
         most = max(model.result.metrics["capped_hypotheses"] for model in cut)
         yield Diagnosis(
@@ -259,7 +255,7 @@ def _mixed_precisions(curve: Curve) -> Found:
 
 
 def _mixed_versions(curve: Curve) -> Found:
-    records = [record for model in _scored(curve) for record in (model.result.run, model.result.scored)]
+    records = [record for model in curve.scored for record in (model.result.run, model.result.scored)]
     seen: dict[str, set[str]] = {}
     for record in records:
         for package, version in record.get("versions", {}).items():

@@ -25,13 +25,13 @@ class ExternalSystem:
 
     @property
     def latest(self) -> Change | None:
-        """Of the largest size. Without points, of the baseline."""
+        """Compares the largest size with this system, or the baseline if there are no points."""
         curve = self.section.curve
         return self.change(curve.sizes[-1].totals if curve.sizes else curve.champion.totals)
 
     @property
     def crossing(self) -> Needed | None:
-        """Where the curve falls below this system's score to stay there, if it starts above it."""
+        """Finds where the curve falls below this system's score to stay there, if it starts above it."""
         if self.section.flaw or not self.section.curve.sizes or not self.latest:
             return None
         needed = self.section.needed_for(self.totals.value)

@@ -40,7 +40,7 @@ class Findings:
 
     @property
     def remarks(self) -> list[str]:
-        """The sentences that follow the verdict: costs, amounts asked about, other systems, and any caveats."""
+        """Gives the sentences that follow the verdict: costs, amounts asked about, other systems, and any caveats."""
         section = self.forecast_section
         answers = () if section.flaw else (section.last_batch, self.target_cost, *self.extra_data)
         sentences = [*self._why_ranges_differ(), *(answer["sentence"] for answer in answers if answer)]

@@ -5,17 +5,17 @@ from snaketune.report.analysis.search_range import limiting_edge
 
 
 def flaw(curve: Curve) -> str:
-    """A clause, or nothing for a sound curve."""
+    """Gives a clause, or nothing for a sound curve."""
     if curve.undertrained:
         return curve.undertrained.value
     return edge.clause if (edge := limiting_edge(curve)) else ""
 
 
 def flaw_name(curve: Curve) -> str:
-    """The same in a word or two, which can follow "is"."""
+    """Gives the same in a word or two, which can follow "is"."""
     return "undertrained" if curve.undertrained else "not fully tuned" if limiting_edge(curve) else ""
 
 
 def flaws_of(curves: list[Curve]) -> list[str]:
-    """A clause for each side of a comparison that has one."""
+    """Gives a clause for each side of a comparison that has one."""
     return [f"{curve.name} is {flaw_name(curve)} ({clause})" for curve in curves if (clause := flaw(curve))]

@@ -41,22 +41,22 @@ class ForecastSection:
 
     @property
     def why_no_forecast(self) -> str:
-        """A clause, or nothing."""
+        """Gives a clause, or nothing."""
         return self.withheld.value if self.withheld else self.flaw
 
     @property
     def label(self) -> str:
-        """What a step along the curve buys."""
+        """Says what a step along the curve buys."""
         return "more data and more compute" if self.curve.steps_grow else "more data"
 
     def at(self, times: float) -> Estimate | None:
-        """The main metric at a multiple of the largest size."""
+        """Gives the main metric at a multiple of the largest size."""
         if not self.forecast or not self.forecast.covers(size := times * self.forecast.largest):
             return None
         return self.curve.as_score(self.forecast.at(size))
 
     def gain(self, times: float) -> Estimate | None:
-        """The share by which the error rate or perplexity falls from the largest size to a multiple of it."""
+        """Gives the share by which the error rate or perplexity falls from the largest size to a multiple of it."""
         if not self.forecast:
             return None
         now = self.curve.sizes[-1].totals.value
@@ -67,7 +67,7 @@ class ForecastSection:
 
     @cached_property
     def check(self) -> dict[str, float] | None:
-        """The largest size as the others foresee it."""
+        """Gives the largest size as the others foresee it."""
         earlier = self._forecast_from(self.curve.sizes[:-1]) if self.forecast else None
         if not isinstance(earlier, Forecast) or not earlier.covers(self.curve.sizes[-1].examples):
             return None
@@ -99,7 +99,7 @@ class ForecastSection:
         return self.needed_for(self.curve.in_measure(target))
 
     def needed_for(self, goal: float) -> Needed:
-        """Between the measured sizes by their own intervals, and beyond them by the band, if there is one."""
+        """Reads between the measured sizes by their own intervals, and beyond them by the band, if there is one."""
         missed = max((size.examples for size in self.curve.sizes if size.totals.value > goal), default=0)
         examples = np.array([size.examples for size in self.curve.sizes], dtype=float)
         scores = np.array([size.totals.estimate() for size in self.curve.sizes])
@@ -119,7 +119,7 @@ class ForecastSection:
         return Needed(low, expected, high, missed)
 
     def at_least(self, needed: Needed) -> str:
-        """The lower bound, such as `at least 2.5 h of speech`. Rounding must not turn it into a size that missed."""
+        """Words the lower bound, as `at least 2.5 h of speech`. Rounding must not turn it into a size that missed."""
         assert needed.low
         least = self.curve.rough_amount(needed.low)
         is_a_miss = needed.missed and least == self.curve.rough_amount(needed.missed)
@@ -127,7 +127,7 @@ class ForecastSection:
 
     @property
     def why_no_range(self) -> str | None:
-        """Why the data for the target cannot be given with both bounds, as a clause."""
+        """Says in a clause why the data for the target cannot be given with both bounds."""
         if not self.forecast:
             return self.why_no_forecast
         if not self.needed:
@@ -141,7 +141,7 @@ class ForecastSection:
         )
 
     def figures(self) -> dict[str, Any]:
-        """For `forecast.json`. A flawed curve gives no amounts, but its forecast stays on record."""
+        """Gives the figures for `forecast.json`. A flawed curve gives no amounts, but its forecast stays on record."""
         as_trained = ForecastSection(self.curve, despite_flaw=True) if self.flaw else self
         curve, needed, why_not = self.curve, self.needed, self.why_no_range
         examples = {"low": needed.low or 0, "high": needed.high or 0} if needed and not why_not else None

@@ -8,13 +8,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snaketune.config.metrics import rises
-from snaketune.evaluation.comparison import totals_of
+from snaketune.evaluation.comparison import totals_of_part
 from snaketune.evaluation.intervals import Estimate
 from snaketune.evaluation.scores import read_rows
 from snaketune.utils.files import read_json
 
 _FEWEST_ROWS = 10
-"""To call a group worse than the rest."""
+"""A group needs this many to be called worse than the rest."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +25,7 @@ class GroupScore:
 
 
 class Groups:
-    """Of one scored model or system."""
+    """Scores one model or system by group."""
 
     def __init__(self, test_groups: Path, scored: Path, metric: str) -> None:
         self._rows, self._metric = read_rows(scored), metric
@@ -38,7 +38,7 @@ class Groups:
             self._members[column] = dict(sorted(members.items(), key=lambda entry: (-len(entry[1]), entry[0])))
 
     def names(self, column: str) -> list[str]:
-        """The largest first. Rows without a value are the group ""."""
+        """Lists the groups, the largest first. Rows without a value are the group ""."""
         return list(self._members[column])
 
     def score(self, column: str, name: str) -> GroupScore:
@@ -54,9 +54,7 @@ class Groups:
 
     def _score_of(self, members: NDArray) -> GroupScore:
         rows = self._rows.take(members)
-        units = np.unique(rows["unit"].to_numpy(), return_inverse=True)[1]
-        units = units if units.any() else np.arange(len(units))  # a single speaker's clips
-        estimate = totals_of(rows.drop_columns("unit").append_column("unit", [units]), self._metric).estimate()
+        estimate = totals_of_part(rows, self._metric).estimate()
         speakers = set(filter(None, rows["speaker"].to_pylist())) if "speaker" in rows.column_names else ()
         estimate = estimate.complement() if rises(self._metric) else estimate
         return GroupScore(len(rows["id"].unique()), len(speakers), estimate)

@@ -22,7 +22,7 @@ def headline(curve: Curve) -> list[str]:
 
 
 def _champion(curve: Curve) -> str:
-    """Unless the largest size's score is its own."""
+    """Gives the champion's score as a clause, unless that is the largest size's score."""
     if not curve.sizes or (curve.champion_is_largest and len(curve.sizes[-1].models) == 1):
         return ""
     score = f"{wording.a_score_of(curve.metric)} {_with_interval(curve, curve.now)}"
@@ -62,13 +62,13 @@ def _score(curve: Curve) -> str:
 
 
 def _loops(curve: Curve, change: Change, models: list[Model], others: list[Model]) -> str:
-    """Why a gap that looks large is unclear, where repetition loops are the cause."""
+    """Says why a gap that looks large is unclear, where repetition loops are the cause."""
     clips = curve.loops_behind(models, others) if change.verdict == "unclear" else 0
     return "a repetition loop on one clip" if clips == 1 else f"repetition loops on {clips:,} clips" * bool(clips)
 
 
 def _last_gain(curve: Curve) -> str:
-    """What the largest size brought over the one before it, as a clause."""
+    """Gives what the largest size brought over the one before it, as a clause."""
     if not curve.sizes or not (change := curve.sizes[-1].against_smaller):
         return ""
     smaller, largest = curve.sizes[-2:]

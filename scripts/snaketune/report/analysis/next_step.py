@@ -25,9 +25,9 @@ _LARGER_TEST_SET, _SMALLEST_TEST_SET = 4, 100
 @dataclass(frozen=True)
 class NextStep:
     action: str
-    """Whole sentences."""
+    """It is in whole sentences."""
     settings: dict[str, Any] = field(default_factory=dict)
-    """To be merged into the experiment's."""
+    """These are to be merged into the experiment's."""
     new_examples: int = 0
     """How many it asks to have labelled."""
 

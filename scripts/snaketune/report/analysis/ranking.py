@@ -21,7 +21,7 @@ from snaketune.utils.files import read_json_if_whole
 @dataclass(frozen=True)
 class Contest:
     entries: list[tuple[Curve, Change | None]]
-    """Each with its champion against the first's."""
+    """Each curve comes with its champion's change against the first's."""
     verdict: str
     worths: list[Worth]
     recommendation: Recommendation | None
@@ -38,7 +38,7 @@ def contests(curves: list[Curve]) -> list[Contest]:
 
 
 def incomparable(curves: list[Curve]) -> list[list[Curve]]:
-    """Language models of one corpus whose perplexities count different things."""
+    """Finds language models of one corpus whose perplexities count different things."""
     groups = defaultdict(list)
     for curve in curves:
         if curve.metric == "perplexity":
@@ -53,7 +53,7 @@ def _corpus(curve: Curve) -> tuple[str | None, str]:
 
 
 def _terms(curve: Curve) -> tuple[str | None, ...]:
-    """All that must be equal for two scores to mean the same."""
+    """Gives all that must be equal for two scores to mean the same."""
     metric = f"{curve.metric} {curve.settings.evaluate.metrics.get(curve.metric)}"
     if curve.is_speech:
         # The recorded hash covers the labels, which differ between Whisper and CTC for the same clips.

@@ -5,10 +5,8 @@ from typing import Any
 
 import pyarrow.parquet as pq
 
-from snaketune.config.metrics import validation_metric
-from snaketune.evaluation.champion import differ_beyond_interval
+from snaketune.evaluation.champion import read_validation_totals
 from snaketune.evaluation.comparison import Totals
-from snaketune.evaluation.validation import validation_totals
 from snaketune.evaluation.worth import Scatter, is_measurably_better
 from snaketune.report.analysis.amounts import price
 from snaketune.report.analysis.curve import Curve, Model
@@ -19,6 +17,7 @@ from snaketune.report.analysis.verdict import decide
 from snaketune.report.analysis.worth import Worth, reference_of, worth_of_champion
 from snaketune.store.rows import Rows
 from snaketune.utils import wording
+from snaketune.workflow.migrations.scores import differ_beyond_interval, lacks_records
 
 _STRONGER = {
     "openai/whisper-tiny": "openai/whisper-base",
@@ -89,27 +88,25 @@ def _validation_ids(curve: Curve) -> set[str]:
 
 
 def _beats(curve: Curve, reference: Curve, challengers: int) -> bool:
-    models = (model for each in (curve, reference) for model in (each.champion, *each.models))
-    if not all(model.result.paths.validation_records.exists() for model in models):
+    if lacks_records(*(model.result for each in (curve, reference) for model in (each.champion, *each.models))):
         ours, theirs = curve.champion.result, reference.champion.result
         return ours.rank[0] < theirs.rank[0] and differ_beyond_interval(theirs, ours, reference.results)
 
     def totals(model: Model) -> Totals:
-        records = pq.read_table(model.result.paths.validation_records)
-        return validation_totals(records, validation_metric(curve.metric))
+        return read_validation_totals(model.result, curve.metric)
 
     sides, curves, luck = [], [], 0.0
     for each in (curve, reference):
         curves.append({size.examples: list(map(totals, size.models)) for size in each.sizes})
         # All seeds of the champion's size, since the best of them is lucky.
-        size = next((size for size in each.sizes if any(each.champion is model for model in size.models)), None)
+        size = each.champion_size
         sides.append(curves[-1][size.examples] if size else [totals(each.champion)])
         luck += 1 / len(size.models) if size else 0
     return is_measurably_better(sides[0], sides[1], Scatter.of(curve.measure, *curves), luck, challengers)
 
 
 def comparison_to_try(curve: Curve) -> NextStep | None:
-    """For an experiment that nothing was compared with. Of all changes, a stronger model is most often worth most."""
+    """Proposes a rival for an experiment that has none. Of all changes, a stronger model is most often worth most."""
     name = curve.settings.model.pretrained
     if not name or not curve.sizes:
         return None

@@ -29,13 +29,13 @@ class Match:
 
     model: Model
     differences: NDArray
-    """In errors or nats, for each unit of the test set."""
+    """They are in errors or nats, one for each unit of the test set."""
     reading_error: float
     """The most by which a straight line between two points may miss the curve."""
 
 
 def which_to_buy(curve: Curve, curves: Sequence[Curve]) -> list[str]:
-    """A sentence for each experiment that differs from this one in `sample_by` alone. A pair gets one in all."""
+    """Gives a sentence for each experiment that differs from this one in `sample_by` alone. A pair gets one in all."""
     if curve.settings.data.sample_by == "row":
         return []
     others = [
@@ -59,10 +59,10 @@ def matches(curve: Curve, other: Curve) -> list[Match]:
 
 
 def gap(found: list[Match]) -> Change:
-    """The mean difference. Its interval joins the test set's noise, the seeds' and the error of reading a curve."""
+    """Gives the mean difference. Its interval joins test-set noise, the seeds' and the error of reading a curve."""
     totals = found[0].model.totals
-    seeds = sorted({_seed(match.model) for match in found})
-    by_seed = [np.mean([each.differences for each in found if _seed(each.model) == seed], axis=0) for seed in seeds]
+    seeds = sorted({match.model.seed for match in found})
+    by_seed = [np.mean([each.differences for each in found if each.model.seed == seed], axis=0) for seed in seeds]
     differences = Totals(totals.measure, np.mean(by_seed, axis=0), totals.sizes)
     on_test_set = compare(differences, Totals(totals.measure, np.zeros(len(totals.sizes)), totals.sizes))
     assert on_test_set
@@ -88,21 +88,16 @@ def _are_twins(curve: Curve, other: Curve) -> bool:
     return curve.settings.data.sample_by != other.settings.data.sample_by and terms(curve) == terms(other)
 
 
-def _seed(model: Model) -> int:
-    assert model.result.point
-    return model.result.point.seed
-
-
 def _amount(model: Model) -> float:
-    """What is paid for. One speaker's clips may be twice as long as another's."""
+    """Gives what is paid for. One speaker's clips may be twice as long as another's."""
     return model.sample.get("hours") or model.sample["tokens"]
 
 
 def _by_seed(curve: Curve) -> dict[int, list[Model]]:
-    """By rising amount. Two shares that end in one group are one training, and count once."""
+    """Sorts each seed's models by amount. Two shares that end in one group are one training, and count once."""
     seeds: dict[int, dict[float, Model]] = {}
     for model in sorted(curve.models, key=_amount):
-        seeds.setdefault(_seed(model), {})[_amount(model)] = model
+        seeds.setdefault(model.seed, {})[_amount(model)] = model
     return {seed: list(models.values()) for seed, models in seeds.items()}
 
 

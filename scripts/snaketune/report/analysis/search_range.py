@@ -33,22 +33,22 @@ class Edge:
 
 
 def edges(curve: Curve) -> list[Edge]:
-    """Those that the curve rests on."""
+    """Gives the edges that the curve rests on."""
     return [edge for edge in _all_edges(curve) if curve.rests_on(edge.models)]
 
 
 def limiting_edge(curve: Curve) -> Edge | None:
-    """One on a setting that decides how far training gets."""
+    """Gives an edge of a setting that decides how far training gets."""
     return next((edge for edge in edges(curve) if edge.key in ("learning_rate", "steps", "epochs")), None)
 
 
 def open_keys(curve: Curve) -> list[str]:
-    """The settings whose values were chosen at each point."""
+    """Gives the settings whose values were chosen at each point."""
     return list(dict.fromkeys(key for model in curve.models for key in model.chosen))
 
 
 def choices(curve: Curve) -> list[str]:
-    """For each of those: what was chosen, and whether enough was tried."""
+    """Says for each open setting what was chosen, and whether enough was tried."""
     return [f"{_what_was_chosen(curve, key)} {_how_wide(curve, key)}".strip() for key in open_keys(curve)]
 
 
@@ -101,14 +101,14 @@ def _numbers(values: list[Any]) -> list[Any]:
 
 
 def _wins_outright(trials: list[Trial], key: str, value: float) -> bool:
-    """Not by a tie, as among values that made no difference."""
+    """A tie, as among values that made no difference, is no win."""
     trials = [trial for trial in trials if not trial.pilot_rows]
     best = min(trials, key=lambda trial: trial.rank, default=None)
     return best is not None and all(each.values[key] == value for each in trials if each.validation == best.validation)
 
 
 def _beyond(curve: Curve, key: str, end: float, neighbour: float) -> Any:
-    """One more step of the list's own ratio, but at most threefold. None where the setting can go no further."""
+    """Takes one more step of the list's own ratio, at most threefold. It is None where the setting goes no further."""
     value: Any = end * min(max(end / neighbour if neighbour else _STEP, 1 / _STEP), _STEP)
     value = round(value) if isinstance(end, int) else float(f"{value:.1g}")
     try:

@@ -21,13 +21,13 @@ _SPELLED_OUT = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue", "ß": "ss", "�
 class Convention:
     name: str
     share: float
-    """Of all errors."""
+    """Its share of all errors."""
     examples: list[tuple[str, str]]
     """The commonest pairs of reference and hypothesis."""
 
 
 def conventions(wrong: Iterable[Stretch], by_word: bool) -> list[Convention]:
-    """Those that cause many of the errors, the largest first."""
+    """Finds the conventions that cause many of the errors, the largest first."""
     found: dict[str, Counter[tuple[str, str]]] = {name: Counter() for name in _KINDS}
     total = 0
     for stretch in wrong:

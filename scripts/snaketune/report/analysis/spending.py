@@ -8,7 +8,7 @@ from snaketune.workflow.results import Result
 
 
 def trials_in_turn(points: list[Result]) -> Iterator[tuple[Result, Trial, bool]]:
-    """Each point's trials, and whether an earlier one was the same training."""
+    """Gives each point's trials, and whether an earlier one was the same training."""
     seen = set()
     for result in points:
         figures = {name: result.run.get(name) for name in ("validation", "steps", "examples_seen", "train_seconds")}

@@ -28,7 +28,7 @@ class Training:
     returned: tuple[int, int] | None
     """The step at which the run went back to its best weights, and the step of those."""
     prompts: list[tuple[int, list[dict[str, Any]]]]
-    """By step."""
+    """The prompts' outputs, by step."""
 
     @classmethod
     def of(cls, result: Result) -> Self:
@@ -66,7 +66,7 @@ class Training:
 
     @property
     def overfitted(self) -> bool:
-        """Validation loss rose while training loss went on falling, and the error rate gained no more."""
+        """Tells whether validation loss rose while training loss went on falling, and the error rate gained no more."""
         if len(self.validation_loss) < 2 or self.still_improving:
             return False
         turn, lowest = self.validation_loss[self.validation_loss[:, 1].argmin()]
@@ -78,7 +78,7 @@ class Training:
 
 
 def _late_gain(series: NDArray) -> float:
-    """By what share the best value fell in the last quarter of the run."""
+    """Gives by what share the best value fell in the last quarter of the run."""
     if len(series) < 2:
         return 0.0
     steps, values = series.T

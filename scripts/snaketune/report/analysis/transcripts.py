@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from snaketune.evaluation.comparison import totals_of_part
 from snaketune.evaluation.error_rates import ErrorMetric, align
-from snaketune.evaluation.intervals import Estimate, rate, sum_by_unit
+from snaketune.evaluation.intervals import Estimate
 from snaketune.evaluation.scores import RATIOS
 
 _WORST_CLIPS = 8
@@ -47,14 +48,14 @@ def stretches(reference: str, hypothesis: str, metric: ErrorMetric) -> Iterator[
 
 
 class Errors:
-    """Of one model, from the rows of its `scores.parquet`."""
+    """Finds one model's errors in the rows of its `scores.parquet`."""
 
     def __init__(self, rows: pa.Table, metric: ErrorMetric) -> None:
         self.rows, self.metric = rows, metric
         self.errors, self.lengths = (rows[name].to_numpy() for name in RATIOS[metric])
 
     def worst_clips(self) -> list[dict[str, Any]]:
-        """By errors beyond the test set's rate, so that neither the longest nor the shortest clips win."""
+        """Ranks by errors beyond the test set's rate, so that neither the longest nor the shortest clips win."""
         excess = self.errors - self.lengths * min(self.errors.sum() / max(self.lengths.sum(), 1), 0.5)
         ranked = np.argsort(-excess, kind="stable")
         chosen = ranked[self.errors[ranked] > 0][:_WORST_CLIPS]
@@ -69,7 +70,7 @@ class Errors:
         ]
 
     def confusions(self) -> list[tuple[tuple[str, str], int]]:
-        """Those that recur."""
+        """Gives the confusions that recur."""
         counts: Counter[tuple[str, str]] = Counter()
         for stretch in self.wrong_stretches():
             said, heard = (text.split() if self.metric == "wer" else text for text in (stretch.said, stretch.heard))
@@ -78,7 +79,7 @@ class Errors:
         return [(pair, count) for pair, count in counts.most_common(_CONFUSIONS) if count > 1]
 
     def share_from_digits(self) -> float:
-        """Of the errors, those where one side has digits and the other has words."""
+        """Gives the share of errors where one side has digits and the other has words."""
         in_digits = sum(
             stretch.errors
             for stretch in self.wrong_stretches()
@@ -89,7 +90,7 @@ class Errors:
         return in_digits / max(int(self.errors.sum()), 1)
 
     def by_speaker(self) -> list[Group]:
-        """The speakers with the most clips, worst first."""
+        """Gives the speakers with the most clips, worst first."""
         speakers = self.rows["speaker"].to_numpy()
         commonest = Counter(filter(None, speakers)).most_common(_SPEAKERS)
         groups = [self._group(name, speakers == name) for name, _ in commonest]
@@ -103,14 +104,7 @@ class Errors:
         return [self._group(f"{seconds[own].min():.1f} to {seconds[own].max():.1f} s", own) for own in members]
 
     def _group(self, name: str, members: np.ndarray) -> Group:
-        return Group(name, int(members.sum()), self.rate_of(members))
-
-    def rate_of(self, members: np.ndarray) -> Estimate:
-        _, units = np.unique(self.rows["unit"].to_numpy()[members], return_inverse=True)
-        if not units.any():  # a single speaker's clips
-            units = np.arange(len(units))
-        totals = (sum_by_unit(column[members], units) for column in (self.errors, self.lengths))
-        return rate(*totals)
+        return Group(name, int(members.sum()), totals_of_part(self.rows.filter(members), self.metric).estimate())
 
     def wrong_stretches(self) -> Iterator[Stretch]:
         wrong = self.rows.filter(self.errors > 0)

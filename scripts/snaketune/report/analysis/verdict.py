@@ -143,7 +143,7 @@ def _by_target(section: ForecastSection) -> tuple[Reason, str]:
 
 
 def _doubling(section: ForecastSection, ground: Reason) -> str:
-    """What twice the data would bring, as a clause."""
+    """Gives what twice the data would bring, as a clause."""
     curve, double = section.curve, section.double
     if not double:
         return ""

@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass
 
-from snaketune.evaluation.comparison import Totals
+from snaketune.evaluation.comparison import FEWEST_TO_COMPARE, Totals
 from snaketune.evaluation.intervals import Estimate
 from snaketune.evaluation.worth import Scatter, examples_to_match
 from snaketune.report.analysis.amounts import price
@@ -12,15 +12,13 @@ from snaketune.report.analysis.flaws import flaw_name
 from snaketune.report.analysis.forecast_section import ForecastSection
 from snaketune.utils import wording
 
-_FEWEST_UNITS = 6
-
 
 @dataclass(frozen=True)
 class Worth:
     curve: Curve
     against: Curve
     examples: int
-    """0 for the untouched model."""
+    """It is 0 for the untouched model."""
     needed: Estimate
     """The examples with which `against` scores as well."""
 
@@ -30,7 +28,7 @@ class Worth:
 
     @property
     def amount(self) -> str:
-        """Such as `2.4 times as much (1.6 to 3.9)`, or for an untouched model `3,100 clips (2,000 or more)`."""
+        """Gives `2.4 times as much (1.6 to 3.9)`, or for an untouched model `3,100 clips (2,000 or more)`."""
         value, low, high = self.multiple if self.examples else self.needed
         unit = "times as much" if self.examples else f"{self.against.noun}s"
 
@@ -72,7 +70,7 @@ def reference_of(group: list[Curve]) -> Curve:
 def worths(group: list[Curve]) -> list[Worth]:
     """Gives one for each size of the others, and for an untouched model that is its experiment's best."""
     against = reference_of(group)
-    if len(against.sizes) < 2 or len(against.champion.totals.sizes) < _FEWEST_UNITS:
+    if len(against.sizes) < 2 or len(against.champion.totals.sizes) < FEWEST_TO_COMPARE:
         return []
     theirs, ahead, found = _models(against), ForecastSection(against).forecast, []
     for curve in group:
@@ -91,7 +89,7 @@ def worths(group: list[Curve]) -> list[Worth]:
 
 
 def worth_of_champion(curve: Curve, found: list[Worth]) -> Worth | None:
-    examples = next((size.examples for size in curve.sizes if any(curve.champion is each for each in size.models)), 0)
+    examples = curve.champion_size.examples if curve.champion_size else 0
     return next((worth for worth in found if worth.curve is curve and worth.examples == examples), None)
 
 

@@ -57,7 +57,7 @@ class Chart:
     title: str
     narrow_svg: bytes
     files: dict[str, bytes]
-    """By suffix."""
+    """The files stand under their suffixes."""
 
 
 def learning_curve(section: ForecastSection) -> Chart:
@@ -89,7 +89,7 @@ def learning_curve(section: ForecastSection) -> Chart:
 
 
 def comparison(sections: Sequence[ForecastSection]) -> Chart:
-    """Experiments that share a test set, each with at least one point."""
+    """Draws experiments that share a test set, each with at least one point."""
 
     def draw(figure: Figure, is_narrow: bool) -> None:
         axes = figure.subplots()
@@ -273,7 +273,7 @@ def _label_axes(axes: Axes, sections: Sequence[ForecastSection], is_narrow: bool
 
 
 def _add_axis_of_amounts(axes: Any, curve: Curve, crowding: float) -> None:
-    """Below the chart if the config gives its sizes in that unit, and then the rows go above."""
+    """The axis goes below the chart if the config gives its sizes in that unit, and then the rows go above."""
     unit = curve.unit or ("h" if curve.hours(curve.sizes[-1].examples) >= 1 else "min")
     if not (each := curve.in_unit(1, unit)):
         return

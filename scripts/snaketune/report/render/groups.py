@@ -1,6 +1,5 @@
 """`groups.csv`, and the page's tables of the same."""
 
-import csv
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +8,7 @@ from snaketune.report.analysis.curve import Curve, Model
 from snaketune.report.analysis.groups import Groups, GroupScore
 from snaketune.report.render.predictions import as_text
 from snaketune.utils import wording
-from snaketune.utils.files import atomically
+from snaketune.utils.files import write_csv
 
 COLUMNS = [
     *("external", "dataset_size", "percent_sample", "seed", "train_examples"),
@@ -22,7 +21,7 @@ _SHOWN = 12
 class GroupRow:
     name: str
     scores: list[GroupScore]
-    """The best model's first."""
+    """The best model's comes first."""
     is_worse: bool
 
 
@@ -31,25 +30,24 @@ class GroupTable:
     column: str
     systems: list[str]
     rows: list[GroupRow]
-    """The worst first."""
+    """The worst comes first."""
     hidden: int
 
 
 def write_groups(curve: Curve) -> None:
     assert curve.test_groups
-    systems = [(model.result.paths.root, _place(model)) for model in (curve.baseline, *curve.models) if model]
+    systems = [(model.result.paths.root, _place(model)) for model in curve.scored]
     systems += [(curve.paths.external / name, {"external": as_text(name)}) for name in curve.external]
-    with atomically(curve.paths.groups) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, COLUMNS, lineterminator="\n")
-        writer.writeheader()
-        for folder, place in systems:
-            groups = Groups(curve.test_groups, folder, curve.metric)
-            for column in curve.settings.evaluate.by:
-                for name in groups.names(column):
-                    score = groups.score(column, name)
-                    group = {"column": as_text(column), "group": as_text(name), "metric": curve.metric}
-                    counts = {"clips": score.rows, "speakers": score.speakers or None}
-                    writer.writerow(place | group | counts | score.estimate._asdict())
+    rows = []
+    for folder, place in systems:
+        groups = Groups(curve.test_groups, folder, curve.metric)
+        for column in curve.settings.evaluate.by:
+            for name in groups.names(column):
+                score = groups.score(column, name)
+                group = {"column": as_text(column), "group": as_text(name), "metric": curve.metric}
+                counts = {"clips": score.rows, "speakers": score.speakers or None}
+                rows.append(place | group | counts | score.estimate._asdict())
+    write_csv(curve.paths.groups, COLUMNS, rows)
 
 
 def _place(model: Model) -> dict[str, Any]:
@@ -60,7 +58,7 @@ def _place(model: Model) -> dict[str, Any]:
 
 
 def group_tables(curve: Curve) -> list[GroupTable]:
-    """The best model beside the baseline and the other systems."""
+    """Gives the best model beside the baseline and the other systems."""
     if not curve.test_groups:
         return []
     tuned = curve.champion if curve.champion.examples else None

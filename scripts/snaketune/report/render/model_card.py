@@ -19,7 +19,7 @@ from snaketune.workflow.results import ExperimentResults, Result
 
 
 def keep_edited_card(point: PointPaths, run: dict[str, Any]) -> None:
-    """Before any job, since `model/` may be published again. One of 0.1.0 has no seal, and so is kept too."""
+    """Saves a card that lacks its seal. This comes before any job, since `model/` may be published again."""
     with suppress(OSError, ValueError):
         text = (point.published.model / MODEL_CARD).read_bytes().decode()
         if is_edited_card(text):
@@ -83,7 +83,7 @@ def _card(
 
 
 def _of_task(kind: type[BaseModel], run: dict[str, Any], section: str) -> dict[str, Any]:
-    """The section's settings, less those that only other tasks read."""
+    """Gives the section's settings, less those that only other tasks read."""
     fields = {name: cast(dict, field.json_schema_extra or {}) for name, field in kind.model_fields.items()}
     own = {name for name, marks in fields.items() if run["task"] in marks.get("tasks", [run["task"]])}
     return {key: value for key, value in with_current_names(run["settings"])[section].items() if key in own}
@@ -118,7 +118,7 @@ def _interval(metrics: dict[str, Any], name: str) -> str:
 
 
 def _block(content: dict[str, Any]) -> str:
-    """Indented and not fenced, since no text of the user's can end an indented block."""
+    """The block is indented and not fenced, since no text of the user's can end an indented block."""
     text = yaml.safe_dump(_without_blanks(content), sort_keys=False, allow_unicode=True)
     return "\n".join(f"    {line}" for line in text.splitlines())
 

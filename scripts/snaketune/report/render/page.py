@@ -19,15 +19,14 @@ from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.findings import Findings
 from snaketune.report.analysis.flaws import flaw_name
 from snaketune.report.analysis.transcripts import Errors
-from snaketune.report.analysis.worth import seconds_per_example
+from snaketune.report.analysis.worth import Worth, seconds_per_example
 from snaketune.report.render import charts, provenance, tables
 from snaketune.report.render.audio import LONGEST_SECONDS, write_clips
 from snaketune.report.render.classes import class_scores, write_classes
 from snaketune.report.render.groups import GroupTable, group_tables, write_groups
-from snaketune.report.render.worth import write_worth
 from snaketune.store.problems import gathered_warnings
 from snaketune.utils import wording
-from snaketune.utils.files import atomically, read_json, remove, write_json
+from snaketune.utils.files import atomically, read_json, remove, write_csv, write_json
 from snaketune.workflow import paths
 from snaketune.workflow.params import StudyParams
 from snaketune.workflow.results import ExperimentResults, read_study
@@ -55,7 +54,7 @@ def write_page(experiments: list[ExperimentResults]) -> None:
     curves = list(scored.values())
     contests = ranking.contests(curves)
     contest_of = {curve.name: contest for contest in contests for curve, _ in contest.entries}
-    write_worth([worth for contest in contests for worth in contest.worths])
+    _write_worth([worth for contest in contests for worth in contest.worths])
     for results in experiments:
         remove(results.paths.groups)
         remove(results.paths.classes)
@@ -78,6 +77,16 @@ def write_page(experiments: list[ExperimentResults]) -> None:
             remove(results.paths.curve)
             remove(results.paths.report)
     _write(paths.REPORT, _page(experiments, sections, contests, has_links=True))
+
+
+def _write_worth(found: list[Worth]) -> None:
+    """Writes how many times as many rows the reference needs for each other experiment's score."""
+    rows = [
+        [each.curve.name, each.against.name, each.examples, *(f"{number:.4g}" for number in each.multiple)]
+        for each in found
+        if each.examples
+    ]
+    write_csv(paths.WORTH, ["experiment", "against", "train_examples", "multiple", "low", "high"], rows)
 
 
 def _page(

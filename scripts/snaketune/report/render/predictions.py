@@ -9,7 +9,7 @@ from snaketune.evaluation.forecast.curve_file import Prediction
 
 
 def as_text(cell: str) -> str:
-    """With an apostrophe before what a spreadsheet would run as a formula."""
+    """Puts an apostrophe before what a spreadsheet would run as a formula."""
     return re.sub(r"^(?=[=+\-@])", "'", cell)
 
 

@@ -13,9 +13,8 @@ from snaketune.utils import wording
 
 
 def last_scored(curves: list[Curve]) -> str:
-    """Not today's date, so that the same results give the same page."""
-    models = [model for curve in curves for model in (curve.baseline, *curve.models) if model]
-    times = [model.result.paths.scored.stat().st_mtime for model in models]
+    """It is not today's date, so that the same results give the same page."""
+    times = [model.result.paths.scored.stat().st_mtime for curve in curves for model in curve.scored]
     return datetime.fromtimestamp(max(times), UTC).date().isoformat() if times else ""
 
 
@@ -54,7 +53,7 @@ def model_name(curve: Curve) -> str:
 
 
 def caption(curves: list[Curve]) -> str:
-    """What a figure must say of itself once it has left the page. The curves share their test set."""
+    """Gives what a figure must say of itself once it has left the page. The curves share their test set."""
     models = dict.fromkeys(wording.shortened(model_name(curve), 80) for curve in curves)
     facts = [", ".join(models), wording.counted(curves[0].test_facts["test_examples"], f"test {curves[0].noun}")]
     facts += ["synthetic data"] * any(map(is_synthetic, curves))
@@ -62,6 +61,6 @@ def caption(curves: list[Curve]) -> str:
 
 
 def settings_as_yaml(curve: Curve) -> str:
-    """Those of the config and the task's defaults. The lock file has every other default too."""
+    """Gives the config's settings and the task's defaults. The lock file has every other default too."""
     settings = curve.settings.model_dump(mode="json", exclude_unset=True)
     return yaml.safe_dump(settings, sort_keys=False, allow_unicode=True, default_flow_style=None, width=100)

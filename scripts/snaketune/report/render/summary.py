@@ -1,16 +1,15 @@
-"""results/summary.csv: a row for each scored model."""
+"""`summary.csv`, with a row for each scored model, and `trials.csv`, with one for each training that was paid for."""
 
-import csv
+import json
 from collections import Counter
 from collections.abc import Iterable
 from typing import Any
 
 from snaketune.config.sweep import plain
-from snaketune.report.analysis.spending import paid_seconds
-from snaketune.report.render.trials_csv import write_trials
+from snaketune.report.analysis.spending import paid_seconds, trials_in_turn
 from snaketune.utils import wording
 from snaketune.utils.console import log
-from snaketune.utils.files import atomically
+from snaketune.utils.files import remove, write_csv
 from snaketune.workflow import paths
 from snaketune.workflow.params import StudyParams
 from snaketune.workflow.results import ExperimentResults, Result, read_study
@@ -23,17 +22,14 @@ COLUMNS = [
 ]
 
 
-def write_table(experiments: Iterable[ExperimentResults]) -> None:
+def _write_table(experiments: Iterable[ExperimentResults]) -> None:
     rows = []
     for experiment in experiments:
         paid = paid_seconds(experiment.points)
         results = [result for result in (experiment.baseline, *experiment.points) if result]
         rows += [_row(experiment, result, paid.get(result.point)) for result in results]
     columns = list(dict.fromkeys([*COLUMNS, *(name for row in rows for name in row)]))
-    with atomically(paths.SUMMARY) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        writer = csv.DictWriter(file, columns, lineterminator="\n")
-        writer.writeheader()
-        writer.writerows(rows)
+    write_csv(paths.SUMMARY, columns, rows)
 
 
 def _row(experiment: ExperimentResults, result: Result, paid: float | None) -> dict[str, Any]:
@@ -68,10 +64,40 @@ def _row(experiment: ExperimentResults, result: Result, paid: float | None) -> d
     return row
 
 
+def _write_trials(results: ExperimentResults) -> None:
+    metric = results.settings.metric
+    keys = dict.fromkeys(key for result in results.points for trial in result.trials for key in trial.values)
+    rows = [
+        {
+            "dataset_size": result.point.dataset_size,
+            "percent_sample": plain(result.point.percent_sample),
+            "seed": result.point.seed,
+            **{f"train.{key}": _cell(trial.values[key]) if key in trial.values else None for key in keys},
+            "validation": trial.score(metric),
+            "chosen": _cell(trial.chosen),
+            "steps": trial.steps,
+            "train_seconds": trial.train_seconds and round(trial.train_seconds, 1),
+            "pilot_rows": trial.pilot_rows,
+            "validation_loss": (trial.validation or {}).get("loss"),
+            "examples_seen": trial.examples_seen,
+        }
+        for result, trial, is_reused in trials_in_turn(results.points)
+        if result.point and not is_reused
+    ]
+    if rows:
+        write_csv(results.paths.trials, list(rows[0]), rows)
+    else:
+        remove(results.paths.trials)
+
+
+def _cell(value: Any) -> str:
+    return value if isinstance(value, str) else json.dumps(value)
+
+
 def write_summary(params: StudyParams) -> None:
     experiments = read_study(params.experiments)
-    write_table(experiments)
+    _write_table(experiments)
     for results in experiments:
-        write_trials(results)
+        _write_trials(results)
         for reason, count in Counter(results.left_out.values()).items():
             log.warning("%s: %s left out, since %s.", results.name, wording.counted(count, "result"), reason)

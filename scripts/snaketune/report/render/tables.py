@@ -45,15 +45,15 @@ class PointRow:
 
 
 def point_rows(curve: Curve) -> list[PointRow]:
-    """Each point against the next smaller one: of its own seed if there is one, whose sample it contains."""
+    """Compares each point with the next smaller one: of its own seed if there is one, whose sample it contains."""
     rows = []
     for smaller, size in zip([None, *curve.sizes], curve.sizes, strict=False):
-        by_seed = {_seed(model): model.totals for model in smaller.models} if smaller else {}
+        by_seed = {model.seed: model.totals for model in smaller.models} if smaller else {}
         for model in size.models:
             if len(size.models) == 1 and len(by_seed) <= 1:
                 rows.append(PointRow(model, size.against_baseline, size.against_smaller))
                 continue
-            step = compare(model.totals, by_seed.get(_seed(model), smaller.totals)) if smaller else None
+            step = compare(model.totals, by_seed.get(model.seed, smaller.totals)) if smaller else None
             rows.append(PointRow(model, curve.against_baseline(model.totals), step))
     return rows
 
@@ -64,13 +64,13 @@ def seed_range(curve: Curve, size: Size) -> tuple[float, float]:
 
 
 def training_seconds(curve: Curve) -> list[float]:
-    """Of each size, with all its seeds, trials and pilots."""
+    """Gives each size's time, with all its seeds, trials and pilots."""
     paid = paid_seconds([model.result for model in curve.models])
     return [sum(paid[model.result.point] for model in size.models) for size in curve.sizes]
 
 
 def spread_over(items: list[Any], count: int) -> list[Any]:
-    """At most `count` of them, evenly spaced, with the first and the last."""
+    """Gives at most `count` of them, evenly spaced, with the first and the last."""
     if len(items) <= count:
         return items
     return [items[round(place * (len(items) - 1) / (count - 1))] for place in range(count)]
@@ -81,13 +81,13 @@ def best_of(size: Size) -> Model:
 
 
 def spotlights(curve: Curve) -> list[Model]:
-    """The few models that are shown side by side."""
+    """Gives the few models that are shown side by side."""
     trained = [best_of(size) for size in spread_over(curve.sizes, _SPOTLIGHTS - bool(curve.baseline))]
     return [model for model in (curve.baseline, *trained) if model]
 
 
 def further_metrics(curve: Curve) -> dict[str, str]:
-    """A score of an earlier release may lack one."""
+    """Names the metrics that all of the spotlights have."""
     shown = [model.result.metrics for model in spotlights(curve)]
     names = {name: wording.metric_name(name) for name in curve.settings.evaluate.metrics} | _FURTHER_METRICS
     return {key: name for key, name in names.items() if all(key in metrics for metrics in shown)}
@@ -125,7 +125,3 @@ def losses_as_csv(models: Sequence[Model]) -> str:
         for step, value in getattr(model.training, series)
     )
     return "examples,series,step,value\n" + "".join(rows)
-
-
-def _seed(model: Model) -> int | None:
-    return model.result.point.seed if model.result.point else None

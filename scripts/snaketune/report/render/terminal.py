@@ -13,6 +13,7 @@ from typing import Any
 from snaketune.store.problems import gathered_warnings
 from snaketune.utils import wording
 from snaketune.utils.files import read_json
+from snaketune.workflow.migrations.overview import read_forecast, with_total_seconds
 from snaketune.workflow.paths import REPORT, SUMMARY, ExperimentPaths
 
 _HEADER = ["experiment", "size", "sample", "seed", "examples", "metric", "test", "95% interval", "time"]
@@ -23,13 +24,12 @@ _WIDEST = 120
 def print_verdicts(experiments: Iterable[str]) -> None:
     recommendations = {}
     for name in experiments:
-        path = ExperimentPaths(name).forecast
-        if path.exists() and "verdict" in (content := read_json(path)):  # An earlier release wrote none.
+        if content := read_forecast(ExperimentPaths(name).forecast):
             lines = [_wrapped(f"{name}: {content['summary']}"), *(_wrapped(f"  {text}") for text in content["remarks"])]
-            if advice := content.get("recommendation"):
+            if advice := content["recommendation"]:
                 recommendations[advice["experiment"]] = advice
             else:
-                lines += _step("Next", content["next_step"]) + _step("Also", content.get("comparison_to_try"))
+                lines += _step("Next", content["next_step"]) + _step("Also", content["comparison_to_try"])
             print("", *lines, sep="\n", flush=True)
     for name, advice in recommendations.items():
         lines = [_wrapped(f"Recommendation: {advice['summary']}"), *_step(f"Next, for {name}", advice["next_step"])]
@@ -44,16 +44,16 @@ def _step(label: str, step: str | None) -> list[str]:
 
 
 def _wrapped(line: str) -> str:
-    """For a terminal only: in a log, a sentence stays on one line, where a search finds it."""
+    """Wraps for a terminal only: in a log, a sentence stays on one line, where a search finds it."""
     width = min(shutil.get_terminal_size().columns, _WIDEST)
     return textwrap.fill(line, width, subsequent_indent="  ") if sys.stdout.isatty() else line
 
 
-def summary_table(summary: Path = SUMMARY) -> str:
+def summary_table() -> str:
     rows = []
-    if summary.exists():
-        with summary.open(encoding="utf-8", newline="") as file:
-            rows = list(csv.DictReader(file))
+    if SUMMARY.exists():
+        with SUMMARY.open(encoding="utf-8", newline="") as file:
+            rows = list(map(with_total_seconds, csv.DictReader(file)))
     if not rows:
         return "No model has been scored yet."
     table = [_HEADER]
@@ -61,17 +61,15 @@ def summary_table(summary: Path = SUMMARY) -> str:
         table += _without_the_middle([_cells(row) for row in group])
     lines = wording.aligned(table)
     if any(cells[0].startswith("...") for cells in table):
-        lines.append(f"Every row is in {summary}.")
+        lines.append(f"Every row is in {SUMMARY}.")
     return "\n".join(lines)
 
 
 def places(experiments: Iterable[str]) -> str:
     lines = []
     for name in experiments:
-        path = ExperimentPaths(name).forecast
-        if path.exists() and (content := read_json(path)).get("champion"):
-            baseline = content.get("baseline_name", "the untouched model")
-            note = f" (not measurably better than {baseline})" * (content["beats_baseline"] is False)
+        if (content := read_forecast(ExperimentPaths(name).forecast)).get("champion"):
+            note = f" (not measurably better than {content['baseline_name']})" * (content["beats_baseline"] is False)
             if Path(content["champion"]) == ExperimentPaths(name).baseline.model:
                 note = " (the untouched model: no tuned one is better on validation)"
             lines.append(f"Best model: {content['champion']}{note}")
@@ -103,13 +101,13 @@ def _split_figures(split: dict[str, Any]) -> str:
 def print_warnings(experiments: Iterable[str]) -> None:
     for name in experiments:
         paths = ExperimentPaths(name)
-        for doubt in gathered_warnings(paths.audit, paths.baseline.root):
-            print(f"\n{doubt.for_terminal(name)}", flush=True)
+        for warning in gathered_warnings(paths.audit, paths.baseline.root):
+            print(f"\n{warning.for_terminal(name)}", flush=True)
 
 
 def _cells(row: dict[str, str]) -> list[str]:
     metric, percent = row["metric"], Decimal(row["percent_sample"]) * 100
-    seconds = row.get("total_train_seconds", row["train_seconds"])  # An earlier release wrote no total.
+    seconds = row["total_train_seconds"]
     return [
         row["experiment"],
         row["dataset_size"],
