@@ -4,8 +4,14 @@ import csv
 import re
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
+from snaketune.evaluation.answers import generated_answer
+from snaketune.evaluation.likelihood import score_likelihood
+from snaketune.report.analysis.curve import Curve
+from snaketune.report.analysis.ranking import contests
+from snaketune.utils.files import write_json
 from tests.report.studies import FIVE_SIZES, Study, publish
 
 WRONG = [0.7, 0.55, 0.42, 0.32, 0.24]
@@ -44,6 +50,29 @@ def test_a_rising_curve_is_a_gain_and_its_forecast_goes_on_rising():
 def test_a_target_is_met_from_below(target, verdict, words):
     found = chat(target=target).findings().verdict
     assert (found.answer, words in found.sentence) == (verdict, True), found.sentence
+
+
+class WithAcceptedAnswers(Study):
+    """Each row asks for "yes" and accepts "sure". When it is right, a model says its experiment's name."""
+
+    def _scores(self, level, random, edit):
+        said = ["no" if (row * 0.618) % 1 < level else self.name for row in range(self.test_rows)]
+        same = {"window": 0, "loss": 1.0, "targets": 1, "correct": None, "bytes": 3}
+        answers = ([generated_answer("yes", ["sure"], text, True)] for text in said)
+        return score_likelihood(
+            pa.Table.from_pylist([same | {"id": f"row{row}", "generated": each} for row, each in enumerate(answers)])
+        )
+
+
+def test_experiments_that_give_different_accepted_answers_are_ranked_against_each_other():
+    studies = []
+    for name, wrong in (("yes", 0.5), ("sure", 0.2)):
+        study = WithAcceptedAnswers(name, "causal_lm", {"main_metric": "exact_match"}, test_rows=200)
+        write_json(study.paths.corpus_facts, {"digest": "corpus", "has_accepted_answers": True})
+        studies.append(study.with_levels([wrong]))
+    assert [each.results().points[0].validation for each in studies] == pytest.approx([0.5, 0.8], abs=0.01)
+    ranking = "sure ranks first on validation. On the shared test set it is measurably better than yes."
+    assert [contest.verdict for contest in contests([Curve(each.results()) for each in studies])] == [ranking]
 
 
 def test_trials_are_listed_by_their_share_of_right_answers():

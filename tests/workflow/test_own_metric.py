@@ -5,6 +5,7 @@ from statistics import fmean
 import pyarrow.parquet as pq
 import pytest
 
+from snaketune.tasks.text.causal_lm import answers
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json, read_json_lines
 from snaketune.workflow.paths import REPORT, ExperimentPaths
@@ -77,6 +78,25 @@ def test_the_main_metric_chooses_and_only_its_own_code_retrains(study):
     assert read_json(POINT.metrics)["brevity"] == pytest.approx(metrics["brevity"] / 2)
     Path("mine.py").write_text(CODE.replace("return len(", "return 0.5 * len("))
     assert study.make(settings, "report").launched["training"] == 1
+
+
+def test_validation_cuts_answers_where_the_test_does(study, monkeypatch):
+    limits, generate = [], answers.greedy_answers
+
+    def noting_limits(model, prompts, own_limits, ends):
+        limits.extend(own_limits)
+        return generate(model, prompts, own_limits, ends)
+
+    monkeypatch.setattr(answers, "greedy_answers", noting_limits)
+    # By their references' length alone, these answers would be cut after about 20 tokens.
+    evaluate = {"metrics": METRICS, "answer_tokens": 37}
+    study.make(chats(main_metric="letters", evaluate=evaluate, train={"steps": 1}), "summary")
+    answered = 0
+    for model in (POINT, PATHS.baseline):
+        validated = [each for row in pq.read_table(model.validation_records)["generated"].to_pylist() for each in row]
+        assert len(validated) >= 5
+        answered += len(validated) + read_json(model.metrics)["test_answers"]
+    assert limits == [37] * answered
 
 
 def test_conversations_are_compared_by_group_and_with_a_vendor_under_a_curve_of_perplexity(study):
