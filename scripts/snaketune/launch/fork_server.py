@@ -101,6 +101,9 @@ def _load(module: str) -> None:
     gc.freeze()
     gc.enable()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
+    with suppress(ChildProcessError):  # Forks that ended meanwhile would stay as zombies.
+        while os.waitpid(-1, os.WNOHANG)[0]:
+            pass
     if has_started_cuda():
         sys.exit(f"A library that {module} imports has started CUDA, which a fork cannot use.")
 
