@@ -64,6 +64,14 @@ def corpus_if_grouped(job):
 
 
 @plan.input_function
+def model_labels(job):
+    """With the rows that they label."""
+    if not (settings := job.experiment.train.pseudo_labels):
+        return []
+    return [job.above("read_unlabelled"), job.here("self_label") if settings.is_self else job.above("pseudo_label")]
+
+
+@plan.input_function
 def ngram_model(job):
     """With the clips on which the search's weights are tuned."""
     params = EvaluateParams.of(job.name, job.experiment, job.point)

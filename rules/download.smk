@@ -11,7 +11,7 @@ rule download:
     log:
         EXPERIMENT.log("download_{part}"),
     wildcard_constraints:
-        part="corpus|model|text",
+        part="corpus|model|text|teacher",
     localrule: True
     conda:
         "../envs/environment.yaml"

@@ -16,6 +16,7 @@ _LAUNCHING = (
     "scoring.untouched",
     "labelling.suspects",
     "labelling.to_label",
+    "labelling.teacher",
 )
 
 

@@ -17,6 +17,7 @@ from snaketune.workflow.job import Job
 from snaketune.workflow.migrations.results import entries_without_receipts
 from snaketune.workflow.model_cache import (
     JUDGEMENTS,
+    LABELS,
     SCORINGS,
     TRAININGS,
     current_training,
@@ -94,8 +95,8 @@ def plan_cleaning(graph: Graph, removed_experiments: bool, champions_only: bool)
 
     cleaning = Cleaning()
     cleaning.removals = {
-        "earlier trainings and scores": unneeded(TRAININGS, SCORINGS, JUDGEMENTS, "export"),
-        "earlier prepared data": [*unneeded(*_PREPARED), *_unused_parts(graph, jobs)],
+        "earlier trainings and scores": unneeded(TRAININGS, SCORINGS, JUDGEMENTS, LABELS, "export"),
+        "earlier prepared data": [*unneeded(*_PREPARED, "read_unlabelled"), *_unused_parts(graph, jobs)],
         "unused downloads": unneeded(*_DOWNLOADS),
         "plans of earlier runs": sorted(PLANS.glob("*.json")),
     }
@@ -125,6 +126,8 @@ def _needed_entries(graph: Graph, jobs: list[Job], scorings: list[Job]) -> set[P
     needed = {entry for receipt in current if receipt for entry in receipt.entries}
     if any(graph.staleness(job) for job in jobs if job.stage == "download"):
         needed |= {entry for kind in _DOWNLOADS for entry in CACHE.glob(f"{kind}/*")}
+    if any(graph.staleness(job) for job in jobs if job.stage in ("pseudo_label", "self_label")):
+        needed |= set(CACHE.glob(f"{LABELS}/*"))
     due = [scoring for scoring in scorings if graph.staleness(scoring)]
     asked = {scoring for name in graph.experiments for scoring in graph.at_points("evaluate", name)}
     # Which rows a training of theirs will get is not known yet, so the settings alone decide.
@@ -172,6 +175,10 @@ def _unused_parts(graph: Graph, jobs: list[Job]) -> Iterator[Path]:
         for job in (graph.job("build_language_model", name), *graph.on_disk("sample_language_model", name)):
             if job not in used and job.folder.built_language_model.exists():
                 yield from (job.receipt, job.folder.built_language_model)
+        labelling = (graph.job(stage, name) for stage in ("read_unlabelled", "pseudo_label"))
+        for job in (*labelling, *graph.on_disk("self_label", name)):
+            if job not in used and job.receipt.exists():
+                yield from (job.receipt, *job.outputs)
 
 
 def _decoded_audio_of(cleaning: Cleaning) -> list[Path]:

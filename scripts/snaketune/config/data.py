@@ -204,7 +204,7 @@ class DataSettings(Filters):
     always: Sources = []
     """[A fixed corpus](guide.md#labels-another-model-or-a-public-corpus), added to every sample."""
     unlabelled: Annotated[Annotated[str, Field(min_length=1)] | None, only_for(*SPEECH, "text_classification")] = None
-    """A folder, glob or table of recordings or texts [to label next](guide.md#a-corpus-that-grows)."""
+    """A folder, glob or table of recordings or texts [to label next](guide.md#a-corpus-that-grows), or by a model."""
     language: Annotated[str | None, only_for(*SPEECH)] = None
     """The spoken language, such as `de`."""
     seed: Whole = 0

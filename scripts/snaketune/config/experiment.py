@@ -111,6 +111,12 @@ class Experiment(Settings):
         return self.evaluate.exact_match if self.task in GENERATING else self.task in ANSWERING
 
     @property
+    def named_teacher(self) -> str | None:
+        """The checkpoint that labels `data.unlabelled`, unless the points' own models do."""
+        settings = self.train.pseudo_labels
+        return settings.teacher if settings and not settings.is_self else None
+
+    @property
     def has_training_clips(self) -> bool:
         return modality(self.task) == "speech" and bool(self.data.source.whole or self.data.source.train)
 
@@ -186,6 +192,8 @@ class Experiment(Settings):
             yield "evaluate.language_model is tuned on validation clips: add some to data.source as validation"
         if pretrained and self.tokenizer.vocab_size:
             yield "tokenizer.vocab_size is for new weights: a pretrained model keeps its tokenizer"
+        if self.train.pseudo_labels and not self.data.unlabelled:
+            yield "train.pseudo_labels needs data.unlabelled: the recordings or texts for the teacher to label"
         if not pretrained and self.train.lora:
             yield "train.lora needs model.pretrained"
         if self.task != "text_classification" and (

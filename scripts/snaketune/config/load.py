@@ -19,6 +19,7 @@ _ALTERNATIVES = {
     "train.epochs": ["steps"],
     "train.steps": ["epochs"],
     "train.warmup_share": ["warmup_steps"],
+    "train.pseudo_labels.teacher": ["revision"],
     "model.pretrained": ["architecture", "config", "revision"],
     "model.architecture": ["pretrained", "revision", "config"],
 }

@@ -58,6 +58,19 @@ class LoraSettings(Settings):
     """Names of the layers to adapt. Default: every linear layer of the transformer blocks."""
 
 
+class PseudoLabelSettings(Settings):
+    teacher: Annotated[str, Field(min_length=1)]
+    """The Hub name or folder of a model that does the task, or `self`: each point's own model."""
+    revision: str | None = None
+    """The teacher's Hub branch, tag or commit."""
+    keep: Annotated[Share, Field(gt=0)] = 0.8
+    """Share of the plausible labels that is trained on: the most confident, and for a classifier of each class."""
+
+    @property
+    def is_self(self) -> bool:
+        return self.teacher == "self"
+
+
 class TrainConfig(Settings):
     """The part of `train` that shapes the weights: a change here retrains."""
 
@@ -93,6 +106,8 @@ class TrainConfig(Settings):
     """Stop after this many validations without a new best. With `epochs: auto` the default is 4."""
     lora: LoraSettings | None = None
     """Train low-rank adapters (`{}` for the defaults). [What is saved](operating.md#lora) depends on the model."""
+    pseudo_labels: Annotated[PseudoLabelSettings | None, only_for(*SPEECH, "text_classification")] = None
+    """Also train on `data.unlabelled`, [model-labelled](guide.md#model-labelled-rows), as in `{teacher: self}`."""
     mask_share: Annotated[Share, Field(gt=0), only_for("masked_lm")] = 0.15
     """Share of tokens masked in training. Scoring always masks 15%."""
     freeze: Annotated[Literal["nothing", "features", "encoder"], only_for(*SPEECH)] = "nothing"

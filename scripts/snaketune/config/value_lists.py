@@ -12,7 +12,8 @@ Values = dict[str, Any]
 """By key within `train`, such as `learning_rate` or `lora.rank`."""
 Listed = dict[str, list[Any]]
 
-_KEYS = [*(key for key in TrainConfig.model_fields if key != "lora"), *(f"lora.{key}" for key in LORA_KEYS)]
+_KEYS = [key for key in TrainConfig.model_fields if key not in ("lora", "pseudo_labels")]
+_KEYS += [f"lora.{key}" for key in LORA_KEYS]
 
 
 def listed_in(train: Any) -> Listed:

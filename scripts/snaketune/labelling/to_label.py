@@ -13,6 +13,7 @@ from snaketune.data.prepare.safe_csv import write_safe_csv
 from snaketune.data.prepare.unlabelled import candidates, encoded_clips, encoded_texts, spread_over_speakers
 from snaketune.data.readers.unlabelled import Unlabelled, read_recordings, read_texts
 from snaketune.data.source_state import SourceSnapshot
+from snaketune.labelling.unlabelled_rows import require_single_texts
 from snaketune.launch.ranks import launch
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.findings import Findings
@@ -39,8 +40,7 @@ def choose_to_label(params: ToLabelParams, runtime: Runtime) -> None:
     data, corpus = experiment.data, PreparedCorpus(paths)
     if not (data.unlabelled and experiment.points):
         raise UserError("What to label next needs a trained point, and data.unlabelled to choose from.")
-    if "texts" in corpus.own_columns and len(corpus.take(np.zeros(1, int), ["texts"])["texts"][0]) > 1:
-        raise UserError("data.unlabelled takes single texts, and this corpus has pairs.")
+    require_single_texts(corpus)
     curve = Curve(read_experiment(params.experiment, experiment, Graph(params.experiments)))
     watched = SourceSnapshot(data.unlabelled_corpus)
     rows = read_recordings(data, watched) if curve.is_speech else read_texts(data)

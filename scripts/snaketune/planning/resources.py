@@ -20,6 +20,7 @@ from snaketune.workflow.job import Job
 from snaketune.workflow.paths import pool_part
 from snaketune.workflow.runtime import Runtime
 
+_TRAINING = ("train", "self_label")
 _ROWS_PER_UNIT = {"": 1, "tokens": 1 / 100} | {unit: seconds / 5 for unit, seconds in SECONDS.items()}
 """Rough, and only to order sizes that are given in different units."""
 
@@ -151,14 +152,16 @@ class Resources:
         """A rule's `slurm_extra` replaces the profile's, so that is repeated here: last, where its `--signal` wins."""
         if self.budget.is_local:
             return None
-        options = [early_signal(self.minutes(wildcards))] if self._declared.get(context["rulename"]) == "train" else []
+        options = (
+            [early_signal(self.minutes(wildcards))] if self._declared.get(context["rulename"]) in _TRAINING else []
+        )
         if (nodes := self.nodes(wildcards)) > 1:
             options.append(even_spread(self.training_gpus(wildcards) // nodes, self.gpu_model(wildcards, **context)))
         options.append(self._snakemake.default_resource("slurm_extra", wildcards, **context))
         return " ".join(filter(None, options)) or None
 
     def runtime(self, job: Job, gpus: int, threads: int) -> Runtime:
-        placement = Placement(self.budget, job.name, job.experiment, is_training=job.stage == "train")
+        placement = Placement(self.budget, job.name, job.experiment, is_training=job.stage in _TRAINING)
         return placement.runtime(gpus, threads, is_last=placement.shares_cards and job == self._last_training)
 
     @cached_property

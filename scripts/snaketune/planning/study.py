@@ -81,6 +81,10 @@ def _problems(experiment: Experiment, has_parent: bool, to_be_made: Collection[s
     if experiment.data.unlabelled:
         missing = missing_sources(experiment.data.unlabelled_corpus)
         problems += [f"data.unlabelled: nothing is at {path}.{_nearby(path)}" for path in missing]
+    if (teacher := local_folder(experiment.named_teacher)) and not teacher.is_dir():
+        problems.append(f"train.pseudo_labels.teacher: {teacher} is no folder.{_nearby(str(teacher))}")
+    elif teacher and teacher.resolve().is_relative_to(RESULTS.resolve()):
+        problems.append(f"train.pseudo_labels.teacher: a run may replace {teacher}. Copy it with `snaketune export`.")
     for key in ("exclude", "splits"):
         if not (listing := getattr(experiment.data, key)):
             continue

@@ -53,6 +53,13 @@ def _resolved(name: str, experiment: Experiment) -> dict[str, Any]:
     settings["data"]["always"] = pinned(data.always)
     if language_model := experiment.evaluate.language_model:
         settings["evaluate"]["language_model"]["text"] = pinned(language_model.text, TextPaths(name))
+    teacher, labels = read_json_if_whole(paths.download("teacher")), settings["train"]["pseudo_labels"]
+    if (
+        teacher
+        and labels
+        and (teacher["pretrained"], teacher["asked_revision"]) == (labels["teacher"], labels["revision"])
+    ):
+        labels["revision"] = teacher["revision"] or labels["revision"]
     record = paths.download("model")
     # An experiment that `--config` left out may have no record, or one of an earlier model.
     model = read_json_if_whole(record)

@@ -77,6 +77,11 @@ class Rows:
     def __len__(self) -> int:
         return int(self._starts[-1])
 
+    def append(self, batch: pa.RecordBatch) -> None:
+        """Adds rows to this view, and not to the file."""
+        self.batches.append(batch)
+        self._starts = np.append(self._starts, len(self) + len(batch))
+
     def column(self, name: str) -> NDArray:
         """A whole column of numbers."""
         chunks = [batch.column(name) for batch in self.batches]

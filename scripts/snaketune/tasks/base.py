@@ -78,6 +78,8 @@ class Task(torch.nn.Module, ABC):
     """Whether padding costs the model nothing outside of attention."""
     can_be_replayed = True
     """As a CUDA graph: its pass reads nothing back, and its shapes repeat."""
+    gives_confidence = False
+    """Whether `score` adds `confidence`: the geometric mean of the probabilities of what it answered."""
     loads_as_stored = True
     """False where `__init__` works on matrices, and needs them in fp32."""
 

@@ -123,6 +123,7 @@ def training_figures(run: dict[str, Any]) -> dict[str, float]:
             **{name: run.get(name) for name in _RUN_FIGURES},
             **{f"best_validation_{name}": value for name, value in (run.get("validation") or {}).items()},
             **{f"train_{name}": value for name, value in run.get("sample", {}).items()},
+            **{f"model_labelled_{name}": run.get("model_labelled", {}).get(name) for name in ("examples", "hours")},
         }
     )
 

@@ -48,6 +48,7 @@ def run_tests(params: EvaluateParams, request: Request, ranks: Ranks) -> None:
             write_json(request.outcome, {"unavailable": str(reason)})
         return
     task = strategy.task
+    task.gives_confidence = bool(params.teacher)
     test_sets = _test_sets(params, request)
     examples = {name: task.examples(store, rows, params.evaluate) for name, (store, rows) in test_sets.items()}
     for held_out in examples.values():

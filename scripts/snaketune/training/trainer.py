@@ -37,7 +37,8 @@ from snaketune.utils.errors import UserError
 from snaketune.utils.files import atomically, write_json
 from snaketune.utils.weight_files import follow_umask
 from snaketune.workflow.params import TrainParams
-from snaketune.workflow.paths import TrainingPaths, pool_part
+from snaketune.workflow.paths import TrainingPaths
+from snaketune.workflow.training_rows import training_pool, training_sample
 
 _ROWS_TO_SIZE_BY = 10_000
 
@@ -49,8 +50,8 @@ class Trainer:
         self.paths = TrainingPaths(request.folder)
         self._prompts = [] if params.pilot_rows else request.runtime.prompts
 
-        self.pool = Rows(params.paths.rows(pool_part(params.point.dataset_size)))
-        self.sample = np.load(request.fold.positions if request.fold else params.paths.point(params.point).sample_rows)
+        self.pool = training_pool(params)
+        self.sample = np.load(request.fold.positions) if request.fold else training_sample(params)
         self.sample = self.sample[: params.pilot_rows]
 
         precision = usable_precision(params, ranks.choose_precision)

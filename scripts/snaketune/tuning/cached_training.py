@@ -29,6 +29,7 @@ from snaketune.workflow.paths import RUN_STARTED, PointPaths, TrainingPaths, poo
 from snaketune.workflow.prepared import own_rows, pretrained_folder
 from snaketune.workflow.results import FORMAT_VERSION
 from snaketune.workflow.runtime import Runtime
+from snaketune.workflow.training_rows import training_pool, training_sample
 
 _SECTIONS = ("data", "model", "tokenizer", "train", "evaluate")
 
@@ -87,15 +88,16 @@ def completed_run(training: TrainingPaths) -> dict[str, Any]:
 
 
 def describe_training(params: TrainParams, runtime: Runtime) -> dict[str, Any]:
-    paths = params.paths
-    pool, sample = (
-        Rows(paths.rows(pool_part(params.point.dataset_size))),
-        np.load(paths.point(params.point).sample_rows),
-    )
-    sample, model = sample[: params.pilot_rows], read_json(paths.download("model"))
-    own, always = sample, {}
-    if (count := own_rows(paths, pool_part(params.point.dataset_size))) < len(pool):
-        own, always = np.unique(sample[sample < count]), {"always_examples": int((sample >= count).sum())}
+    paths, part = params.paths, pool_part(params.point.dataset_size)
+    pool, sample = training_pool(params), training_sample(params)[: params.pilot_rows]
+    model = read_json(paths.download("model"))
+    count, stored = own_rows(paths, part), len(Rows(paths.rows(part)))
+    own = np.unique(sample[sample < count]) if count < len(pool) else sample
+    further: dict[str, Any] = {}
+    if count < stored:
+        further["always_examples"] = int(((count <= sample) & (sample < stored)).sum())
+    if params.model_labelled:
+        further["model_labelled"] = read_json(params.model_labelled / "facts.json")
     train = runtime.settings["train"] | {"timestamps": params.train.timestamps}
     return {
         "format": FORMAT_VERSION,
@@ -113,7 +115,7 @@ def describe_training(params: TrainParams, runtime: Runtime) -> dict[str, Any]:
         "model_revision": model["revision"],
         "versions": package_versions(),
         "train_examples": len(own),
-        **always,
+        **further,
         "sample": _amounts(pool, own),
         **({"classes": _rows_by_class(pool, np.unique(sample))} if params.task == "text_classification" else {}),
     }
@@ -164,5 +166,5 @@ def as_published(run: dict[str, Any], asked: dict[str, Any]) -> dict[str, Any]:
     is_same = all(getattr(then, section) == getattr(now, section) for section in _SECTIONS)
     is_same &= (run["experiment"], run["point"]) == (asked["experiment"], asked["point"])
     # The model does not see who speaks, so a corrected speaker changes the sample's figures and not the training.
-    renewed = ("sample", *(() if is_same else ("experiment", "point", "settings")))
+    renewed = ("sample", *asked.keys() & {"model_labelled"}, *(() if is_same else ("experiment", "point", "settings")))
     return {"settings": with_hidden_addresses(run["settings"])} | {name: asked[name] for name in renewed}

@@ -3,8 +3,6 @@
 import math
 from typing import Any
 
-import numpy as np
-
 from snaketune.config.value_lists import Values, combinations, label, with_values
 from snaketune.tasks.pilots import examples_by_row, fewest_examples, first_rate
 from snaketune.training.rate_search import Pilot, neighbour, search_rate
@@ -24,6 +22,7 @@ from snaketune.workflow.params import TrainParams
 from snaketune.workflow.paths import PointPaths, TrainingPaths
 from snaketune.workflow.records import RateSearch, Trial
 from snaketune.workflow.runtime import Runtime
+from snaketune.workflow.training_rows import training_sample
 
 _RATES_AFTER_DIVERGING = 2  # A rate that a short pilot bore may still wreck a long training.
 
@@ -81,7 +80,7 @@ class Trials:
 
     def _search_and_train(self, values: Values) -> None:
         params = self._params.trial(values)
-        sample = np.load(params.paths.point(params.point).sample_rows)
+        sample = training_sample(params)
         pilot = Pilot.of(
             params.train, examples_by_row(params, sample), bool(params.model.pretrained), fewest_examples(params)
         )

@@ -13,6 +13,7 @@ from snaketune.workflow.params import EvaluateParams, TrainParams, part_of
 from snaketune.workflow.paths import CACHE, DROPPED_WEIGHTS, MODEL_CARD, PointPaths, TrainingPaths
 
 TRAININGS, SCORINGS, JUDGEMENTS = "train", "evaluate", "find_suspects"
+LABELS = "pseudo_label"
 
 
 def training_key(params: TrainParams, run: dict[str, Any]) -> str:
@@ -20,7 +21,8 @@ def training_key(params: TrainParams, run: dict[str, Any]) -> str:
     hashes = [run[name] for name in ("data_hash", "validation_hash", "tokenizer_hash")]
     hashes += [run.get("neighbours_hash")] if params.train.timestamps else []
     checkpoint = run["model_revision"] or run["model_hash"]
-    return digest_json([params.settings() | {"point": params.point.seed}, hashes, checkpoint])
+    settings = params.without_pseudo_labels().settings()  # The sample's digest holds the model's labels too.
+    return digest_json([settings | {"point": params.point.seed}, hashes, checkpoint])
 
 
 def scoring_key(params: EvaluateParams, weights: str, tokenizer_hash: str) -> str:

@@ -12,9 +12,9 @@ def note_commits(forget: bool) -> None:
         remove(MODEL_COMMITS)
         return
     commits = _commits()
-    for paths in experiments_on_disk():
+    for file in (paths.download(what) for paths in experiments_on_disk() for what in ("model", "teacher")):
         with suppress(OSError, ValueError, KeyError):
-            record = read_json(paths.download("model"))
+            record = read_json(file)
             if record["revision"]:
                 commits[_key(record["pretrained"], record["asked_revision"])] = record["revision"]
     if commits != _commits():

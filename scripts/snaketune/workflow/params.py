@@ -14,13 +14,13 @@ from snaketune.config.metrics import BUILT_IN, ERROR_RATES, Metric, validation_m
 from snaketune.config.model import ModelSettings, TokenizerSettings, local_folder
 from snaketune.config.sweep import Point
 from snaketune.config.tasks import Modality, modality, usual_metric
-from snaketune.config.train import EvaluateSettings, TrainConfig
+from snaketune.config.train import EvaluateSettings, PseudoLabelSettings, TrainConfig
 from snaketune.config.value_lists import Listed, Values, with_values
 from snaketune.utils.digests import digest_file
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json_if_whole
 from snaketune.utils.user_code import function_digest
-from snaketune.workflow.paths import LONG_FORM, ExperimentPaths, TextPaths, held_out_part, pool_part
+from snaketune.workflow.paths import LONG_FORM, ExperimentPaths, TeacherPaths, TextPaths, held_out_part, pool_part
 
 Part = TypeVar("Part", bound=BaseModel)
 FOR_TUNING = "validation.tuning"
@@ -89,6 +89,7 @@ class Params(Settings):
     def settings(self) -> dict[str, Any]:
         """Without defaults, so that a newly added setting changes nothing. A checkpoint counts by its files."""
         unread: Any = {"experiment": True, "model": {"pretrained", "revision"}}
+        unread |= {"pseudo_labels": {"revision"}, "train": {"pseudo_labels": {"revision"}}}
         return self.model_dump(mode="json", exclude_defaults=True, exclude=unread)
 
     @property
@@ -261,6 +262,37 @@ class TokenizerParams(ExperimentParams):
         )
 
 
+class _OfTeacher(ExperimentParams):
+    @property
+    def paths(self) -> ExperimentPaths:
+        return TeacherPaths(self.experiment)
+
+
+class DownloadTeacherParams(_OfTeacher, DownloadModelParams):
+    @classmethod
+    def of(cls, name: str, experiment: Experiment, is_trained_here: bool = False) -> Self:
+        settings = experiment.train.pseudo_labels
+        assert settings
+        languages = list(filter(None, [experiment.data.language]))
+        return cls(experiment=name, pretrained=settings.teacher, revision=settings.revision, languages=languages)
+
+
+class TeacherTokenizerParams(_OfTeacher, TokenizerParams):
+    pass
+
+
+class UnlabelledParams(ExperimentParams):
+    task: TaskName
+    data: DataSettings
+
+    @classmethod
+    def of(cls, name: str, experiment: Experiment) -> Self:
+        read = {key: getattr(experiment.data, key) for key in ("unlabelled", "columns", "language")}
+        return cls(
+            experiment=name, task=experiment.task, data=experiment.data.unlabelled_corpus.model_copy(update=read)
+        )
+
+
 class EncodeParams(ExperimentParams):
     task: TaskName
     part: str
@@ -340,6 +372,15 @@ class TrainParams(ParamsWithMetric):
         train = TrainConfig.model_validate(with_values(self.train.model_dump(), values))
         return self.model_copy(update={"train": train, "listed": {}})._with_timestamps_settled()
 
+    def without_pseudo_labels(self) -> Self:
+        return self.model_copy(update={"train": self.train.model_copy(update={"pseudo_labels": None})})
+
+    @property
+    def model_labelled(self) -> Path | None:
+        """The folder of the labels that join its sample."""
+        settings = self.train.pseudo_labels
+        return self.paths.model_labelled(self.point if settings.is_self else None) if settings else None
+
     def _with_timestamps_settled(self) -> Self:
         """`auto` is true for segments of longer recordings. Settled here, it is no change for any other corpus."""
         if self.train.timestamps != "auto":
@@ -349,6 +390,32 @@ class TrainParams(ParamsWithMetric):
         pool = self.paths.rows(pool_part(self.point.dataset_size))
         timestamps = pool.exists() and Rows(pool).has_values("recording")
         return self.model_copy(update={"train": self.train.model_copy(update={"timestamps": timestamps})})
+
+
+class PseudoLabelParams(ExperimentParams):
+    task: TaskName
+    pseudo_labels: PseudoLabelSettings
+    language: str | None = None
+    training: TrainParams | None = None
+    """That of a point's own teacher."""
+
+    @classmethod
+    def of(cls, name: str, experiment: Experiment, training: TrainParams | None = None) -> Self:
+        assert experiment.train.pseudo_labels
+        return cls(
+            experiment=name,
+            task=experiment.task,
+            pseudo_labels=experiment.train.pseudo_labels,
+            language=experiment.data.language,
+            training=training,
+        )
+
+    @property
+    def point(self) -> Point | None:
+        return self.training.point if self.training else None
+
+    def settings(self) -> dict[str, Any]:
+        return super().settings() | ({"training": self.training.settings()} if self.training else {})
 
 
 class EvaluateParams(ParamsWithMetric):
@@ -363,6 +430,12 @@ class EvaluateParams(ParamsWithMetric):
     test_sets: list[str]
     is_validation: bool = False
     """The untouched checkpoint runs on the validation rows in place of the test sets, and is saved."""
+    teacher: Literal["own", "named"] | None = None
+    """The model labels rows, and says how sure it is of each."""
+
+    @property
+    def paths(self) -> ExperimentPaths:
+        return (TeacherPaths if self.teacher == "named" else ExperimentPaths)(self.experiment)
 
     @classmethod
     def of(cls, name: str, experiment: Experiment, point: Point | None) -> Self:
@@ -442,7 +515,8 @@ class SuspectsParams(ParamsWithMetric):
             task=experiment.task,
             model=experiment.model,
             train=part_of(experiment.train, TrainConfig).model_copy(
-                update={"timestamps": experiment.train.timestamps is True}  # Judges hear single clips.
+                # Judges hear single clips, and learn from people's labels alone.
+                update={"timestamps": experiment.train.timestamps is True, "pseudo_labels": None}
             ),
             evaluate=experiment.evaluate.model_copy(
                 update={"by": [], "external": {}, "metrics": {}, "language_model": None}

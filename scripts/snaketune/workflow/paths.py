@@ -181,6 +181,10 @@ class PointPaths(ScoredPaths):
         return self.root / "sample.npy"
 
     @property
+    def model_labelled(self) -> Path:
+        return self.root / "model_labelled"
+
+    @property
     def published(self) -> TrainingPaths:
         """Where the finished training appears."""
         return TrainingPaths(self.root)
@@ -266,6 +270,15 @@ class ExperimentPaths:
     @property
     def earlier_rows(self) -> Path:
         return self.root / "work" / "earlier_rows.json"
+
+    @property
+    def unlabelled(self) -> Path:
+        """The folder of the rows that a model may label."""
+        return self.data / "unlabelled"
+
+    def model_labelled(self, point: Point | None) -> Path:
+        """The folder of a named teacher's labels, or of those of a point's own."""
+        return self.point(point).model_labelled if point else self.data / "model_labelled"
 
     @property
     def to_label(self) -> Path:
@@ -388,6 +401,20 @@ class TextPaths(ExperimentPaths):
 
     def download(self, what: str) -> Path:
         return super().download("text")
+
+
+class TeacherPaths(ExperimentPaths):
+    """A named teacher is fetched and prepared like the experiment's model, but into files of its own."""
+
+    def download(self, what: str) -> Path:
+        return super().download("teacher")
+
+    def sources(self, stage: str) -> Path:
+        return super().sources("download_teacher")
+
+    @property
+    def tokenizer(self) -> Path:
+        return self.root / "work" / "teacher_tokenizer"
 
 
 def experiments_on_disk() -> list[ExperimentPaths]:

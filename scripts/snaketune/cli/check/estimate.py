@@ -18,7 +18,9 @@ from snaketune.training.schedule import watched_examples
 from snaketune.workflow.graph import Graph
 from snaketune.workflow.params import TrainParams
 from snaketune.workflow.paths import ExperimentPaths, point_folder_of, pool_part
+from snaketune.workflow.prepared import own_rows
 from snaketune.workflow.records import TrainingTimes
+from snaketune.workflow.training_rows import beside
 
 # Fixed costs, as multiples of the time that importing torch and transformers takes on the same machine.
 _IMPORTS_PER_JOB = 0.15
@@ -41,6 +43,8 @@ class Cost:
     examples: int = 0
     steps: int = 0
     disk_bytes: int = 0
+    name: str = "baseline"
+    """Of what is no point."""
 
 
 @dataclass(frozen=True)
@@ -97,16 +101,28 @@ def costs(graph: Graph, name: str, timing: Timing) -> Iterator[Cost]:
         yield Cost(None, scoring + validating, graph.is_current(graph.job("evaluate", name, "baseline")))
     if not times:
         return
+    if experiment.named_teacher:
+        yield Cost(None, timing.labelling_seconds, graph.is_current(graph.job("pseudo_label", name)), name="teacher")
     searched: set[str] = set()
     for point, rows in sorted(sample_rows(name, experiment).items(), key=lambda item: len(item[1])):
         lengths = Rows(ExperimentPaths(name).rows(pool_part(point.dataset_size))).column("length")
         examples = max(1, round(len(rows) * times.examples_per_row))
-        trainings = list(_trainings(TrainParams.of(name, experiment, point), rows, examples, searched))
+        params, labelling = TrainParams.of(name, experiment, point), 0.0
+        settings, trainings = params.train.pseudo_labels, []
+        if not settings or (
+            settings.is_self and not graph.is_current(graph.job("self_label", name, point_folder_of(point)))
+        ):
+            trainings += _trainings(params, rows, examples, searched)
+            labelling = timing.labelling_seconds
+        if settings:
+            mixed = _with_model_labelled(params, rows, settings.keep)
+            trainings += _trainings(params, mixed, len(mixed), searched)
         steps = sum(expected_course(*training).steps for training in trainings)
         is_trained = graph.is_current(graph.job("train", name, point_folder_of(point)))
+        training = labelling + sum(_seconds(*each, times) + job_seconds for each in trainings)
         yield Cost(
             point,
-            seconds=scoring + (0 if is_trained else sum(_seconds(*each, times) + job_seconds for each in trainings)),
+            seconds=scoring + (0 if is_trained else training),
             is_done=graph.is_current(graph.job("evaluate", name, point_folder_of(point))),
             rows=len(rows),
             length=int(lengths[rows].sum(dtype=np.int64)),
@@ -114,6 +130,13 @@ def costs(graph: Graph, name: str, timing: Timing) -> Iterator[Cost]:
             steps=steps,
             disk_bytes=0 if is_trained else timing.model_bytes + _BYTES_PER_STEP * steps,
         )
+
+
+def _with_model_labelled(params: TrainParams, rows: NDArray, keep: float) -> NDArray:
+    """Gives as many rows as the point trains on if every label is plausible."""
+    is_own = rows < own_rows(params.paths, pool_part(params.point.dataset_size))
+    further = (~is_own).sum() + round(keep * len(Rows(params.paths.unlabelled / "rows.arrow")))
+    return beside(np.zeros_like(np.unique(rows[is_own])), np.zeros(further, int), np.zeros(1, np.uint64), 0)
 
 
 def _trainings(job: TrainParams, rows: NDArray, examples: int, searched: set[str]) -> Iterator[tuple[TrainParams, int]]:

@@ -7,9 +7,12 @@ from transformers.utils import logging
 from snaketune.config.experiment import Experiment
 from snaketune.config.model import local_folder
 from snaketune.data.download.pretrained import HubUnreachableError, config_files
+from snaketune.labelling.teacher import checked_teacher
+from snaketune.steps.download import as_of_teacher
 from snaketune.tasks import task_module
+from snaketune.utils.errors import UserError
 from snaketune.workflow.adapter_folder import is_adapter
-from snaketune.workflow.params import TokenizerParams
+from snaketune.workflow.params import PseudoLabelParams, TokenizerParams
 
 
 def check_model(name: str, experiment: Experiment, starts_from_experiment: bool) -> str | None:
@@ -28,4 +31,18 @@ def check_model(name: str, experiment: Experiment, starts_from_experiment: bool)
             return f"the model {model.pretrained}, since the Hub cannot be reached"
     logging.set_verbosity_error()  # It would warn of token ids that the tokenizer has yet to set.
     task_module(experiment.task, "prepare").checked_config(TokenizerParams.of(name, experiment), folder)
+    return _check_teacher(name, experiment)
+
+
+def _check_teacher(name: str, experiment: Experiment) -> str | None:
+    if not (teacher := experiment.named_teacher):
+        return None
+    params = PseudoLabelParams.of(name, experiment)
+    try:
+        folder = config_files(teacher, params.pseudo_labels.revision)
+    except HubUnreachableError:
+        return f"the teacher {teacher}, since the Hub cannot be reached"
+    except UserError as error:
+        raise as_of_teacher(error) from error
+    checked_teacher(params, folder)
     return None

@@ -133,7 +133,7 @@ def _print_estimate(name: str, estimate: Estimate) -> None:
 def _cells(cost: Cost, is_speech: bool, memory: str) -> list[str]:
     minutes = "done" if cost.is_done else f"{cost.seconds / 60:,.1f}"
     if not cost.point:
-        return ["baseline", "", "", "", minutes, "", ""]
+        return [cost.name, "", "", "", minutes, "", ""]
     length = f"{cost.length / SAMPLE_RATE / 3600:,.2f}" if is_speech else f"{cost.length:,}"
     disk = wording.file_size(cost.disk_bytes) if cost.disk_bytes else ""
     return [str(cost.point), f"{cost.rows:,}", length, f"{cost.steps:,}", minutes, memory, disk]

@@ -16,6 +16,7 @@ from snaketune.config.sweep import Point
 from snaketune.config.train import PerformanceSettings
 from snaketune.config.value_lists import combinations
 from snaketune.hardware.gpus import visible_gpus
+from snaketune.labelling.teacher import Teacher
 from snaketune.launch.budget import Budget
 from snaketune.launch.leases import lease
 from snaketune.launch.placement import Placement
@@ -29,10 +30,18 @@ from snaketune.utils.digests import files_in
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json
 from snaketune.workflow.adapter_folder import is_adapter
-from snaketune.workflow.params import EvaluateParams, TrainParams, corpus_metric, long_form_of, part_of
+from snaketune.workflow.params import (
+    EvaluateParams,
+    PseudoLabelParams,
+    TrainParams,
+    corpus_metric,
+    long_form_of,
+    part_of,
+)
 from snaketune.workflow.paths import CACHE, ExperimentPaths, TrainingPaths
 from snaketune.workflow.prepared import pretrained_folder
 from snaketune.workflow.records import TrainingTimes
+from snaketune.workflow.runtime import Runtime
 
 _NEVER = 10**9
 
@@ -48,11 +57,17 @@ class Timing:
     model_bytes: int = 0
     base_bytes: int = 0
     """Of the checkpoint that goes with a champion that is only an adapter."""
+    labelling_seconds: float = 0
+    """Of one teacher on all unlabelled rows."""
 
 
 def prepare_data(files: list[Path], experiments: dict[str, Experiment], budget: Budget) -> None:
     targets = [ExperimentPaths(name).audit for name in experiments]
     targets += [ExperimentPaths(name).point(at).sample_rows for name, each in experiments.items() for at in each.points]
+    for name, each in experiments.items():
+        if each.train.pseudo_labels and each.points:
+            paths = ExperimentPaths(name)
+            targets += [paths.unlabelled, *[paths.download("teacher")] * bool(each.named_teacher)]
     options = ["--cores", budget.cores, "--resources", f"gpu={budget.gpus}", "--quiet", "all", "--configfile", *files]
     command = [sys.executable, "-m", "snakemake", *targets, "--snakefile", SNAKEFILE, *options]
     environment = os.environ | {PREPARING_VARIABLE: "1"}
@@ -81,6 +96,7 @@ def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing
     with tempfile.TemporaryDirectory(dir=CACHE, prefix=".timing") as scratch, output_to(paths.log("estimate")):
         if samples := sample_rows(name, experiment):
             params = TrainParams.of(name, experiment, max(samples, key=lambda point: len(samples[point])))
+            params = params.without_pseudo_labels()  # They are yet to be made.
             # The lowest rate, since another may be one that diverges.
             trials = (params.trial(values) for values in combinations(params.listed))
             params = min(map(with_first_rate, trials), key=lambda trial: trial.train.peak_rate)
@@ -96,10 +112,26 @@ def time_experiment(name: str, experiment: Experiment, budget: Budget) -> Timing
         start = time.monotonic()
         launch(request)
         whole, outcome = time.monotonic() - start, read_json(request.outcome)
+        labelling = _labelling_seconds(name, experiment, runtime, weights) if training else 0
     if "unavailable" in outcome:
         return Timing(training, 0, whole, model_bytes)
     # Whole recordings take about as long as their segments.
     passes = {name: 2 if long_form_of(name) in scoring.recordings else 1 for name in scoring.clip_rows}
     rows = sum(passes[name] * len(Rows(file)) for name, file in scoring.clip_rows.items())
     seconds = outcome["loading_seconds"] + outcome["seconds"] * rows / outcome["rows"]
-    return Timing(training, seconds, whole - outcome["loading_seconds"] - outcome["seconds"], model_bytes, base_bytes)
+    imports = whole - outcome["loading_seconds"] - outcome["seconds"]
+    return Timing(training, seconds, imports, model_bytes, base_bytes, labelling)
+
+
+def _labelling_seconds(name: str, experiment: Experiment, runtime: Runtime, tuned: Path | None) -> float:
+    if not (experiment.train.pseudo_labels and tuned):
+        return 0
+    params, point = PseudoLabelParams.of(name, experiment), experiment.points[0]
+    if experiment.named_teacher:
+        teacher = Teacher.named(params)
+    else:
+        params = PseudoLabelParams.of(name, experiment, TrainParams.of(name, experiment, point))
+        teacher = Teacher.of(params, experiment.task, experiment.model, tuned, "")
+    rows = Rows(params.paths.unlabelled / "rows.arrow")
+    tried = Request(params=teacher.scoring, runtime=runtime, weights=None, folder=tuned).scored_rows(rows)
+    return teacher.label(rows, tried, runtime, tuned)[1] * len(rows) / len(tried)

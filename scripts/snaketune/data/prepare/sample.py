@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from snaketune.data.prepare.corpus import Positions, PreparedCorpus
+from snaketune.data.prepare.corpus import PreparedCorpus
 from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.hashing import hash_cells
 from snaketune.data.prepare.safe_csv import write_safe_csv
@@ -14,9 +14,9 @@ from snaketune.utils.rng import keyed_bits
 from snaketune.workflow.params import SampleParams
 from snaketune.workflow.paths import pool_part
 from snaketune.workflow.prepared import own_rows
+from snaketune.workflow.training_rows import beside
 
 _IDS_AT_ONCE = 1 << 16
-_FIXED_ROWS_PER_OWN = 3
 
 
 def sample(params: SampleParams) -> None:
@@ -38,7 +38,7 @@ def sample(params: SampleParams) -> None:
     ids = (pool.take(chosen[start : start + _IDS_AT_ONCE], ["id"]) for start in range(0, len(chosen), _IDS_AT_ONCE))
     write_safe_csv(paths.sample_ids, ["id"], ids)
     with atomically(paths.sample_rows) as draft, draft.open("wb") as file:
-        np.save(file, _beside(chosen, np.arange(own, len(pool)), keys, point.seed) if own < len(pool) else chosen)
+        np.save(file, beside(chosen, np.arange(own, len(pool)), keys, point.seed) if own < len(pool) else chosen)
 
 
 def _is_of_first_batch(pool: Rows, corpus: PreparedCorpus) -> np.ndarray:
@@ -47,11 +47,3 @@ def _is_of_first_batch(pool: Rows, corpus: PreparedCorpus) -> np.ndarray:
         return is_among(pool.column("key"), corpus.rows.column("key")[first])
     # Clips of two sources may have one name, and so one key.
     return is_among(hash_cells(pool.take(range(len(pool)), ["id"])["id"]), hash_cells(corpus.take(first, ["id"])["id"]))
-
-
-def _beside(sample: Positions, fixed: Positions, keys: np.ndarray, seed: int) -> Positions:
-    """Repeats a small sample, lest the fixed corpus drown it, and mixes the two, as pilots take the start."""
-    repeats = -(-len(fixed) // (_FIXED_ROWS_PER_OWN * len(sample)))
-    rows = np.concatenate([np.tile(sample, repeats), fixed])
-    copies = np.concatenate([np.repeat(np.arange(repeats), len(sample)), np.zeros_like(fixed)])
-    return rows[np.argsort(keyed_bits(seed, keys[rows], copies), kind="stable")]

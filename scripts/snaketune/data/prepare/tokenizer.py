@@ -14,6 +14,11 @@ from snaketune.workflow.prepared import pretrained_folder
 
 
 def train_tokenizer(params: TokenizerParams) -> None:
+    write_tokenizer(params)
+    share(params.paths.tokenizer, params.paths.published_tokenizer)
+
+
+def write_tokenizer(params: TokenizerParams) -> None:
     preparation = Preparation(
         params=params,
         checkpoint=pretrained_folder(params.paths),
@@ -27,7 +32,6 @@ def train_tokenizer(params: TokenizerParams) -> None:
         if params.task in LANGUAGE_MODELS:
             check_language_model(params.task, config, params.model, TextMetadata.read(folder).max_length)
         write_warnings(folder, preparation.doubts)
-    share(params.paths.tokenizer, params.paths.published_tokenizer)
 
 
 def check_later_settings(action: Job) -> None:

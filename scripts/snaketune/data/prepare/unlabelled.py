@@ -33,7 +33,7 @@ def candidates(rows: list[Unlabelled], corpus: PreparedCorpus) -> list[Unlabelle
     own = identities([row.id if is_speech else row.text for row in rows])
     firsts = np.sort(np.unique(own, return_index=True)[1])
     new = [rows[at] for at in firsts[~is_among(own[firsts], labelled)]]
-    held_out = (_speakers(corpus, "test") | _speakers(corpus, "validation")) - _speakers(corpus, "train")
+    held_out = set().union(*(_speakers(corpus, part) for part in held_out_parts(corpus))) - _speakers(corpus, "train")
     kept = [row for row in new if row.speaker not in held_out]
     log.info(
         "of %s, %s are in the corpus or repeated, and %s are by held-out speakers",
@@ -43,6 +43,11 @@ def candidates(rows: list[Unlabelled], corpus: PreparedCorpus) -> list[Unlabelle
     if held_out and (unknown := sum(row.speaker is None for row in kept)):
         log.warning("No speaker is known for %s, so some may be by held-out speakers.", counted(unknown, "row"))
     return kept
+
+
+def held_out_parts(corpus: PreparedCorpus) -> list[str]:
+    parts = corpus.facts["splits"].items()
+    return [name for name, part in parts if name.startswith(("test", "validation")) and part["rows"]]
 
 
 def _speakers(corpus: PreparedCorpus, part: str) -> set[str]:

@@ -52,6 +52,9 @@ class Worth:
     @property
     def sentence(self) -> str:
         own = f"on {self.curve.rough_amount(self.examples)}" if self.examples else "untouched"
+        own += f" and model-labelled {self.curve.noun}s" * bool(
+            self.examples and self.curve.settings.train.pseudo_labels
+        )
         sentence = f"{self.curve.name} {own} is as good as {self.against.name} on {self.amount}"
         if flaw := flaw_name(self.against):
             return f"{sentence}, but {self.against.name} is {flaw}."

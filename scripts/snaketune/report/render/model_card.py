@@ -63,6 +63,7 @@ def _card(
     made, training = "The checkpoint as it came, since no tuned model was better on validation.", []
     if is_trained:
         made = f"Trained on {run['train_examples']:,} rows with snaketune {run['versions']['snaketune']}."
+        made += f" {model_labelled(run)}" if "model_labelled" in run else ""
         amounts = {key: value for key, value in run["sample"].items() if value}  # A corpus may name no speakers.
         data |= run["point"] | amounts | {"data_hash": run["data_hash"]}
         course = {key: run[key] for key in ("steps", "best_step", "precision")}
@@ -80,6 +81,16 @@ def _card(
         *training,
     ]
     return "\n\n".join(sections) + "\n\n"
+
+
+def model_labelled(run: dict[str, Any]) -> str:
+    facts = run["model_labelled"]
+    teacher = "a model tuned on the same sample" if facts["teacher"] == "self" else facts["teacher"]
+    reasons = "; ".join(f"{reason} ({count:,})" for reason, count in facts["left_out"].items())
+    joined = (
+        f"{facts['examples']:,} of {facts['read']:,} unlabelled rows were trained on too, model-labelled by {teacher}."
+    )
+    return joined + f" Left out: {reasons}." * bool(reasons)
 
 
 def _of_task(kind: type[BaseModel], run: dict[str, Any], section: str) -> dict[str, Any]:

@@ -9,6 +9,7 @@ from snaketune.demo import SYNTHETIC
 from snaketune.report.analysis.curve import Curve
 from snaketune.report.analysis.flaws import flaw_name
 from snaketune.report.analysis.search_range import as_written
+from snaketune.report.render.model_card import model_labelled
 from snaketune.utils import wording
 
 
@@ -49,6 +50,12 @@ def training(curve: Curve) -> str:
     return f"{length}, batches of {train.batch_size:,}, {train.optimizer} at a rate {rate}{adapters}"
 
 
+def model_labels(curve: Curve) -> str:
+    largest = curve.models[-1].result
+    start = "" if curve.settings.named_teacher else "Each point has labels of its own. Of the largest: "
+    return f"{start}{model_labelled(largest.run)} They are not on the curve's axis, nor in validation or a test set."
+
+
 def model_name(curve: Curve) -> str:
     return curve.settings.model.pretrained or f"new {curve.settings.model.architecture}"
 
@@ -58,6 +65,7 @@ def caption(curves: list[Curve]) -> str:
     models = dict.fromkeys(wording.shortened(model_name(curve), 80) for curve in curves)
     facts = [", ".join(models), wording.counted(curves[0].test_facts["test_examples"], f"test {curves[0].noun}")]
     facts += ["synthetic data"] * any(map(is_synthetic, curves))
+    facts += ["with model-labelled rows"] * all(curve.settings.train.pseudo_labels is not None for curve in curves)
     return " · ".join(filter(None, [*facts, "" if curves[1:] else flaw_name(curves[0])]))
 
 

@@ -1,8 +1,8 @@
 """Audio, augmentation and transcripts for both speech tasks."""
 
 from abc import abstractmethod
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -67,6 +67,20 @@ class SpeechTask(Task):
         return masked_spans(keyed_bits(clip, _TIME), frames, *in_time), masked_spans(
             keyed_bits(clip, _FEATURE), width, *in_features
         )
+
+
+@dataclass(frozen=True)
+class Relabelled(Batch):
+    """Clips with the model's own tokens as their labels, so that its loss tells how sure it is of them."""
+
+    labels: list[NDArray]
+
+    def cells(self, name: str) -> list:
+        return self.labels if name == "labels" else super().cells(name)
+
+
+def with_confidence(records: list[dict[str, Any]], mean_losses: Iterable[float]) -> list[dict[str, Any]]:
+    return [record | {"confidence": float(np.exp(-loss))} for record, loss in zip(records, mean_losses, strict=True)]
 
 
 def waveforms(batch: Batch) -> list[NDArray]:

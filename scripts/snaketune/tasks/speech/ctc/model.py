@@ -18,7 +18,7 @@ from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
 from snaketune.tasks.speech.ctc.checkpoint import checkpoint_tokenizer, has_adapter, is_marker
 from snaketune.tasks.speech.ctc.front_ends import front_end_for
 from snaketune.tasks.speech.ctc.prepare import CtcMetadata
-from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
+from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms, with_confidence
 from snaketune.tasks.speech.transcriber import CTC_WINDOW, SHORTEST_CTC_INPUT, CtcTranscriber
 from snaketune.utils.errors import UserError
 
@@ -130,6 +130,9 @@ class CtcRecognizer(SpeechTask):
             inputs = to_device(label_inputs(labels), self.device) | {"frames": [len(clip) for clip in clips]}
             losses = np.where(has_labels, self._losses(pad_sequence(clips, batch_first=True), inputs).tolist(), 0.0)
         records = transcript_records(batch, hypotheses, [False] * len(batch), losses.tolist())
+        if self.gives_confidence:  # Most frames are blanks, of which any model is sure.
+            said = (clip.amax(-1)[clip.argmax(-1) != self.model.config.pad_token_id] for clip in on_host)
+            return with_confidence(records, (-float(each.mean()) if len(each) else np.inf for each in said))
         if self._keeps_frames:
             return [record | frame_columns(clip.numpy()) for record, clip in zip(records, on_host, strict=True)]
         return records

@@ -14,7 +14,7 @@ from snaketune.store.rows import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import ModelSpec, block_activations, token_losses
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, tensors
-from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
+from snaketune.tasks.speech.model import Relabelled, SpeechTask, transcript_records, waveforms, with_confidence
 from snaketune.tasks.speech.seq2seq.prepare import Seq2SeqMetadata, is_whisper
 from snaketune.tasks.speech.transcriber import PromptedTranscriber
 from snaketune.utils.errors import UserError, describe
@@ -86,7 +86,16 @@ class PromptedRecognizer(SpeechTask):
         if self.spec.train:
             losses[self._trainable(batch)] = [record["loss"] for record in self.score_forced(batch)]
         capped = [each.hit_length_cap for each in heard]
-        return transcript_records(batch, [each.text for each in heard], capped, losses.tolist())
+        records = transcript_records(batch, [each.text for each in heard], capped, losses.tolist())
+        if not self.gives_confidence:
+            return records
+        clips = (batch.only(np.array([clip])) for clip in range(len(batch)))
+        return with_confidence(records, map(self._mean_loss, clips, (each.text for each in heard)))
+
+    def _mean_loss(self, clip: Batch, text: str) -> float:
+        ids = self.processor.tokenizer.encode(text, add_special_tokens=False)[: self.metadata.label_room - 1]
+        forced = self.score_forced(Relabelled(**vars(clip), labels=[np.array([*ids, self.metadata.end_id])]))
+        return forced[0]["loss"] / forced[0]["targets"] if forced else np.inf
 
     def can_force_targets(self, held_out: Examples) -> bool:
         return 2 * len(self._trainable(held_out)) > len(held_out)

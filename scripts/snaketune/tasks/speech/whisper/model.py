@@ -23,7 +23,7 @@ from snaketune.store.rows import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import ModelSpec, block_activations, token_losses
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, padded_targets, power_of_two, tensors, to_device
-from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
+from snaketune.tasks.speech.model import Relabelled, SpeechTask, transcript_records, waveforms, with_confidence
 from snaketune.tasks.speech.transcriber import WhisperTranscriber, within_duration
 from snaketune.tasks.speech.whisper.decoding import CachedDecoder, decode_greedily
 from snaketune.tasks.speech.whisper.features import LogMel
@@ -170,7 +170,7 @@ class WhisperRecognizer(SpeechTask):
         prefixes, languages = self._prefixes(batch), self._languages(batch)
         short = np.flatnonzero(batch.length <= self.metadata.window_samples).tolist()
         tokens: dict[int, list[int]] = {}
-        losses = np.zeros(len(batch))
+        losses, own_losses = np.zeros(len(batch)), np.full(len(batch), np.inf)
         if short:
             encoded = self._encode(waveforms(batch.only(np.array(short))))
             if decoding.beams == 1 and self.uses_fast_path:
@@ -179,6 +179,11 @@ class WhisperRecognizer(SpeechTask):
             else:
                 outputs = self._search(encoded, [languages[clip] for clip in short], decoding.beams)
             tokens = dict(zip(short, outputs, strict=True))
+            if self.gives_confidence:
+                # A loop is not trained on, and its logits would take the memory of dozens of clips.
+                said = [np.array(output[:1] if self._hit_cap(output) else output) for output in outputs]
+                heard = Relabelled(**vars(batch.only(np.array(short))), labels=said)
+                own_losses[short] = self._clip_losses(encoded, heard) / list(map(len, said))
             if self.spec.train and (rows := [row for row, clip in enumerate(short) if labels[clip] is not None]):
                 clips = [short[row] for row in rows]
                 losses[clips] = self._clip_losses(encoded[rows], batch.only(np.array(clips)))
@@ -193,7 +198,8 @@ class WhisperRecognizer(SpeechTask):
                 transcript = self.transcriber(languages[clip], decoding.beams).transcribe(samples)
                 hypotheses.append(transcript.text)
                 capped.append(transcript.hit_length_cap)
-        return transcript_records(batch, hypotheses, capped, losses.tolist())
+        records = transcript_records(batch, hypotheses, capped, losses.tolist())
+        return with_confidence(records, own_losses) if self.gives_confidence else records
 
     def can_force_targets(self, held_out: Examples) -> bool:
         return 2 * len(self._trainable(held_out)) > len(held_out)

@@ -74,6 +74,8 @@ class Classifier(TextTask):
             "loss": token_losses(logits, targets).tolist(),
             "targets": (targets != IGNORED_LABEL).int().tolist(),
         }
+        if self.gives_confidence:
+            columns["confidence"] = logits.float().softmax(-1).amax(-1).tolist()
         return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
     def validate(self, records: list[dict[str, Any]], metric: str) -> float:

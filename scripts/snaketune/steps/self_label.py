@@ -1,0 +1,29 @@
+"""Train a point without model-labelled rows, and have that model label the unlabelled ones."""
+
+from typing import cast
+
+from snaketune.utils.files import scratch_beside
+from snaketune.workflow.job import Job
+from snaketune.workflow.params import PseudoLabelParams, TrainParams
+from snaketune.workflow.runtime import Runtime
+from snaketune.workflow.step import Step
+
+
+def self_label(params: PseudoLabelParams, runtime: Runtime) -> None:
+    from snaketune.labelling.pseudo_labels import pseudo_label
+    from snaketune.labelling.teacher import Teacher
+    from snaketune.tuning.point import train_teacher
+
+    training = params.training
+    assert training
+    with scratch_beside(params.paths.point(training.point).work / "teacher") as weights:
+        digest = train_teacher(training, runtime, weights)
+        pseudo_label(params, runtime, Teacher.of(params, training.task, training.model, weights, digest))
+
+
+def _params(job: Job) -> PseudoLabelParams:
+    student = cast(TrainParams, job.here("train").params)
+    return PseudoLabelParams.of(job.name, job.experiment, student.without_pseudo_labels())
+
+
+STEP = Step(f"{__name__}:self_label", _params, runs_model=True, is_public=True)
