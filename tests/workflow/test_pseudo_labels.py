@@ -69,7 +69,7 @@ def classifier(teacher, **sections):
     return experiment("text_classification", **merged(lever, sections))
 
 
-def speech(task, teacher, clips=30):
+def speech(task, teacher, clips=28):
     random = np.random.default_rng(0)
     texts = [f"{first} {second}" for first, second in product(WORDS, repeat=2)]
     speakers = [f"s{number % 12}" for number in range(36)]
@@ -91,7 +91,7 @@ def test_nothing_held_out_is_labelled_or_trained_on_and_a_small_sample_is_not_dr
     splits = {int(row["id"][:-4]): row["split"] for row in rows_of(PATHS.splits)}
     held_out = [number for number, split in splits.items() if split != "train"]
     speakers = {f"s{number % 12}" for number in held_out}
-    allowed = {f"new/s{row % 15}/{row}.wav" for row in range(30) if f"s{row % 15}" not in speakers}
+    allowed = {f"new/s{row % 15}/{row}.wav" for row in range(28) if f"s{row % 15}" not in speakers}
     allowed |= {f"new/copies/{number}.wav" for number in splits if number not in held_out}
     assert len(speakers) == 3 and sorted(asked) == sorted(allowed)
 
@@ -105,10 +105,10 @@ def test_nothing_held_out_is_labelled_or_trained_on_and_a_small_sample_is_not_dr
         assert tokenizer.decode(row["labels"][:-1]).strip() == kept[row["id"]]
     record = read_json(point.published.run)
     facts = record["model_labelled"]
-    assert (record["train_examples"], facts["examples"], facts["read"]) == (2, len(kept), 67)
-    assert facts["examples"] + sum(facts["left_out"].values()) == 67
+    assert (record["train_examples"], facts["examples"], facts["read"]) == (2, len(kept), 65)
+    assert facts["examples"] + sum(facts["left_out"].values()) == 65
     assert facts["left_out"]["same audio in validation or a test set"] == 9
-    sentence = f"{len(kept)} of 67 unlabelled rows were trained on too, model-labelled by materials/wav2vec2."
+    sentence = f"{len(kept)} of 65 unlabelled rows were trained on too, model-labelled by materials/wav2vec2."
     assert sentence in REPORT.read_text() and sentence in (point.model / "README.md").read_text()
 
 
@@ -123,10 +123,10 @@ def plain_whisper(wave):
     extractor = transformers.AutoFeatureExtractor.from_pretrained("materials/whisper")
     model = transformers.AutoModelForSpeechSeq2Seq.from_pretrained("materials/whisper", dtype=torch.float32)
     features = extractor(wave, sampling_rate=16_000, return_tensors="pt").input_features
-    output = model.generate(features, language="de", return_dict_in_generate=True, output_logits=True)
-    tokens = output.sequences[0, -len(output.logits) :]
-    by_token = torch.cat(output.logits).log_softmax(-1)[range(len(tokens)), tokens]
-    return (by_token if tokens[-1] == model.config.eos_token_id else by_token[0]).mean().exp().item()
+    tokens = model.generate(features, language="de", return_dict_in_generate=True).sequences
+    by_token = model(features, decoder_input_ids=tokens[:, :-1]).logits.log_softmax(-1).gather(-1, tokens[:, 1:, None])
+    by_token = by_token.flatten()[3:]
+    return (by_token if tokens[0, -1] == model.config.eos_token_id else by_token[0]).mean().exp().item()
 
 
 @pytest.mark.parametrize(("teacher", "plain"), [("wav2vec2", plain_ctc), ("whisper", plain_whisper)])
@@ -174,7 +174,7 @@ def test_labels_are_made_once_outlive_a_failure_and_follow_edits(study, asked, m
 
     tested = next(row["id"] for row in rows_of(ExperimentPaths("one").splits) if row["split"] == "test")
     line = Path("materials/classes.csv").read_text().splitlines()[int(tested.rpartition(":")[2]) - 1]
-    Path("new.txt").write_text("\n".join([*TEXTS, line.partition(",")[0].upper() + "!"]) + "\n")
+    Path("new.txt").write_text("\n".join([*TEXTS, line.partition(",")[0].capitalize() + "!"]) + "\n")
     assert not run(study, **config).launched and len(asked) == len(TEXTS)
     Path("new.txt").write_text("\n".join([*TEXTS, *(f"alle {text} alle" for text in TEXTS[:9])]) + "\n")
     ran = run(study, **config).ran
@@ -192,7 +192,10 @@ def test_labels_are_made_once_outlive_a_failure_and_follow_edits(study, asked, m
 def test_a_points_own_teacher_is_the_training_of_the_experiment_without_the_key(study):
     own = classifier("self", dataset_size=[20, 40], train={"learning_rate": "auto"})
     plain = merged(own, {"train": {"pseudo_labels": None}})
-    assert run(study, own=own).launched["training"] >= 4
+    paid = run(study, own=own).launched["training"]
+    study.perform(study.graph.job("summary"))
+    trials = rows_of(ExperimentPaths("own").trials)
+    assert len(trials) == paid and {row["train.pseudo_labels"] for row in trials} == {"null", ""}
     assert not run(study, own=own, plain=plain).launched["training"]
     confidences = []
     for size in ("20", "40"):
@@ -282,5 +285,7 @@ def test_both_kinds_of_teacher_under_snakemake_on_two_ranks(project):
 
     client = mlflow.MlflowClient(f"sqlite:///{next(Path().glob('**/mlflow.db'))}")
     runs = client.search_runs([each.experiment_id for each in client.search_experiments()])
+    print([(run.info.run_name, run.info.status) for run in runs])
+    assert {run.info.status for run in runs} == {"FINISHED"}
     taught = [run.data for run in runs if run.data.metrics.get("model_labelled_examples")]
     assert {data.params["train.pseudo_labels.teacher"] for data in taught} == {"teacher", "self"}

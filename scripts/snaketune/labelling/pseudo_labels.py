@@ -3,7 +3,7 @@
 import math
 import re
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -22,6 +22,7 @@ from snaketune.utils.console import log
 from snaketune.utils.files import atomically, read_json, write_json
 from snaketune.utils.rng import keyed_bits
 from snaketune.workflow.params import PseudoLabelParams
+from snaketune.workflow.records import Trial
 from snaketune.workflow.runtime import Runtime
 
 Label = dict[str, Any]
@@ -33,7 +34,10 @@ _RATE_FACTOR = 3  # Speakers differ by less. An invented sentence, or a skipped 
 _TEXTS_FOR_STYLE, _MOST = 2000, 0.95
 
 
-def pseudo_label(params: PseudoLabelParams, runtime: Runtime, teacher: Teacher | None = None) -> None:
+def pseudo_label(
+    params: PseudoLabelParams, runtime: Runtime, teacher: Teacher | None = None, trials: Sequence[Trial] = ()
+) -> None:
+    """A point gives its own teacher, and the trainings that were paid for it."""
     paths, is_speech = params.paths, params.task in SPEECH
     rows, encoder = Rows(paths.unlabelled / "rows.arrow"), load_encoder(params.task, paths.tokenizer)
     answers = (teacher or Teacher.named(params)).answers(rows, runtime)
@@ -54,7 +58,7 @@ def pseudo_label(params: PseudoLabelParams, runtime: Runtime, teacher: Teacher |
             own[at]["left_out"] = own[at]["left_out"] or reason
         tables.append(_to_store(table))
     leave_out_least_confident(labels, params.pseudo_labels.keep, by_class=not is_speech)
-    _write(params, labels, tables)
+    _write(params, labels, tables, trials)
 
 
 def leave_out_implausible(labels: list[Label], held_out: set[int]) -> None:
@@ -112,13 +116,17 @@ def _to_store(table: pa.Table) -> pa.Table:
     return table.select([name for name in table.column_names if name != "audio"]).combine_chunks()
 
 
-def _write(params: PseudoLabelParams, labels: list[Label], tables: list[pa.Table]) -> None:
+def _write(params: PseudoLabelParams, labels: list[Label], tables: list[pa.Table], trials: Sequence[Trial]) -> None:
     kept = [at for at, label in enumerate(labels) if not label["left_out"]]
     read = read_json(params.paths.unlabelled / "facts.json")
     left_out = Counter(read["left_out"]) + Counter(filter(None, (label["left_out"] for label in labels)))
     facts = {"teacher": params.pseudo_labels.teacher, "read": read["read"], "examples": len(kept), "left_out": left_out}
     if params.task in SPEECH:
         facts["hours"] = sum(labels[at]["length"] for at in kept) / SAMPLE_RATE / 3600
+    if trials:
+        facts["teacher_trials"] = [
+            trial.model_dump() | {"values": trial.values | {"pseudo_labels": None}, "chosen": False} for trial in trials
+        ]
     cells = [label | {"confidence": f"{label['confidence']:.4f}"} for label in labels]
     with atomically(params.paths.model_labelled(params.point)) as folder:
         with row_writer(folder / "rows.arrow", tables[0].schema) as writer:

@@ -5,6 +5,7 @@ from typing import cast
 from snaketune.utils.files import scratch_beside
 from snaketune.workflow.job import Job
 from snaketune.workflow.params import PseudoLabelParams, TrainParams
+from snaketune.workflow.records import Trial
 from snaketune.workflow.runtime import Runtime
 from snaketune.workflow.step import Step
 
@@ -17,8 +18,9 @@ def self_label(params: PseudoLabelParams, runtime: Runtime) -> None:
     training = params.training
     assert training
     with scratch_beside(params.paths.point(training.point).work / "teacher") as weights:
-        digest = train_teacher(training, runtime, weights)
-        pseudo_label(params, runtime, Teacher.of(params, training.task, training.model, weights, digest))
+        run = train_teacher(training, runtime, weights)
+        teacher = Teacher.of(params, training.task, training.model, weights, run["weights_hash"])
+        pseudo_label(params, runtime, teacher, Trial.all_of(run))
 
 
 def _params(job: Job) -> PseudoLabelParams:

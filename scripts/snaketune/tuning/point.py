@@ -39,13 +39,14 @@ def train(params: TrainParams, runtime: Runtime) -> None:
 
 
 @keeping_ranks()
-def train_teacher(params: TrainParams, runtime: Runtime, target: Path) -> str:
-    """Puts the weights that `train` would publish at `target`, and returns their digest."""
+def train_teacher(params: TrainParams, runtime: Runtime, target: Path) -> dict[str, Any]:
+    """Puts the weights that `train` would publish at `target`, and returns their `run.json`."""
     params = params.with_corpus_metric()
     runtime = with_train(params, runtime, {"pseudo_labels": None})[1]
-    with _chosen_training(params, runtime, Trials(params, runtime), needs_weights=True) as (training, _):
+    trials = Trials(params, runtime)
+    with _chosen_training(params, runtime, trials, needs_weights=True) as (training, _):
         share(training.model, target)
-        return completed_run(training)["weights_hash"]
+        return completed_run(training) | (trials.record() if _has_trials(params) else {"trials": []})
 
 
 def _has_trials(params: TrainParams) -> bool:

@@ -90,6 +90,13 @@ class Trial(BaseModel):
     cache_entry: str
     chosen: bool = False
 
+    @classmethod
+    def all_of(cls, run: dict[str, Any]) -> list["Trial"]:
+        """Gives the trainings behind a `run.json`: its trials, or else itself."""
+        figures = {name: run.get(name) for name in ("validation", "steps", "examples_seen", "train_seconds")}
+        only = cls(values={}, cache_entry=run["fingerprint"], chosen=True, **figures)
+        return [cls.model_validate(trial) for trial in run.get("trials", [])] or [only]
+
     def score(self, metric: Metric) -> float | None:
         return validated(self.validation, metric)
 

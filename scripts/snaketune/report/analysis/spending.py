@@ -11,9 +11,8 @@ def trials_in_turn(points: list[Result]) -> Iterator[tuple[Result, Trial, bool]]
     """Each point's trials, and whether an earlier one was the same training."""
     seen = set()
     for result in points:
-        figures = {name: result.run.get(name) for name in ("validation", "steps", "examples_seen", "train_seconds")}
-        only = Trial(values={}, cache_entry=result.run["fingerprint"], chosen=True, **figures)
-        for trial in result.trials or [only]:
+        teachers = map(Trial.model_validate, result.run.get("model_labelled", {}).get("teacher_trials", []))
+        for trial in (*teachers, *Trial.all_of(result.run)):
             yield result, trial, trial.cache_entry in seen
             seen.add(trial.cache_entry)
 

@@ -12,7 +12,7 @@ from snaketune.workflow.results import ExperimentResults
 
 def write_trials(results: ExperimentResults) -> None:
     metric = results.settings.metric
-    keys = dict.fromkeys(key for result in results.points for trial in result.trials for key in trial.values)
+    keys = dict.fromkeys(key for _, trial, _ in trials_in_turn(results.points) for key in trial.values)
     rows = [
         {
             "dataset_size": result.point.dataset_size,
