@@ -271,9 +271,8 @@ def test_both_kinds_of_teacher_under_snakemake_on_two_ranks(project):
     named = classifier(build_encoder(Path("teacher"), classes=CLASSES))
     project.configure(named=named, own=classifier("self") | {"gpus": 2})
     estimate = snaketune("check", "--estimate", "--gpus", "2")
-    print(estimate)
     assert "  teacher  " in estimate and not list(CACHE.glob("train/*"))
-    print(project.snakemake(gpus=2))
+    project.snakemake(gpus=2)
     for name, point in (("named", None), ("own", Experiment.model_validate(named).points[0])):
         assert len(rows_of(ExperimentPaths(name).model_labelled(point) / "labels.csv")) == len(TEXTS)
     assert "4 done" in snaketune("status")
@@ -285,7 +284,6 @@ def test_both_kinds_of_teacher_under_snakemake_on_two_ranks(project):
 
     client = mlflow.MlflowClient(f"sqlite:///{next(Path().glob('**/mlflow.db'))}")
     runs = client.search_runs([each.experiment_id for each in client.search_experiments()])
-    print([(run.info.run_name, run.info.status) for run in runs])
     assert {run.info.status for run in runs} == {"FINISHED"}
     taught = [run.data for run in runs if run.data.metrics.get("model_labelled_examples")]
     assert {data.params["train.pseudo_labels.teacher"] for data in taught} == {"teacher", "self"}
