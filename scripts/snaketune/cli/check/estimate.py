@@ -108,7 +108,8 @@ def costs(graph: Graph, name: str, timing: Timing) -> Iterator[Cost]:
         lengths = Rows(ExperimentPaths(name).rows(pool_part(point.dataset_size))).column("length")
         examples = max(1, round(len(rows) * times.examples_per_row))
         params, labelling = TrainParams.of(name, experiment, point), 0.0
-        settings, trainings = params.train.pseudo_labels, []
+        settings = params.train.pseudo_labels
+        trainings: list[tuple[TrainParams, int]] = []
         if not settings or (
             settings.is_self and not graph.is_current(graph.job("self_label", name, point_folder_of(point)))
         ):
@@ -117,7 +118,7 @@ def costs(graph: Graph, name: str, timing: Timing) -> Iterator[Cost]:
         if settings:
             mixed = _with_model_labelled(params, rows, settings.keep)
             trainings += _trainings(params, mixed, len(mixed), searched)
-        steps = sum(expected_course(*training).steps for training in trainings)
+        steps = sum(expected_course(*each).steps for each in trainings)
         is_trained = graph.is_current(graph.job("train", name, point_folder_of(point)))
         training = labelling + sum(_seconds(*each, times) + job_seconds for each in trainings)
         yield Cost(
