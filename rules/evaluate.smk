@@ -73,10 +73,7 @@ rule evaluate:
         "../envs/environment.yaml"
     threads: machine.scoring_threads
     resources:
-        **machine.of_gpu_jobs,
-        gpu=machine.scoring_gpus,
-        mem_mb=machine.memory_mb,
-        runtime=machine.minutes,
+        **machine.of_gpu_job(machine.scoring_gpus),
     params:
         command=plan.command,
     shell:
@@ -105,10 +102,7 @@ rule evaluate_baseline:
         "../envs/environment.yaml"
     threads: machine.scoring_threads
     resources:
-        **machine.of_gpu_jobs,
-        gpu=machine.scoring_gpus,
-        mem_mb=machine.memory_mb,
-        runtime=machine.minutes,
+        **machine.of_gpu_job(machine.scoring_gpus),
     params:
         command=plan.command,
     shell:
@@ -135,10 +129,7 @@ rule validate_baseline:
         "../envs/environment.yaml"
     threads: machine.scoring_threads
     resources:
-        **machine.of_gpu_jobs,
-        gpu=machine.scoring_gpus,
-        mem_mb=machine.memory_mb,
-        runtime=machine.minutes,
+        **machine.of_gpu_job(machine.scoring_gpus),
     params:
         command=plan.command,
     shell:

@@ -17,10 +17,7 @@ rule choose_to_label:
         "../envs/environment.yaml"
     threads: machine.scoring_threads
     resources:
-        **machine.of_gpu_jobs,
-        gpu=machine.scoring_gpus,
-        mem_mb=machine.memory_mb,
-        runtime=machine.minutes,
+        **machine.of_gpu_job(machine.scoring_gpus),
     params:
         command=plan.command,
     shell:
@@ -74,10 +71,7 @@ rule pseudo_label:
         "../envs/environment.yaml"
     threads: machine.scoring_threads
     resources:
-        **machine.of_gpu_jobs,
-        gpu=machine.scoring_gpus,
-        mem_mb=machine.memory_mb,
-        runtime=machine.minutes,
+        **machine.of_gpu_job(machine.scoring_gpus),
     params:
         command=plan.command,
     shell:
@@ -107,10 +101,7 @@ rule self_label:
         "../envs/environment.yaml"
     threads: machine.training_threads
     resources:
-        **machine.of_gpu_jobs,
-        gpu=machine.training_gpus,
-        mem_mb=machine.memory_mb,
-        runtime=machine.minutes,
+        **machine.of_gpu_job(machine.training_gpus),
     params:
         command=plan.command,
     shell:

@@ -16,10 +16,7 @@ rule find_suspects:
         "../envs/environment.yaml"
     threads: machine.scoring_threads
     resources:
-        **machine.of_gpu_jobs,
-        gpu=machine.scoring_gpus,
-        mem_mb=machine.memory_mb,
-        runtime=machine.minutes,
+        **machine.of_gpu_job(machine.scoring_gpus),
     params:
         command=plan.command,
     shell:

@@ -23,10 +23,7 @@ rule train:
         "../envs/environment.yaml"
     threads: machine.training_threads
     resources:
-        **machine.of_gpu_jobs,
-        gpu=machine.training_gpus,
-        mem_mb=machine.memory_mb,
-        runtime=machine.minutes,
+        **machine.of_gpu_job(machine.training_gpus),
     params:
         command=plan.command,
     shell:

@@ -19,6 +19,7 @@ from snaketune.config.experiment import Experiment
 from snaketune.config.load import load_study, merged
 from snaketune.labelling.pseudo_labels import leave_out_implausible, leave_out_least_confident
 from snaketune.labelling.teacher import Teacher
+from snaketune.planning.recovery import remove_stale_outputs
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json
 from snaketune.workflow.graph import Graph
@@ -227,6 +228,15 @@ def test_an_unfit_teacher_is_refused_before_any_training(study, make, message, s
     if shows_in_config:
         with pytest.raises(UserError, match=message):
             check_model(NAME, study.experiment, False)
+
+
+def test_labels_go_with_the_key_that_asked_for_them(study):
+    settings = classifier("self", dataset_size=20, train={"steps": 1})
+    run(study, tiny=settings)
+    labels = PATHS.point_at("20", "100", "0").model_labelled
+    assert not remove_stale_outputs(study.graph, [NAME]) and labels.exists()
+    run(study, tiny=merged(settings, {"train": {"pseudo_labels": None}, "data": {"unlabelled": None}}))
+    assert not remove_stale_outputs(study.graph, [NAME]) and not labels.exists()
 
 
 def test_the_key_needs_unlabelled_rows():

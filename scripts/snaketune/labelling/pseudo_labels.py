@@ -12,11 +12,10 @@ import pyarrow as pa
 from snaketune.config.base import SPEECH
 from snaketune.data.prepare.corpus import PreparedCorpus, training_texts
 from snaketune.data.prepare.hashing import hash_cells, hash_texts
-from snaketune.data.prepare.safe_csv import write_safe_csv
 from snaketune.data.prepare.unlabelled import held_out_parts
 from snaketune.evaluation.normalizers import basic
 from snaketune.labelling.teacher import Teacher, with_labels
-from snaketune.store.rows import SAMPLE_RATE, Rows, row_writer
+from snaketune.store.rows import SAMPLE_RATE, Rows, row_writer, write_safe_csv
 from snaketune.tasks import load_encoder
 from snaketune.utils.console import log
 from snaketune.utils.files import atomically, read_json, write_json

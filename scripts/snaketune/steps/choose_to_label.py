@@ -14,6 +14,7 @@ def _params(job: Job) -> ToLabelParams:
 STEP = Step(
     "snaketune.labelling.to_label:choose_to_label",
     _params,
+    applies=lambda job: bool(job.experiment.data.unlabelled),
     changed_source=lambda job, record: changed_corpus(record, job.experiment.data.unlabelled_corpus),
     runs_model=True,
     is_public=True,

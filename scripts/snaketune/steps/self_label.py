@@ -28,4 +28,8 @@ def _params(job: Job) -> PseudoLabelParams:
     return PseudoLabelParams.of(job.name, job.experiment, student.without_pseudo_labels())
 
 
-STEP = Step(f"{__name__}:self_label", _params, runs_model=True, is_public=True)
+def _is_own_teacher(job: Job) -> bool:
+    return bool(job.experiment.train.pseudo_labels) and not job.experiment.named_teacher
+
+
+STEP = Step(f"{__name__}:self_label", _params, applies=_is_own_teacher, runs_model=True, is_public=True)

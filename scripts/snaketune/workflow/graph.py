@@ -166,6 +166,8 @@ class Graph:
 
     def _staleness(self, job: Job) -> str | None:
         """Why its receipt does not vouch for today's config and files. The earliest cause is named."""
+        if not job.step.applies(job):
+            return f"the config no longer asks for {job.label}"
         receipt, inputs = self.receipt(job), job.inputs
         for earlier in inputs:
             if reason := self.staleness(earlier):

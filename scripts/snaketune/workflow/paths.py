@@ -8,6 +8,7 @@ import re
 from dataclasses import dataclass
 from decimal import Decimal
 from pathlib import Path
+from typing import Any
 
 from snaketune import RESULTS_VARIABLE
 from snaketune.config.sweep import PERCENT_PATTERN, SEED_PATTERN, SIZE_PATTERN, Point
@@ -61,52 +62,35 @@ def receipt_in(folder: Path, label: str) -> Path:
     return folder / (".work" if folder == RESULTS else "work") / f"{label}.json"
 
 
+class _Within:
+    """A path within its owner's `root`."""
+
+    def __init__(self, name: str) -> None:
+        self._name = name
+
+    def __get__(self, owner: Any, _: object = None) -> Path:
+        return owner.root / self._name
+
+
 @dataclass(frozen=True)
 class ScoredPaths:
     """The folder of a model that is scored: a point, or the baseline."""
 
     root: Path
-
-    @property
-    def metrics(self) -> Path:
-        return self.root / "metrics.json"
-
-    @property
-    def scored(self) -> Path:
-        """What was scored, on what, and how. Written last."""
-        return self.root / "scored.json"
-
-    @property
-    def model(self) -> Path:
-        return self.root / "model"
-
-    @property
-    def validation_scores(self) -> Path:
-        """Only of the baseline: a point's are in its `run.json`."""
-        return self.root / "validation.json"
-
-    @property
-    def validation_records(self) -> Path:
-        return self.root / "validation.parquet"
-
-    @property
-    def export(self) -> Path:
-        return self.root / "export"
-
-    @property
-    def mlflow(self) -> Path:
-        return self.root / "mlflow.json"
-
-    @property
-    def work(self) -> Path:
-        return self.root / "work"
+    metrics = _Within("metrics.json")
+    scored = _Within("scored.json")
+    """What was scored, on what, and how. Written last."""
+    model = _Within("model")
+    validation_scores = _Within("validation.json")
+    """Only of the baseline: a point's are in its `run.json`."""
+    validation_records = _Within("validation.parquet")
+    export = _Within("export")
+    mlflow = _Within("mlflow.json")
+    work = _Within("work")
+    built_language_model = _Within("work/language_model")
 
     def receipt(self, label: str) -> Path:
         return receipt_in(self.root, label)
-
-    @property
-    def built_language_model(self) -> Path:
-        return self.work / "language_model"
 
     @property
     def score_tables(self) -> list[Path]:
@@ -126,91 +110,41 @@ class TrainingPaths:
     """One training: in the cache, or as published in a point's folder."""
 
     root: Path
-
-    @property
-    def run(self) -> Path:
-        return self.root / "run.json"
-
-    @property
-    def history(self) -> Path:
-        return self.root / "history.jsonl"
-
-    @property
-    def speed(self) -> Path:
-        """Apart from the history, which is the same every time."""
-        return self.root / "speed.jsonl"
-
-    @property
-    def model(self) -> Path:
-        return self.root / "model"
-
-    @property
-    def validation(self) -> Path:
-        """Holds what the model gave for each validation example."""
-        return self.root / "validation.parquet"
-
-    @property
-    def checkpoints(self) -> Path:
-        return self.root / "checkpoints"
-
-    @property
-    def outcome(self) -> Path:
-        """Written last by the ranks."""
-        return self.root / "outcome.json"
-
-    @property
-    def times(self) -> Path:
-        """Only of a training that is timed for an estimate."""
-        return self.root / "times.json"
-
-    @property
-    def on_trial(self) -> Path:
-        """There until some point publishes the training. Until then, losing costs it its weights."""
-        return self.root / "on_trial"
+    run = _Within("run.json")
+    history = _Within("history.jsonl")
+    speed = _Within("speed.jsonl")
+    """Apart from the history, which is the same every time."""
+    model = _Within("model")
+    validation = _Within("validation.parquet")
+    """Holds what the model gave for each validation example."""
+    checkpoints = _Within("checkpoints")
+    outcome = _Within("outcome.json")
+    """Written last by the ranks."""
+    times = _Within("times.json")
+    """Only of a training that is timed for an estimate."""
+    on_trial = _Within("on_trial")
+    """There until some point publishes the training. Until then, losing costs it its weights."""
 
 
 @dataclass(frozen=True)
 class PointPaths(ScoredPaths):
-    @property
-    def sample_ids(self) -> Path:
-        return self.root / "sample.csv"
-
-    @property
-    def sample_rows(self) -> Path:
-        """Positions in the pool, as a NumPy file."""
-        return self.root / "sample.npy"
-
-    @property
-    def model_labelled(self) -> Path:
-        return self.root / "model_labelled"
+    sample_ids = _Within("sample.csv")
+    sample_rows = _Within("sample.npy")
+    """Positions in the pool, as a NumPy file."""
+    model_labelled = _Within("model_labelled")
+    current = _Within("work/current")
+    """Holds the name in the cache of the training that was started last."""
+    under_way = _Within("work/training")
+    """A link to that training until it is published, for whoever wants to watch its history grow."""
+    kept_card = _Within("work/model_card.json")
+    kept_scorings = _Within("work/scorings")
+    """Copies of the cache's, for a point whose weights are gone."""
+    trials = _Within("trials")
 
     @property
     def published(self) -> TrainingPaths:
         """Where the finished training appears."""
         return TrainingPaths(self.root)
-
-    @property
-    def current(self) -> Path:
-        """Holds the name in the cache of the training that was started last."""
-        return self.work / "current"
-
-    @property
-    def under_way(self) -> Path:
-        """A link to that training until it is published, for whoever wants to watch its history grow."""
-        return self.work / "training"
-
-    @property
-    def kept_card(self) -> Path:
-        return self.work / "model_card.json"
-
-    @property
-    def kept_scorings(self) -> Path:
-        """Copies of the cache's, for a point whose weights are gone."""
-        return self.work / "scorings"
-
-    @property
-    def trials(self) -> Path:
-        return self.root / "trials"
 
     def trial(self, cache_entry: str) -> TrainingPaths:
         """Its `run.json` and its history, without weights."""
@@ -221,6 +155,43 @@ class PointPaths(ScoredPaths):
 class ExperimentPaths:
     name: str
     results: Path = RESULTS
+    data = _Within("data")
+    corpus = _Within("data/corpus")
+    """The folder that `preprocess` writes."""
+    corpus_facts = _Within("data/corpus/facts.json")
+    audit = _Within("data/audit.json")
+    rejected = _Within("data/rejected.csv")
+    splits = _Within("data/splits.csv")
+    earlier_splits = _Within("data/splits.earlier.csv")
+    """Those of the finished study, once its corpus has been prepared anew."""
+    earlier_rows = _Within("work/earlier_rows.json")
+    unlabelled = _Within("data/unlabelled")
+    """The folder of the rows that a model may label."""
+    to_label = _Within("data/to_label.csv")
+    labelling_tasks = _Within("data/to_label.json")
+    """The same rows for Label Studio."""
+    suspects = _Within("data/suspects.csv")
+    top_suspects = _Within("work/top_suspects.json")
+    """What the report says of them."""
+    test_list = _Within("data/test.csv")
+    test_audio = _Within("data/test_audio")
+    test_groups = _Within("data/test_groups.json")
+    """Each test clip's cells in the columns of `evaluate.by`."""
+    groups = _Within("groups.csv")
+    classes = _Within("classes.csv")
+    external = _Within("external")
+    """Holds a folder of scores for each other system."""
+    tokenizer = _Within("work/tokenizer")
+    """The steps read this one, and never the published copy."""
+    published_tokenizer = _Within("tokenizer")
+    clips = _Within("work/clips")
+    """Holds those that the report plays."""
+    report = _Within("work/report.html")
+    """The report of this experiment alone, for MLflow."""
+    forecast = _Within("forecast.json")
+    trials = _Within("trials.csv")
+    curve = _Within("curve.svg")
+    mlflow = _Within("mlflow.json")
 
     @property
     def root(self) -> Path:
@@ -237,106 +208,9 @@ class ExperimentPaths:
         """The record of where the `corpus` or the `model` is, and at which revision."""
         return self.root / "download" / f"{what}.json"
 
-    @property
-    def data(self) -> Path:
-        return self.root / "data"
-
-    @property
-    def corpus(self) -> Path:
-        """The folder that `preprocess` writes."""
-        return self.data / "corpus"
-
-    @property
-    def corpus_facts(self) -> Path:
-        return self.corpus / "facts.json"
-
-    @property
-    def audit(self) -> Path:
-        return self.data / "audit.json"
-
-    @property
-    def rejected(self) -> Path:
-        return self.data / "rejected.csv"
-
-    @property
-    def splits(self) -> Path:
-        return self.data / "splits.csv"
-
-    @property
-    def earlier_splits(self) -> Path:
-        """Those of the finished study, once its corpus has been prepared anew."""
-        return self.data / "splits.earlier.csv"
-
-    @property
-    def earlier_rows(self) -> Path:
-        return self.root / "work" / "earlier_rows.json"
-
-    @property
-    def unlabelled(self) -> Path:
-        """The folder of the rows that a model may label."""
-        return self.data / "unlabelled"
-
     def model_labelled(self, point: Point | None) -> Path:
         """The folder of a named teacher's labels, or of those of a point's own."""
         return self.point(point).model_labelled if point else self.data / "model_labelled"
-
-    @property
-    def to_label(self) -> Path:
-        return self.data / "to_label.csv"
-
-    @property
-    def labelling_tasks(self) -> Path:
-        """The same rows for Label Studio."""
-        return self.data / "to_label.json"
-
-    @property
-    def suspects(self) -> Path:
-        return self.data / "suspects.csv"
-
-    @property
-    def top_suspects(self) -> Path:
-        """What the report says of them."""
-        return self.root / "work" / "top_suspects.json"
-
-    @property
-    def test_list(self) -> Path:
-        return self.data / "test.csv"
-
-    @property
-    def test_audio(self) -> Path:
-        return self.data / "test_audio"
-
-    @property
-    def test_groups(self) -> Path:
-        """Each test clip's cells in the columns of `evaluate.by`."""
-        return self.data / "test_groups.json"
-
-    @property
-    def groups(self) -> Path:
-        return self.root / "groups.csv"
-
-    @property
-    def classes(self) -> Path:
-        return self.root / "classes.csv"
-
-    @property
-    def external(self) -> Path:
-        """Holds a folder of scores for each other system."""
-        return self.root / "external"
-
-    @property
-    def tokenizer(self) -> Path:
-        """The steps read this one, and never the published copy."""
-        return self.root / "work" / "tokenizer"
-
-    @property
-    def published_tokenizer(self) -> Path:
-        return self.root / "tokenizer"
-
-    @property
-    def clips(self) -> Path:
-        """Holds those that the report plays."""
-        return self.root / "work" / "clips"
 
     def encoded(self, part: str) -> Path:
         """The folder of `validation`, `test`, `test_<name>` or `size_<size>`."""
@@ -352,27 +226,6 @@ class ExperimentPaths:
     @property
     def baseline(self) -> ScoredPaths:
         return ScoredPaths(self.root / "baseline")
-
-    @property
-    def report(self) -> Path:
-        """The report of this experiment alone, for MLflow."""
-        return self.root / "work" / "report.html"
-
-    @property
-    def forecast(self) -> Path:
-        return self.root / "forecast.json"
-
-    @property
-    def trials(self) -> Path:
-        return self.root / "trials.csv"
-
-    @property
-    def curve(self) -> Path:
-        return self.root / "curve.svg"
-
-    @property
-    def mlflow(self) -> Path:
-        return self.root / "mlflow.json"
 
     def point_at(self, size: str, percent: str, seed: str) -> PointPaths:
         return PointPaths(self.root / f"size_{size}" / f"percent_{percent}" / f"seed_{seed}")
@@ -392,8 +245,8 @@ class ExperimentPaths:
         folders = ("/".join(folder.parts[-3:]) for folder in sorted(self.root.glob("size_*/percent_*/seed_*")))
         return [point_of(*match.groups()) for folder in folders if (match := re.fullmatch(POINT_PATTERN, folder))]
 
-    def log(self, params: str) -> Path:
-        return self.root / "logs" / f"{params}.log"
+    def log(self, rule: str) -> Path:
+        return self.root / "logs" / f"{rule}.log"
 
 
 class TextPaths(ExperimentPaths):
@@ -406,15 +259,13 @@ class TextPaths(ExperimentPaths):
 class TeacherPaths(ExperimentPaths):
     """A named teacher is fetched and prepared like the experiment's model, but into files of its own."""
 
+    tokenizer = _Within("work/teacher_tokenizer")
+
     def download(self, what: str) -> Path:
         return super().download("teacher")
 
     def sources(self, stage: str) -> Path:
         return super().sources("download_teacher")
-
-    @property
-    def tokenizer(self) -> Path:
-        return self.root / "work" / "teacher_tokenizer"
 
 
 def experiments_on_disk() -> list[ExperimentPaths]:

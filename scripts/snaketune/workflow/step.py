@@ -18,6 +18,8 @@ class Step:
     """`module:function`, which is given the params. It is a name because planning must not import its libraries."""
     params: Callable[["Job"], Params]
     """Gives the settings that the step reads. It is told nothing else, and runs again when they change."""
+    applies: Callable[["Job"], bool] = lambda _: True
+    """Tells whether the config has the settings without which there are no params."""
     version: int | Callable[["Job"], int] = 1
     """Raise it when a change of code alters the results. A function raises it for the cases concerned alone."""
     extras: Callable[["Job"], Iterable[Path]] = lambda _: []
