@@ -1,6 +1,9 @@
 """What the tests of the loop ask of the first four tasks, for the other tasks and families."""
 
+import multiprocessing
+import os
 import re
+import signal
 from contextlib import chdir
 from pathlib import Path
 
@@ -9,6 +12,8 @@ import torch
 from safetensors.torch import load
 from torch.utils._python_dispatch import TorchDispatchMode
 
+from snaketune.training.trainer import Trainer
+from snaketune.training.worker import work
 from snaketune.workflow.paths import TrainingPaths
 from tests.project import Project, Trained, read_records
 from tests.speech_models import BUILDERS, speech_experiment
@@ -64,7 +69,7 @@ def test_ranks_shards_and_micro_batches_leave_the_weights_as_they_are(runs, name
 
 @pytest.mark.parametrize("name", CASES)
 @pytest.mark.parametrize("lora", [None, {"rank": 2}])
-def test_a_killed_run_resumes_to_the_same_bits(runs, name, lora, messages, tmp_path):
+def test_a_failed_run_resumes_to_the_same_bits(runs, name, lora, messages, tmp_path):
     case = runs[name].but(dropout=0.1, lora=lora)
     killed = case.training(tmp_path / "killed")
     step = killed.train_step
@@ -73,6 +78,38 @@ def test_a_killed_run_resumes_to_the_same_bits(runs, name, lora, messages, tmp_p
         killed.run()
     resumed, whole = case.train(tmp_path / "killed"), case.train(tmp_path / "whole")
     assert "resuming from step 4" in messages.text
+    assert (resumed.losses, resumed.weights) == (whole.losses, whole.weights)
+
+
+def work_until(request, last_step):
+    """Runs in a process of its own, and notes each step that it takes."""
+    train_step = Trainer.train_step
+
+    def noted(trainer):
+        train_step(trainer)
+        with request.folder.with_suffix(".steps").open("a") as file:
+            print(trainer.progress.step, file=file)
+        if trainer.progress.step == last_step:
+            os.kill(os.getpid(), signal.SIGKILL)
+
+    Trainer.train_step = noted
+    work(request)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_a_killed_process_resumes_to_the_same_bits(project, name):
+    context = multiprocessing.get_context("forkserver")  # So that torch is imported once for all processes.
+    context.set_forkserver_preload(["snaketune.training.trainer", "snaketune.tasks.speech.seq2seq.model"])
+    build = speech_experiment if name in BUILDERS else experiment
+    case = project.prepare(build(name, train=EXACT | {"dropout": 0.1}))
+    for folder, last_step, status in (("killed", 6, -signal.SIGKILL), ("killed", None, 0), ("whole", None, 0)):
+        process = context.Process(target=work_until, args=(case.training_request(folder), last_step))
+        process.start()
+        process.join()
+        assert process.exitcode == status
+    assert list(map(int, Path("killed.steps").read_text().split())) == [1, 2, 3, 4, 5, 6, 5, 6, 7, 8]
+    resumed, whole = trained("killed"), trained("whole")
     assert (resumed.losses, resumed.weights) == (whole.losses, whole.weights)
 
 

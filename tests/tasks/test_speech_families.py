@@ -9,13 +9,18 @@ import transformers
 
 from snaketune.cli.check.models import check_model
 from snaketune.config.experiment import Experiment
+from snaketune.config.load import load_study
+from snaketune.report.lock_files import lock_config
 from snaketune.tasks import check_decoding
 from snaketune.tasks.speech.model import waveforms
 from snaketune.tasks.speech.transcriber import load_transcriber, within_duration
 from snaketune.utils.errors import UserError
+from snaketune.workflow.params import StudyParams
+from snaketune.workflow.paths import CONFIG_LOCK
 from tests.project import loss_of
 from tests.speech_models import BUILDERS, speech_experiment
 from tests.tiny import experiment
+from tests.workflow.in_process import NAME, InProcess
 
 LANGUAGES = {"canary": {"source_language": "de"}, "qwen3_asr": {"language": "de"}}
 
@@ -129,3 +134,37 @@ def test_check_says_why_a_model_cannot_be_taken(project, task, kind, words):
     transformers.AutoConfig.for_model(kind).save_pretrained(Path(kind))
     with pytest.raises(UserError, match=words):
         check_model("a", Experiment.model_validate(experiment(task, model={"pretrained": kind})), False)
+
+
+@pytest.mark.parametrize(
+    ("family", "sections", "words"),
+    [
+        ("parakeet", {"tokenizer": {"vocabulary": "data"}}, "tokenizer.vocabulary: data makes a symbol of each letter"),
+        ("parakeet", {"train": {"adapter_only": True}}, "adapter_only is for a checkpoint with language adapters"),
+        ("moonshine", {"train": {"timestamps": True}}, "timestamps is for Whisper. A moonshine model has no"),
+        ("qwen3_asr", {"train": {"timestamps": [False, True]}}, "timestamps is for Whisper"),
+        ("canary", {"train": {"spec_augment": True}}, "spec_augment is for Whisper and CTC"),
+    ],
+)
+def test_a_setting_that_the_model_cannot_obey_stops_check_and_the_run(project, monkeypatch, family, sections, words):
+    settings, run = speech_experiment(family, **sections), InProcess(monkeypatch)
+    with pytest.raises(UserError, match=words):
+        check_model("a", Experiment.model_validate(settings), False)
+    with pytest.raises(UserError, match=words):
+        run.make(settings)
+    assert run.ran["train_tokenizer"] and not run.launched
+    project.prepare(speech_experiment(family))
+    with pytest.raises(UserError, match=words):  # As when it is added after the tokenizer's step.
+        (job := run.graph.at_points("train", NAME)[0]).step.check_settings(job)
+
+
+@pytest.mark.parametrize(
+    ("family", "sections"),
+    [("parakeet", {}), ("parakeet", {"tokenizer": {"vocabulary": "checkpoint"}}), ("moonshine", {})],
+)
+def test_defaults_ask_for_nothing_also_in_the_lock_file(project, family, sections):
+    settings = Experiment.model_validate(speech_experiment(family, **sections))
+    lock_config(StudyParams(experiments={"a": settings}))
+    locked = load_study([CONFIG_LOCK], {}).experiments["a"]
+    assert locked.tokenizer.vocabulary == settings.tokenizer.vocabulary
+    assert check_model("a", settings, False) is check_model("a", locked, False) is None

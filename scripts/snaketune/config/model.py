@@ -67,7 +67,7 @@ class TokenizerSettings(Settings):
     max_rows: Count = 1_000_000
     """Learn from no more training rows than this."""
     vocabulary: Annotated[Literal["data", "checkpoint"], only_for("speech_ctc")] = "data"
-    """Build the characters from the training text, or keep the checkpoint's. Parakeet always keeps its subwords."""
+    """Build the characters from the training text, or keep the checkpoint's. Parakeet has only its subwords."""
     case: Annotated[Literal["lower", "upper", "keep"], only_for("speech_ctc")] = "lower"
     """Case of the labels. A checkpoint's vocabulary that has one case decides for itself."""
     punctuation: Annotated[Literal["remove", "keep"], only_for("speech_ctc")] = "remove"

@@ -39,6 +39,8 @@ def _with_all_points(results: ExperimentResults) -> Experiment:
 
 def _resolved(name: str, experiment: Experiment) -> dict[str, Any]:
     settings = experiment.model_dump(mode="json")
+    if "vocabulary" not in experiment.tokenizer.model_fields_set:
+        del settings["tokenizer"]["vocabulary"]  # Written out, the default would be refused for a model with subwords.
     data, paths = experiment.data, ExperimentPaths(name)
 
     def pinned(sources: list[Source], paths: ExperimentPaths = paths) -> list[dict[str, Any]]:

@@ -2,14 +2,17 @@
 
 from snaketune.workflow.job import Job
 from snaketune.workflow.params import TrainParams
+from snaketune.workflow.prepared import pretrained_folder
 from snaketune.workflow.step import Step
 
 
-def _check_scoring(job: Job) -> None:
-    """`evaluate` may have been edited since the tokenizer's step checked it."""
+def _check_settings(job: Job) -> None:
+    """They may have been edited since the tokenizer's step checked them."""
     from snaketune.tasks import check_decoding
+    from snaketune.tasks.speech.requirements import refuse_unusable_settings
 
     check_decoding(job.experiment.task, job.paths.tokenizer, job.experiment.evaluate)
+    refuse_unusable_settings(job.experiment, pretrained_folder(job.paths))
 
 
 STEP = Step(
@@ -17,7 +20,7 @@ STEP = Step(
     lambda job: TrainParams.of(job.name, job.experiment, job.trained_point),
     version=2,
     extras=lambda job: [job.folder.published.speed, job.folder.published.validation, job.folder.trials],
-    check_settings=_check_scoring,
+    check_settings=_check_settings,
     runs_model=True,
     is_forked=True,
     is_public=True,

@@ -8,6 +8,7 @@ from snaketune.config.experiment import Experiment
 from snaketune.config.model import local_folder
 from snaketune.data.download.pretrained import HubUnreachableError, config_files
 from snaketune.tasks import task_module
+from snaketune.tasks.speech.requirements import refuse_unusable_settings
 from snaketune.workflow.adapter_folder import is_adapter
 from snaketune.workflow.params import TokenizerParams
 
@@ -28,4 +29,5 @@ def check_model(name: str, experiment: Experiment, starts_from_experiment: bool)
             return f"the model {model.pretrained}, since the Hub cannot be reached"
     logging.set_verbosity_error()  # It would warn of token ids that the tokenizer has yet to set.
     task_module(experiment.task, "prepare").checked_config(TokenizerParams.of(name, experiment), folder)
+    refuse_unusable_settings(experiment, folder)
     return None

@@ -6,6 +6,7 @@ from snaketune.store.problems import write_warnings
 from snaketune.tasks import check_decoding, task_module
 from snaketune.tasks.model_checks import check_language_model, check_lora
 from snaketune.tasks.preparation import Preparation
+from snaketune.tasks.speech.requirements import refuse_unusable_settings
 from snaketune.tasks.text.prepare import TextMetadata
 from snaketune.utils.files import atomically, read_json, share
 from snaketune.workflow.job import Job
@@ -34,6 +35,7 @@ def check_later_settings(action: Job) -> None:
     """Refuse now what would otherwise fail in a training, or after it."""
     experiment, checkpoint = action.experiment, pretrained_folder(action.paths)
     check_decoding(experiment.task, action.paths.tokenizer, experiment.evaluate)
+    refuse_unusable_settings(experiment, checkpoint)
     if checkpoint and experiment.train.lora:
         check_lora(experiment.task, checkpoint, experiment.model, experiment.train.lora)
 

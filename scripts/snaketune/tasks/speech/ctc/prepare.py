@@ -24,13 +24,12 @@ from snaketune.tasks.speech.ctc.checkpoint import (
     missing_space,
 )
 from snaketune.tasks.speech.ctc.labels import SPACE, clean
-from snaketune.tasks.speech.requirements import checked_feature_extractor
+from snaketune.tasks.speech.requirements import SUBWORD_MODEL, checked_feature_extractor
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import write_json
 from snaketune.workflow.params import TokenizerParams
 
 FILTER_BANK_MODEL = "wav2vec2-bert"
-_SUBWORD_MODEL = "parakeet_ctc"
 # Others, such as wav2vec2-conformer, run further convolutions over the padding.
 _WAVEFORM_MODELS = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat")
 _FILTER_BANK_WINDOW = (400, 160)
@@ -81,9 +80,9 @@ def _convolved(length: Any, layers: list[tuple[int, int]]) -> Any:
 def checked_config(params: TokenizerParams, checkpoint: Path) -> Any:
     config = checkpoint_config(params, checkpoint)
     takes_waveform = config.model_type in _WAVEFORM_MODELS and not getattr(config, "add_adapter", False)
-    if not takes_waveform and config.model_type not in (FILTER_BANK_MODEL, _SUBWORD_MODEL):
+    if not takes_waveform and config.model_type not in (FILTER_BANK_MODEL, SUBWORD_MODEL):
         raise UserError(
-            f"{params.model.pretrained} is a {config.model_type} model. speech_ctc takes {_SUBWORD_MODEL}, "
+            f"{params.model.pretrained} is a {config.model_type} model. speech_ctc takes {SUBWORD_MODEL}, "
             f"{FILTER_BANK_MODEL}, and {', '.join(_WAVEFORM_MODELS)} without a convolutional adapter."
         )
     return config
@@ -100,7 +99,7 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
     params, checkpoint = preparation.params, preparation.checkpoint
     assert checkpoint, "the settings allow no new weights for speech"
     config = checked_config(params, checkpoint)
-    if config.model_type == _SUBWORD_MODEL:
+    if config.model_type == SUBWORD_MODEL:
         _keep_subwords(preparation, config.encoder_config, folder)
         return config
     if config.model_type == FILTER_BANK_MODEL:

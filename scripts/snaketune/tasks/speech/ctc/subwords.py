@@ -11,7 +11,6 @@ from snaketune.tasks.inputs import Inputs, tensors
 from snaketune.tasks.speech.ctc.model import CtcRecognizer, label_inputs
 from snaketune.tasks.speech.model import masked_spans, waveforms
 from snaketune.tasks.speech.transcriber import SHORTEST_CTC_INPUT, SubwordTranscriber
-from snaketune.utils.errors import UserError
 from snaketune.utils.rng import keyed_bits
 
 _TIME_MASKS, _CHANNEL_MASKS = (0.05, 10, 1), (0.2, 10, 1)  # Share, span and fewest, as wav2vec2's config has them.
@@ -25,8 +24,6 @@ class SubwordRecognizer(CtcRecognizer):
         config.encoder_config.layerdrop = 0.0  # Its config has 0.1, but without the last block the loss is 200-fold.
         self.build(AutoModelForCTC, config)
         self.processor = AutoProcessor.from_pretrained(self.spec.weights)
-        if train and train.adapter_only:
-            raise UserError("train.adapter_only is for a checkpoint with language adapters, such as MMS.")
         if train and train.freeze != "nothing":
             encoder = self.model.encoder
             (encoder if train.freeze == "encoder" else encoder.subsampling).requires_grad_(False)

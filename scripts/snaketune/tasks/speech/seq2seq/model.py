@@ -29,8 +29,6 @@ class PromptedRecognizer(SpeechTask):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         self.metadata, train = Seq2SeqMetadata.read(spec.tokenizer), spec.train
-        if train and train.spec_augment:
-            raise UserError("train.spec_augment is for Whisper and CTC models. This one takes speed_perturbation.")
         self.build(AutoModelForSpeechSeq2Seq, self.stored_config())
         self.processor = AutoProcessor.from_pretrained(spec.weights, trust_remote_code=spec.settings.trust_remote_code)
         kept = {name: getattr(self.model.generation_config, name, None) for name in _KEPT_IDS}
