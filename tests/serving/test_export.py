@@ -5,7 +5,7 @@ import pytest
 
 from snaketune.config.experiment import Experiment
 from snaketune.evaluation.scores import PREDICTION_COLUMNS, Scores
-from snaketune.serving import checked_export as export
+from snaketune.serving import faster_whisper as export
 from snaketune.store.rows import row_writer
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json

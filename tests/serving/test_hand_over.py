@@ -16,7 +16,8 @@ from snaketune.cli import commands as cli
 from snaketune.serving import hand_over
 from snaketune.tasks.speech.transcriber import within_duration
 from snaketune.utils.files import read_json, write_json
-from snaketune.workflow.paths import CHAT_FILE, ExperimentPaths
+from snaketune.utils.weight_files import CHAT_FILE
+from snaketune.workflow.paths import ExperimentPaths
 from tests.chat import build_checkpoint, chat_experiment, messages
 from tests.project import Project
 from tests.speech_models import BUILDERS, speech_experiment

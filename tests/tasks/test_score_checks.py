@@ -7,8 +7,8 @@ import pyarrow.parquet as pq
 import pytest
 
 from snaketune.report.render.terminal import print_warnings
+from snaketune.scoring.score_checks import write_score_warnings
 from snaketune.scoring.test_sets import evaluate
-from snaketune.tasks.score_checks import write_score_warnings
 from snaketune.training.distributed.ranks import Ranks
 from snaketune.training.scoring import run_tests
 from snaketune.utils.errors import UserError

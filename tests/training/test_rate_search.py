@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 from snaketune.config.train import TrainConfig
-from snaketune.tasks.pilots import examples_by_row, first_rate
 from snaketune.training.batch_sampler import BatchSampler
+from snaketune.training.pilots import examples_by_row, first_rate
 from snaketune.training.rate_search import Pilot, search_rate
 from snaketune.workflow.params import TrainParams
 from tests.tiny import experiment

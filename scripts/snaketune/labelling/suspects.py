@@ -15,9 +15,9 @@ from snaketune.data.prepare.safe_csv import write_safe_csv
 from snaketune.evaluation.suspects import COLUMNS, Judged
 from snaketune.launch.ranks import launch
 from snaketune.store.rows import Rows
-from snaketune.tasks.pilots import with_first_rate
 from snaketune.tasks.preparation import tokenizer_digest
 from snaketune.tasks.speech.whisper.neighbours import Neighbours
+from snaketune.training.pilots import with_first_rate
 from snaketune.training.requests import Fold, Request
 from snaketune.utils.console import log
 from snaketune.utils.digests import digest_json

@@ -17,10 +17,11 @@ from snaketune.evaluation.transcripts import score_transcripts
 from snaketune.launch.budget import real_cores
 from snaketune.launch.ranks import launch
 from snaketune.report.render.model_card import write_model_card
-from snaketune.store.rows import Rows
+from snaketune.scoring.score_checks import write_score_warnings
+from snaketune.store.rows import SAMPLE_RATE, Rows
 from snaketune.tasks.preparation import tokenizer_digest
-from snaketune.tasks.score_checks import write_score_warnings
-from snaketune.tasks.speech.whisper.stored_outputs import with_loops_cut
+from snaketune.tasks.speech.seq2seq.prepare import is_whisper
+from snaketune.tasks.speech.whisper.prepare import WhisperMetadata
 from snaketune.training.requests import Request
 from snaketune.utils.console import log
 from snaketune.utils.digests import digest_json
@@ -28,6 +29,7 @@ from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json, remove, scratch_beside, write_json
 from snaketune.utils.versions import package_versions
 from snaketune.workflow import cache
+from snaketune.workflow.migrations.transcripts import with_loops_cut
 from snaketune.workflow.model_cache import SCORINGS, has_dropped_weights, scoring_key
 from snaketune.workflow.params import EvaluateParams, long_form_of
 from snaketune.workflow.paths import LANGUAGE_MODEL, LONG_FORM, held_out_part
@@ -163,8 +165,11 @@ def _of_test_set(name: str, metrics: dict[str, Any]) -> dict[str, Any]:
 
 def _score_speech(params: EvaluateParams, records: pa.Table, searched: list[str] | None) -> Scores:
     settings = params.evaluate
-    if params.task == "speech_seq2seq":
-        records = with_loops_cut(records, params.paths.tokenizer)
+    if params.task == "speech_seq2seq" and is_whisper(params.paths.tokenizer):
+        from snaketune.tasks.speech.transcriber import within_duration
+
+        window = WhisperMetadata.read(params.paths.tokenizer).window_samples
+        records = with_loops_cut(records, window / SAMPLE_RATE, within_duration)
     scores = greedy = score_transcripts(records, settings.normalizer, settings.replacements)
     if searched is not None:
         records = records.drop_columns("hypothesis").append_column("hypothesis", pa.array(searched))

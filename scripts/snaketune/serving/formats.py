@@ -12,7 +12,7 @@ SUBTITLES = ("srt", "vtt")
 
 
 def formatted(transcript: "Transcript", name: str, kind: str) -> str:
-    """Without the last line's end. `name` is the audio file's."""
+    """Leaves out the last line's end. `name` is the audio file's."""
     segments = transcript.segments
     if kind == "srt":
         # SubRip has no escapes, and players take a line with an arrow for the next cue's times.

@@ -24,9 +24,9 @@ from snaketune.tasks.text.causal_lm.chat import template_arguments
 from snaketune.utils.errors import UserError, describe
 from snaketune.utils.files import atomically
 from snaketune.utils.rng import keyed_bits
-from snaketune.utils.weight_files import follow_umask
+from snaketune.utils.weight_files import CHAT_FILE, follow_umask
 from snaketune.workflow.adapter_folder import base_of, is_adapter
-from snaketune.workflow.paths import CHAT_FILE, MODEL_CARD, ExperimentPaths
+from snaketune.workflow.paths import MODEL_CARD, ExperimentPaths
 from snaketune.workflow.results import ExperimentResults, Result
 from snaketune.workflow.scored_model import as_scored
 
@@ -121,7 +121,7 @@ def _cases(results: ExperimentResults, champion: Result, processor: Any) -> Iter
 
 
 def _clips(paths: ExperimentPaths, task: str, rows: Rows, order: Any, processor: Any) -> Iterator[_Case]:
-    """Those that are heard whole. Whisper is told a clip's language where the corpus has several."""
+    """Yields those that are heard whole. Whisper is told a clip's language where the corpus has several."""
     has_codes = task == "speech_seq2seq" and is_whisper(paths.tokenizer)
     codes = facts.codes if has_codes and (facts := WhisperMetadata.read(paths.tokenizer)).multilingual else {}
     window = processor.feature_extractor.n_samples if has_codes else 30 * SAMPLE_RATE

@@ -12,7 +12,7 @@ from snaketune.workflow.paths import MODEL_CARD
 
 
 def merge(adapter: Path, base: Path, target: Path, trust_remote_code: bool) -> None:
-    """In fp32, since 16 bits would round much of the update away."""
+    """Merges in fp32, since 16 bits would round much of the update away."""
     model = transformers.AutoModelForCausalLM.from_pretrained(
         base, dtype="float32", trust_remote_code=trust_remote_code, use_kernels=False
     )

@@ -9,8 +9,8 @@ from typing import Any
 from snaketune.serving.transcribe import audio_files, check_files, language_model_search, transcripts
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json
-from snaketune.workflow.adapter_folder import base_of, is_adapter, type_to_run_in
-from snaketune.workflow.paths import CHAT_FILE
+from snaketune.utils.weight_files import CHAT_FILE, type_to_run_in
+from snaketune.workflow.adapter_folder import base_of, is_adapter
 
 ANSWER_TOKENS = 512
 _NEW_TOKENS = 100

@@ -9,7 +9,7 @@ from transformers import AutoConfig, AutoProcessor
 from snaketune.config.experiment import Experiment
 from snaketune.serving.predict import ANSWER_TOKENS
 from snaketune.utils.files import read_json
-from snaketune.workflow.paths import CHAT_FILE
+from snaketune.utils.weight_files import CHAT_FILE
 
 _POSITIONS = 1024  # 30 s as an audio language model's tokens, and their transcript.
 _LOADING = """\

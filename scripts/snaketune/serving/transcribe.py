@@ -51,7 +51,7 @@ def _target(name: str, kind: str, output: Path) -> Path:
 
 
 def language_model_search(model: Path) -> BeamSearch | None:
-    """The one with which this model was scored, if any."""
+    """Loads the one with which this model was scored, if any."""
     if not (model / FOLDER).is_dir():
         return None
     require_kenlm()
@@ -64,7 +64,7 @@ def language_model_search(model: Path) -> BeamSearch | None:
 
 
 def transcripts(transcriber: Any, names: list[str], kind: str, output: Path | None) -> Iterator[str]:
-    """What to print for each file: its transcript, or with `output` where that was written."""
+    """Yields what to print for each file: its transcript, or with `output` where that was written."""
     for number, name in enumerate(names, 1):
         samples = decode_file(Path(name))
         label = name if len(names) == 1 else f"{name} ({number} of {len(names)})"

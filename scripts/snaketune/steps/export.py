@@ -4,7 +4,7 @@ from snaketune.workflow.params import EvaluateParams
 from snaketune.workflow.step import Step
 
 STEP = Step(
-    "snaketune.serving.checked_export:export",
+    "snaketune.serving.faster_whisper:export",
     lambda job: EvaluateParams.of(job.name, job.experiment, job.point),
     cached=True,
     is_public=True,

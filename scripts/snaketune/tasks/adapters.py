@@ -11,13 +11,11 @@ from snaketune.config.train import LoraSettings
 from snaketune.utils.console import log
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json, remove, write_json
-from snaketune.workflow.adapter_folder import ADAPTER_CONFIG
-from snaketune.workflow.paths import MODEL_CARD
 
 
 @dataclass(frozen=True)
 class Adapter:
-    """Of a model, which it has changed in place."""
+    """Holds peft's wrapper around a model, which it has changed in place."""
 
     wrapped: Any
 
@@ -34,12 +32,14 @@ class Adapter:
         return cls(PeftModel.from_pretrained(model, folder, torch_device="cpu"))
 
     def save(self, folder: Path, base: str, revision: str | None) -> None:
+        from peft.utils import CONFIG_NAME
+
         self.wrapped.save_pretrained(folder, save_embedding_layers=False)
-        remove(folder / MODEL_CARD)
-        config = read_json(folder / ADAPTER_CONFIG)
+        remove(folder / "README.md")  # peft writes an empty card.
+        config = read_json(folder / CONFIG_NAME)
         modules = sorted(config["target_modules"])  # peft writes a set, in another order each time.
         origin = {"base_model_name_or_path": base, "revision": revision, "task_type": "CAUSAL_LM"}
-        write_json(folder / ADAPTER_CONFIG, config | origin | {"target_modules": modules})
+        write_json(folder / CONFIG_NAME, config | origin | {"target_modules": modules})
 
     def merged(self) -> Any:
         model = self.wrapped.get_base_model()
@@ -83,7 +83,7 @@ def adapted_layers(model: Any, lora: LoraSettings) -> dict[str, torch.nn.Module]
 
 
 def is_in_block(name: str) -> bool:
-    """Whether a layer or weight lies in a numbered stack, as against embeddings and heads."""
+    """Tells whether a layer or weight lies in a numbered stack, as against embeddings and heads."""
     return any(part.isdigit() for part in name.split("."))
 
 

@@ -1,7 +1,7 @@
 """A task is a module: `collate` makes tensors on the host, and `forward` makes a summed loss of them on the device."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, replace
@@ -23,8 +23,7 @@ from snaketune.store.rows import IGNORED_LABEL, Rows
 from snaketune.tasks import task_module
 from snaketune.tasks.adapters import Adapter, add_lora, is_in_block
 from snaketune.tasks.examples import Batch, Examples
-from snaketune.tasks.inputs import Inputs, round_up, to_device
-from snaketune.tasks.masks import without_mask_inspection
+from snaketune.tasks.inputs import Inputs, round_up, to_device, without_mask_inspection
 from snaketune.tasks.untouched import can_link_weights, save_with_linked_weights
 from snaketune.tasks.weight_types import (
     HALF_TYPES,
@@ -52,6 +51,8 @@ class ModelSpec:
     """Of the passes. With it, the model runs only after `move_to`, which gives each weight its type."""
     adapter: Path | None = None
     """A trained one, to put on the weights."""
+    may_link_weights: bool = False
+    """It is false for a checkpoint of the user's own, which a write through a link would reach."""
 
 
 class HeadlessError(Exception):
@@ -59,7 +60,7 @@ class HeadlessError(Exception):
 
 
 def load_task(name: TaskName, spec: ModelSpec) -> "Task":
-    task = task_module(name, "model").TASK(spec)
+    task = task_module(name, "model").make_task(spec)
     task.note_narrowable()
     if spec.adapter:
         Adapter.load(task.model, spec.adapter)
@@ -94,10 +95,10 @@ class Task(torch.nn.Module, ABC):
 
     @abstractmethod
     def collate(self, batch: Batch, training: bool) -> Inputs:
-        """Host only. It runs in a thread of its own, ahead of the device, so it may change nothing."""
+        """Runs on the host, in a thread of its own and ahead of the device, so it may change nothing."""
 
     def forward(self, inputs: Inputs) -> tuple[torch.Tensor, torch.Tensor]:
-        """The sum of the losses of the targets, and their number. Device only: it reads nothing back."""
+        """Gives the summed loss of the targets and their number, as scalars. It reads nothing back from the device."""
         targets = inputs["targets"]
         return token_losses(self.logits(inputs), targets).sum(), (targets != IGNORED_LABEL).sum()
 
@@ -107,35 +108,35 @@ class Task(torch.nn.Module, ABC):
         with without_mask_inspection():
             return self.fast_logits(inputs)
 
-    @abstractmethod
     def fast_logits(self, inputs: Inputs) -> torch.Tensor:
-        """Of a padded batch."""
+        """Takes a padded batch. Where a task has no way of its own, what is checked is that padding changes nothing."""
+        return self.reference_logits(inputs)
 
     @abstractmethod
     def reference_logits(self, inputs: Inputs) -> torch.Tensor:
-        """The same of one unpadded example, by the `forward` of transformers."""
+        """Runs one unpadded example through the `forward` of transformers. Gives [*shape of `is_scored`, symbols]."""
 
     @abstractmethod
     def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
-        """A record an example, with at least `id`, `loss` and `targets`."""
+        """Gives a record for each example, with at least `id`, `loss` and `targets`."""
 
     @abstractmethod
     def validate(self, records: list[dict[str, Any]], metric: str) -> float:
-        """The main metric over records of `score`. Lower is better."""
+        """Computes the main metric over records of `score`. Lower is better."""
 
     @abstractmethod
     def activation_values(self, length: int) -> int:
-        """Roughly how many numbers the backward pass keeps for one sequence of this length."""
+        """Estimates how many numbers the backward pass keeps for one sequence of this length."""
 
     @abstractmethod
     def positions(self, batch: Batch, training: bool) -> NDArray:
-        """For each example, the length of the sequence that the model works on."""
+        """Gives for each example the length of the sequence that the model works on."""
 
     def examples(self, store: Rows, rows: NDArray, decoding: Decoding | None = None) -> Examples:
         return Examples.whole_rows(store, rows)
 
     def can_force_targets(self, held_out: Examples) -> bool:
-        """Whether `score_forced` can stand for `score` on these. That pays where `score` decodes token by token."""
+        """Tells whether `score_forced` can stand for `score` here, which pays where that decodes token by token."""
         return False
 
     def score_forced(self, batch: Batch) -> list[dict[str, Any]]:
@@ -146,7 +147,7 @@ class Task(torch.nn.Module, ABC):
         """Detect the language if the model needs one and the config names none."""
 
     def augmentation(self, sample: Examples) -> Callable[[Batch], Batch]:
-        """What is done to each step of this sample. It changes lengths, so it comes before the step is dealt."""
+        """Gives what is done to each step of this sample. That changes lengths, so it precedes dealing the step."""
         return lambda step: step
 
     def try_prompts(self, prompts: list[str]) -> list[dict[str, Any]]:
@@ -154,14 +155,15 @@ class Task(torch.nn.Module, ABC):
 
     # The device
 
-    def move_to(self, device: torch.device) -> None:
+    def move_to(self, device: torch.device, moved: Iterable[torch.nn.Module] = ()) -> None:
+        """Leaves the weights of the parts that have been `moved` as they are."""
         self.device = device
-        self.move_part(self, device)
+        self.move_part(self, device, kept={weight for part in moved for weight in part.parameters()})
 
-    def move_part(self, part: torch.nn.Module, device: torch.device) -> torch.nn.Module:
-        """A weight at a time, so that the host never holds the model in a wider type than the checkpoint's."""
+    def move_part(self, part: torch.nn.Module, device: torch.device, kept: Container[Any] = ()) -> torch.nn.Module:
+        """Moves a weight at a time, so that the host never holds the model in a wider type than the checkpoint's."""
         for weight in part.parameters():
-            if type(weight) is torch.nn.Parameter:  # A shard has been moved already.
+            if weight not in kept:
                 weight.data = weight.data.to(device, self.type_of(weight))
         return part.to(device)
 
@@ -174,12 +176,12 @@ class Task(torch.nn.Module, ABC):
                 table.register_forward_hook(lambda _table, _ids, rows: rows.float())
 
     def type_of(self, weight: torch.Tensor) -> torch.dtype:
-        """On the device."""
+        """Gives the type that the weight has on the device."""
         is_trained = self.spec.train and weight.requires_grad
         return torch.float32 if is_trained else self._frozen_types.get(weight, torch.float32)
 
     def without_autocast(self) -> AbstractContextManager[Any]:
-        """For passes in fp32."""
+        """Lets a model with 16-bit matrices run a pass in fp32."""
         return Widening() if self._narrowed() else nullcontext()
 
     def _narrowed(self) -> dict[str, torch.Tensor]:
@@ -205,7 +207,7 @@ class Task(torch.nn.Module, ABC):
         return [block for name, stack in stacks.items() if not is_in_block(name) for block in stack]
 
     def blocks_read_directly(self) -> list[torch.nn.Module]:
-        """Those whose weights scoring uses without calling the block. A sharded model keeps them whole meanwhile."""
+        """Gives the blocks whose weights scoring uses without calling the block."""
         return []
 
     # The fast path
@@ -230,7 +232,7 @@ class Task(torch.nn.Module, ABC):
             )
 
     def probe(self, examples: Examples) -> Batch:
-        """A few short examples of unequal length."""
+        """Picks a few short examples of unequal length."""
         batch = examples.batch(np.argsort(-examples.length, kind="stable")[: self.probe_examples])
         wanted = np.ceil(min(self.probe_length, batch.length[0]) * np.linspace(1, 0.6, len(batch)))
         return replace(batch, length=np.minimum(batch.length, wanted).astype(batch.length.dtype))
@@ -245,7 +247,7 @@ class Task(torch.nn.Module, ABC):
         yield of(probe, fast=True), torch.cat(alone)
 
     def is_scored(self, inputs: Inputs) -> torch.Tensor:
-        """Which of the logits' positions count."""
+        """Marks the positions that count, in the shape of the logits less their last dimension."""
         return inputs["targets"] != IGNORED_LABEL
 
     # Weights
@@ -258,11 +260,11 @@ class Task(torch.nn.Module, ABC):
         return [value for name, value in self.model.named_parameters() if name in self.missing_weights]
 
     def new_head(self) -> list[torch.Tensor]:
-        """Matrices that learn at a higher rate than the rest."""
+        """Gives the matrices that learn at a higher rate than the rest."""
         return []
 
     def trained_weights(self) -> dict[str, torch.Tensor]:
-        """What training changes, by the inner model's names. The rest comes from the pretrained checkpoint again."""
+        """Gives what training changes, by the inner model's names. The rest comes from the checkpoint again."""
         named = self.model.named_parameters(remove_duplicate=False)
         frozen = {name for name, parameter in named if not parameter.requires_grad}
         return {name: value for name, value in self.model.state_dict().items() if name not in frozen}
@@ -272,10 +274,10 @@ class Task(torch.nn.Module, ABC):
         self.processor.save_pretrained(folder)
 
     def save_weights(self, folder: Path) -> None:
-        """All in fp32, the frozen ones as the checkpoint has them: merging into 16 bits would round the update."""
+        """Saves in fp32, with the checkpoint's own frozen values: merging into 16 bits would round the update."""
         checkpoint, is_untouched = self.spec.weights, not (self.spec.train or self.spec.adapter)
         if is_untouched and checkpoint and can_link_weights(checkpoint):
-            save_with_linked_weights(self.model, checkpoint, folder)
+            save_with_linked_weights(self.model, checkpoint, folder, self.spec.may_link_weights)
             return
         if narrowed := self._narrowed():
             for tensor in (*self.model.parameters(), *self.model.buffers()):  # `to` fails on blocks that were sharded.
@@ -324,12 +326,12 @@ class Task(torch.nn.Module, ABC):
 
 
 def token_losses(logits: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """In the shape of `targets`; 0 where there is none."""
+    """Gives the cross-entropy of logits [..., vocabulary] at targets [...], and 0 where there is no target."""
     return cross_entropy(logits.flatten(0, -2).float(), targets.flatten(), reduction="none").view(targets.shape)
 
 
 def block_activations(length: int, width: int, layers: int, heads: int) -> int:
-    """About twenty numbers a position and channel in a block, and attention maps where no kernel avoids them."""
+    """A block keeps about twenty numbers a position and channel, and attention maps where no kernel avoids them."""
     return layers * length * (20 * width + 3 * heads * length)
 
 

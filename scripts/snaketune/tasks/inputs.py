@@ -1,11 +1,13 @@
 """What `collate` hands to `forward`, and its way to the device."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from transformers import masking_utils
 
 from snaketune.store.rows import IGNORED_LABEL
 
@@ -35,21 +37,37 @@ def padded(sequences: list[NDArray], filler: float, dtype: type = np.int64, leng
 
 
 def round_up(length: int) -> int:
-    """To a multiple of 8, and from 32 on to one of four sizes in each doubling: at most a quarter more."""
+    """Rounds to a multiple of 8, and from 32 on to one of four sizes in each doubling: at most a quarter more."""
     step = max(8, 1 << max(0, int(length).bit_length() - 3))
     return -(-int(length) // step) * step
 
 
 def power_of_two(length: int) -> int:
-    """The next one, from 8 on."""
+    """Rounds up to a power of two, from 8 on."""
     return max(8, 1 << (int(length) - 1).bit_length())
 
 
 def padded_targets(targets: NDArray, count: Callable[[int], int]) -> Inputs:
-    """Gives the `places` of the targets in the flattened matrix, and the `targets` there.
+    """Gives the `places` [count] of the targets in the flattened [rows, positions], and the `targets` there.
 
     Places without a target follow, up to `count` of the number of targets, so that the head sees few shapes.
     """
     is_ignored = targets.ravel() == IGNORED_LABEL
     places = np.argsort(is_ignored, kind="stable")[: count(int((~is_ignored).sum()))]
     return tensors(places=places, targets=targets.ravel()[places])
+
+
+@contextmanager
+def without_mask_inspection() -> Iterator[None]:
+    """Each forward pass would make the host wait for the GPU, to learn what `collate` already knows.
+
+    transformers asks whether a mask hides anything, and whether the positions start again within a row. `collate`
+    gives a mask only where there is padding, and puts one example into each row.
+    """
+    before = masking_utils.is_tracing, masking_utils.find_packed_sequence_indices
+    masking_utils.is_tracing = lambda tensor=None: True
+    masking_utils.find_packed_sequence_indices = lambda position_ids: None
+    try:
+        yield
+    finally:
+        masking_utils.is_tracing, masking_utils.find_packed_sequence_indices = before

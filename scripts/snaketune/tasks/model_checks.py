@@ -28,7 +28,7 @@ _ROUNDING = 1e-4
 
 
 def _skeleton(task: TaskName, config: Any, settings: ModelSettings) -> Any:
-    """The model's layers, without memory for their weights."""
+    """Builds the model's layers without memory for their weights."""
     try:
         with torch.device("meta"):
             return _build(task, config, settings)
@@ -86,7 +86,7 @@ def _check_influence(task: TaskName, config: Any, influence: float) -> None:
 
 @torch.no_grad()
 def _influence_of_later_tokens(task: TaskName, model: Any, length: int) -> float:
-    """How far the first half's logits move when the second half changes, as a share of the largest."""
+    """Measures how far the first half's logits move when the second half changes, as a share of the largest."""
     length, vocabulary = min(length, 16), min(model.config.get_text_config().vocab_size, _SMALL_VOCABULARY)
     positions = torch.arange(length, device=model.device)[None]
     half, was_training = length // 2, model.training

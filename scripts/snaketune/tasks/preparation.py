@@ -3,25 +3,34 @@
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import pyarrow as pa
 
-from snaketune.config.base import Settings
+from snaketune.config.base import Settings, TaskName
 from snaketune.config.messages import did_you_mean
+from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.store.problems import DataWarning
 from snaketune.utils.digests import digest_files
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json, write_json
-from snaketune.workflow.params import TokenizerParams
 
 METADATA_FILE = "snaketune.json"
 _SAMPLE_PER_SPLIT = 500
 
 
+class TaskSettings(Protocol):
+    task: TaskName
+    model: ModelSettings
+    tokenizer: TokenizerSettings
+    language: str | None
+    rows: str
+    has_lora: bool
+
+
 @dataclass(frozen=True)
 class Preparation:
-    params: TokenizerParams
+    params: TaskSettings
     checkpoint: Path | None
     corpus: dict[str, Any]
     """The corpus's `facts.json`."""
@@ -29,7 +38,7 @@ class Preparation:
     """Batches of training text."""
     rows: Callable[[int | None], Iterator[pa.Table]]
     """Batches of all rows, or of at most so many from each split, the held-out splits included."""
-    doubts: list[DataWarning] = field(default_factory=list)
+    warnings: list[DataWarning] = field(default_factory=list)
 
     @property
     def skipped_checks(self) -> list[str]:
@@ -39,7 +48,7 @@ class Preparation:
         return [row for batch in self.rows(_SAMPLE_PER_SPLIT) for row in batch.to_pylist()]
 
 
-def checkpoint_config(params: TokenizerParams, checkpoint: Path) -> Any:
+def checkpoint_config(params: TaskSettings, checkpoint: Path) -> Any:
     from transformers import AutoConfig
 
     try:

@@ -19,7 +19,7 @@ _STORED_HALF_TYPES = {"BF16": torch.bfloat16, "F16": torch.float16}
 
 
 def stored_type(checkpoint: Path) -> torch.dtype:
-    """The narrowest type that holds all of it. Its config may say otherwise."""
+    """Gives the narrowest type that holds all of the checkpoint. Its config may say otherwise."""
     found = set()
     try:
         for file in checkpoint.glob("model*.safetensors"):
@@ -32,7 +32,7 @@ def stored_type(checkpoint: Path) -> torch.dtype:
 
 
 def narrowable(model: Any) -> dict[str, tuple[torch.nn.Module, str]]:
-    """The places of those matrices, by their names."""
+    """Finds the module and attribute of each such matrix, by its name."""
     tables = {module.weight for module in model.modules() if isinstance(module, torch.nn.Embedding)}
     tables -= {table.weight for table in token_tables(model)}
     return {
@@ -49,7 +49,7 @@ def narrowable(model: Any) -> dict[str, tuple[torch.nn.Module, str]]:
 
 
 def token_tables(model: Any) -> list[torch.nn.Embedding]:
-    """Not a subclass, such as Gemma's, which scales its rows in their own type."""
+    """Finds the token embeddings, but no subclass such as Gemma's, which scales its rows in their own type."""
     try:
         table = model.get_input_embeddings()
     except NotImplementedError:
@@ -63,7 +63,7 @@ def token_tables(model: Any) -> list[torch.nn.Embedding]:
 
 
 def widen_all_but_matrices(model: Any, auto_class: Any, trust_remote_code: bool) -> None:
-    """After loading in 16 bits, which also rounds buffers that no checkpoint holds, such as Gemma's scale."""
+    """Undoes loading in 16 bits, which also rounds buffers that no checkpoint holds, such as Gemma's scale."""
     from accelerate import init_empty_weights
 
     kept = {getattr(module, name) for module, name in narrowable(model).values()}

@@ -15,9 +15,9 @@ from snaketune.tracking.destination import local_folder
 from snaketune.tracking.runs import CHAMPION_TAG, ExperimentRuns, point_name
 from snaketune.utils.console import log
 from snaketune.utils.digests import digest_json, files_in
-from snaketune.workflow.adapter_folder import base_of, is_adapter, type_to_run_in
+from snaketune.utils.weight_files import CHAT_FILE, type_to_run_in
+from snaketune.workflow.adapter_folder import base_of, is_adapter
 from snaketune.workflow.model_cache import has_dropped_weights
-from snaketune.workflow.paths import CHAT_FILE
 from snaketune.workflow.results import Result
 from snaketune.workflow.scored_model import as_scored
 

@@ -1,6 +1,7 @@
 """Running a finished model over the test sets. The `evaluate` step turns the records into scores."""
 
 import time
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, cast
@@ -14,20 +15,20 @@ from numpy.typing import NDArray
 from snaketune.config.train import Precision
 from snaketune.store.rows import Rows
 from snaketune.tasks.base import HeadlessError, ModelSpec, load_task
-from snaketune.tasks.precision import usable_precision
 from snaketune.tasks.weight_types import HALF_TYPES, stored_type
 from snaketune.training.batching import Batcher
 from snaketune.training.distributed.ranks import Ranks
 from snaketune.training.distributed.strategy import Strategy, check_fast_path, detect_language, parallelize, try_prompts
 from snaketune.training.inference import score_examples
 from snaketune.training.memory import fits_twice, gathering_budget_bytes
+from snaketune.training.precision import usable_precision
 from snaketune.training.requests import Request
 from snaketune.training.tf32 import use_tf32_if_scores_hold
 from snaketune.utils.files import atomically, write_json
 from snaketune.utils.weight_files import follow_umask, stored_bytes
 from snaketune.workflow.adapter_folder import is_adapter
 from snaketune.workflow.params import EvaluateParams
-from snaketune.workflow.paths import TrainingPaths
+from snaketune.workflow.paths import CACHE, TrainingPaths
 from snaketune.workflow.prepared import pretrained_folder
 
 if TYPE_CHECKING:
@@ -41,6 +42,7 @@ def run_tests(params: EvaluateParams, request: Request, ranks: Ranks) -> None:
     torch.manual_seed(0)
     precision, performance = usable_precision(params, ranks.choose_precision), request.runtime.performance
     spec = _spec_to_score(params, request.weights, precision, ranks)
+    spec = replace(spec, may_link_weights=spec.weights is not None and spec.weights.is_relative_to(CACHE))
     try:
         strategy = parallelize(partial(load_task, params.task, spec), spec.weights, ranks, performance.shard, precision)
     except HeadlessError as reason:

@@ -16,7 +16,6 @@ from snaketune.config.train import Precision
 from snaketune.store.rows import Rows
 from snaketune.tasks.base import ModelSpec, Task, load_task
 from snaketune.tasks.inputs import round_up
-from snaketune.tasks.precision import usable_precision
 from snaketune.training.batch_sampler import BatchSampler
 from snaketune.training.checkpoints import Checkpoints
 from snaketune.training.compilation import compile_task, may_repay_compiling
@@ -28,6 +27,7 @@ from snaketune.training.graphs import Graphed
 from snaketune.training.history import History, require_finite
 from snaketune.training.loss_scale import LossScale
 from snaketune.training.memory import ShareTooSmallError, bytes_per_activation, peak_memory_bytes
+from snaketune.training.precision import usable_precision
 from snaketune.training.requests import Request
 from snaketune.training.schedule import Progress, schedule_of, watched_examples
 from snaketune.training.stepper import CollatedStep, Stepper

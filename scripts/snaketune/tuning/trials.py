@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from snaketune.config.value_lists import Values, combinations, label, with_values
-from snaketune.tasks.pilots import examples_by_row, fewest_examples, first_rate
+from snaketune.training.pilots import examples_by_row, fewest_examples, first_rate
 from snaketune.training.rate_search import Pilot, neighbour, search_rate
 from snaketune.tuning.cached_training import (
     as_published,

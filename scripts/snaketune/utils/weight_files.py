@@ -5,6 +5,10 @@ from pathlib import Path
 
 from snaketune.utils.errors import UserError
 
+CHAT_FILE = "chat.json"
+"""In a model that was tuned on conversations. A chat template is no such mark: it outlasts tuning on plain text."""
+_MOST_BYTES_TO_WIDEN = 4e9
+
 
 def require_whole_weights(folder: Path) -> None:
     """It reads only each file's index, which shows a download or a copy that was cut short."""
@@ -60,3 +64,8 @@ def _remedy(folder: Path) -> str:
 
 def stored_bytes(checkpoint: Path | None) -> int:
     return sum(file.stat().st_size for file in checkpoint.iterdir() if file.is_file()) if checkpoint else 0
+
+
+def type_to_run_in(base: Path) -> str:
+    """fp32, in which scores are made by default, unless the checkpoint is so large that twice its size matters."""
+    return "float32" if stored_bytes(base) <= _MOST_BYTES_TO_WIDEN else "auto"

@@ -5,11 +5,9 @@ from pathlib import Path
 from snaketune.utils.digests import digest_files, files_in
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json, read_json_if_whole
-from snaketune.utils.weight_files import stored_bytes
 from snaketune.workflow.paths import ExperimentPaths
 
 ADAPTER_CONFIG = "adapter_config.json"
-_MOST_BYTES_TO_WIDEN = 4e9
 
 
 def is_adapter(folder: Path) -> bool:
@@ -49,8 +47,3 @@ def base_of(adapter: Path) -> Path:
 def checkpoint_files(folder: Path) -> list[Path]:
     """A README may be rewritten, as snaketune's own model card is, without the model changing."""
     return [path for path in files_in(folder) if path.suffix != ".md"]
-
-
-def type_to_run_in(base: Path) -> str:
-    """fp32, in which scores are made by default, unless the checkpoint is so large that twice its size matters."""
-    return "float32" if stored_bytes(base) <= _MOST_BYTES_TO_WIDEN else "auto"

@@ -45,8 +45,6 @@ LONG_FORM = "long_form"
 """Beside a test set's scores: those of its whole recordings."""
 DROPPED_WEIGHTS = "weights-dropped.txt"
 """Stands in a `model/` whose weights `snaketune clean` was told to remove."""
-CHAT_FILE = "chat.json"
-"""In a model that was tuned on conversations. A chat template is no such mark: it outlasts tuning on plain text."""
 POINT_PATTERN = rf"size_({SIZE_PATTERN})/percent_({PERCENT_PATTERN})/seed_({SEED_PATTERN})"
 
 

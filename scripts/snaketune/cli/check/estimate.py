@@ -11,8 +11,8 @@ from snaketune.config.experiment import Experiment
 from snaketune.config.sweep import Point
 from snaketune.config.value_lists import combinations
 from snaketune.store.rows import Rows
-from snaketune.tasks.pilots import examples_by_row, fewest_examples
 from snaketune.training.expected_course import expected_course
+from snaketune.training.pilots import examples_by_row, fewest_examples
 from snaketune.training.rate_search import USUAL_PILOTS, Pilot
 from snaketune.training.schedule import watched_examples
 from snaketune.workflow.graph import Graph

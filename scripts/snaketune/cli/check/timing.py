@@ -22,7 +22,7 @@ from snaketune.launch.placement import Placement
 from snaketune.launch.ranks import launch
 from snaketune.planning.recovery import PREPARING_VARIABLE
 from snaketune.store.rows import Rows
-from snaketune.tasks.pilots import with_first_rate
+from snaketune.training.pilots import with_first_rate
 from snaketune.training.requests import Request
 from snaketune.utils.console import output_to, start_logging
 from snaketune.utils.digests import files_in

@@ -27,7 +27,7 @@ def train_tokenizer(params: TokenizerParams) -> None:
         config = task_module(params.task, "prepare").write_tokenizer(preparation, folder)
         if params.task in LANGUAGE_MODELS:
             check_language_model(params.task, config, params.model, TextMetadata.read(folder).max_length)
-        write_warnings(folder, preparation.doubts)
+        write_warnings(folder, preparation.warnings)
     share(params.paths.tokenizer, params.paths.published_tokenizer)
 
 

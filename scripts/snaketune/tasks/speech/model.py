@@ -33,7 +33,7 @@ class SpeechTask(Task):
 
     @abstractmethod
     def can_train_on(self, samples: int, labels: NDArray) -> bool:
-        """Whether a clip of this length can carry these labels."""
+        """Tells whether a clip of this length can carry these labels."""
 
     def augmentation(self, sample: Examples) -> Callable[[Batch], Batch]:
         return self.perturb_speed
@@ -59,18 +59,33 @@ class SpeechTask(Task):
                 config.mask_time_prob = _DEFAULT_TIME_MASK_SHARE
 
     def spec_augment_masks(self, batch: Batch, index: int, frames: int, width: int) -> tuple[NDArray, NDArray]:
-        """Which frames and which channels of one clip are masked, with the amounts of the model's config."""
+        """Draws one clip's masks, [frames] and [width], with the amounts of the model's config."""
         config = self.model.config
         clip = keyed_bits(batch.seed, batch.epoch[index], batch.key[index])
         in_time = (config.mask_time_prob, config.mask_time_length, config.mask_time_min_masks)
         in_features = (config.mask_feature_prob, config.mask_feature_length, config.mask_feature_min_masks)
-        return masked_spans(keyed_bits(clip, _TIME), frames, *in_time), masked_spans(
-            keyed_bits(clip, _FEATURE), width, *in_features
-        )
+        masked_frames = masked_spans(keyed_bits(clip, _TIME), frames, *in_time)
+        return masked_frames, masked_spans(keyed_bits(clip, _FEATURE), width, *in_features)
+
+
+class AutoregressiveTask(SpeechTask):
+    """The model writes token by token, and trains on clips that fit its window."""
+
+    metadata: Any
+
+    def can_train_on(self, samples: int, labels: NDArray) -> bool:
+        return samples <= self.metadata.window_samples
+
+    def can_force_targets(self, held_out: Examples) -> bool:
+        return 2 * len(self._trainable(held_out)) > len(held_out)
+
+    def _trainable(self, clips: Examples) -> NDArray:
+        has_labels = clips.store.take(clips.row, ["labels"])["labels"].is_valid().to_numpy()
+        return np.flatnonzero(has_labels & (clips.length <= self.metadata.window_samples))
 
 
 def waveforms(batch: Batch) -> list[NDArray]:
-    """The clips in [-1, 1], stretched to the batch's lengths where speed perturbation changed them."""
+    """Gives the clips in [-1, 1], stretched to the batch's lengths where speed perturbation changed them."""
     waves = [clip.astype(np.float32) / 32768 for clip in batch.cells("audio")]
     return [
         wave if len(wave) == length else (np.fft.irfft(np.fft.rfft(wave), length) * (length / len(wave)))

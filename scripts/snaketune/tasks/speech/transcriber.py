@@ -109,7 +109,7 @@ class CtcTranscriber:
 
     @torch.no_grad()
     def log_probabilities(self, samples: NDArray, progress: Progress | None = None) -> torch.Tensor:
-        """The frames of one pass over all the audio, from windows that overlap so that each frame has context."""
+        """Gives [frames, symbols] for all the audio, from windows that overlap so that each frame has context."""
         hop = self.hop
         context = _CTC_CONTEXT // hop * hop
         parts, start = [], 0
@@ -167,7 +167,7 @@ class CtcTranscriber:
 
 
 class SubwordTranscriber(CtcTranscriber):
-    """Parakeet."""
+    """Parakeet marks the start of a word in its first subword."""
 
     @property
     def hop(self) -> int:
@@ -206,7 +206,7 @@ class PromptedTranscriber:
         return "decoder_input_ids" if self.model.config.is_encoder_decoder else "input_ids"
 
     def request(self, samples: NDArray) -> dict[str, torch.Tensor]:
-        """The model's inputs for one clip, with all the tokens that stand before its transcript."""
+        """Makes the model's inputs for one clip, with all the tokens that stand before its transcript."""
         wave = np.pad(_as_floats(samples), (0, max(0, _LEVEL_FRAME - len(samples))))
         generation = self.model.generation_config
         with torch.autocast("cpu", enabled=False):
@@ -252,7 +252,7 @@ class PromptedTranscriber:
 
 @dataclass
 class WhisperTranscriber:
-    """Window by window. No earlier text is given as a prompt, so a repetition loop stays in its window."""
+    """It goes window by window. No earlier text is given as a prompt, so a repetition loop stays in its window."""
 
     model: Any
     extractor: Any
@@ -293,7 +293,7 @@ class WhisperTranscriber:
         return Transcript(text, [replace(segment, text=segment.text.strip()) for segment in segments], hit_cap)
 
     def _segments(self, wave: NDArray) -> tuple[list[tuple[int, int, str]], int, bool]:
-        """A window's segments in samples, how many samples they settle, and whether one was cut off at the cap."""
+        """Gives a window's segments in samples, how many samples they settle, and whether one hit the cap."""
         tokens, is_capped = self._generate(wave, timestamps=True)
         first_timestamp = self.model.generation_config.no_timestamps_token_id + 1
         step = self.extractor.n_samples // self.model.config.max_source_positions
@@ -318,7 +318,7 @@ class WhisperTranscriber:
 
     @torch.no_grad()
     def _generate(self, wave: NDArray, timestamps: bool) -> tuple[list[int], bool]:
-        """The tokens of text and times, and whether the decoder ran out of room."""
+        """Gives the tokens of text and times, and whether the decoder ran out of room."""
         with torch.autocast("cpu", enabled=False):
             features = self.extractor(wave, sampling_rate=RATE, return_tensors="pt")["input_features"]
         tokens = self.model.generate(
@@ -364,13 +364,13 @@ def _as_floats(samples: NDArray) -> NDArray[np.float32]:
 
 
 def _levels(wave: NDArray) -> NDArray:
-    """The root mean square of each tenth of a second."""
+    """Gives the root mean square of each tenth of a second."""
     frames = np.pad(wave, (0, -len(wave) % _LEVEL_FRAME if len(wave) else _LEVEL_FRAME))
     return frames.reshape(-1, _LEVEL_FRAME).std(axis=1)
 
 
 def _level_of_silence(samples: NDArray) -> float:
-    """A little above the recording's noise floor, and far below its speech."""
+    """It lies a little above the recording's noise floor, and far below its speech."""
     minutes = (samples[start : start + 60 * RATE] for start in range(0, len(samples), 60 * RATE))
     levels = np.concatenate([np.zeros(0), *(_levels(_as_floats(minute)) for minute in minutes)])
     if not len(levels := levels[levels > _SILENT_LEVEL]):
@@ -380,20 +380,20 @@ def _level_of_silence(samples: NDArray) -> float:
 
 
 def _lead(wave: NDArray, level: float) -> int:
-    """How many samples can go from the start: a long stretch below `level`, but for a margin."""
+    """Counts the samples that can go from the start: a long stretch below `level`, but for a margin."""
     quiet = int((_levels(wave) > level).argmax()) * _LEVEL_FRAME
     return quiet - _MARGIN if quiet >= _LONG_PAUSE else 0
 
 
 def _until_pause(wave: NDArray) -> NDArray:
-    """Up to the quietest moment of its last third, so that the window cuts no word."""
+    """Cuts the wave at the quietest moment of its last third, so that the window cuts no word."""
     levels = np.convolve(np.square(_levels(wave)), np.ones(3), "valid")
     earliest = 2 * len(levels) // 3
     return wave[: (earliest + int(levels[earliest:].argmin())) * _LEVEL_FRAME + 3 * _LEVEL_FRAME // 2]
 
 
 def _has_speech_after(wave: NDArray, end: int) -> bool:
-    """Half a second or more that is about as loud as what came before."""
+    """Looks for half a second or more that is about as loud as what came before."""
     return int((_levels(wave[end:]) > _SPEECH_SHARE * _levels(wave[:end]).max()).sum()) >= 5
 
 
@@ -412,7 +412,7 @@ def _fits_a_cue(parts: list[Segment]) -> bool:
 
 
 def _cut_into_cues(parts: list[Segment]) -> Iterator[list[Segment]]:
-    """At each pause, and where a cue would grow too long at the widest gap of its second half."""
+    """Cuts at each pause, and where a cue would grow too long at the widest gap of its second half."""
     cue: list[Segment] = []
     for part in parts:
         if cue and part.start - cue[-1].end >= _PAUSE_BETWEEN_CUES:

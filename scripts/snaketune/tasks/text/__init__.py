@@ -1,1 +1,1 @@
-"""What the two language tasks share."""
+"""What the tasks of text share."""

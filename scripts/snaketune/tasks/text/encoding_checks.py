@@ -204,14 +204,14 @@ def _missing_start(rows: _GivenRows, tokenizer: Any, start: int, is_causal: bool
 
 
 def is_shifted(ids: NDArray, labels: NDArray) -> bool:
-    """Whether each label is the next id, and not its own."""
+    """Tells whether each label is the next id, and not its own."""
     is_target = labels[:-1] != IGNORED_LABEL
     targets = labels[:-1][is_target]
     return bool((targets == ids[1:][is_target]).all() and (targets != ids[:-1][is_target]).any())
 
 
 def _leading_run(rows: list[NDArray], special: set[int]) -> tuple[int, NDArray] | None:
-    """An id that many rows begin with a run of, if it is special or stands hardly anywhere else; and the runs."""
+    """Finds an id whose run begins many rows, if it is special or stands hardly anywhere else, and those runs."""
     repeated = Counter(int(row[0]) for row in rows if len(row) > 1 and row[0] == row[1])
     for id_, count in repeated.most_common(1):
         lengths = np.array([np.argmax(np.append(row, -1) != id_) for row in rows])

@@ -23,7 +23,7 @@ class Tokens(NamedTuple):
 
 
 def cut_at_spaces(texts: list[str], piece: int = PIECE) -> list[str]:
-    """For learning a byte-level BPE, which sees the same words in the pieces."""
+    """Cuts texts for learning a byte-level BPE, which sees the same words in the pieces."""
     pieces = []
     for text in texts:
         start = 0

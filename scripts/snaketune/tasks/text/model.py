@@ -10,7 +10,7 @@ from transformers import AutoConfig, AutoTokenizer
 from transformers.activations import NewGELUActivation
 
 from snaketune.config.train import Decoding
-from snaketune.store.rows import Rows
+from snaketune.store.rows import ACCEPTED_ANSWERS, Rows
 from snaketune.tasks.base import ModelSpec, Task, block_activations
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.text.prepare import TextMetadata
@@ -52,6 +52,11 @@ class TextTask(Task):
     def held_logits(self, length: int) -> float:
         return self.share_predicted * length * self.model.config.get_text_config().vocab_size
 
+    def answer_limit(self, reference_tokens: int, accepted: list[str], decoding: Decoding) -> int:
+        """An answer much longer than all right ones cannot match, so by default it need not be finished."""
+        longest = max([reference_tokens, *(len(self.processor.encode(text)) for text in accepted)])
+        return max(2 * longest + _SPARE_TOKENS, decoding.answer_tokens or 0)
+
     def validate(self, records: list[dict[str, Any]], metric: str) -> float:
         if metric == "answer_error_rate":
             # Greedy decoding writes an answer's tokens just if each is the likeliest, so this needs no generation.
@@ -77,20 +82,21 @@ def windows(store: Rows, rows: NDArray, size: int, stride: int, shortest: int) -
 
 
 def short_rows(examples: Examples, count: int) -> Batch:
-    """Whole ones of unequal length, for a task whose rows cannot be cut to probe it."""
+    """Picks whole ones of unequal length, for a task whose rows cannot be cut to probe it."""
     by_length = np.argsort(examples.length, kind="stable")
     return examples.batch(by_length[np.unique(np.linspace(0, len(by_length) // 2, count).astype(int))])
 
 
 def window_cells(batch: Batch, name: str) -> list:
-    """The part of each row's list that the batch's window covers; None where the row has no list."""
+    """Gives the part of each row's list that the batch's window covers, or None where the row has no list."""
     spans = zip(batch.cells(name), batch.start.tolist(), batch.length.tolist(), strict=True)
     return [None if cell is None else cell[start : start + length] for cell, start, length in spans]
 
 
-def answer_limit(reference_tokens: int, decoding: Decoding) -> int:
-    """An answer much longer than its reference cannot match, so by default it need not be finished."""
-    return max(2 * reference_tokens + _SPARE_TOKENS, decoding.answer_tokens or 0)
+def accepted_answers(batch: Batch) -> list[list[str]]:
+    """Gives each row's other answers that are right too."""
+    has_any = ACCEPTED_ANSWERS.name in batch.store.schema.names
+    return batch.texts(ACCEPTED_ANSWERS.name) if has_any else [[]] * len(batch)
 
 
 def _fuse_gelu(model: torch.nn.Module) -> None:

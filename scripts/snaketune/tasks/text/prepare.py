@@ -13,13 +13,12 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, 
 from snaketune.config.base import LANGUAGE_MODELS, Settings
 from snaketune.config.messages import did_you_mean
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Metadata, Preparation, checkpoint_config, refuse_unknown_entries
+from snaketune.tasks.preparation import Metadata, Preparation, TaskSettings, checkpoint_config, refuse_unknown_entries
 from snaketune.tasks.text.encoding_checks import check_ids, check_text, refuse_tokens_without_embeddings
 from snaketune.tasks.text.long_rows import PIECE, Tokens, cut_at_spaces, in_pieces
 from snaketune.utils.console import log
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json
-from snaketune.workflow.params import TokenizerParams
 
 _DEFAULT_VOCABULARY = 8_000
 _DEFAULT_LENGTH = 128
@@ -74,9 +73,8 @@ class Family:
     """What is appended to a vocabulary of given ids."""
 
 
-def make_tokenizer(preparation: Preparation, family: Family, folder: Path) -> tuple[Any, Any, TextMetadata]:
-    """Save the tokenizer. Returns it, the model's config, and metadata that have no prefix and suffix yet."""
-    config = model_config(preparation.params, preparation.checkpoint, family)
+def make_tokenizer(preparation: Preparation, family: Family, config: Any, folder: Path) -> tuple[Any, TextMetadata]:
+    """Saves the tokenizer and completes `config`. The metadata have no prefix and suffix yet."""
     is_new = preparation.checkpoint is None
     if not is_new and any((preparation.checkpoint / name).exists() for name in _TOKENIZER_FILES):  # type: ignore[operator]
         tokenizer = _checkpoint_tokenizer(preparation)
@@ -99,7 +97,7 @@ def make_tokenizer(preparation: Preparation, family: Family, folder: Path) -> tu
         derived["max_position_embeddings"] = config.max_position_embeddings = positions
     tokenizer.model_max_length = max_length
     tokenizer.save_pretrained(folder)
-    return tokenizer, config, TextMetadata(max_length=max_length, prefix=[], suffix=[], derived_config=derived)
+    return tokenizer, TextMetadata(max_length=max_length, prefix=[], suffix=[], derived_config=derived)
 
 
 def check_encoding(
@@ -108,15 +106,15 @@ def check_encoding(
     """`used` are the ids that the task adds to the rows."""
     refuse_tokens_without_embeddings(preparation, encoder.tokenizer, config.get_text_config().vocab_size, used)
     if preparation.corpus["has_ids"]:
-        preparation.doubts.extend(check_ids(preparation, tokenizer, encoder.start))
+        preparation.warnings.extend(check_ids(preparation, tokenizer, encoder.start))
     elif preparation.checkpoint:  # A new byte-level BPE holds any text.
-        preparation.doubts.extend(check_text(preparation, encoder.tokenizer, tokenizer.unk_token))
+        preparation.warnings.extend(check_text(preparation, encoder.tokenizer, tokenizer.unk_token))
 
 
 def check_text_holds(preparation: Preparation, saved: Tokenizer, tokenizer: Any, config: Any) -> None:
-    """As `check_encoding`, for a task that leaves the special tokens to the checkpoint's tokenizer."""
+    """Does as `check_encoding`, for a task that leaves the special tokens to the checkpoint's tokenizer."""
     refuse_tokens_without_embeddings(preparation, saved, config.get_text_config().vocab_size, saved.encode("").ids)
-    preparation.doubts.extend(check_text(preparation, saved, tokenizer.unk_token))
+    preparation.warnings.extend(check_text(preparation, saved, tokenizer.unk_token))
 
 
 def saved_tokenizer(folder: Path) -> Tokenizer:
@@ -127,13 +125,13 @@ def saved_tokenizer(folder: Path) -> Tokenizer:
 
 
 def special_ids(tokenizer: Tokenizer) -> set[int]:
-    """Without the unknown token, which stands for text."""
+    """Leaves out the unknown token, which stands for text."""
     added = tokenizer.get_added_tokens_decoder()
     return {id_ for id_, token in added.items() if token.special and token.content.strip("<[|]>").lower() != "unk"}
 
 
 def start_token(folder: Path, tokenizer: Tokenizer, metadata: TextMetadata) -> int | None:
-    """What a checkpoint's tokenizer puts before any text, so that the model has seen no sequence without it.
+    """Finds what a checkpoint's tokenizer puts before any text, so that the model has seen no sequence without it.
 
     One that is also the end token only separates documents, and windows began anywhere between two of them.
     """
@@ -145,7 +143,7 @@ def start_token(folder: Path, tokenizer: Tokenizer, metadata: TextMetadata) -> i
     return None if framed.ids[0] == placeholder or framed.tokens[0] == end else framed.ids[0]
 
 
-def model_config(params: TokenizerParams, checkpoint: Path | None, family: Family) -> Any:
+def model_config(params: TaskSettings, checkpoint: Path | None, family: Family) -> Any:
     from transformers import AutoConfig
     from transformers.models.auto import modeling_auto
 
@@ -240,7 +238,7 @@ def _check_ids(preparation: Preparation, vocabulary_size: int) -> None:
 
 
 def _lengths(preparation: Preparation, config: Any) -> tuple[int, int | None]:
-    """The window's length, and the number of positions that new weights need for it."""
+    """Gives the window's length, and the number of positions that new weights need for it."""
     model = preparation.params.model
     positions = getattr(config, "max_position_embeddings", None)
     if not positions or positions < 0:
@@ -249,10 +247,7 @@ def _lengths(preparation: Preparation, config: Any) -> tuple[int, int | None]:
     unusable = (config.pad_token_id or 0) + 1 if config.model_type in _POSITIONS_AFTER_PADDING else 0
     if preparation.checkpoint:
         context = positions - unusable
-    elif {
-        "max_position_embeddings",
-        config.attribute_map.get("max_position_embeddings"),
-    } & model.config.keys():
+    elif {"max_position_embeddings", config.attribute_map.get("max_position_embeddings")} & model.config.keys():
         context = positions
     else:
         context = positions = model.max_length or _DEFAULT_LENGTH
@@ -294,7 +289,7 @@ class TextEncoder:
         return rows["text"].to_pylist()
 
     def frame(self, ids: list[int]) -> list[int]:
-        """The row with its special tokens."""
+        """Adds the row's special tokens."""
         return ids
 
     def token_bytes(self, text: str, tokens: Tokens) -> list[int]:

@@ -49,7 +49,7 @@ class Sharded:
         # Autocast's own copies would be kept for the backward pass: all matrices, whole, on every rank.
         in_half = MixedPrecisionPolicy(HALF_TYPES.get(precision), torch.float32, cast_forward_inputs=False)
         blocks = [self._shard(task.move_part(block, ranks.device), in_half) for block in separable_blocks(task)]
-        task.move_to(ranks.device)
+        task.move_to(ranks.device, moved=[block.module for block in blocks])
         self._root: Any = _Root(task)
         self._gatherer = Gatherer(self._shard(self._root, MixedPrecisionPolicy()), blocks, task, ranks)
 

@@ -1,1 +1,1 @@
-"""Speech recognition with CTC: the wav2vec2 family."""
+"""Speech recognition with CTC: the wav2vec2 family and Parakeet."""

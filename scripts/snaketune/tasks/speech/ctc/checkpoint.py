@@ -18,7 +18,7 @@ _MARKER = regex.compile(r"<.+>|\[.+\]")
 
 
 def is_marker(symbol: str) -> bool:
-    """Such as <pad> or [UNK], as against a letter or a phoneme."""
+    """Tells symbols such as <pad> or [UNK] from letters and phonemes."""
     return bool(_MARKER.fullmatch(symbol))
 
 
@@ -27,7 +27,7 @@ def has_adapter(checkpoint: Path, language: str | None) -> bool:
 
 
 def checkpoint_tokenizer(checkpoint: Path, adapter: str | None = None, blank: str | None = None) -> Any:
-    """None for a checkpoint that was only pretrained."""
+    """Gives None for a checkpoint that was only pretrained."""
     from transformers import Wav2Vec2CTCTokenizer
 
     if not (checkpoint / "vocab.json").exists():
@@ -41,7 +41,7 @@ def checkpoint_tokenizer(checkpoint: Path, adapter: str | None = None, blank: st
 
 
 def choose_adapter(preparation: Preparation, checkpoint: Path) -> str | None:
-    """The language whose adapter must be loaded. MMS has one for each, and its weights hold the English one."""
+    """Gives the language whose adapter must be loaded. MMS has one for each, and its weights hold English."""
     tokenizer = checkpoint_tokenizer(checkpoint)
     if tokenizer is None or tokenizer.target_lang is None or len(tokenizer.vocab) == 1:
         return None
@@ -75,7 +75,7 @@ def choose_adapter(preparation: Preparation, checkpoint: Path) -> str | None:
 
 
 def find_blank(preparation: Preparation, checkpoint: Path, config: Any, extractor: Any) -> str | None:
-    """The blank, where it is not the tokenizer's padding token.
+    """Gives the blank, where it is not the tokenizer's padding token.
 
     In checkpoints converted from fairseq it is row 0 under any name, and config and tokenizer may each be wrong.
     """
@@ -98,7 +98,7 @@ def find_blank(preparation: Preparation, checkpoint: Path, config: Any, extracto
 
 
 def _symbols_in_silence(checkpoint: Path, extractor: Any) -> list[float]:
-    """The mean probability of each symbol in a second without speech."""
+    """Measures the mean probability of each symbol in a second without speech."""
     from transformers import AutoModelForCTC
 
     hiss = np.random.default_rng(0).normal(0, 1e-4, SAMPLE_RATE).astype(np.float32)

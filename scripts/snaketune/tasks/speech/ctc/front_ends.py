@@ -18,8 +18,6 @@ from transformers import (
 
 from snaketune.store.rows import SAMPLE_RATE
 from snaketune.tasks.inputs import Inputs, padded, tensors
-from snaketune.tasks.speech.ctc.group_norm import convolve_and_normalize
-from snaketune.tasks.speech.ctc.prepare import FILTER_BANK_MODEL
 
 
 class FrontEnd(ABC):
@@ -35,22 +33,18 @@ class FrontEnd(ABC):
 
     @abstractmethod
     def project(self, inputs: Inputs) -> torch.Tensor:
-        """The encoder's input."""
+        """Gives the encoder's input, [clips, frames, width]."""
 
     def after_encoder(self, hidden: torch.Tensor, inputs: Inputs) -> torch.Tensor:
         return hidden
 
     @abstractmethod
-    def freeze_convolutions(self) -> None:
-        """Those over the waveform, if there are any."""
-
-    @abstractmethod
     def activation_values(self, length: int, blocks: Callable[[int], int], is_frozen: bool) -> int:
-        """For so many frames of output. `blocks` gives those of plain transformer blocks at a length."""
+        """Counts for so many frames of output. `blocks` gives those of plain transformer blocks at a length."""
 
 
 class Waveform(FrontEnd):
-    """wav2vec2 and its kin."""
+    """wav2vec2 and its kin convolve the samples themselves."""
 
     extractor_class, processor_class = Wav2Vec2FeatureExtractor, Wav2Vec2Processor
 
@@ -62,9 +56,6 @@ class Waveform(FrontEnd):
     def project(self, inputs: Inputs) -> torch.Tensor:
         hidden = self.model.base_model.feature_projection(self._convolve(inputs).transpose(1, 2))
         return hidden[0] if isinstance(hidden, tuple) else hidden
-
-    def freeze_convolutions(self) -> None:
-        self.model.freeze_feature_encoder()
 
     def activation_values(self, length: int, blocks: Callable[[int], int], is_frozen: bool) -> int:
         # The convolutions work at up to 64 times the frame rate.
@@ -82,7 +73,7 @@ class Waveform(FrontEnd):
 
 
 class FilterBanks(FrontEnd):
-    """w2v-BERT. Its blocks' convolutions are causal, so only those of `add_adapter` could hear padding."""
+    """In w2v-BERT, the blocks' convolutions are causal, so only those of `add_adapter` could hear padding."""
 
     extractor_class, processor_class = SeamlessM4TFeatureExtractor, Wav2Vec2BertProcessor
 
@@ -115,19 +106,12 @@ class FilterBanks(FrontEnd):
             hidden, is_real = _adapt(layer, hidden, is_real)
         return hidden
 
-    def freeze_convolutions(self) -> None:
-        pass
-
     def activation_values(self, length: int, blocks: Callable[[int], int], is_frozen: bool) -> int:
         config = self.model.config
         length *= config.adapter_stride**config.num_adapter_layers if self._adapter else 1
         # A conformer block has a second feed-forward layer and a convolution, and an embedding for each distance.
         distances = config.num_hidden_layers * length**2 * config.hidden_size // config.num_attention_heads
         return 2 * blocks(length) + distances
-
-
-def front_end_for(model: Any, checkpoint: Path) -> FrontEnd:
-    return (FilterBanks if model.config.model_type == FILTER_BANK_MODEL else Waveform)(model, checkpoint)
 
 
 def _adapt(layer: Any, hidden: torch.Tensor, is_real: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
@@ -138,3 +122,21 @@ def _adapt(layer: Any, hidden: torch.Tensor, is_real: torch.Tensor) -> tuple[tor
             hooks.enter_context(norm.register_forward_hook(lambda _, __, output: output * is_real[..., None]))
         hidden = layer(hidden, attention_mask=is_real, sub_sampled_lengths=lengths)
     return hidden, torch.arange(hidden.shape[1], device=hidden.device) < lengths[:, None]
+
+
+def convolve_and_normalize(layer: Any, audio: torch.Tensor, samples: torch.Tensor) -> torch.Tensor:
+    """Runs wav2vec2-base's first layer on [clips, samples], whose own group norm would average over the padding too.
+
+    The convolution is linear in ten samples, so each channel's variance follows from their 10 x 10 covariance. That
+    makes the norm a scaling of the filters, and no pass over the layer's large output is needed.
+    """
+    convolution, norm = layer.conv, layer.layer_norm
+    [kernel], [stride] = convolution.kernel_size, convolution.stride
+    # In fp64: a filter that passes little of the speech has a variance that is the small difference of large terms.
+    windows, filters = audio.double().unfold(1, kernel, stride), convolution.weight[:, 0].double()
+    counts = ((samples - kernel) // stride + 1)[:, None, None]
+    is_real = torch.arange(windows.shape[1], device=audio.device)[:, None] < counts
+    centred = (windows - (windows * is_real).sum(1, keepdim=True) / counts) * is_real
+    variance = ((filters @ (centred.mT @ centred / counts)) * filters).sum(-1, keepdim=True)
+    scaled = filters * norm.weight[:, None] * (variance + norm.eps).rsqrt()
+    return layer.activation(torch.baddbmm(norm.bias[:, None], scaled.float(), centred.float().mT))

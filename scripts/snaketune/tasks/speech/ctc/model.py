@@ -16,8 +16,8 @@ from snaketune.tasks.base import HeadlessError, ModelSpec, block_activations
 from snaketune.tasks.examples import Batch
 from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
 from snaketune.tasks.speech.ctc.checkpoint import checkpoint_tokenizer, has_adapter, is_marker
-from snaketune.tasks.speech.ctc.front_ends import front_end_for
-from snaketune.tasks.speech.ctc.prepare import CtcMetadata
+from snaketune.tasks.speech.ctc.front_ends import FilterBanks, Waveform
+from snaketune.tasks.speech.ctc.prepare import FILTER_BANK_MODEL, CtcMetadata
 from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
 from snaketune.tasks.speech.transcriber import CTC_WINDOW, SHORTEST_CTC_INPUT, CtcTranscriber
 from snaketune.utils.errors import UserError
@@ -44,9 +44,10 @@ class CtcRecognizer(SpeechTask):
         self.build(AutoModelForCTC, config)
         if has_adapter(spec.weights, self.metadata.adapter):  # Trained weights hold it already.
             self.model.load_adapter(self.metadata.adapter)
-        body, self.front_end = self.model.base_model, front_end_for(self.model, spec.weights)
+        front_end = FilterBanks if config.model_type == FILTER_BANK_MODEL else Waveform
+        self.front_end = front_end(self.model, spec.weights)
         if any(name.endswith("masked_spec_embed") for name in self.missing_weights):
-            torch.nn.init.uniform_(body.masked_spec_embed)  # Loading leaves it as uninitialised memory.
+            torch.nn.init.uniform_(self.model.base_model.masked_spec_embed)  # Loading leaves it uninitialised.
         if spec.train:
             if self.metadata.cleaning.vocabulary == "data":
                 has_head = tokenizer is not None and "lm_head.weight" not in self.missing_weights
@@ -143,7 +144,7 @@ class CtcRecognizer(SpeechTask):
         return [texts.get(id_, "") for id_ in range(self.model.lm_head.out_features)]
 
     def log_probabilities(self, batch: Batch) -> list[torch.Tensor]:
-        """Of each clip's own frames. A long clip is heard in windows, as `predict` hears it."""
+        """Gives [frames, symbols] for each clip. A long clip is heard in windows, as `predict` hears it."""
         clips: dict[int, torch.Tensor] = {}
         if len(short := np.flatnonzero(batch.length <= CTC_WINDOW)):
             inputs = self.inputs(batch.only(short))
@@ -162,8 +163,8 @@ class CtcRecognizer(SpeechTask):
         adapter_only = self.metadata.trains_adapter_only(train)
         if adapter_only and not adapters:
             raise UserError("train.adapter_only is for a checkpoint with language adapters, such as MMS.")
-        if train.freeze != "nothing":
-            self.front_end.freeze_convolutions()
+        if train.freeze != "nothing" and isinstance(self.front_end, Waveform):
+            self.model.freeze_feature_encoder()
         if adapter_only or train.freeze == "encoder":
             body.requires_grad_(False)
             for name, parameter in self.model.named_parameters():
@@ -216,10 +217,7 @@ def label_inputs(cells: list[NDArray | None]) -> Inputs:
     return tensors(labels=padded(labels, IGNORED_LABEL)) | {"label_counts": list(map(len, labels))}
 
 
-def _task(spec: ModelSpec) -> CtcRecognizer:
+def make_task(spec: ModelSpec) -> CtcRecognizer:
     from snaketune.tasks.speech.ctc.subwords import SubwordRecognizer
 
     return (SubwordRecognizer if CtcMetadata.read(spec.tokenizer).has_subwords else CtcRecognizer)(spec)
-
-
-TASK = _task

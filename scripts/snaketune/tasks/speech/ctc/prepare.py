@@ -15,7 +15,7 @@ from snaketune.config.tasks import base_language
 from snaketune.config.train import TrainConfig
 from snaketune.store.problems import DataWarning
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Metadata, Preparation, checkpoint_config
+from snaketune.tasks.preparation import Metadata, Preparation, TaskSettings, checkpoint_config
 from snaketune.tasks.speech.ctc.checkpoint import (
     checkpoint_tokenizer,
     choose_adapter,
@@ -27,7 +27,6 @@ from snaketune.tasks.speech.ctc.labels import SPACE, clean
 from snaketune.tasks.speech.requirements import SUBWORD_MODEL, checked_feature_extractor
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import write_json
-from snaketune.workflow.params import TokenizerParams
 
 FILTER_BANK_MODEL = "wav2vec2-bert"
 # Others, such as wav2vec2-conformer, run further convolutions over the padding.
@@ -77,7 +76,7 @@ def _convolved(length: Any, layers: list[tuple[int, int]]) -> Any:
     return length
 
 
-def checked_config(params: TokenizerParams, checkpoint: Path) -> Any:
+def checked_config(params: TaskSettings, checkpoint: Path) -> Any:
     config = checkpoint_config(params, checkpoint)
     takes_waveform = config.model_type in _WAVEFORM_MODELS and not getattr(config, "add_adapter", False)
     if not takes_waveform and config.model_type not in (FILTER_BANK_MODEL, SUBWORD_MODEL):
@@ -139,8 +138,8 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
         encoder = Encoder(folder)
         if cleaning.vocabulary == "checkpoint" and not adapter:  # An adapter brings its own head.
             _refuse_symbols_without_rows(preparation, encoder, config.vocab_size)
-        preparation.doubts.extend(_missing_symbols(preparation, encoder))
-    preparation.doubts.extend(missing_space(preparation, checkpoint_tokenizer(checkpoint, adapter)))
+        preparation.warnings.extend(_missing_symbols(preparation, encoder))
+    preparation.warnings.extend(missing_space(preparation, checkpoint_tokenizer(checkpoint, adapter)))
     return config
 
 
@@ -167,7 +166,7 @@ def _keep_subwords(preparation: Preparation, encoder: Any, folder: Path) -> None
         has_subwords=True,
     ).write(folder)
     if preparation.corpus["splits"]["train"]["rows"]:
-        preparation.doubts.extend(_missing_symbols(preparation, Encoder(folder)))
+        preparation.warnings.extend(_missing_symbols(preparation, Encoder(folder)))
 
 
 def _adapter_layers(config: Any) -> list[tuple[int, int]]:
@@ -223,7 +222,7 @@ class Encoder:
         self._subwords = Tokenizer.from_file(str(folder / "tokenizer.json")) if self.metadata.has_subwords else None
 
     def symbols(self, text: str) -> list[str]:
-        """Longest first, so that a phoneme such as tʃ is one label. What no subword holds stays as it is."""
+        """Matches the longest first, so that a phoneme such as tʃ is one label. What no subword holds stays."""
         text = clean(text, self.metadata.cleaning, self.metadata.turkic)
         if not self._subwords:
             return self._symbol.findall(text)

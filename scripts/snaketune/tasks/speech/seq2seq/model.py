@@ -14,7 +14,7 @@ from snaketune.store.rows import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import ModelSpec, block_activations, token_losses
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, tensors
-from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
+from snaketune.tasks.speech.model import AutoregressiveTask, transcript_records, waveforms
 from snaketune.tasks.speech.seq2seq.prepare import Seq2SeqMetadata, is_whisper
 from snaketune.tasks.speech.transcriber import PromptedTranscriber
 from snaketune.utils.errors import UserError, describe
@@ -23,7 +23,7 @@ _SAMPLES_A_POSITION = SAMPLE_RATE // 40  # The finest of these encoders' frames.
 _KEPT_IDS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")
 
 
-class PromptedRecognizer(SpeechTask):
+class PromptedRecognizer(AutoregressiveTask):
     can_be_replayed = False
 
     def __init__(self, spec: ModelSpec) -> None:
@@ -45,9 +45,6 @@ class PromptedRecognizer(SpeechTask):
 
     def transcriber(self, beams: int = 1) -> PromptedTranscriber:
         return PromptedTranscriber(self.model, self.processor, beams)
-
-    def can_train_on(self, samples: int, labels: NDArray) -> bool:
-        return samples <= self.metadata.window_samples
 
     def positions(self, batch: Batch, training: bool) -> NDArray:
         return 1 + np.minimum(batch.length, self.metadata.window_samples) // _SAMPLES_A_POSITION
@@ -76,8 +73,6 @@ class PromptedRecognizer(SpeechTask):
     def reference_logits(self, inputs: Inputs) -> torch.Tensor:
         return self.model(**{name: inputs[name] for name in inputs["names"]}, use_cache=False).logits
 
-    fast_logits = reference_logits
-
     def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
         heard = list(map(self.transcriber(decoding.beams).transcribe, batch.cells("audio")))
         losses = np.zeros(len(batch))
@@ -85,9 +80,6 @@ class PromptedRecognizer(SpeechTask):
             losses[self._trainable(batch)] = [record["loss"] for record in self.score_forced(batch)]
         capped = [each.hit_length_cap for each in heard]
         return transcript_records(batch, [each.text for each in heard], capped, losses.tolist())
-
-    def can_force_targets(self, held_out: Examples) -> bool:
-        return 2 * len(self._trainable(held_out)) > len(held_out)
 
     def score_forced(self, batch: Batch) -> list[dict[str, Any]]:
         if not len(batch := batch.only(self._trainable(batch))):
@@ -101,9 +93,6 @@ class PromptedRecognizer(SpeechTask):
     def probe(self, examples: Examples) -> Batch:
         return super().probe(examples.batch(self._trainable(examples)))
 
-    def _trainable(self, clips: Examples) -> NDArray:
-        return np.flatnonzero(clips.store.take(clips.row, ["labels"])["labels"].is_valid().to_numpy())
-
     def _freeze(self, is_whole: bool) -> None:
         encoder = self.model.get_encoder(None if self.model.config.is_encoder_decoder else "audio")
         if encoder is self.model:
@@ -115,7 +104,7 @@ class PromptedRecognizer(SpeechTask):
 
 
 def _stacked(parts: list[torch.Tensor]) -> torch.Tensor:
-    """Along the first dimension, with zeros after the end of every other."""
+    """Joins along the first dimension, with zeros after the end of every other."""
     shape = np.max([part.shape for part in parts], axis=0).tolist()
     gaps = (
         [gap for size, most in zip(part.shape[:0:-1], shape[:0:-1], strict=True) for gap in (0, most - size)]
@@ -124,10 +113,7 @@ def _stacked(parts: list[torch.Tensor]) -> torch.Tensor:
     return torch.cat(list(map(pad, parts, gaps)))
 
 
-def _task(spec: ModelSpec) -> SpeechTask:
+def make_task(spec: ModelSpec) -> AutoregressiveTask:
     from snaketune.tasks.speech.whisper.model import WhisperRecognizer
 
     return (WhisperRecognizer if is_whisper(spec.tokenizer) else PromptedRecognizer)(spec)
-
-
-TASK = _task

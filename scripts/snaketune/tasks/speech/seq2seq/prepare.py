@@ -14,12 +14,11 @@ from snaketune.config.languages import language_code
 from snaketune.config.tasks import base_language
 from snaketune.store.rows import SAMPLE_RATE
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import METADATA_FILE, Metadata, Preparation, checkpoint_config
+from snaketune.tasks.preparation import METADATA_FILE, Metadata, Preparation, TaskSettings, checkpoint_config
 from snaketune.tasks.speech.requirements import checked_feature_extractor
 from snaketune.tasks.speech.whisper import prepare as whisper
 from snaketune.utils.errors import UserError, describe
 from snaketune.utils.files import read_json, read_json_if_whole
-from snaketune.workflow.params import TokenizerParams
 
 _WITHOUT_PROMPT = ("moonshine", "moonshine_streaming")
 """Others whose processors make no request need tokens that nothing tells of, or do not transcribe at all."""
@@ -40,15 +39,16 @@ def is_whisper(tokenizer_folder: Path) -> bool:
     return "request" not in read_json(tokenizer_folder / METADATA_FILE)
 
 
-def checked_config(params: TokenizerParams, checkpoint: Path) -> Any:
+def checked_config(params: TaskSettings, checkpoint: Path) -> Any:
     config = checkpoint_config(params, checkpoint)
     if config.model_type == "whisper":
-        return whisper.checked_config(params, checkpoint)
-    _request_parameters(params, config.model_type)
+        whisper.languages(params, checkpoint)
+    else:
+        _request_parameters(params, config.model_type)
     return config
 
 
-def _request_parameters(params: TokenizerParams, kind: str) -> Mapping[str, inspect.Parameter]:
+def _request_parameters(params: TaskSettings, kind: str) -> Mapping[str, inspect.Parameter]:
     import transformers
     from transformers.models.auto.modeling_auto import MODEL_FOR_SPEECH_SEQ_2_SEQ_MAPPING_NAMES
     from transformers.models.auto.processing_auto import PROCESSOR_MAPPING_NAMES
@@ -76,7 +76,8 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
     assert checkpoint, "the settings allow no new weights for speech"
     config = checked_config(params, checkpoint)
     if config.model_type == "whisper":
-        return whisper.write_tokenizer(preparation, folder)
+        whisper.write_tokenizer(preparation, checkpoint, config, folder)
+        return config
     checked_feature_extractor(preparation, AutoFeatureExtractor)
     try:
         tokenizer = AutoTokenizer.from_pretrained(checkpoint)

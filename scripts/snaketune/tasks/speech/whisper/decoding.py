@@ -10,7 +10,7 @@ _SHARE_TO_COMPACT = 0.75  # Dropping finished clips copies the encoder's output 
 
 
 def decode_greedily(model: Any, encoded: torch.Tensor, prefixes: torch.Tensor) -> list[list[int]]:
-    """The tokens after each prefix, up to and including the end token if the decoder had room to reach one."""
+    """Continues prefixes [clips, tokens] on audio [clips, frames, width], to the end token if there is room."""
     settings = model.generation_config
     outputs: list[list[int]] = [[] for _ in range(len(prefixes))]
     in_batch = list(range(len(prefixes)))
@@ -50,7 +50,7 @@ class CachedDecoder:
         self._length = 0
 
     def next_logits(self, tokens: torch.Tensor) -> torch.Tensor:
-        """`tokens` are the whole prefix at first, and then one a clip."""
+        """Gives [clips, vocabulary]. `tokens` are the whole prefixes at first, and then [clips, 1]."""
         decoder, start = self._model.model.decoder, self._length
         self._length += tokens.shape[1]
         hidden = decoder.embed_tokens(tokens) + decoder.embed_positions.weight[start : self._length]
@@ -102,11 +102,10 @@ class _Layer:
 
 
 def _matrix(linear: Any) -> torch.Tensor:
-    """With its LoRA adapter, which during training is not merged yet."""
+    """Adds its LoRA adapter, which during training is not merged yet."""
     return sum((linear.get_delta_weight(name) for name in getattr(linear, "lora_A", ())), linear.weight)
 
 
 def _token_mask(tokens: list[int] | None, model: Any) -> torch.Tensor:
-    return torch.isin(torch.arange(model.config.vocab_size), torch.tensor(tokens or [], dtype=torch.long)).to(
-        model.device
-    )
+    chosen = torch.tensor(tokens or [], dtype=torch.long)
+    return torch.isin(torch.arange(model.config.vocab_size), chosen).to(model.device)

@@ -16,7 +16,7 @@ class LogMel(torch.nn.Module):
         self.register_buffer("filters", torch.from_numpy(extractor.mel_filters.T).float().contiguous())
 
     def forward(self, audio: torch.Tensor, samples: int) -> torch.Tensor:
-        """Of `audio` with silence after it, up to `samples`."""
+        """Gives [clips, mel bins, frames] for `audio` [clips, samples], with silence after it up to `samples`."""
         with torch.autocast(audio.device.type, enabled=False):
             audio = torch.nn.functional.pad(audio, (0, samples - audio.shape[1]))
             spectrum = torch.stft(audio, len(self.window), self._hop, window=self.window, return_complex=True)

@@ -16,18 +16,17 @@ from transformers import (
     WhisperProcessor,
 )
 from transformers.modeling_outputs import BaseModelOutput
-from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
 from snaketune.config.train import Decoding
 from snaketune.store.rows import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import ModelSpec, block_activations, token_losses
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, padded_targets, power_of_two, tensors, to_device
-from snaketune.tasks.speech.model import SpeechTask, transcript_records, waveforms
+from snaketune.tasks.speech.model import AutoregressiveTask, transcript_records, waveforms
 from snaketune.tasks.speech.transcriber import WhisperTranscriber, within_duration
 from snaketune.tasks.speech.whisper.decoding import CachedDecoder, decode_greedily
 from snaketune.tasks.speech.whisper.features import LogMel
-from snaketune.tasks.speech.whisper.prepare import WhisperMetadata
+from snaketune.tasks.speech.whisper.prepare import WhisperMetadata, stored_code
 from snaketune.tasks.speech.whisper.subsampling import (
     SILENT_FRAMES_NEEDED,
     Thinning,
@@ -43,7 +42,7 @@ _CLIPS_FOR_LANGUAGE = 9
 _TYPICAL_LABELS, _TYPICAL_WINDOW_LABELS = 64, 160
 
 
-class WhisperRecognizer(SpeechTask):
+class WhisperRecognizer(AutoregressiveTask):
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         self.metadata = WhisperMetadata.read(spec.tokenizer)
@@ -66,9 +65,7 @@ class WhisperRecognizer(SpeechTask):
         generation.max_length = config.max_target_positions
         if self.metadata.multilingual:
             generation.task = "transcribe"
-            # A fine-tuned checkpoint may say "german" or "<|de|>"; faster-whisper takes only "de".
-            stored = (getattr(generation, "language", None) or "").strip("<|>").lower()
-            generation.language = self.metadata.language or TO_LANGUAGE_CODE.get(stored, stored) or None
+            generation.language = self.metadata.language or stored_code(getattr(generation, "language", None))
 
     def detect_language(self, held_out: Examples) -> None:
         generation = self.model.generation_config
@@ -112,9 +109,6 @@ class WhisperRecognizer(SpeechTask):
             prefix=config.max_target_positions - self.metadata.label_room - 1,
         )
 
-    def can_train_on(self, samples: int, labels: NDArray) -> bool:
-        return samples <= self.metadata.window_samples
-
     def positions(self, batch: Batch, training: bool) -> NDArray:
         if self._subsamples(training):
             return self._thinning.size(self._frames(batch))
@@ -130,9 +124,8 @@ class WhisperRecognizer(SpeechTask):
         return list(self.model.model.decoder.layers)
 
     def collate(self, batch: Batch, training: bool) -> Inputs:
-        inputs = self._label_inputs(batch, with_prefix=True, training=training) | self._heard(
-            batch, self._subsamples(training)
-        )
+        inputs = self._label_inputs(batch, with_prefix=True, training=training)
+        inputs |= self._heard(batch, self._subsamples(training))
         if training and self.model.config.apply_spec_augment:
             inputs |= tensors(masked=self._spec_augment(batch, inputs["samples"]))
         return inputs
@@ -188,15 +181,13 @@ class WhisperRecognizer(SpeechTask):
             if clip in tokens:
                 whole = decode(tokens[clip], skip_special_tokens=True).strip()
                 hypotheses.append(within_duration(whole, len(samples) / SAMPLE_RATE))
-                capped.append(self._hit_cap(tokens[clip]) or hypotheses[-1] != whole)
+                is_full = len(tokens[clip]) >= self.metadata.label_room and self.metadata.end_id not in tokens[clip]
+                capped.append(is_full or hypotheses[-1] != whole)
             else:
                 transcript = self.transcriber(languages[clip], decoding.beams).transcribe(samples)
                 hypotheses.append(transcript.text)
                 capped.append(transcript.hit_length_cap)
         return transcript_records(batch, hypotheses, capped, losses.tolist())
-
-    def can_force_targets(self, held_out: Examples) -> bool:
-        return 2 * len(self._trainable(held_out)) > len(held_out)
 
     def score_forced(self, batch: Batch) -> list[dict[str, Any]]:
         """Hears the clips as training does, so with subsampled silence it costs a tenth of decoding them."""
@@ -234,10 +225,6 @@ class WhisperRecognizer(SpeechTask):
     def _subsamples(self, training: bool) -> bool:
         return bool(training and self.uses_fast_path and self.spec.train and self.spec.train.subsample_silence)
 
-    def _trainable(self, clips: Examples) -> NDArray:
-        has_labels = clips.store.take(clips.row, ["labels"])["labels"].is_valid().to_numpy()
-        return np.flatnonzero(has_labels & (clips.length <= self.metadata.window_samples))
-
     def _heard(self, batch: Batch, subsamples: bool) -> Inputs:
         frames, inputs = self._thinning.window, {}
         if subsamples:
@@ -270,7 +257,7 @@ class WhisperRecognizer(SpeechTask):
         return -(-batch.length // self._frame_samples)
 
     def _kept_frames(self, batch: Batch) -> Inputs:
-        """Their places, and the attention bias that weighs them and hides padding."""
+        """Gives their places [clips, kept], and the bias [clips, 1, 1, kept] that weighs them and hides padding."""
         keys = keyed_bits(batch.seed, batch.epoch, batch.key)
         places, weights = zip(*map(self._thinning.keep, self._frames(batch).tolist(), keys), strict=True)
         length = self.padded_length(max(map(len, places)), self._thinning.window)
@@ -302,7 +289,7 @@ class WhisperRecognizer(SpeechTask):
         return masked
 
     def _label_inputs(self, batch: Batch, with_prefix: bool, training: bool = False) -> Inputs:
-        """The decoder's tokens, and the targets with their places among them. Training learns the prefix too."""
+        """Gives the decoder's tokens, and the targets with their places among them. Training learns the prefix."""
         parts = list(self._decoder_parts(batch))
         sequences = [np.concatenate(each) for each in parts]
         rounded = power_of_two if training and self._rounds_shapes else int
@@ -314,7 +301,7 @@ class WhisperRecognizer(SpeechTask):
         return tensors(tokens=tokens) | padded_targets(targets, rounded)
 
     def _decoder_parts(self, batch: Batch) -> Iterator[tuple[list[int], list[int], Any]]:
-        """Each example's prompt, prefix and labels. The prompt and the start token are never targets."""
+        """Yields each example's prompt, prefix and labels. The prompt and the start token are never targets."""
         windows = batch.windows if isinstance(batch, WindowedBatch) else [None] * len(batch)
         examples = zip(self._prefixes(batch), batch.cells("labels"), windows, batch.length.tolist(), strict=True)
         for prefix, labels, window, length in examples:
@@ -324,7 +311,7 @@ class WhisperRecognizer(SpeechTask):
                 yield [], prefix, [] if labels is None else labels
 
     def _decode(self, encoded: torch.Tensor, inputs: Inputs) -> torch.Tensor:
-        """The logits at the targets' places only."""
+        """Gives the logits at the targets' places only, [places, vocabulary]."""
         decoder = self.model.model.decoder
         if "bias" in inputs:
             hidden = decode_subsampled(decoder, inputs["tokens"], encoded, inputs["bias"])
@@ -338,9 +325,6 @@ class WhisperRecognizer(SpeechTask):
         inputs = to_device(inputs, self.device)
         losses = token_losses(self._decode(encoded, inputs), inputs["targets"])
         return np.bincount(owners, losses.cpu().numpy(), minlength=len(batch))
-
-    def _hit_cap(self, tokens: list[int]) -> bool:
-        return len(tokens) >= self.metadata.label_room and self.metadata.end_id not in tokens
 
     def _search(self, encoded: torch.Tensor, languages: list[str | None], beams: int) -> list[list[int]]:
         sequences = self.model.generate(

@@ -15,7 +15,7 @@ _ROUNDING = SAMPLE_RATE // 50
 
 @dataclass(frozen=True)
 class Neighbours:
-    """Parallel to the sample. A clip is named by its place in that."""
+    """Its arrays are parallel to the sample. A clip is named by its place in that."""
 
     is_segment: NDArray
     following: NDArray

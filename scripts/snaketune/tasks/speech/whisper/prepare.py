@@ -12,11 +12,10 @@ from snaketune.config.messages import did_you_mean
 from snaketune.config.tasks import base_language
 from snaketune.store.rows import SAMPLE_RATE
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Metadata, Preparation, checkpoint_config
+from snaketune.tasks.preparation import Metadata, Preparation, TaskSettings
 from snaketune.tasks.speech.requirements import checked_feature_extractor
 from snaketune.utils.errors import UserError
-from snaketune.utils.files import read_json
-from snaketune.workflow.params import TokenizerParams
+from snaketune.utils.files import read_json, read_json_if_whole
 
 _SAMPLES_A_POSITION = 320
 _OTHER_CODES = {"nb": "no", "jv": "jw", "cmn": "zh", "fil": "tl", "iw": "he"}
@@ -34,29 +33,22 @@ class WhisperMetadata(Metadata):
     end_id: int
 
 
-def checked_config(params: TokenizerParams, checkpoint: Path) -> Any:
-    config = checkpoint_config(params, checkpoint)
-    _languages(params, checkpoint)
-    return config
-
-
-def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
+def write_tokenizer(preparation: Preparation, checkpoint: Path, config: Any, folder: Path) -> None:
     from transformers import AutoTokenizer, WhisperFeatureExtractor
 
-    params, checkpoint = preparation.params, preparation.checkpoint
-    assert checkpoint, "the settings allow no new weights for speech"
-    config = checked_config(params, checkpoint)
+    params = preparation.params
     extractor = checked_feature_extractor(preparation, WhisperFeatureExtractor)
     if extractor.feature_size != config.num_mel_bins:
         raise UserError(
             f"{params.model.pretrained} takes {config.num_mel_bins} mel bins, but its preprocessor_config.json makes "
             f"{extractor.feature_size}. Copy that file from the Whisper model that this one was trained from."
         )
-    multilingual, known, stand_in, language = _languages(params, checkpoint)
+    multilingual, known, stand_in, language = languages(params, checkpoint)
     codes = {value: _code(value, known, stand_in) for value in preparation.corpus["languages"]}
     if preparation.corpus.get("languages_were_found") and len(spoken := set(codes.values())) == 1:
         # A column that nobody named and that changes no prefix must not make this another training.
-        usual = (language or stand_in or _stored_language(checkpoint)) if multilingual else "en"
+        stored = stored_code(read_json(checkpoint / "generation_config.json").get("language"))
+        usual = (language or stand_in or stored) if multilingual else "en"
         if spoken == {usual}:
             codes = {}
     if not params.language and not codes:
@@ -72,13 +64,11 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
         label_room=config.max_target_positions - (4 if multilingual else 2),
         end_id=tokenizer.eos_token_id,
     ).write(folder)
-    return config
 
 
-def _languages(params: TokenizerParams, checkpoint: Path) -> tuple[bool, list[str], str | None, str | None]:
-    """Whether it is multilingual, its codes, and those of `stand_in_language` and `language`."""
-    generation_file = checkpoint / "generation_config.json"
-    generation = read_json(generation_file) if generation_file.exists() else {}
+def languages(params: TaskSettings, checkpoint: Path) -> tuple[bool, list[str], str | None, str | None]:
+    """Gives whether it is multilingual, its codes, and those of `stand_in_language` and `language`."""
+    generation = read_json_if_whole(checkpoint / "generation_config.json")
     if "no_timestamps_token_id" not in generation:
         raise UserError(
             f"{params.model.pretrained} has no complete generation_config.json. "
@@ -91,10 +81,11 @@ def _languages(params: TokenizerParams, checkpoint: Path) -> tuple[bool, list[st
     return multilingual, known, stand_in, language
 
 
-def _stored_language(checkpoint: Path) -> str | None:
+def stored_code(language: str | None) -> str | None:
+    """A fine-tuned checkpoint may say "german" or "<|de|>"; faster-whisper takes only "de"."""
     from transformers.models.whisper.tokenization_whisper import TO_LANGUAGE_CODE
 
-    stored = (read_json(checkpoint / "generation_config.json").get("language") or "").strip("<|>").lower()
+    stored = (language or "").strip("<|>").lower()
     return TO_LANGUAGE_CODE.get(stored, stored) or None
 
 
@@ -145,8 +136,5 @@ class Encoder:
             limit = self.metadata.window_samples / SAMPLE_RATE
             return f"clip longer than Whisper's {limit:g} s", f"{samples / SAMPLE_RATE:.1f} s"
         if labels > self.metadata.label_room:
-            return (
-                "transcript longer than Whisper's decoder",
-                f"{labels} tokens, room for {self.metadata.label_room}",
-            )
+            return "transcript longer than Whisper's decoder", f"{labels} tokens, room for {self.metadata.label_room}"
         return None

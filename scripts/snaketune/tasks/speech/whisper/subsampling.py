@@ -35,7 +35,7 @@ class Thinning:
         return np.minimum(self._whole(frames) + (_STRATA + 1) * self.run, self.window)
 
     def keep(self, frames: int, key: NDArray) -> tuple[NDArray, NDArray]:
-        """The kept frames' places in the window, and for how many frames each stands."""
+        """Gives the kept frames' places in the window, and for how many frames each stands."""
         if self.size(np.array(frames)) == self.window:
             return np.arange(self.window), np.ones(self.window)
         # The window's last frames draw much attention, so they are always there.
@@ -53,7 +53,7 @@ class Thinning:
 
 
 def encode_subsampled(encoder: Any, features: torch.Tensor, places: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-    """Whisper's encoder at `places` only. `features` may stop `SILENT_FRAMES_NEEDED` after the longest clip."""
+    """Gives [clips, kept, width] at `places`. `features` may stop `SILENT_FRAMES_NEEDED` after the longest clip."""
     frames = gelu(encoder.conv2(gelu(encoder.conv1(features)))).mT
     last = frames.shape[1] - 1
     sources = torch.where(places == encoder.max_source_positions - 1, last, places.clamp(max=last - 1))
@@ -65,7 +65,7 @@ def encode_subsampled(encoder: Any, features: torch.Tensor, places: torch.Tensor
 
 
 def decode_subsampled(decoder: Any, inputs: torch.Tensor, encoded: torch.Tensor, bias: torch.Tensor) -> torch.Tensor:
-    """Whisper's decoder, whose own `forward` takes no mask for the attention to the encoder."""
+    """Gives [clips, tokens, width]. The decoder's own `forward` takes no mask for the attention to the encoder."""
     hidden = decoder.embed_tokens(inputs) + decoder.embed_positions.weight[: inputs.shape[1]]
     hidden = dropout(hidden, decoder.dropout, decoder.training)
     for layer in _surviving_layers(decoder):

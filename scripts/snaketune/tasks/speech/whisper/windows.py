@@ -66,7 +66,7 @@ class Window:
     prompt: list[int]
 
     def labels(self, rules: TimestampRules, length: int) -> list[int]:
-        """What follows the prefix. Speed perturbation may have stretched the window to another `length`."""
+        """Gives what follows the prefix. Speed perturbation may have stretched the window to another `length`."""
         return [*(_timed(self.pieces, rules, length / self.length) or [rules.first_id]), rules.end_id]
 
 
@@ -146,7 +146,7 @@ class WindowMaker:
         return pieces, min(end + self._pause(draw), room)
 
     def _earlier(self, clip: int, draw: Draw) -> list[int]:
-        """The tokens of a window before this clip's."""
+        """Gives the tokens of a window before this clip's."""
         clips, total = [], 0
         for other in self._others(clip, self._neighbours.preceding, draw):
             total += int(self._sample.length[other] + self._neighbours.gap[other])
@@ -160,7 +160,7 @@ class WindowMaker:
         return _timed(pieces, self._rules)
 
     def _others(self, clip: int, links: NDArray, draw: Draw) -> Iterator[int]:
-        """A recording's own segments, and where those end any clip of the language. None comes twice."""
+        """Yields a recording's own segments, and where those end any clip of the language. None comes twice."""
         seen, candidates = {clip}, self._of_language[self._language[clip]]
         while True:
             linked = int(links[clip])
@@ -219,7 +219,7 @@ def _frames(audio: NDArray) -> NDArray:
 
 
 def _room_tone(clip: NDArray, key: NDArray) -> NDArray:
-    """Noise like the clip's quietest moment. Digital silence would mark each sentence's start, as no recording does."""
+    """Makes noise like the clip's quietest moment, since digital silence would mark each sentence's start."""
     frames = _frames(clip)
     levels = frames.std(axis=1)
     quietest = frames[levels.argmin()]

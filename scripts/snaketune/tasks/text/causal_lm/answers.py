@@ -11,16 +11,16 @@ from transformers import GenerationConfig
 
 from snaketune.config.train import Decoding
 from snaketune.evaluation.answers import generated_answer
-from snaketune.store.rows import ACCEPTED_ANSWERS, IGNORED_LABEL, Rows
+from snaketune.store.rows import Rows
 from snaketune.tasks.base import ModelSpec
 from snaketune.tasks.examples import Batch, Examples
-from snaketune.tasks.inputs import Inputs, round_up, tensors, to_device
+from snaketune.tasks.inputs import Inputs, padded_targets, round_up, to_device
 from snaketune.tasks.text.causal_lm.chat import answer_text, end_ids, greedy_answers
 from snaketune.tasks.text.causal_lm.conversations import answer_spans
 from snaketune.tasks.text.causal_lm.model import CausalLanguageModel
-from snaketune.tasks.text.model import answer_limit, window_cells
+from snaketune.tasks.text.model import accepted_answers, window_cells
 from snaketune.utils.files import write_json
-from snaketune.workflow.paths import CHAT_FILE
+from snaketune.utils.weight_files import CHAT_FILE
 
 _SHOWN_TOKENS = 100
 
@@ -49,12 +49,10 @@ class ChatModel(CausalLanguageModel):
         return Examples(store, np.repeat(rows, counts), start, end - start)
 
     def collate(self, batch: Batch, training: bool) -> Inputs:
-        """With the `places` that go through the head: the targets, and on CUDA enough others to round their number."""
+        """Adds the `places` that go through the head: the targets, and on CUDA enough others to round their number."""
         inputs = super().collate(batch, training)
-        is_ignored = inputs["targets"].numpy().ravel() == IGNORED_LABEL
-        count = int((~is_ignored).sum())
-        rounded = round_up(count) if self.device.type == "cuda" else count
-        return inputs | tensors(places=np.argsort(is_ignored, kind="stable")[:rounded])
+        count = round_up if self.device.type == "cuda" else int
+        return inputs | {"places": padded_targets(inputs["targets"].numpy(), count)["places"]}
 
     def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
         inputs = self.collate(batch, training=False)
@@ -74,7 +72,7 @@ class ChatModel(CausalLanguageModel):
         return records
 
     def save(self, folder: Path) -> None:
-        """So that plain transformers stops where an answer ends, and decodes as the scores did."""
+        """Has plain transformers stop where an answer ends, and decode as the scores did."""
         padding = self.end_ids[0] if self.processor.pad_token_id is None else self.processor.pad_token_id
         super().save(folder)
         generation = GenerationConfig(
@@ -84,11 +82,9 @@ class ChatModel(CausalLanguageModel):
         write_json(folder / CHAT_FILE, {"format": 1})
 
     def _add_answers(self, batch: Batch, records: list[dict[str, Any]], decoding: Decoding) -> None:
-        """Each after the conversation's own earlier turns."""
+        """Generates each after the conversation's own earlier turns."""
         rows = enumerate(zip(window_cells(batch, "input_ids"), window_cells(batch, "labels"), strict=True))
-        accepted: list[list[str]] = [[]] * len(records)
-        if ACCEPTED_ANSWERS.name in batch.store.schema.names:
-            accepted = batch.texts(ACCEPTED_ANSWERS.name)
+        accepted = accepted_answers(batch)
         last = set(enumerate(batch.store.column("length")[batch.row] - batch.start))  # They are the last answer's.
         answers = [
             _Answer(at, ids[:start].tolist(), ids[start:end].tolist(), accepted[at] if (at, end) in last else [])
@@ -96,15 +92,15 @@ class ChatModel(CausalLanguageModel):
             for start, end in answer_spans(labels)
         ]
         room = self.metadata.max_length
-        limits = [min(answer_limit(self._longest(each), decoding), room - len(each.prompt)) for each in answers]
+        limits = [
+            min(self.answer_limit(len(each.reference), each.accepted, decoding), room - len(each.prompt))
+            for each in answers
+        ]
         generated = greedy_answers(self.model, [each.prompt for each in answers], limits, self.end_ids)
         for answer, ids in zip(answers, generated, strict=True):
             reference, hypothesis = (answer_text(self.processor, own, self.end_ids) for own in (answer.reference, ids))
             entry = generated_answer(reference, answer.accepted, hypothesis, ids[-1] in self.end_ids)
             records[answer.example].setdefault("generated", []).append(entry)
-
-    def _longest(self, answer: _Answer) -> int:
-        return max([len(answer.reference), *(len(self.processor.encode(text)) for text in answer.accepted)])
 
     @torch.no_grad()
     def _continue(self, ids: list[int]) -> str:

@@ -10,7 +10,7 @@ import torch
 
 
 def reply(model: Any, tokenizer: Any, given: Any, max_new_tokens: int) -> str:
-    """The greedy answer to a prompt, a list of messages or `{"messages": ..., "tools": ...}`, also as JSON."""
+    """Answers greedily to a prompt, a list of messages or `{"messages": ..., "tools": ...}`, also as JSON."""
     ids = prompt_ids(tokenizer, given)
     context = getattr(model.config.get_text_config(), "max_position_embeddings", None) or len(ids) + max_new_tokens
     if len(ids) >= context:
@@ -47,7 +47,7 @@ def answer_text(tokenizer: Any, ids: list[int], ends: list[int]) -> str:
 
 @torch.no_grad()
 def greedy_answers(model: Any, prompts: list[list[int]], limits: list[int], ends: list[int]) -> list[list[int]]:
-    """Each prompt's likeliest tokens, up to one of `ends` or its limit, whatever the checkpoint's generation config."""
+    """Continues each prompt up to one of `ends` or its limit, whatever the checkpoint's generation config says."""
     width, accepted = max(map(len, prompts)), inspect.signature(model.forward).parameters
     ids = torch.tensor([[0] * (width - len(prompt)) + prompt for prompt in prompts]).to(model.device)
     mask = torch.tensor([[0] * (width - len(prompt)) + [1] * len(prompt) for prompt in prompts]).to(model.device)

@@ -67,7 +67,7 @@ class ConversationEncoder:
         return Encoded({name: pa.array(cells, _IDS) for name, cells in columns.items()}, rejections, filtered=filtered)
 
     def examples(self, messages: list[Message], tools: list | None = None) -> list[Example]:
-        """One, unless the template rewrites earlier turns: an answer joins an example only if its prompt begins so."""
+        """Gives one, unless the template rewrites earlier turns: an answer joins the example its prompt extends."""
         self._refuse_special_tokens(messages)
         self._fit_arguments(messages, tools)
         examples: list[Example] = []
@@ -147,7 +147,7 @@ def _function(tool: Any) -> dict[str, Any]:
 
 
 def has_reasoning(preparation: Preparation) -> bool:
-    """From all rows, since the prompt that leaves no room for reasoning would lose each row that has some."""
+    """Reads all rows, since the prompt that leaves no room for reasoning would lose each row that has some."""
     marks = [END_OF_REASONING, *(f'"{key}": ' for key in _REASONING_KEYS)]
     for rows in preparation.rows(None):
         suspects = (cell for cell in rows["conversation"].to_pylist() if any(mark in cell for mark in marks))
@@ -159,7 +159,7 @@ def has_reasoning(preparation: Preparation) -> bool:
     return False
 
 
-def conversation_doubts(
+def conversation_warnings(
     preparation: Preparation, encoder: ConversationEncoder, own_ends: list[Any]
 ) -> Iterator[DataWarning]:
     """`own_ends` are the ids at which the checkpoint's config and its tokenizer stop."""
@@ -171,6 +171,8 @@ def conversation_doubts(
             "tokens, and are left out of training and of the scores. Raise model.max_length to keep them.",
             [f"{sample['id'][at]}: {detail}" for at, (_, detail) in too_long.items()],
         )
+    if not preparation.params.has_lora:
+        return
     if preparation.checkpoint and (generation := preparation.checkpoint / "generation_config.json").exists():
         own_ends = [*own_ends, read_json(generation).get("eos_token_id")]
     if not any(encoder.format.end_id in (ids if isinstance(ids, list) else [ids]) for ids in own_ends):
@@ -182,9 +184,7 @@ def conversation_doubts(
             [],
             "model.chat_template: default",
         )
-        yield from run_checks(
-            [("end_token", lambda: [problem] * preparation.params.has_lora)], preparation.skipped_checks
-        )
+        yield from run_checks([("end_token", lambda: [problem])], preparation.skipped_checks)
 
 
 def answer_spans(labels: Any) -> list[list[int]]:
@@ -192,7 +192,7 @@ def answer_spans(labels: Any) -> list[list[int]]:
 
 
 def marked_example(rows: Rows, tokenizer_folder: Path) -> dict[str, Any]:
-    """For the audit: a short row as the model sees it, with several answers if the first rows have such a one."""
+    """Shows the audit a short row as the model sees it, with several answers if the first rows have such a one."""
     tokenizer = saved_tokenizer(tokenizer_folder)
 
     def pieces(row: dict[str, Any], start: int, end: int) -> list[dict[str, Any]]:
@@ -206,7 +206,7 @@ def marked_example(rows: Rows, tokenizer_folder: Path) -> dict[str, Any]:
         return found
 
     def has_one_answer(row: dict[str, Any]) -> bool:
-        return sum(key for key, _ in groupby(label != IGNORED_LABEL for label in row["labels"])) == 1
+        return len(answer_spans(np.array(row["labels"]))) == 1
 
     row = min(rows.take(range(min(len(rows), 20))).to_pylist(), key=lambda row: (has_one_answer(row), row["length"]))
     spans = zip(row["example_starts"], [*row["example_starts"][1:], row["length"]], strict=True)

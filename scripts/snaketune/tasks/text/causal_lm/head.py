@@ -9,14 +9,14 @@ from typing import Any
 
 import torch
 
-from snaketune.tasks.masks import without_mask_inspection
+from snaketune.tasks.inputs import without_mask_inspection
 from snaketune.utils.errors import is_out_of_memory
 
 Head = Callable[[torch.Tensor], torch.Tensor]
 
 
 def run_body(model: Any, input_ids: torch.Tensor) -> tuple[torch.Tensor, Head]:
-    """The last hidden state of each position, row after row, and what makes logits of any of those."""
+    """Gives the last hidden states, [rows * positions, width], and what makes logits of any of those."""
     body, outputs = model.get_decoder(), []
 
     def keep_one_position(_module: Any, _inputs: Any, output: Any) -> Any:

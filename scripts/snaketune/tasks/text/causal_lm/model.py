@@ -66,7 +66,7 @@ class CausalLanguageModel(TextTask):
         return losses.sum(), (inputs["targets"] != IGNORED_LABEL).sum()
 
     def losses_and_choices(self, inputs: Inputs, with_choices: bool = True) -> tuple[torch.Tensor, torch.Tensor]:
-        """The loss and the likeliest id at each of `places`, or else at each position, row after row."""
+        """Gives the loss and the likeliest id, each as [places], or without those as [rows * positions]."""
         places = inputs.get("places", slice(None))
         targets = inputs["targets"].flatten()[places]
 
@@ -85,13 +85,11 @@ class CausalLanguageModel(TextTask):
         return torch.cat(losses), torch.cat(choices)
 
     def is_scored(self, inputs: Inputs) -> torch.Tensor:
-        """Every real position, since the start of a conversation may hold no target."""
+        """Marks every real position, since the start of a conversation may hold no target."""
         return torch.arange(inputs["input_ids"].shape[1], device=self.device) < inputs["lengths"][:, None]
 
     def reference_logits(self, inputs: Inputs) -> torch.Tensor:
         return self.model(input_ids=inputs["input_ids"], use_cache=False).logits
-
-    fast_logits = reference_logits  # What is checked is that padding changes nothing.
 
     def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
         stride = self._stride(decoding)
@@ -101,7 +99,8 @@ class CausalLanguageModel(TextTask):
         targets[batch.start > 0, :already_scored] = IGNORED_LABEL
         found, _ = self.losses_and_choices(to_device(inputs, self.device), with_choices=False)
         losses = found.view(targets.shape).cpu().double().sum(dim=1).tolist()
-        scored = targets != IGNORED_LABEL
+        scored, token_bytes = targets != IGNORED_LABEL, window_cells(batch, "token_bytes")
+        rows = zip(batch.texts("id"), batch.start, losses, scored, token_bytes, strict=True)
         return [
             {
                 "id": id_,
@@ -111,14 +110,7 @@ class CausalLanguageModel(TextTask):
                 "correct": None,
                 "bytes": None if sizes is None else int(sizes[1:][mask[: len(sizes) - 1]].sum()),
             }
-            for id_, start, loss, mask, sizes in zip(
-                batch.texts("id"),
-                batch.start,
-                losses,
-                scored,
-                window_cells(batch, "token_bytes"),
-                strict=True,
-            )
+            for id_, start, loss, mask, sizes in rows
         ]
 
     def try_prompts(self, prompts: list[str]) -> list[dict[str, Any]]:
@@ -154,10 +146,7 @@ class CausalLanguageModel(TextTask):
         return self.processor.decode(output[0], skip_special_tokens=True)
 
 
-def _task(spec: ModelSpec) -> CausalLanguageModel:
+def make_task(spec: ModelSpec) -> CausalLanguageModel:
     from snaketune.tasks.text.causal_lm.answers import ChatModel
 
     return (ChatModel if TextMetadata.read(spec.tokenizer).chat else CausalLanguageModel)(spec)
-
-
-TASK = _task

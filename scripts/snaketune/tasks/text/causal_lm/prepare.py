@@ -10,8 +10,8 @@ import pyarrow as pa
 from snaketune.config.train import Decoding
 from snaketune.store.rows import IGNORED_LABEL
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Preparation
-from snaketune.tasks.text.causal_lm.conversations import ConversationEncoder, conversation_doubts, has_reasoning
+from snaketune.tasks.preparation import Preparation, TaskSettings
+from snaketune.tasks.text.causal_lm.conversations import ConversationEncoder, conversation_warnings, has_reasoning
 from snaketune.tasks.text.causal_lm.template import settle_chat_format
 from snaketune.tasks.text.encoding_checks import is_shifted
 from snaketune.tasks.text.long_rows import Tokens
@@ -28,7 +28,6 @@ from snaketune.tasks.text.prepare import (
 )
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import remove
-from snaketune.workflow.params import TokenizerParams
 
 _END = "<|endoftext|>"
 _NO_CONVERSATIONS = (
@@ -43,12 +42,13 @@ _FAMILY = Family(
 )
 
 
-def checked_config(params: TokenizerParams, checkpoint: Path | None) -> Any:
+def checked_config(params: TaskSettings, checkpoint: Path | None) -> Any:
     return model_config(params, checkpoint, _FAMILY)
 
 
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
-    tokenizer, config, metadata = make_tokenizer(preparation, _FAMILY, folder)
+    config = checked_config(preparation.params, preparation.checkpoint)
+    tokenizer, metadata = make_tokenizer(preparation, _FAMILY, config, folder)
     if preparation.corpus.get("has_conversations"):
         _write_chat_format(preparation, tokenizer, config, metadata, folder)
         return config
@@ -80,7 +80,7 @@ def _write_chat_format(
     used = [*encoder.prompt_ids("a"), chat.end_id]
     check_encoding(preparation, Encoder(folder), tokenizer, config, used)
     own_ends = [tokenizer.eos_token_id, getattr(config.get_text_config(), "eos_token_id", None)]
-    preparation.doubts.extend(conversation_doubts(preparation, encoder, own_ends))
+    preparation.warnings.extend(conversation_warnings(preparation, encoder, own_ends))
 
 
 def load_encoder(folder: Path) -> "Encoder | ConversationEncoder":
@@ -154,7 +154,7 @@ class Encoder(TextEncoder):
         return [0] * len(prefix) + sizes + [0] * (len(self.metadata.suffix) if end is None else 0)
 
     def _own_end(self, ids: list[int]) -> int | None:
-        """Where the row's own end token stands. Chat templates put a line break after it."""
+        """Finds where the row's own end token stands. Chat templates put a line break after it."""
         if ids and ids[-1] in self.special:
             return -1
         return -2 if len(ids) > 1 and ids[-2] in self.special and not self.tokenizer.decode(ids[-1:]).strip() else None

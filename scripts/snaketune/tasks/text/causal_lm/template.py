@@ -56,7 +56,7 @@ def _with_fixed_date(template: str) -> str:
 
 
 def _probe(tokenizer: Any, template: str) -> tuple[str, str, str]:
-    """The prompt as inference sends it, and what the template writes before and after an answer to it."""
+    """Gives the prompt as inference sends it, and what the template writes before and after an answer to it."""
     options = {"chat_template": template, "tokenize": False}
     try:
         prompt = tokenizer.apply_chat_template(_PROMPT, add_generation_prompt=True, **options)

@@ -60,8 +60,6 @@ class Classifier(TextTask):
         names = ("input_ids", "token_type_ids", "attention_mask")
         return self.model(**{name: inputs[name] for name in names if name in inputs}).logits
 
-    fast_logits = reference_logits  # What is checked is that padding changes nothing.
-
     def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
         inputs = self.inputs(batch)
         logits, targets = self.logits(inputs), inputs["targets"]
@@ -80,7 +78,7 @@ class Classifier(TextTask):
         return class_shortfalls(records)[metric]
 
     def _replace_head(self) -> None:
-        """Its last layer, which has a row for each class."""
+        """Replaces its last layer, which has a row for each class."""
         layers = [name for name, layer in self.model.named_modules() if isinstance(layer, torch.nn.Linear)]
         old = self.model.get_submodule(layers[-1])
         if old.out_features != self.model.config.num_labels or old in self.model.base_model.modules():
@@ -93,4 +91,4 @@ class Classifier(TextTask):
         self._new_layers = layers[-1:]
 
 
-TASK = Classifier
+make_task = Classifier

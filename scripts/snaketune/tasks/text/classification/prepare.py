@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from snaketune.store.problems import DataWarning
 from snaketune.store.rows import IGNORED_LABEL, REFERENCE, TEXT_SCHEMA
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Preparation
+from snaketune.tasks.preparation import Preparation, TaskSettings
 from snaketune.tasks.text.prepare import (
     Family,
     TextMetadata,
@@ -20,34 +20,32 @@ from snaketune.tasks.text.prepare import (
     saved_tokenizer,
 )
 from snaketune.utils.errors import UserError
-from snaketune.workflow.params import TokenizerParams
 
 _FAMILY = Family("MODEL_FOR_SEQUENCE_CLASSIFICATION_MAPPING_NAMES")
 _IDS = pa.list_(pa.int32())
 
 
-def checked_config(params: TokenizerParams, checkpoint: Path | None) -> Any:
+def checked_config(params: TaskSettings, checkpoint: Path | None) -> Any:
     config = model_config(params, checkpoint, _FAMILY)
     if config.is_encoder_decoder:
         raise UserError(
             f"{params.model.pretrained} is an encoder-decoder. Take an encoder such as BERT, or have this one "
-            "write the "
-            "class with task: text_seq2seq."
+            "write the class with task: text_seq2seq."
         )
     return config
 
 
 def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
-    checked_config(preparation.params, preparation.checkpoint)
-    tokenizer, config, metadata = make_tokenizer(preparation, _FAMILY, folder)
+    config = checked_config(preparation.params, preparation.checkpoint)
+    tokenizer, metadata = make_tokenizer(preparation, _FAMILY, config, folder)
     metadata.model_copy(update={"classes": _classes(preparation, config)}).write(folder)
     check_text_holds(preparation, saved_tokenizer(folder), tokenizer, config)
-    preparation.doubts.extend(_long_texts(preparation, folder, metadata.max_length))
+    preparation.warnings.extend(_long_texts(preparation, folder, metadata.max_length))
     return config
 
 
 def has_classes(config: Any, classes: list[str]) -> bool:
-    """Whether the config's head is for these, in this order."""
+    """Tells whether the config's head is for these, in this order."""
     return [name.casefold() for name in _head_classes(config)] == [name.casefold() for name in classes]
 
 
@@ -57,7 +55,7 @@ def _head_classes(config: Any) -> list[str]:
 
 
 def _classes(preparation: Preparation, config: Any) -> list[str]:
-    """Those of all training rows, so that every point has the same. A head that knows them all keeps its order."""
+    """Gives those of all training rows, so that every point has the same. A head that knows all keeps its order."""
     classes, head = list(preparation.corpus["classes"]), _head_classes(config)
     spelt = {name.casefold(): name for name in classes}
     known = [spelt.get(name.casefold(), name) for name in head]

@@ -98,7 +98,7 @@ class MaskedLanguageModel(TextTask):
         return [{"prompt": prompt, "outputs": self._fill(ids)} for prompt, ids in encoded]
 
     def masked(self, batch: Batch, share: float) -> tuple[NDArray, NDArray, NDArray]:
-        """Inputs, attention mask and targets. Of the targets 80% are hidden, 10% swapped and 10% left, as in BERT."""
+        """Gives ids, attention mask and targets as [rows, positions]. As in BERT, 80% are hidden and 10% swapped."""
         prefix, suffix = self.metadata.prefix, self.metadata.suffix
         own, given = window_cells(batch, "input_ids"), window_cells(batch, "labels")
         rows = [np.concatenate([prefix, row, suffix]) for row in own]
@@ -139,4 +139,4 @@ def _begins_masked(store: Rows) -> bool:
     return any(labels is not None and ((labels != ids) & (labels != IGNORED_LABEL)).any() for ids, labels in rows)
 
 
-TASK = MaskedLanguageModel
+make_task = MaskedLanguageModel

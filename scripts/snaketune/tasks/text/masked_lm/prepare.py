@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from snaketune.config.train import Decoding
-from snaketune.tasks.preparation import Preparation
+from snaketune.tasks.preparation import Preparation, TaskSettings
 from snaketune.tasks.text.prepare import (
     Family,
     TextEncoder,
@@ -18,7 +18,6 @@ from snaketune.tasks.text.prepare import (
 )
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json
-from snaketune.workflow.params import TokenizerParams
 
 _FAMILY = Family(
     model_names="MODEL_FOR_MASKED_LM_MAPPING_NAMES",
@@ -34,7 +33,7 @@ _FAMILY = Family(
 )
 
 
-def checked_config(params: TokenizerParams, checkpoint: Path | None) -> Any:
+def checked_config(params: TaskSettings, checkpoint: Path | None) -> Any:
     return model_config(params, checkpoint, _FAMILY)
 
 
@@ -44,7 +43,8 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
             "The corpus holds conversations, which are for task: causal_lm. To read columns as plain text, "
             "name them, as in data.columns: {text: prompt + completion}."
         )
-    tokenizer, config, metadata = make_tokenizer(preparation, _FAMILY, folder)
+    config = checked_config(preparation.params, preparation.checkpoint)
+    tokenizer, metadata = make_tokenizer(preparation, _FAMILY, config, folder)
     if tokenizer.mask_token_id is None:
         raise UserError(f"The tokenizer of {preparation.params.model.pretrained} has no mask token.")
     # A checkpoint expects its special tokens around every window, even of one long file.
@@ -85,7 +85,7 @@ class Encoder(TextEncoder):
         self.tokenizer.encode_special_tokens = True  # A "<mask>" in the corpus is text.
 
     def texts(self, rows: pa.Table) -> list[str]:
-        """Without a start and an end token of their own, since each window gets those."""
+        """Strips a start and an end token of their own, since each window gets those."""
         start, end = (
             self.tokenizer.decode(ids, skip_special_tokens=False)
             for ids in (self.metadata.prefix, self.metadata.suffix)

@@ -23,7 +23,7 @@ def can_skip_padding(model: Any) -> bool:
 
 
 def logits_at(model: Any, inputs: Inputs, block: Callable[..., torch.Tensor]) -> torch.Tensor:
-    """`real` holds the places of the tokens in the flattened ids, and `wanted` counts within `real`."""
+    """Gives [wanted, vocabulary]. `real` indexes the tokens in the flattened ids, and `wanted` indexes `real`."""
     body, attention, real, wanted = model.base_model, inputs["attention"], inputs["real"], inputs["wanted"]
     hidden = body.embeddings(input_ids=inputs["input_ids"]).flatten(0, 1).index_select(0, real)
     for layer in body.encoder.layer:

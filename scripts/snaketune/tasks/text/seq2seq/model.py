@@ -9,11 +9,11 @@ from transformers import AutoModelForSeq2SeqLM, GenerationConfig
 
 from snaketune.config.train import Decoding
 from snaketune.evaluation.answers import generated_answer
-from snaketune.store.rows import ACCEPTED_ANSWERS, IGNORED_LABEL
+from snaketune.store.rows import IGNORED_LABEL
 from snaketune.tasks.base import ModelSpec, token_losses
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, tensors, to_device
-from snaketune.tasks.text.model import TextTask, answer_limit, short_rows
+from snaketune.tasks.text.model import TextTask, accepted_answers, short_rows
 from snaketune.tasks.text.seq2seq.prepare import prompt_ids
 
 _SHOWN_TOKENS = 100
@@ -57,7 +57,7 @@ class TextToText(TextTask):
         inputs = self.inputs(batch)
         logits, targets = self.logits(inputs), inputs["targets"]
         losses = token_losses(logits, targets).cpu().double().sum(1).tolist()
-        counts, correct = ((each).sum(1).tolist() for each in (targets != IGNORED_LABEL, logits.argmax(-1) == targets))
+        counts, correct = (each.sum(1).tolist() for each in (targets != IGNORED_LABEL, logits.argmax(-1) == targets))
         del logits
         records = [
             {"id": id_, "window": 0, "bytes": None, "loss": loss, "targets": count, "correct": right}
@@ -65,15 +65,11 @@ class TextToText(TextTask):
             for id_, loss, count, right in zip(batch.texts("id"), losses, counts, correct, strict=True)
         ]
         if decoding.exact_match:
-            has_accepted = ACCEPTED_ANSWERS.name in batch.store.schema.names
-            accepted = batch.texts(ACCEPTED_ANSWERS.name) if has_accepted else [[]] * len(batch)
-            longest = [
-                max([count, *(len(self.processor.encode(text)) for text in others)])
-                for count, others in zip(counts, accepted, strict=True)
-            ]
-            answers = self._answers(_sides(batch)[0], [answer_limit(tokens, decoding) for tokens in longest])
-            for record, *answer, own in zip(records, batch.texts("reference"), accepted, answers, strict=True):
-                record["generated"] = [generated_answer(answer[0], answer[1], *own)]
+            accepted = accepted_answers(batch)
+            limits = [self.answer_limit(*each, decoding) for each in zip(counts, accepted, strict=True)]
+            answers = zip(batch.texts("reference"), accepted, self._answers(_sides(batch)[0], limits), strict=True)
+            for record, (reference, others, answer) in zip(records, answers, strict=True):
+                record["generated"] = [generated_answer(reference, others, *answer)]
         return records
 
     def try_prompts(self, prompts: list[str]) -> list[dict[str, Any]]:
@@ -86,7 +82,7 @@ class TextToText(TextTask):
         return tensors(input_ids=padded(prompts, self.model.config.pad_token_id, length=length), attention_mask=mask)
 
     def _answers(self, prompts: list, limits: list[int]) -> list[tuple[str, bool]]:
-        """Each with whether it ended within its own limit, so that it does not depend on its batch."""
+        """Tells of each answer whether it ended within its own limit, so that it does not depend on its batch."""
         limits = [min(limit, self.metadata.max_length) for limit in limits]
         generated = self.model.generate(
             **to_device(self._prompt_inputs(prompts), self.device),
@@ -99,9 +95,9 @@ class TextToText(TextTask):
 
 
 def _sides(batch: Batch) -> tuple[list[NDArray], list[NDArray]]:
-    """The prompts and the completions."""
+    """Gives the prompts and the completions."""
     rows = list(zip(batch.cells("input_ids"), batch.cells("labels"), strict=True))
     return [ids[own == IGNORED_LABEL] for ids, own in rows], [own[own != IGNORED_LABEL] for _, own in rows]
 
 
-TASK = TextToText
+make_task = TextToText

@@ -11,7 +11,7 @@ from snaketune.config.train import Decoding
 from snaketune.store.problems import DataProblem, DataWarning, run_checks
 from snaketune.store.rows import CONVERSATION_SCHEMA, IGNORED_LABEL, REFERENCE
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Preparation
+from snaketune.tasks.preparation import Preparation, TaskSettings
 from snaketune.tasks.text.prepare import (
     Family,
     TextMetadata,
@@ -21,7 +21,6 @@ from snaketune.tasks.text.prepare import (
     saved_tokenizer,
 )
 from snaketune.utils.errors import UserError
-from snaketune.workflow.params import TokenizerParams
 
 _FAMILY = Family("MODEL_FOR_SEQ_TO_SEQ_CAUSAL_LM_MAPPING_NAMES")
 _NEED_LANGUAGE_TOKENS = ("mbart", "m2m_100", "nllb-moe", "plbart", "seamless_m4t", "seamless_m4t_v2")
@@ -31,7 +30,7 @@ _MANY = 0.05
 _IDS = pa.list_(pa.int32())
 
 
-def checked_config(params: TokenizerParams, checkpoint: Path | None) -> Any:
+def checked_config(params: TaskSettings, checkpoint: Path | None) -> Any:
     config = model_config(params, checkpoint, _FAMILY)
     if config.model_type in _NEED_LANGUAGE_TOKENS:
         raise UserError(
@@ -49,13 +48,13 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
             "text_seq2seq needs a prompt and a completion in each row. Name their columns, as in "
             "data.columns: {prompt: document, completion: summary}."
         )
-    checked_config(preparation.params, preparation.checkpoint)
-    tokenizer, config, metadata = make_tokenizer(preparation, _FAMILY, folder)
+    config = checked_config(preparation.params, preparation.checkpoint)
+    tokenizer, metadata = make_tokenizer(preparation, _FAMILY, config, folder)
     metadata.model_copy(update={"overflows_in_fp16": config.model_type in _OVERFLOW_IN_FP16}).write(folder)
     encoder, sample = Encoder(folder), pa.Table.from_pylist(preparation.sample())
     encoded = encoder.encode(sample, training=False)
     unwritable = _unwritable(encoder, sample, encoded, tokenizer.unk_token_id)
-    preparation.doubts.extend(run_checks([("tokenizer", lambda: unwritable)], preparation.skipped_checks))
+    preparation.warnings.extend(run_checks([("tokenizer", lambda: unwritable)], preparation.skipped_checks))
     check_text_holds(preparation, encoder.tokenizer, tokenizer, config)
     if len(encoded.filtered) > _MANY * len(sample):
         message = (
@@ -64,7 +63,7 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
             "Raise model.max_length to keep them."
         )
         examples = [f"{sample['id'][at]}: {detail}" for at, (_, detail) in encoded.filtered.items()]
-        preparation.doubts.append(DataWarning(message, examples))
+        preparation.warnings.append(DataWarning(message, examples))
     return config
 
 

@@ -34,7 +34,7 @@ def first_rate(params: TrainParams) -> float:
 
 
 def with_first_rate(params: TrainParams) -> TrainParams:
-    """For a training that is no point of the curve, and is not worth a search."""
+    """Settles the rate of a training that is no point of the curve, and is not worth a search."""
     return params.trial({"learning_rate": first_rate(params)}) if params.train.learning_rate == "auto" else params
 
 

@@ -113,7 +113,7 @@ def _absurd_perplexity(params: EvaluateParams, metrics: dict[str, Any]) -> Itera
 
 
 def _absurd_transcripts(params: EvaluateParams, metrics: dict[str, Any]) -> Iterator[DataWarning]:
-    """By the typical clip, since one repetition loop can take the total anywhere."""
+    """Judges by the typical clip, since one repetition loop can take the total anywhere."""
     clips = [clip for clip in read_rows(params.paths.baseline.root).to_pylist() if clip["words"]]
     absurd = [
         clip
