@@ -4,7 +4,7 @@ import math
 from typing import Any
 
 from snaketune.config.value_lists import Values, combinations, label, with_values
-from snaketune.tasks.pilots import examples_by_row, fewest_examples, first_rate
+from snaketune.training.pilots import examples_by_row, fewest_examples, first_rate
 from snaketune.training.rate_search import Pilot, neighbour, search_rate
 from snaketune.tuning.cached_training import (
     as_published,

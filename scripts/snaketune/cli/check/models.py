@@ -10,6 +10,7 @@ from snaketune.data.download.pretrained import HubUnreachableError, config_files
 from snaketune.labelling.teacher import checked_teacher
 from snaketune.steps.download import as_of_teacher
 from snaketune.tasks import task_module
+from snaketune.tasks.speech.requirements import refuse_unusable_settings
 from snaketune.utils.errors import UserError
 from snaketune.workflow.adapter_folder import is_adapter
 from snaketune.workflow.params import PseudoLabelParams, TokenizerParams
@@ -31,6 +32,7 @@ def check_model(name: str, experiment: Experiment, starts_from_experiment: bool)
             return f"the model {model.pretrained}, since the Hub cannot be reached"
     logging.set_verbosity_error()  # It would warn of token ids that the tokenizer has yet to set.
     task_module(experiment.task, "prepare").checked_config(TokenizerParams.of(name, experiment), folder)
+    refuse_unusable_settings(experiment, folder)
     return _check_teacher(name, experiment)
 
 

@@ -6,6 +6,7 @@ from snaketune.store.problems import write_warnings
 from snaketune.tasks import check_decoding, task_module
 from snaketune.tasks.model_checks import check_language_model, check_lora
 from snaketune.tasks.preparation import Preparation
+from snaketune.tasks.speech.requirements import refuse_unusable_settings
 from snaketune.tasks.text.prepare import TextMetadata
 from snaketune.utils.files import atomically, read_json, share
 from snaketune.workflow.job import Job
@@ -31,13 +32,14 @@ def write_tokenizer(params: TokenizerParams) -> None:
         config = task_module(params.task, "prepare").write_tokenizer(preparation, folder)
         if params.task in LANGUAGE_MODELS:
             check_language_model(params.task, config, params.model, TextMetadata.read(folder).max_length)
-        write_warnings(folder, preparation.doubts)
+        write_warnings(folder, preparation.warnings)
 
 
 def check_later_settings(job: Job) -> None:
     """Refuse now what would otherwise fail in a training, or after it."""
     experiment, checkpoint = job.experiment, pretrained_folder(job.paths)
     check_decoding(experiment.task, job.paths.tokenizer, experiment.evaluate)
+    refuse_unusable_settings(experiment, checkpoint)
     if checkpoint and experiment.train.lora:
         check_lora(experiment.task, checkpoint, experiment.model, experiment.train.lora)
 

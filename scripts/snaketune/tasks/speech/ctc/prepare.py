@@ -15,7 +15,7 @@ from snaketune.config.tasks import base_language
 from snaketune.config.train import TrainConfig
 from snaketune.store.problems import DataWarning
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Metadata, Preparation, checkpoint_config
+from snaketune.tasks.preparation import Metadata, Preparation, TaskSettings, checkpoint_config
 from snaketune.tasks.speech.ctc.checkpoint import (
     checkpoint_tokenizer,
     choose_adapter,
@@ -24,13 +24,11 @@ from snaketune.tasks.speech.ctc.checkpoint import (
     missing_space,
 )
 from snaketune.tasks.speech.ctc.labels import SPACE, clean
-from snaketune.tasks.speech.requirements import checked_feature_extractor
+from snaketune.tasks.speech.requirements import SUBWORD_MODEL, checked_feature_extractor
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import write_json
-from snaketune.workflow.params import TokenizerParams
 
 FILTER_BANK_MODEL = "wav2vec2-bert"
-_SUBWORD_MODEL = "parakeet_ctc"
 # Others, such as wav2vec2-conformer, run further convolutions over the padding.
 _WAVEFORM_MODELS = ("wav2vec2", "hubert", "wavlm", "unispeech", "unispeech-sat")
 _FILTER_BANK_WINDOW = (400, 160)
@@ -78,12 +76,12 @@ def _convolved(length: Any, layers: list[tuple[int, int]]) -> Any:
     return length
 
 
-def checked_config(params: TokenizerParams, checkpoint: Path) -> Any:
+def checked_config(params: TaskSettings, checkpoint: Path) -> Any:
     config = checkpoint_config(params, checkpoint)
     takes_waveform = config.model_type in _WAVEFORM_MODELS and not getattr(config, "add_adapter", False)
-    if not takes_waveform and config.model_type not in (FILTER_BANK_MODEL, _SUBWORD_MODEL):
+    if not takes_waveform and config.model_type not in (FILTER_BANK_MODEL, SUBWORD_MODEL):
         raise UserError(
-            f"{params.model.pretrained} is a {config.model_type} model. speech_ctc takes {_SUBWORD_MODEL}, "
+            f"{params.model.pretrained} is a {config.model_type} model. speech_ctc takes {SUBWORD_MODEL}, "
             f"{FILTER_BANK_MODEL}, and {', '.join(_WAVEFORM_MODELS)} without a convolutional adapter."
         )
     return config
@@ -100,7 +98,7 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
     params, checkpoint = preparation.params, preparation.checkpoint
     assert checkpoint, "the settings allow no new weights for speech"
     config = checked_config(params, checkpoint)
-    if config.model_type == _SUBWORD_MODEL:
+    if config.model_type == SUBWORD_MODEL:
         _keep_subwords(preparation, config.encoder_config, folder)
         return config
     if config.model_type == FILTER_BANK_MODEL:
@@ -140,8 +138,8 @@ def write_tokenizer(preparation: Preparation, folder: Path) -> Any:
         encoder = Encoder(folder)
         if cleaning.vocabulary == "checkpoint" and not adapter:  # An adapter brings its own head.
             _refuse_symbols_without_rows(preparation, encoder, config.vocab_size)
-        preparation.doubts.extend(_missing_symbols(preparation, encoder))
-    preparation.doubts.extend(missing_space(preparation, checkpoint_tokenizer(checkpoint, adapter)))
+        preparation.warnings.extend(_missing_symbols(preparation, encoder))
+    preparation.warnings.extend(missing_space(preparation, checkpoint_tokenizer(checkpoint, adapter)))
     return config
 
 
@@ -168,7 +166,7 @@ def _keep_subwords(preparation: Preparation, encoder: Any, folder: Path) -> None
         has_subwords=True,
     ).write(folder)
     if preparation.corpus["splits"]["train"]["rows"]:
-        preparation.doubts.extend(_missing_symbols(preparation, Encoder(folder)))
+        preparation.warnings.extend(_missing_symbols(preparation, Encoder(folder)))
 
 
 def _adapter_layers(config: Any) -> list[tuple[int, int]]:
@@ -224,7 +222,7 @@ class Encoder:
         self._subwords = Tokenizer.from_file(str(folder / "tokenizer.json")) if self.metadata.has_subwords else None
 
     def symbols(self, text: str) -> list[str]:
-        """Longest first, so that a phoneme such as tʃ is one label. What no subword holds stays as it is."""
+        """Matches the longest first, so that a phoneme such as tʃ is one label. What no subword holds stays."""
         text = clean(text, self.metadata.cleaning, self.metadata.turkic)
         if not self._subwords:
             return self._symbol.findall(text)

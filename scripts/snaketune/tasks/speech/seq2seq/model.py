@@ -14,7 +14,7 @@ from snaketune.store.rows import IGNORED_LABEL, SAMPLE_RATE
 from snaketune.tasks.base import ModelSpec, block_activations, token_losses
 from snaketune.tasks.examples import Batch, Examples
 from snaketune.tasks.inputs import Inputs, padded, tensors
-from snaketune.tasks.speech.model import Relabelled, SpeechTask, transcript_records, waveforms, with_confidence
+from snaketune.tasks.speech.model import AutoregressiveTask, Relabelled, transcript_records, waveforms, with_confidence
 from snaketune.tasks.speech.seq2seq.prepare import Seq2SeqMetadata, is_whisper
 from snaketune.tasks.speech.transcriber import PromptedTranscriber
 from snaketune.utils.errors import UserError, describe
@@ -23,14 +23,12 @@ _SAMPLES_A_POSITION = SAMPLE_RATE // 40  # The finest of these encoders' frames.
 _KEPT_IDS = ("bos_token_id", "eos_token_id", "pad_token_id", "decoder_start_token_id")
 
 
-class PromptedRecognizer(SpeechTask):
+class PromptedRecognizer(AutoregressiveTask):
     can_be_replayed = False
 
     def __init__(self, spec: ModelSpec) -> None:
         super().__init__(spec)
         self.metadata, train = Seq2SeqMetadata.read(spec.tokenizer), spec.train
-        if train and train.spec_augment:
-            raise UserError("train.spec_augment is for Whisper and CTC models. This one takes speed_perturbation.")
         self.build(AutoModelForSpeechSeq2Seq, self.stored_config())
         self.processor = AutoProcessor.from_pretrained(spec.weights, trust_remote_code=spec.settings.trust_remote_code)
         kept = {name: getattr(self.model.generation_config, name, None) for name in _KEPT_IDS}
@@ -47,9 +45,6 @@ class PromptedRecognizer(SpeechTask):
 
     def transcriber(self, beams: int = 1) -> PromptedTranscriber:
         return PromptedTranscriber(self.model, self.processor, beams)
-
-    def can_train_on(self, samples: int, labels: NDArray) -> bool:
-        return samples <= self.metadata.window_samples
 
     def positions(self, batch: Batch, training: bool) -> NDArray:
         return 1 + np.minimum(batch.length, self.metadata.window_samples) // _SAMPLES_A_POSITION
@@ -78,8 +73,6 @@ class PromptedRecognizer(SpeechTask):
     def reference_logits(self, inputs: Inputs) -> torch.Tensor:
         return self.model(**{name: inputs[name] for name in inputs["names"]}, use_cache=False).logits
 
-    fast_logits = reference_logits
-
     def score(self, batch: Batch, decoding: Decoding) -> list[dict[str, Any]]:
         heard = list(map(self.transcriber(decoding.beams).transcribe, batch.cells("audio")))
         losses = np.zeros(len(batch))
@@ -97,9 +90,6 @@ class PromptedRecognizer(SpeechTask):
         forced = self.score_forced(Relabelled(**vars(clip), labels=[np.array([*ids, self.metadata.end_id])]))
         return forced[0]["loss"] / forced[0]["targets"] if forced else np.inf
 
-    def can_force_targets(self, held_out: Examples) -> bool:
-        return 2 * len(self._trainable(held_out)) > len(held_out)
-
     def score_forced(self, batch: Batch) -> list[dict[str, Any]]:
         if not len(batch := batch.only(self._trainable(batch))):
             return []
@@ -112,9 +102,6 @@ class PromptedRecognizer(SpeechTask):
     def probe(self, examples: Examples) -> Batch:
         return super().probe(examples.batch(self._trainable(examples)))
 
-    def _trainable(self, clips: Examples) -> NDArray:
-        return np.flatnonzero(clips.store.take(clips.row, ["labels"])["labels"].is_valid().to_numpy())
-
     def _freeze(self, is_whole: bool) -> None:
         encoder = self.model.get_encoder(None if self.model.config.is_encoder_decoder else "audio")
         if encoder is self.model:
@@ -126,7 +113,7 @@ class PromptedRecognizer(SpeechTask):
 
 
 def _stacked(parts: list[torch.Tensor]) -> torch.Tensor:
-    """Along the first dimension, with zeros after the end of every other."""
+    """Joins along the first dimension, with zeros after the end of every other."""
     shape = np.max([part.shape for part in parts], axis=0).tolist()
     gaps = (
         [gap for size, most in zip(part.shape[:0:-1], shape[:0:-1], strict=True) for gap in (0, most - size)]
@@ -135,10 +122,7 @@ def _stacked(parts: list[torch.Tensor]) -> torch.Tensor:
     return torch.cat(list(map(pad, parts, gaps)))
 
 
-def _task(spec: ModelSpec) -> SpeechTask:
+def make_task(spec: ModelSpec) -> AutoregressiveTask:
     from snaketune.tasks.speech.whisper.model import WhisperRecognizer
 
     return (WhisperRecognizer if is_whisper(spec.tokenizer) else PromptedRecognizer)(spec)
-
-
-TASK = _task
