@@ -2,14 +2,17 @@
 
 from itertools import pairwise
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 from transformers import WhisperForConditionalGeneration, WhisperTimeStampLogitsProcessor
 
 from snaketune.store.rows import Rows
 from snaketune.tasks.speech.model import waveforms
+from snaketune.tasks.speech.whisper.neighbours import Neighbours
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json, write_json
 from tests.project import loss_of
@@ -184,3 +187,9 @@ def test_a_vocabulary_whose_times_are_elsewhere_is_refused(prepare):
     write_json(generation, settings | {"no_timestamps_token_id": settings["no_timestamps_token_id"] - 1})
     with pytest.raises(UserError, match="needs Whisper's tokens for times"):
         prepare().training()
+
+
+def test_each_repetition_of_a_sample_has_chains_of_its_own():
+    clips = pa.table({"recording": [7, 7, 7], "start": [0.0, 1.0, 2.0], "length": [16_000] * 3})
+    pool = SimpleNamespace(take=lambda sample, _: clips.take(sample))
+    assert Neighbours.of(pool, np.array([0, 0, 1, 1, 2, 2])).following.tolist() == [2, 3, 4, 5, -1, -1]

@@ -206,6 +206,7 @@ def test_a_points_own_teacher_is_the_training_of_the_experiment_without_the_key(
         assert confidences[-1] == pytest.approx([answer["score"] for answer in answers], abs=1e-4)
         taught, learnt = read_json(teacher.published.run), read_json(student.published.run)
         assert taught["weights_hash"] != learnt["weights_hash"] and learnt["train_examples"] == int(size)
+        assert sum(learnt["classes"].values()) == int(size)
         assert "model_labelled" not in taught and not taught["settings"]["train"]["pseudo_labels"]
     assert confidences[0] != confidences[1]
 
@@ -228,6 +229,32 @@ def test_an_unfit_teacher_is_refused_before_any_training(study, make, message, s
     if shows_in_config:
         with pytest.raises(UserError, match=message):
             check_model(NAME, study.experiment, False)
+
+
+@pytest.mark.parametrize("folder", ["clips", "SPEAKER{:04}"])
+def test_speakers_who_are_named_otherwise_than_in_the_corpus_stop_the_run(study, folder):
+    settings = speech("speech_ctc", "self")
+    for clip in list(Path("new").glob("*/*.wav")):
+        target = Path("other", folder.format(int(clip.parent.name[1:])), clip.name)
+        target.parent.mkdir(parents=True, exist_ok=True)
+        clip.rename(target)
+    settings["data"]["unlabelled"] = "other"
+    with pytest.raises(UserError, match=r"(?s)may be by held-out speakers.*unlabelled_speakers"):
+        study.make(settings, "read_unlabelled")
+    settings["data"]["skip_checks"] = [*settings["data"].get("skip_checks", []), "unlabelled_speakers"]
+    study.make(settings, "read_unlabelled")
+
+
+def test_a_labelled_batch_leaves_the_rows_that_a_model_labels_as_they_were(study):
+    settings = classifier("self")
+    study.make(settings, "audit", "read_unlabelled")
+    before = (PATHS.unlabelled / "rows.arrow").read_bytes()
+    Path("splits.csv").write_bytes(PATHS.splits.read_bytes())
+    Path("batch.csv").write_text("text,label\n" + "".join(f"{text},{class_of(text)}\n" for text in TEXTS[:5]))
+    settings["data"] |= {"source": [settings["data"]["source"], "batch.csv"], "splits": "splits.csv"}
+    study.make(settings, "audit", "read_unlabelled")
+    assert len(read_json(PATHS.audit)["batches"]) == 2
+    assert (PATHS.unlabelled / "rows.arrow").read_bytes() == before
 
 
 def test_labels_go_with_the_key_that_asked_for_them(study):

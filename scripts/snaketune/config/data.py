@@ -58,6 +58,7 @@ Check = Literal[
     "speakers",
     "augmented_copies",
     "moved_rows",
+    "unlabelled_speakers",
     "annotations",
     "damaged_audio",
     "audio_level",

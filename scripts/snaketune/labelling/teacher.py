@@ -18,6 +18,7 @@ from snaketune.launch.ranks import keeping_ranks, launch
 from snaketune.store.rows import SPEECH_POOL_SCHEMA, Rows, row_writer
 from snaketune.tasks import load_encoder, task_module
 from snaketune.tasks.encoding import Encoded
+from snaketune.tasks.speech.whisper.prepare import WhisperMetadata
 from snaketune.tasks.text.classification.prepare import has_classes
 from snaketune.tasks.text.prepare import TextMetadata
 from snaketune.training.requests import Fold, Request
@@ -83,6 +84,10 @@ class Teacher:
         assert checkpoint
         teacher, config = checked_teacher(params, checkpoint)
         write_tokenizer(teacher)
+        if config.model_type == "whisper":
+            whisper = WhisperMetadata.read(paths.tokenizer)
+            if whisper.multilingual and not (whisper.language or whisper.codes):  # It would guess for each piece.
+                raise UserError("train.pseudo_labels.teacher has to be told the language. Set data.language.")
         if classes := sorted(read_json(paths.corpus_facts).get("classes", ())):
             known = TextMetadata.read(paths.tokenizer).classes or []
             if not has_classes(config, known) or sorted(known) != classes:
@@ -110,13 +115,14 @@ class Teacher:
                 raise UserError("its teacher would have to label again")
             while len(missing):
                 piece, missing, start = missing[:size], missing[size:], time.monotonic()
-                answers, _ = self.label(rows, piece, runtime, folder)
+                answers, seconds = self.label(rows, piece, runtime, folder)
                 cache.reopen(folder)
                 with atomically(folder / f"{digest_json(list(answers))}.parquet") as draft:
                     pq.write_table(_as_table(answers), draft)
                 known |= answers
                 log.info("model-labelled %s of %s", f"{len(rows) - len(missing):,}", f"{len(rows):,}")
-                size = max(_FIRST_PIECE, int(size * min(4, _PIECE_SECONDS / (time.monotonic() - start))))
+                aim = max(_PIECE_SECONDS, 4 * (time.monotonic() - start - seconds))  # Loading may take minutes.
+                size = max(_FIRST_PIECE, int(size * min(4, aim / max(seconds, 1))))
         return known
 
     def label(self, rows: Rows, piece: NDArray, runtime: Runtime, beside: Path) -> tuple[Answers, float]:

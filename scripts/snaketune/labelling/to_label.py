@@ -41,8 +41,8 @@ def choose_to_label(params: ToLabelParams, runtime: Runtime) -> None:
         raise UserError("What to label next needs a trained point, and data.unlabelled to choose from.")
     require_single_texts(corpus)
     curve = Curve(read_experiment(params.experiment, experiment, Graph(params.experiments)))
-    watched = SourceSnapshot(data.unlabelled_corpus)
-    rows = read_recordings(data, watched) if curve.is_speech else read_texts(data)
+    snapshot = SourceSnapshot(data.unlabelled_corpus)
+    rows = read_recordings(data, snapshot) if curve.is_speech else read_texts(data)
     rows, wanted = spread_over_speakers(candidates(rows, corpus), data.seed), _wanted(curve)
     with scratch_beside(paths.root / "work" / "drafts") as scratch:
         scratch.mkdir(exist_ok=True)
@@ -55,7 +55,7 @@ def choose_to_label(params: ToLabelParams, runtime: Runtime) -> None:
     hours = lengths / SAMPLE_RATE / 3600 if curve.is_speech else None
     _write_table(paths.to_label, chosen, hours, curve)
     write_json(paths.labelling_tasks, [_task(row, drafts.get(row.id), curve) for row in chosen])
-    watched.save(paths.sources("choose_to_label"))
+    snapshot.save(paths.sources("choose_to_label"))
     amount = "" if hours is None else f" ({wording.duration(3600 * hours.sum())})"
     is_short = len(chosen) < wanted if hours is None else hours.sum() < curve.hours(wanted)
     lack = f", which is all there is of the {curve.rough_amount(wanted)} wanted" * bool(is_short)

@@ -287,7 +287,7 @@ class UnlabelledParams(ExperimentParams):
 
     @classmethod
     def of(cls, name: str, experiment: Experiment) -> Self:
-        read = {key: getattr(experiment.data, key) for key in ("unlabelled", "columns", "language")}
+        read = {key: getattr(experiment.data, key) for key in ("unlabelled", "columns", "language", "skip_checks")}
         return cls(
             experiment=name, task=experiment.task, data=experiment.data.unlabelled_corpus.model_copy(update=read)
         )

@@ -1,5 +1,6 @@
 """Which unlabelled rows could join training, in which order, and those rows made ready for a model."""
 
+import re
 from collections import Counter
 from collections.abc import Iterator
 from pathlib import Path
@@ -8,10 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
+from snaketune.config.data import GROUPINGS
 from snaketune.data.prepare.corpus import PreparedCorpus
 from snaketune.data.prepare.hashing import hash_cells, hash_texts
 from snaketune.data.prepare.splits import is_among
 from snaketune.data.readers.unlabelled import Unlabelled
+from snaketune.store.problems import MAX_EXAMPLES, DataProblem
 from snaketune.store.rows import SPEECH_SCHEMA
 from snaketune.tasks.encoding import Encoder
 from snaketune.utils.console import log
@@ -19,7 +22,7 @@ from snaketune.utils.rng import keyed_bits
 from snaketune.utils.wording import counted
 
 
-def candidates(rows: list[Unlabelled], corpus: PreparedCorpus) -> list[Unlabelled]:
+def candidates(rows: list[Unlabelled], corpus: PreparedCorpus, with_later_batches: bool = False) -> list[Unlabelled]:
     """Leaves out what the corpus has already, and the rows of speakers whom it holds out."""
     is_speech = corpus.facts["modality"] == "speech"
 
@@ -28,12 +31,15 @@ def candidates(rows: list[Unlabelled], corpus: PreparedCorpus) -> list[Unlabelle
             return hash_cells(pa.array([str(Path(cell).resolve()) for cell in cells], pa.string()))
         return hash_texts(pa.array(cells, pa.string()))[1]
 
-    columns = (batch["audio" if is_speech else "text"].drop_null().unique() for batch in corpus.rows.batches)
+    known, column = np.arange(len(corpus.rows)), "audio" if is_speech else "text"
+    for batch in corpus.training_batches()[1:] if with_later_batches else ():
+        known = np.setdiff1d(known, batch)
+    columns = (corpus.rows.take(batch, [column])[column].drop_null().unique() for batch in corpus.batches(known))
     labelled = np.concatenate([identities(column.to_pylist()) for column in columns])
     own = identities([row.id if is_speech else row.text for row in rows])
     firsts = np.sort(np.unique(own, return_index=True)[1])
     new = [rows[at] for at in firsts[~is_among(own[firsts], labelled)]]
-    held_out = set().union(*(_speakers(corpus, part) for part in held_out_parts(corpus))) - _speakers(corpus, "train")
+    held_out = _held_out_speakers(corpus)
     kept = [row for row in new if row.speaker not in held_out]
     log.info(
         "of %s, %s are in the corpus or repeated, and %s are by held-out speakers",
@@ -43,6 +49,33 @@ def candidates(rows: list[Unlabelled], corpus: PreparedCorpus) -> list[Unlabelle
     if held_out and (unknown := sum(row.speaker is None for row in kept)):
         log.warning("No speaker is known for %s, so some may be by held-out speakers.", counted(unknown, "row"))
     return kept
+
+
+def check_speakers(rows: list[Unlabelled], corpus: PreparedCorpus) -> Iterator[DataProblem]:
+    """Rows that are trained on must be known to be by nobody who is held out."""
+    if (grouping := corpus.facts["split_by"]) and grouping not in GROUPINGS:
+        yield DataProblem(f"The corpus is split by {grouping}, which is not known of the unlabelled rows.")
+    if not (held_out := _held_out_speakers(corpus)):
+        return
+    names = {row.speaker for row in rows if row.speaker}
+    numbers = {_number_in(name) for name in held_out} - {""}
+    # One folder, such as `clips`, or `SPEAKER0003` for the corpus's `0003`.
+    are_unlike = names.isdisjoint(held_out | _speakers(corpus, "train"))
+    doubtful = {name for name in names if are_unlike and (len(names) == 1 or _number_in(name) in numbers)}
+    if unknown := [row for row in rows if not row.speaker or row.speaker in doubtful]:
+        yield DataProblem(
+            f"{counted(len(unknown), 'unlabelled row')} may be by held-out speakers, such as {min(held_out)}. Name the "
+            "speakers as the corpus does, in a folder for each or in a table's column `speaker`.",
+            [f"{row.id}: {row.speaker or 'no speaker'}" for row in unknown[:MAX_EXAMPLES]],
+        )
+
+
+def _number_in(name: str) -> str:
+    return re.sub(r"\D", "", name).lstrip("0")
+
+
+def _held_out_speakers(corpus: PreparedCorpus) -> set[str]:
+    return set().union(*(_speakers(corpus, part) for part in held_out_parts(corpus))) - _speakers(corpus, "train")
 
 
 def held_out_parts(corpus: PreparedCorpus) -> list[str]:

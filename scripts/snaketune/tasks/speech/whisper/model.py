@@ -186,14 +186,16 @@ class WhisperRecognizer(AutoregressiveTask):
             if clip in tokens:
                 whole = decode(tokens[clip], skip_special_tokens=True).strip()
                 hypotheses.append(within_duration(whole, len(samples) / SAMPLE_RATE))
-                is_full = len(tokens[clip]) >= self.metadata.label_room and self.metadata.end_id not in tokens[clip]
-                capped.append(is_full or hypotheses[-1] != whole)
+                capped.append(self._hit_cap(tokens[clip]) or hypotheses[-1] != whole)
             else:
                 transcript = self.transcriber(languages[clip], decoding.beams).transcribe(samples)
                 hypotheses.append(transcript.text)
                 capped.append(transcript.hit_length_cap)
         records = transcript_records(batch, hypotheses, capped, losses.tolist())
         return with_confidence(records, own_losses) if self.gives_confidence else records
+
+    def _hit_cap(self, tokens: list[int]) -> bool:
+        return len(tokens) >= self.metadata.label_room and self.metadata.end_id not in tokens
 
     def score_forced(self, batch: Batch) -> list[dict[str, Any]]:
         """Hears the clips as training does, so with subsampled silence it costs a tenth of decoding them."""

@@ -28,12 +28,16 @@ class Neighbours:
         clips = pool.take(sample, ["recording", "start", "length"])
         is_segment = clips["recording"].is_valid().to_numpy()
         recording, start, length = (column.fill_null(0).to_numpy() for column in clips.columns)
-        order = np.lexsort((start, recording))
+        # A small sample is repeated beside further rows, and each repetition has chains of its own.
+        by_row, copy = np.argsort(sample, kind="stable"), np.empty(len(sample), np.int64)
+        copy[by_row] = np.arange(len(sample)) - np.searchsorted(sample[by_row], sample[by_row])
+        order = np.lexsort((start, recording, copy))
         order = order[is_segment[order]]
         first, second = order[:-1], order[1:]
         between = np.rint((start[second] - start[first]) * SAMPLE_RATE).astype(np.int64) - length[first]
         # Segments that overlap would repeat audio if one were put after the other.
         are_next = (recording[first] == recording[second]) & (between >= -_ROUNDING) & (between <= _LONGEST_GAP)
+        are_next &= copy[first] == copy[second]
         first, second = first[are_next], second[are_next]
         following, preceding, gap = (np.full(len(sample), value, np.int64) for value in (NONE, NONE, 0))
         following[first], preceding[second], gap[second] = second, first, between[are_next].clip(min=0)
