@@ -3,7 +3,7 @@ rule download:
     name:
         plan.rule_names.for_one_job("download")
     input:
-        starting_point,
+        RECEIPTS_OF.starting_point,
         plan.if_outdated("download"),
     output:
         EXPERIMENT.download("{part}"),

@@ -58,8 +58,8 @@ rule evaluate:
         POINT.receipt("train"),
         EXPERIMENT.receipt("preprocess"),
         EXPERIMENT.receipt("train_tokenizer"),
-        encoded_test_sets,
-        ngram_model,
+        RECEIPTS_OF.encoded_test_sets,
+        RECEIPTS_OF.ngram_model,
         plan.if_outdated("evaluate"),
     output:
         POINT.metrics,
@@ -88,8 +88,8 @@ rule evaluate_baseline:
         EXPERIMENT.receipt("download_model"),
         EXPERIMENT.receipt("preprocess"),
         EXPERIMENT.receipt("train_tokenizer"),
-        encoded_test_sets,
-        ngram_model,
+        RECEIPTS_OF.encoded_test_sets,
+        RECEIPTS_OF.ngram_model,
         plan.if_outdated("evaluate"),
     output:
         EXPERIMENT.baseline.metrics,
@@ -115,7 +115,7 @@ rule validate_baseline:
         EXPERIMENT.receipt("download_model"),
         EXPERIMENT.receipt("train_tokenizer"),
         EXPERIMENT.receipt("encode_validation"),
-        tuned_ngram_search,
+        RECEIPTS_OF.tuned_ngram_search,
         plan.if_outdated("validate"),
     output:
         EXPERIMENT.baseline.validation_scores,

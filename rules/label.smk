@@ -5,7 +5,7 @@ rule choose_to_label:
         EXPERIMENT.receipt("preprocess"),
         EXPERIMENT.receipt("train_tokenizer"),
         EXPERIMENT.receipt("audit"),
-        scores_of_experiment,
+        RECEIPTS_OF.scores_of_experiment,
         plan.if_outdated("choose_to_label"),
     output:
         EXPERIMENT.to_label,
@@ -32,7 +32,7 @@ rule read_unlabelled:
         EXPERIMENT.receipt("preprocess"),
         EXPERIMENT.receipt("train_tokenizer"),
         EXPERIMENT.receipt("encode_validation"),
-        encoded_test_sets,
+        RECEIPTS_OF.encoded_test_sets,
         plan.if_outdated("read_unlabelled"),
     output:
         directory(EXPERIMENT.unlabelled),

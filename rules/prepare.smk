@@ -52,7 +52,7 @@ rule encode:
     input:
         EXPERIMENT.receipt("preprocess"),
         EXPERIMENT.receipt("train_tokenizer"),
-        kept_out_of_part,
+        RECEIPTS_OF.kept_out_of_part,
         plan.if_outdated("encode"),
     output:
         directory(EXPERIMENT.encoded("{part}")),
@@ -80,7 +80,7 @@ rule sample:
         plan.rule_names.for_one_job("sample")
     input:
         EXPERIMENT.receipt("encode_size_{dataset_size}"),
-        corpus_if_grouped,
+        RECEIPTS_OF.corpus_if_grouped,
         plan.if_outdated("sample"),
     output:
         POINT.sample_ids,
@@ -108,8 +108,8 @@ rule audit:
     input:
         EXPERIMENT.receipt("preprocess"),
         EXPERIMENT.receipt("train_tokenizer"),
-        encoded_parts,
-        encoded_test_sets,
+        RECEIPTS_OF.encoded_parts,
+        RECEIPTS_OF.encoded_test_sets,
         plan.if_outdated("audit"),
     output:
         EXPERIMENT.audit,

@@ -1,7 +1,7 @@
 rule summary:
     """One row for each finished point whose settings and data are the present ones."""
     input:
-        all_results,
+        RECEIPTS_OF.all_results,
         plan.if_outdated("summary"),
     output:
         RESULTS / "summary.csv",
@@ -20,7 +20,7 @@ rule summary:
 rule report:
     """The learning curves and forecasts, on one page."""
     input:
-        all_results,
+        RECEIPTS_OF.all_results,
         plan.if_outdated("report"),
     output:
         RESULTS / "report.html",
@@ -40,8 +40,8 @@ rule report:
 rule lock_config:
     """Record all that is needed to remake the results."""
     input:
-        all_results,
-        all_downloads,
+        RECEIPTS_OF.all_results,
+        RECEIPTS_OF.all_downloads,
         plan.if_outdated("lock_config"),
     output:
         RESULTS / "config.lock.yaml",

@@ -5,7 +5,7 @@ rule find_suspects:
         EXPERIMENT.receipt("preprocess"),
         EXPERIMENT.receipt("train_tokenizer"),
         EXPERIMENT.receipt("encode_validation"),
-        encoded_pools,
+        RECEIPTS_OF.encoded_pools,
         plan.if_outdated("find_suspects"),
     output:
         EXPERIMENT.suspects,

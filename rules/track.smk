@@ -45,7 +45,7 @@ rule log_experiment:
     input:
         RESULTS / ".work/report.json",
         RESULTS / ".work/lock_config.json",
-        logged_points,
+        RECEIPTS_OF.logged_points,
         plan.if_outdated("log_experiment"),
     output:
         EXPERIMENT.mlflow,

@@ -9,7 +9,7 @@ rule train:
         EXPERIMENT.receipt("preprocess"),
         EXPERIMENT.receipt("train_tokenizer"),
         EXPERIMENT.receipt("download_model"),
-        model_labels,
+        RECEIPTS_OF.model_labels,
         plan.if_outdated("train"),
     output:
         directory(POINT.published.model),

@@ -144,3 +144,18 @@ rule everything:
     assert (project.root / "curves/results/mine" / POINT / "metrics.json").exists()
     assert not (project.root / "results").exists()
     assert "Nothing to be done" in snakemake("st_train", "st_all")
+
+
+def test_names_of_the_users_own_stay_theirs(study):
+    (study.root / "other.smk").write_text("rule download:\n    output: 'x'\nrule tidy:\n    input: []\n")
+    before = "def all_results(_): return []\nmodule other:\n    snakefile: 'other.smk'\nuse rule tidy from other\n"
+    text = f"{before}include: SNAKEFILE\nencoded_test_sets = None\nrule mine:\n    input: all_results\n"
+    assert own(study, text, "mine").ran == []
+    assert len(own(study, text, "all").trained) == 2
+
+
+def test_a_rule_that_is_taken_under_a_second_name_can_be_forced(study):
+    text = "configfile: 'config.yaml'\nmodule s:\n    snakefile: str(SNAKEFILE)\n    config: config\n"
+    text += "use rule * from s exclude train as s_*\nuse rule train from s as big_train with:\n    retries: 1\n"
+    assert len(own(study, text, "s_all").trained) == 2
+    assert len(own(study, text, "s_all", "-R", "big_train").trained) == 2

@@ -1,5 +1,6 @@
 """The rules are the graph, in a run and outside of one."""
 
+import os
 import pkgutil
 import re
 import shutil
@@ -40,7 +41,10 @@ def test_an_edge_that_is_taken_out_of_a_rule_is_gone_for_the_commands_too(tmp_pa
 
     code = "from snaketune.workflow import rules; rules.SNAKEFILE = rules.Path('Snakefile'); "
     code += "print(rules.declared_rules()['train', False].inputs)"
-    said = subprocess.check_output([sys.executable, "-c", code], cwd=tmp_path, stderr=subprocess.STDOUT, text=True)
+    homeless = os.environ | dict.fromkeys(("HOME", "XDG_CACHE_HOME"), str(tmp_path / "Snakefile/home"))
+    said = subprocess.check_output(
+        [sys.executable, "-c", code], cwd=tmp_path, env=homeless, stderr=subprocess.STDOUT, text=True
+    )
     [line] = said.splitlines()
     assert "encode_validation" in line and "sample.json" not in line
     assert not (tmp_path / ".snakemake").exists()

@@ -1,5 +1,6 @@
 """All that snaketune asks of Snakemake's internals, but for its log. It imports none of the paths, which it sets."""
 
+import atexit
 import inspect
 import os
 import sys
@@ -36,7 +37,7 @@ class Snakemake:
         """Gives a rule's name after `use rule * from ... as ...`."""
         prefixed = str(modifier.path_modifier.replace_prefix("results"))
         self._proxies = modifier.rule_proxies._rules
-        self._users_rules = set(self._proxies)
+        self._earlier_proxies = dict(self._proxies)
         self.has_prefix = prefixed != "results"
         if self.has_prefix:
             os.environ[RESULTS_VARIABLE] = prefixed
@@ -120,14 +121,17 @@ class Snakemake:
         """Snakemake refuses to run without `--cores`, and a profile's would also limit a cluster's jobs."""
         is_command = "snakemake" in (Path(sys.argv[0]).name, Path(sys.argv[0]).parent.name)
         if is_command and not self._workflow.overwrite_workdir:  # After `--directory`, nothing says where it started.
+            self._workflow.tear_down()
+            atexit._run_exitfuncs()  # They remove its temporary folders.
             os.chdir(self._workflow.workdir_init)
             os.execv(sys.executable, [sys.executable, "-m", "snakemake", "--cores", str(count), *sys.argv[1:]])
 
-    def rules(self) -> Iterator[tuple[str, list[Any], list[str]]]:
-        """Yields each rule that the Snakefile has declared so far: its name there, its inputs and its outputs."""
+    def rules(self) -> Iterator[tuple[str, str | None, list[Any], list[str]]]:
+        """Yields each rule of the Snakefile: its name there, that in the workflow if it is used, inputs and outputs."""
         for name, proxy in self._proxies.items():
-            if name not in self._users_rules:
-                yield name, list(proxy.rule.input), list(map(str, proxy.output))
+            if proxy is not self._earlier_proxies.get(name):
+                is_used = any(rule is proxy.rule for rule in self._workflow.rules)
+                yield name, proxy.rule.name if is_used else None, list(proxy.rule.input), list(map(str, proxy.output))
 
     def jobs_to_run(self) -> dict[int, list[str]]:
         """Gives each one's outputs, by its number."""

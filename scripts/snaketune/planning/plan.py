@@ -43,8 +43,10 @@ class Plan:
 
     def take_rules(self, snakemake: Snakemake) -> None:
         """Takes the graph's edges from the rules, once the Snakefile has declared them."""
-        for name, inputs, outputs in snakemake.rules():
-            declared = self.rule_names.declared[snakemake.renamed(name)] = name.removesuffix("_each")
+        for name, used_as, inputs, outputs in snakemake.rules():
+            declared = name.removesuffix("_each")
+            if used_as:
+                self.rule_names.declared[used_as] = declared
             *files, receipt = list(map(within_results, outputs)) or [""]
             if "work/" in receipt:
                 edges = [getattr(each, "of_job", None) if callable(each) else within_results(each) for each in inputs]

@@ -36,7 +36,7 @@ class Resources:
         snakemake = self._snakemake
         snakemake.limit("in_order", 1)
         if not snakemake.has_job_limit:
-            if not snakemake.cores:
+            if snakemake.cores is None:
                 snakemake.start_again_with_cores(real_cores())
             _ = self.budget  # Refuse early. With `--jobs` it has to wait until Snakemake has chosen its executor.
 

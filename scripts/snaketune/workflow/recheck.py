@@ -31,6 +31,8 @@ def _update(scoring: Job) -> None:
     for job in graph.upstream(scoring):
         if job.name != scoring.name or job.stage == "download" or graph.is_current(job):
             continue
+        if job.stage in ("preprocess", "train_tokenizer"):  # The run's own jobs are reading their files.
+            raise UserError("the corpus has changed during the run")
         if job.stage == "encode" and not job.paths.encoded(job.part).exists():
             raise UserError("its rows would have to be encoded")
         _perform_or_leave(job)

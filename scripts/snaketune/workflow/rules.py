@@ -48,9 +48,10 @@ def declared_rules() -> dict[tuple[str, bool], Rule]:
     """Gives them by their stage and whether they are the baseline's. Outside of a run, Snakemake reads them now."""
     if not _declared:
         from snakemake.api import SnakemakeApi
-        from snakemake.settings.types import ConfigSettings, OutputSettings, ResourceSettings
+        from snakemake.settings.types import ConfigSettings, OutputSettings, ResourceSettings, StorageSettings
 
         with redirect_stdout(None), SnakemakeApi(OutputSettings(enable_file_logging=False)) as api:
             config = ConfigSettings(config={ONLY_RULES: True})
-            api.workflow(ResourceSettings(), config, snakefile=SNAKEFILE).list_rules()
+            storage = StorageSettings(shared_fs_usage=frozenset())  # Or it would write into the home folder.
+            api.workflow(ResourceSettings(), config, storage, snakefile=SNAKEFILE).list_rules()
     return _declared

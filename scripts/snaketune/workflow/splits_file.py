@@ -17,7 +17,7 @@ from snaketune.workflow.paths import ExperimentPaths
 UNUSED = "unused"
 """The split of a held-out group's rows that were beyond `test_size` or `validation_size`."""
 _SCHEMA = pa.schema({"id": "string", "split": "string", "order": "int64", "batch": "int64", "key": "string"})
-_ROWS_AT_ONCE = 1 << 19
+_ROWS_AT_ONCE = 1 << 16
 
 
 def write_splits(paths: ExperimentPaths, target: Path) -> None:
