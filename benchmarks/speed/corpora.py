@@ -12,12 +12,13 @@ from snaketune.utils.files import remove
 
 Settings = dict[str, Any]
 
+_HAS_GPU = torch.cuda.is_available()
 _ENDLESS = {"steps": 100_000, "optimizer": "adamw", "learning_rate": 1e-5}
 _HELD_OUT = {"validation_size": 4, "test_size": 4}
 _SHAPES: dict[str, Settings] = {
     "whisper": {
         "task": "speech_seq2seq",
-        "data": {"language": "de", "validation_size": 4, "test_size": 256 if torch.cuda.is_available() else 24},
+        "data": {"language": "de", "validation_size": 4, "test_size": 256 if _HAS_GPU else 24},
         "train": _ENDLESS | {"batch_size": 16},
         "dataset_size": 320,
     },
@@ -55,9 +56,10 @@ _SHAPES: dict[str, Settings] = {
         "data": {"validation_size": 500, "test_size": 2000},
         "model": {
             "architecture": "gpt2",
-            "config": {"n_layer": 4, "n_embd": 128, "n_head": 4, "n_positions": 64, "vocab_size": 64},
+            "config": {"n_head": 4, "n_positions": 64, "vocab_size": 64}
+            | ({"n_layer": 4, "n_embd": 128} if _HAS_GPU else {"n_layer": 2, "n_embd": 64}),
         },
-        "dataset_size": 4000,
+        "dataset_size": 4000 if _HAS_GPU else 1600,
         "percent_sample": [0.0625, 0.125, 0.25, 0.5, 1],
     },
 }
