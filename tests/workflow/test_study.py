@@ -189,7 +189,7 @@ def test_on_slurm_training_asks_for_a_gpu_memory_and_time_and_insists_on_cuda(st
     output = study.snakemake("-n", "-p", "--profile", str(SNAKEFILE.parent / "profiles/slurm"), gpus=4)
     [resources] = re.findall(r"^rule train:\n(?:    .*\n)*?    resources: (.*)", output, flags=re.MULTILINE)
     assert {"gpu=1", "mem_mb=5000", "runtime=77"} <= set(resources.split(", "))
-    assert re.search(r'steps\.train .*"device": ?"cuda"', output)
+    assert re.search(r'steps\.main train .*"device": ?"cuda"', output)
 
 
 def test_a_second_run_does_nothing(study):
