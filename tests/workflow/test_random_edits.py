@@ -23,7 +23,7 @@ EDITS = [
 ]
 TEXT_EDITS = [*({"evaluate": {"stride": stride}} for stride in (None, 2)), {"tokenizer": {"max_rows": 2}}]
 SPEECH_EDITS = [
-    *({"evaluate": {"normalizer": normalizer}} for normalizer in ("basic", "none")),
+    *({"evaluate": {"normalizer": normalizer}} for normalizer in ("basic", "whisper_english")),
     {"evaluate": {"precision": "bf16"}},
     {"train": {"speed_perturbation": True}},
 ]

@@ -295,3 +295,18 @@ def test_a_run_that_stops_before_its_first_job_shows_no_outdated_score(study):
     study.edit("a", evaluate={"stride": 2})
     assert study.snakemake("--until", "train").ran == []
     assert {name for name, _ in shown(study)} == {"b"}
+
+
+def test_a_target_that_is_current_shows_no_outdated_score_either(study):
+    study.edit("a", train={"learning_rate": 0.02})
+    before = study.summary()
+    assert "Nothing to be done" in study.snakemake("-n", "audit").output and study.summary() == before
+    assert study.snakemake("audit").ran == []
+    assert len(study.summary()) < len(before)
+    study.check(whole=False, only_summary=True)
+
+
+def test_a_damaged_audit_that_the_run_did_not_need_is_named(study):
+    (study.root / "results/a/data/audit.json").write_text("{")
+    study.edit("b", train={"learning_rate": 0.02})
+    assert "audit.json" in study.snakemake("train").output

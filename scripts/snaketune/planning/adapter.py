@@ -80,6 +80,10 @@ class Snakemake:
         return not (self.is_cluster_job or is_scheduled)
 
     @property
+    def is_dry_run(self) -> bool:
+        return self._workflow.dryrun
+
+    @property
     def needs_commands(self) -> bool:
         """The jobs' commands will be run, or printed for the user to run."""
         return not self._workflow.dryrun or self._workflow.output_settings.printshellcmds

@@ -30,7 +30,7 @@ from snaketune.planning.recovery import (
     secure_trainings,
     sole_use_of_results,
 )
-from snaketune.planning.snakemake_log import before_jobs, follow_jobs, keep_off_terminal
+from snaketune.planning.snakemake_log import before_jobs, follow_jobs, if_nothing_to_do, keep_off_terminal
 from snaketune.report.render.terminal import places, print_corpora, print_verdicts, print_warnings, summary_table
 from snaketune.tracking.live import start_mirror, stop_mirror
 from snaketune.utils.errors import UserError, refusing_plainly
@@ -84,6 +84,7 @@ class Run:
             for notice in notices_of_new_defaults(plan.selected):
                 print(f"{notice}\n", file=sys.stderr, flush=True)
             before_jobs(self._clear_the_way)
+            if_nothing_to_do(self._end_without_jobs)
         if not snakemake.shows_job_blocks:
             # Only Snakemake knows why a cluster ended a job.
             keep_off_terminal(plan.rule_names.declared, not (snakemake.has_job_limit or snakemake.shows_failed_logs))
@@ -141,6 +142,13 @@ class Run:
             print_warnings(plan.selected)
         except DamagedFileError as error:  # One that this run was not asked to make again.
             print(error, file=sys.stderr, flush=True)
+
+    def _end_without_jobs(self) -> None:
+        """The target may be current while an edit has outdated scores that the summary shows."""
+        if not (self.plan.snakemake.is_dry_run or PREPARING_VARIABLE in os.environ):
+            # The project may be read-only, or another run's.
+            with suppress(UserError, OSError), sole_use_of_results():
+                refresh_overview(self.plan.experiments, self.plan.selected, has_scored=False)
 
     def _end_if_no_hook_did(self) -> None:
         if not self._has_ended:

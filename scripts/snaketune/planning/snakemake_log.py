@@ -52,26 +52,37 @@ def keep_off_terminal(rules: Collection[str], failures_too: bool) -> None:
 
 def follow_jobs(note: Callable[[int, Event], None]) -> None:
     """`note` is given the job's number."""
-    from snakemake.logging import logger
 
-    class Follower(logging.Handler):
-        def emit(self, record: logging.LogRecord) -> None:
-            if event := _EVENTS.get(_event_of(record)):
-                note(getattr(record, "jobid", getattr(record, "job_id", -1)), event)
+    def follow(record: logging.LogRecord) -> None:
+        if event := _EVENTS.get(_event_of(record)):
+            note(getattr(record, "jobid", getattr(record, "job_id", -1)), event)
 
-    logger.addHandler(Follower())
+    _listen(follow)
 
 
 def before_jobs(prepare: Callable[[int], None]) -> None:
     """`prepare` is given a job's number just before Snakemake deletes that job's outputs."""
+
+    def follow(record: logging.LogRecord) -> None:
+        for number in getattr(record, "jobs", ()) if _event_of(record) == "job_started" else ():
+            prepare(number)
+
+    _listen(follow)
+
+
+def if_nothing_to_do(end: Callable[[], None]) -> None:
+    """Snakemake then calls neither `onstart` nor `onsuccess`."""
+    _listen(lambda record: end() if str(record.msg).startswith("Nothing to be done") else None)
+
+
+def _listen(follow: Callable[[logging.LogRecord], None]) -> None:
     from snakemake.logging import logger
 
-    class Preparer(logging.Handler):
+    class Listener(logging.Handler):
         def emit(self, record: logging.LogRecord) -> None:
-            for number in getattr(record, "jobs", ()) if _event_of(record) == "job_started" else ():
-                prepare(number)
+            follow(record)
 
-    logger.addHandler(Preparer())
+    logger.addHandler(Listener())
 
 
 def _event_of(record: logging.LogRecord) -> str:

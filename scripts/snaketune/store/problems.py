@@ -10,6 +10,7 @@ from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 from snaketune.utils.errors import UserError
+from snaketune.utils.files import read_json
 
 FILE = "warnings.json"
 """It is absent when there are none. It is part of no digest, so a new check retrains nothing."""
@@ -85,7 +86,7 @@ def read_warnings(path: Path) -> list[DataWarning]:
     """Reads a stage's `warnings.json`, or `audit.json`. Either may be absent."""
     if not path.exists():
         return []
-    return [DataWarning(**record) for record in json.loads(path.read_text(encoding="utf-8")).get("warnings", [])]
+    return [DataWarning(**record) for record in read_json(path).get("warnings", [])]
 
 
 def gathered_warnings(audit: Path, baseline: Path) -> list[DataWarning]:
