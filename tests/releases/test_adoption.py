@@ -84,7 +84,12 @@ def test_an_adoption_that_is_killed_again_and_again_ends_as_an_unbroken_one(stud
 @pytest.mark.slow
 def test_an_upgrade_that_is_killed_halfway_keeps_models_runs_exports_and_points_outside_the_config(tmp_path):
     def models():
-        return {file: file.read_bytes() for point in FINISHED for file in (project.root / point).glob("model/[!.]*")}
+        files = (file for point in FINISHED for file in (project.root / point).glob("model/[!.]*"))
+        return {file: file.read_bytes() for file in files if file.name != "README.md"}
+
+    def cards():
+        """One whose scores are corrected is written anew, and the old one is set aside."""
+        return {file.read_bytes() for file in project.root.glob("results/[!.]*/**/model/README.md")}
 
     project = unpack(tmp_path)
     experiments = yaml.safe_load((project.root / "config.yaml").read_text())["experiments"]
@@ -92,7 +97,7 @@ def test_an_upgrade_that_is_killed_halfway_keeps_models_runs_exports_and_points_
     project.configure(**experiments)
     export = project.root / FINISHED[-1] / "export"
     export.mkdir()
-    before, files = stored(project), models()
+    before, files, old_cards = stored(project), models(), cards()
 
     log = tmp_path / "first.log"
     with log.open("w") as output:
@@ -106,5 +111,6 @@ def test_an_upgrade_that_is_killed_halfway_keeps_models_runs_exports_and_points_
     assert "resuming from step" in output
     after = stored(project)
     assert (after["runs"], after["files"], models()) == (before["runs"], before["files"], files)
+    assert len(old_cards) == len(FINISHED) and old_cards <= cards()
     assert export.exists() and (project.root / INTERRUPTED / "metrics.json").exists()
     assert (project.root / "results/summary.csv").read_text().count(",false") == 1
