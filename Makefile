@@ -24,8 +24,9 @@ test: $(INSTALLED)
 test-promises: $(INSTALLED)
 	$(VENV)/bin/pytest --numprocesses 2 --dist worksteal -m promise
 
+# One at a time, since some take half of the memory.
 test-slow: $(INSTALLED)
-	$(VENV)/bin/pytest --numprocesses 2 --dist worksteal -m slow
+	$(VENV)/bin/pytest -m slow
 
 bench: $(INSTALLED)
 	$(VENV)/bin/python -m benchmarks.speed

@@ -122,6 +122,7 @@ def test_a_chat_adapter_is_merged_and_needs_neither_snaketune_nor_its_checkpoint
 
 
 @pytest.mark.slow
+@pytest.mark.promise
 def test_every_exported_folder_gives_the_scored_answers_without_snaketune(run, materials, tmp_path, monkeypatch):
     exported, cases = tmp_path / "exported", {}
     for kind in [*TASKS, *FURTHER_TASKS, *BUILDERS, "chat"]:
