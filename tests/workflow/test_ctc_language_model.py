@@ -205,4 +205,5 @@ def test_under_snakemake(project):
     assert not project.planned()[0]
     project.configure(tiny=settings(TEXT | {"order": 2}), own=settings({"text": "sample"}))
     planned = project.planned()[0]
-    assert (planned["build_language_model"], planned["evaluate"], planned["train"]) == (1, 2, 0)
+    rules = ("build_language_model", "evaluate", "evaluate_baseline", "train")
+    assert [planned[rule] for rule in rules] == [1, 1, 1, 0]
