@@ -34,7 +34,8 @@ _PATIENCE, _FEWEST_STEPS_BETWEEN_VALIDATIONS = 3, 20
 
 
 def curve(name: str, experiment: Experiment) -> races.Row:
-    facts, points = races.survey(name, experiment), [ExperimentPaths(name).point(each) for each in experiment.points]
+    facts = races.survey(name, races.with_train(experiment, learning_rate=RATES[0]))
+    points = [ExperimentPaths(name).point(each) for each in experiment.points]
     for earlier in (CACHE / TRAININGS, CACHE / SCORINGS, *(point.published.model for point in points)):
         remove(earlier)
     with _measured() as ours:

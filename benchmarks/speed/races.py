@@ -77,10 +77,10 @@ class Race:
 
 
 def training(name: str, experiment: Experiment, rules: Rules) -> Race:
-    facts = survey(name, _with(experiment, subsample_silence=False, compile=False))
+    facts = survey(name, with_train(experiment, subsample_silence=False, compile=False))
 
     def our(label: str, **train: Any) -> Contender:
-        settings = _with(experiment, **{"compile": False} | train)
+        settings = with_train(experiment, **{"compile": False} | train)
         return rules.ready(Contender(label, rules.steps_a_turn, ours.train, name, settings), settings.train.compile)
 
     def their(flags: Flags) -> Contender:
@@ -108,7 +108,7 @@ def _tuned_flags(experiment: Experiment, on_cuda: bool, compiles: bool) -> list[
 
 
 def scoring(name: str, experiment: Experiment, rules: Rules) -> Race:
-    facts = survey(name, _with(experiment, compile=False)) | {"flops_an_example": None, "precision": "fp32"}
+    facts = survey(name, with_train(experiment, compile=False)) | {"flops_an_example": None, "precision": "fp32"}
 
     def their(label: str, batch_size: int, tuned: bool) -> Contender:
         arguments = (name, experiment, batch_size, tuned)
@@ -151,5 +151,5 @@ def survey(name: str, experiment: Experiment) -> Row:
         return process.submit(ours.survey, name, experiment).result()
 
 
-def _with(experiment: Experiment, **train: Any) -> Experiment:
+def with_train(experiment: Experiment, **train: Any) -> Experiment:
     return experiment.model_copy(update={"train": experiment.train.model_copy(update=train)})
