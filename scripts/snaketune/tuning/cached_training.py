@@ -93,7 +93,6 @@ def describe_training(params: TrainParams, runtime: Runtime) -> dict[str, Any]:
     model = read_json(paths.download("model"))
     count, stored = own_rows(paths, part), len(Rows(paths.rows(part)))
     own = np.unique(sample[sample < count]) if count < len(pool) else sample
-    by_people = np.unique(sample[sample < stored])
     further: dict[str, Any] = {}
     if count < stored:
         further["always_examples"] = int(((count <= sample) & (sample < stored)).sum())
@@ -118,12 +117,12 @@ def describe_training(params: TrainParams, runtime: Runtime) -> dict[str, Any]:
         "train_examples": len(own),
         **further,
         "sample": _amounts(pool, own),
-        **({"classes": _rows_by_class(pool, by_people)} if params.task == "text_classification" else {}),
+        **({"classes": _rows_by_class(pool, sample[sample < stored])} if params.task == "text_classification" else {}),
     }
 
 
 def _rows_by_class(pool: Rows, sample: NDArray) -> dict[str, int]:
-    return dict(sorted(Counter(pool.take(sample, ["reference"])["reference"].to_pylist()).items()))
+    return dict(sorted(Counter(pool.take(np.unique(sample), ["reference"])["reference"].to_pylist()).items()))
 
 
 def _amounts(pool: Rows, sample: NDArray) -> dict[str, Any]:
