@@ -9,7 +9,7 @@ from snaketune.workflow.paths import ExperimentPaths, held_out_part, pool_part
 RESULTS = plan.results
 EXPERIMENT = ExperimentPaths("{experiment}", RESULTS)
 POINT = EXPERIMENT.point_at("{dataset_size}", "{percent_sample}", "{seed}")
-STEP = "exec {params.command:q} --input {input:q} --output {output:q} 2> {log:q}"
+STEP = "exec {params.command} --input {input:q} --output {output:q} 2> {log:q}"
 
 # With a `gpu_model` among the default resources, the Slurm executor would give every job a GPU.
 NO_GPU = {"gpu_model": None}

@@ -23,6 +23,7 @@ def test_the_benchmark_runs_every_case_on_tiny_models(project):
     tasks = {"whisper": "speech_seq2seq", "masked_lm": "masked_lm", "ctc": "speech_ctc", "causal_lm": "causal_lm"}
     settings = {name: experiment(task, train={"steps": 100, "batch_size": 8}) for name, task in tasks.items()}
     settings["curve"] = experiment("causal_lm", percent_sample=[0.5, 1])
+    del settings["curve"]["train"]  # It races with the defaults.
     for name in ("causal_lm", "curve"):
         settings[name]["model"]["max_length"] = 32  # The Trainer's side cuts no windows.
     environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(SNAKEFILE.parent), *sys.path])}

@@ -83,6 +83,11 @@ def speech(task, teacher, clips=28):
     return experiment(task, data=data, train={"steps": 1, "pseudo_labels": {"teacher": teacher}})
 
 
+def without_language(settings):
+    del settings["data"]["language"]
+    return settings
+
+
 def test_nothing_held_out_is_labelled_or_trained_on_and_a_small_sample_is_not_drowned(study, asked):
     settings = speech("speech_seq2seq", "materials/wav2vec2") | {"dataset_size": 2}
     shutil.copytree("corpus", "new/copies")
@@ -219,6 +224,7 @@ def test_a_points_own_teacher_is_the_training_of_the_experiment_without_the_key(
         (lambda: classifier(build_encoder(Path("t"), [*CLASSES, "plant"])), "has the classes", False),
         (lambda: speech("speech_ctc", "materials/bert", 3), "cannot label these rows", True),
         (lambda: speech("speech_ctc", build_wav2vec2(Path("t"), head=False), 3), "cannot label these rows", True),
+        (lambda: without_language(speech("speech_ctc", "materials/whisper", 3)), "has to be told the language", False),
     ],
 )
 def test_an_unfit_teacher_is_refused_before_any_training(study, make, message, shows_in_config):
@@ -269,6 +275,19 @@ def test_labels_go_with_the_key_that_asked_for_them(study):
 def test_the_key_needs_unlabelled_rows():
     with pytest.raises(ValueError, match=r"needs data\.unlabelled"):
         Experiment.model_validate(experiment("speech_ctc", train={"pseudo_labels": {"teacher": "self"}}))
+
+
+@pytest.mark.parametrize(("seconds_a_row", "expected"), [(0.01, [16, 33]), (6, [16, 20, 13]), (60, [16, 16, 16, 1])])
+def test_a_kill_costs_about_two_minutes_of_labelling(study, monkeypatch, seconds_a_row, expected):
+    pieces, label = [], Teacher.label
+
+    def timed(self, rows, piece, *others):
+        pieces.append(len(piece))
+        return label(self, rows, piece, *others)[0], seconds_a_row * len(piece)
+
+    monkeypatch.setattr(Teacher, "label", timed)
+    study.make(classifier(build_encoder(Path("teacher"), classes=list(CLASSES))), "pseudo_label")
+    assert pieces == expected
 
 
 def test_the_filters():

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from decimal import Decimal
+from functools import cache
 from itertools import product
 from typing import Annotated, Any, Literal
 
@@ -101,10 +102,8 @@ class Experiment(Settings):
         """With `data.splits`, what was all of the corpus at each earlier batch stays a point."""
         has_all = "all" in self.dataset_size and 1 in self.percent_sample
         batches = [f"batch{number + 1}" for number in range(self.data.listed_batches if has_all else 0)]
-        keys = dict.fromkeys(
-            [*product(self.dataset_size, self.percent_sample, self.seed), *product(batches, [Decimal(1)], self.seed)]
-        )
-        return [Point(dataset_size=size, percent_sample=share, seed=seed) for size, share, seed in keys if share]
+        keys = [*product(self.dataset_size, self.percent_sample, self.seed), *product(batches, [Decimal(1)], self.seed)]
+        return [_point(size, share, seed) for size, share, seed in dict.fromkeys(keys) if share]
 
     @property
     def gives_answers(self) -> bool:
@@ -233,3 +232,8 @@ def _with_implied(evaluate: dict[str, Any], task: Any, main_metric: Any) -> dict
 class Config(Settings):
     experiments: Annotated[dict[Name, Experiment], _NOT_EMPTY]
     """The experiments by name: letters, digits, - and _."""
+
+
+@cache  # Planning asks for a sweep's points dozens of times.
+def _point(size: str, share: Decimal, seed: int) -> Point:
+    return Point(dataset_size=size, percent_sample=share, seed=seed)

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import sys
 from collections.abc import Callable
 from functools import cache, cached_property
@@ -62,7 +63,7 @@ class Plan:
             raise UserError("A workflow can hold snaketune once. Put all experiments into the config of one module.")
 
     def _read_config(self) -> tuple[dict[str, Experiment], dict[str, Experiment]]:
-        if self._inherited and (plan := RunPlan.read(self._inherited)):
+        if plan := self._inherited_plan:
             return plan.experiments, plan.selected
         snakemake = self.snakemake
         if snakemake.module_config is not None:
@@ -77,6 +78,10 @@ class Plan:
     def _inherited(self) -> Path | None:
         is_given = self.snakemake.is_cluster_job and PLAN_VARIABLE in os.environ
         return Path(os.environ[PLAN_VARIABLE]) if is_given else None
+
+    @cached_property
+    def _inherited_plan(self) -> RunPlan | None:
+        return RunPlan.read(self._inherited) if self._inherited else None
 
     # What the run is asked for
 
@@ -126,7 +131,7 @@ class Plan:
     @cached_property
     def forced(self) -> list[str]:
         """What `-R` names, and the models that are asked for after `clean` has dropped their weights."""
-        if self._inherited and (plan := RunPlan.read(self._inherited)):
+        if plan := self._inherited_plan:
             return plan.forced
         declared, graph = self.rule_names.declared, self.graph
         targets = {declared.get(target, target) for target in self.snakemake.targets}
@@ -167,20 +172,23 @@ class Plan:
     @cached_property
     def _made_by_other_rules(self) -> set[str]:
         """What is checked here is not known while the Snakefile is read: the options, and the user's later rules."""
+        self._refuse_unsafe_options()
         graph = self.graph
-        if self.snakemake.only_touches:
-            raise UserError("--touch cannot mark results as current, since no file time decides that.")
-        if self.snakemake.grouped_rules & self.rule_names.declared.keys():
-            # Snakemake does not say when a job within a group starts.
-            raise UserError("--groups could cost files that you keep among the results. Leave it out.")
         downloads = [graph.job("download", name, part=part) for name in self.selected for part in ("corpus", "model")]
         made = {file for each in downloads for file in files_read_by(each) if self.snakemake.has_rule_for(file)}
         if not self.snakemake.is_cluster_job:
             require_files(graph, to_be_made=made)
         return made
 
+    def _refuse_unsafe_options(self) -> None:
+        if self.snakemake.only_touches:
+            raise UserError("--touch cannot mark results as current, since no file time decides that.")
+        if self.snakemake.grouped_rules & self.rule_names.declared.keys():
+            # Snakemake does not say when a job within a group starts.
+            raise UserError("--groups could cost files that you keep among the results. Leave it out.")
+
     def _must_run(self, job: Job) -> bool:
-        if any(map(self.must_run, job.inputs)) or self._is_forced(job):
+        if not self.graph.receipt(job) or any(map(self.must_run, job.inputs)) or self._is_forced(job):
             return True
         return not (self.graph.is_current(job) and job.step.still_holds(job))
 
@@ -207,7 +215,7 @@ class Plan:
     # Their commands
 
     @for_rules
-    def command(self, wildcards: Any, output: Any, threads: int, resources: Any) -> list[str]:
+    def command(self, wildcards: Any, output: Any, threads: int, resources: Any) -> str:
         """Snakemake takes no note of a param that follows from `output`, so another plan or Python reruns nothing."""
         job = self._by_receipt[str(output.receipt)]
         fork = forked.OPTIONS if job.step.is_forked and self.uses_fork_server else ()
@@ -215,7 +223,7 @@ class Plan:
         if job.step.runs_model:
             gpus = resources.gpu if isinstance(resources.gpu, int) else 0  # A dry run may leave it open.
             command += ["--runtime", self.resources.runtime(job, gpus, threads).model_dump_json(exclude_defaults=True)]
-        return command + ["--forced"] * self._is_forced(job)
+        return shlex.join(command + ["--forced"] * self._is_forced(job))
 
     @cached_property
     def file(self) -> Path:

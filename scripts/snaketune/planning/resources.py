@@ -110,13 +110,13 @@ class Resources:
 
     def of_gpu_job(self, gpus: Any) -> dict[str, Any]:
         """Slurm's are left out where no scheduler can read them, since Snakemake works each out for every job."""
-        common = {"gpu": gpus, "gpu_jobs": self.gpu_jobs, "mem_mb": self.memory_mb, "runtime": self.minutes}
+        common = {"gpu": gpus, "gpu_jobs": self.gpu_jobs, "mem_mb": self.memory_mb}
         if not (self._snakemake.has_job_limit or self._snakemake.is_cluster_job):
             return common
         spread = {"nodes": self.nodes, "tasks": self.tasks, "mpi": self.mpi, "slurm_extra": self.slurm_options}
         cards = {"gpu_model": self.gpu_model, "slurm_partition": self.partition}
         # One task per node, not per GPU: torchrun starts the ranks.
-        return common | spread | cards | {"tasks_per_gpu": 0}
+        return common | spread | cards | {"runtime": self.minutes, "tasks_per_gpu": 0}
 
     @for_rules
     def gpu_model(self, wildcards: Any, **context: Any) -> str | None:
