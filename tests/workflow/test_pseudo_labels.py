@@ -237,18 +237,21 @@ def test_an_unfit_teacher_is_refused_before_any_training(study, make, message, s
             check_model(NAME, study.experiment, False)
 
 
-@pytest.mark.parametrize("folder", ["clips", "SPEAKER{:04}"])
-def test_speakers_who_are_named_otherwise_than_in_the_corpus_stop_the_run(study, folder):
-    settings = speech("speech_ctc", "self")
+@pytest.mark.parametrize(
+    ("folder", "stage"),
+    [("clips", "read_unlabelled"), ("SPEAKER{:04}", "read_unlabelled"), ("SPEAKER{:04}", "choose_to_label")],
+)
+def test_speakers_who_are_named_otherwise_than_in_the_corpus_stop_the_run(study, folder, stage):
+    settings = merged(speech("speech_ctc", "self"), {"train": {"pseudo_labels": None}} if "choose" in stage else {})
     for clip in list(Path("new").glob("*/*.wav")):
         target = Path("other", folder.format(int(clip.parent.name[1:])), clip.name)
         target.parent.mkdir(parents=True, exist_ok=True)
         clip.rename(target)
     settings["data"]["unlabelled"] = "other"
     with pytest.raises(UserError, match=r"(?s)may be by held-out speakers.*unlabelled_speakers"):
-        study.make(settings, "read_unlabelled")
+        study.make(settings, stage)
     settings["data"]["skip_checks"] = [*settings["data"].get("skip_checks", []), "unlabelled_speakers"]
-    study.make(settings, "read_unlabelled")
+    study.make(settings, stage)
 
 
 def test_a_labelled_batch_leaves_the_rows_that_a_model_labels_as_they_were(study):
@@ -256,7 +259,7 @@ def test_a_labelled_batch_leaves_the_rows_that_a_model_labels_as_they_were(study
     study.make(settings, "audit", "read_unlabelled")
     before = (PATHS.unlabelled / "rows.arrow").read_bytes()
     Path("splits.csv").write_bytes(PATHS.splits.read_bytes())
-    Path("batch.csv").write_text("text,label\n" + "".join(f"{text},{class_of(text)}\n" for text in TEXTS[:5]))
+    Path("batch.csv").write_text("text,label\n" + "".join(f"{text},{class_of(text)}\n" for text in TEXTS[:5] * 2))
     settings["data"] |= {"source": [settings["data"]["source"], "batch.csv"], "splits": "splits.csv"}
     study.make(settings, "audit", "read_unlabelled")
     assert len(read_json(PATHS.audit)["batches"]) == 2

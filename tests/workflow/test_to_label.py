@@ -125,3 +125,22 @@ def test_a_list_with_nothing_to_label_is_refused(study, content, message):
     Path("new.csv").write_text(content)
     with pytest.raises(UserError, match=message):
         study.make(experiment("speech_ctc", data={"unlabelled": "new.csv"}, train={"steps": 1}), "choose_to_label")
+
+
+def test_a_batch_without_ids_renames_no_row_and_one_with_the_same_ids_is_refused(study):
+    rows = rows_of(Path("materials/classes.csv"))
+    Path("own.csv").write_text(
+        "id,text,label\n" + "".join(f"T{at},{row['text']},{row['label']}\n" for at, row in enumerate(rows))
+    )
+    settings = experiment("text_classification", data={"source": "own.csv"})
+    study.make(settings, "audit")
+    before = {row["id"]: row["split"] for row in rows_of(PATHS.splits)}
+    answer = {"result": [{"from_name": "label", "value": {"choices": [rows[0]["label"]]}}]}
+    write_json(Path("export.json"), [{"id": 1, "data": {"text": "a new text"}, "annotations": [answer]}])
+    study.make(settings := with_export(settings), "audit")
+    assert {row["id"]: row["split"] for row in rows_of(PATHS.splits)} == before | {"export.json:1": "train"}
+
+    Path("more.csv").write_text(f"id,text,label\nT0,another text,{rows[0]['label']}\n")
+    settings["data"]["source"].append("more.csv")
+    with pytest.raises(UserError, match="some ids now stand twice"):
+        study.make(settings, "audit")

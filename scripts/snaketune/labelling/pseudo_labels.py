@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 
 from snaketune.config.base import SPEECH
-from snaketune.data.prepare.corpus import PreparedCorpus, training_texts
+from snaketune.data.prepare.corpus import Positions, PreparedCorpus, training_texts
 from snaketune.data.prepare.hashing import hash_cells, hash_texts
 from snaketune.data.prepare.unlabelled import held_out_parts
 from snaketune.evaluation.normalizers import basic
@@ -89,13 +89,13 @@ def leave_out_least_confident(labels: list[Label], keep: float, by_class: bool) 
 
 
 def _held_out_sentences(corpus: PreparedCorpus) -> set[int]:
-    """Leaves out those that training has too, as in a corpus of a few commands."""
+    """Leaves out those that the first batch of training has too, as in a corpus of a few commands."""
 
-    def of(part: str) -> set[int]:
-        batches = (corpus.take(batch, ["text"])["text"] for batch in corpus.batches(np.sort(corpus.part(part))))
+    def of(rows: Positions) -> set[int]:
+        batches = (corpus.take(batch, ["text"])["text"] for batch in corpus.batches(np.sort(rows)))
         return {sentence for texts in batches for sentence in hash_texts(texts.combine_chunks())[1].tolist()}
 
-    return set().union(*map(of, held_out_parts(corpus))) - of("train")
+    return set().union(*(of(corpus.part(name)) for name in held_out_parts(corpus))) - of(corpus.training_batches()[0])
 
 
 def _corpus_style(params: PseudoLabelParams) -> Callable[[str], str]:

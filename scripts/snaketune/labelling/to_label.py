@@ -43,7 +43,7 @@ def choose_to_label(params: ToLabelParams, runtime: Runtime) -> None:
     curve = Curve(read_experiment(params.experiment, experiment, Graph(params.experiments)))
     snapshot = SourceSnapshot(data.unlabelled_corpus)
     rows = read_recordings(data, snapshot) if curve.is_speech else read_texts(data)
-    rows, wanted = spread_over_speakers(candidates(rows, corpus), data.seed), _wanted(curve)
+    rows, wanted = spread_over_speakers(candidates(rows, corpus, data), data.seed), _wanted(curve)
     with scratch_beside(paths.root / "work" / "drafts") as scratch:
         scratch.mkdir(exist_ok=True)
         file = scratch / "rows.arrow"

@@ -10,10 +10,9 @@ from xxhash import xxh3_64_intdigest
 
 from snaketune.config.base import SPEECH
 from snaketune.data.prepare.corpus import PreparedCorpus
-from snaketune.data.prepare.unlabelled import candidates, check_speakers, encoded_clips, held_out_parts
+from snaketune.data.prepare.unlabelled import candidates, encoded_clips, held_out_parts
 from snaketune.data.readers.unlabelled import Unlabelled, read_recordings, read_texts
 from snaketune.data.source_state import SourceSnapshot
-from snaketune.store.problems import run_checks
 from snaketune.store.rows import SAMPLE_RATE, SPEECH_SCHEMA, row_writer
 from snaketune.tasks import load_encoder
 from snaketune.utils.errors import UserError
@@ -30,9 +29,8 @@ def read_unlabelled(params: UnlabelledParams) -> None:
     require_single_texts(corpus)
     snapshot = SourceSnapshot(data.unlabelled_corpus)
     read = read_recordings(data, snapshot) if is_speech else read_texts(data)
-    run_checks([("unlabelled_speakers", lambda: check_speakers(read, corpus))], data.skip_checks)
     # Rows that people have labelled since stay, or each new batch would retrain the earlier points.
-    new = candidates(read, corpus, with_later_batches=True)
+    new = candidates(read, corpus, data, with_later_batches=True)
     left_out = Counter({"in the corpus, repeated, or by a held-out speaker": len(read) - len(new)})
     rows = _clips(new, params, corpus, left_out) if is_speech else _texts(new)
     with atomically(params.paths.unlabelled) as folder:

@@ -41,8 +41,14 @@ class Gathered:
 
 
 def gather(
-    pieces: Iterable[Piece], converter: TextRows | SpeechRows, dropped: DroppedRows, path: Path, split_by: str
+    pieces: Iterable[Piece],
+    converter: TextRows | SpeechRows,
+    dropped: DroppedRows,
+    path: Path,
+    split_by: str,
+    keeps_given_ids: bool,
 ) -> Gathered:
+    """Rows go by ids of their own if all have one. With `keeps_given_ids`, one that has none goes by its line."""
     hashes: dict[str, list[tuple[int, Hashes]]] = defaultdict(list)
     given: dict[str, list[Positions]] = {name: [] for name in SPLITS}
     digest = xxhash.xxh3_64()
@@ -56,10 +62,9 @@ def gather(
             offered[piece.part or "train"] += len(piece.table)
             positions = given.setdefault(piece.part or "train", [])
             before, table = len(dropped), converter.convert(piece)
-            if piece.part == ALWAYS and "given_id" in converter.schema.names and len(table):
-                # Whether the study's rows go by ids of their own must not depend on these.
-                table = table.select([name for name in table.column_names if name != "given_id"])
-                table = table.append_column("given_id", table["id"])
+            if (piece.part == ALWAYS or keeps_given_ids) and "given_id" in converter.schema.names and len(table):
+                # Whether the study's rows go by ids of their own must not depend on a fixed corpus.
+                table = _named_by_line(table, even_if_given=piece.part == ALWAYS)
             if len(dropped) > before:
                 left_out[piece.part or "train"].append(range(before, len(dropped)))
             positions.append(np.arange(count, count + len(table)))
@@ -91,6 +96,12 @@ def gather(
     index = Index(key, columns.pop("identity", key), columns, parts)
     id_column = "given_id" if ids[0] and (ids[1:] != ids[:-1]).all() else "id"
     return Gathered(index, offered.total(), offered, left_out, id_column, digest.hexdigest())
+
+
+def _named_by_line(table: pa.Table, even_if_given: bool) -> pa.Table:
+    is_given = "given_id" in table.column_names and not even_if_given
+    ids = pc.coalesce(table["given_id"], table["id"]) if is_given else table["id"]
+    return table.select([name for name in table.column_names if name != "given_id"]).append_column("given_id", ids)
 
 
 def _by_split(piece: Piece) -> Iterator[Piece]:

@@ -27,6 +27,15 @@ from snaketune.workflow.params import PreprocessParams
 from snaketune.workflow.splits_file import UNUSED, read_splits
 
 _NOWHERE = np.zeros(0, np.int64)
+_FILE_AND_LINE = r"\.\w+:\d+$"
+
+
+def lists_given_ids(params: PreprocessParams) -> bool:
+    """Other files name a study's texts too, such as `data.exclude`, so a new batch must not rename them."""
+    if not params.splits or params.modality != "text":
+        return False
+    ids = read_splits(Path(str(params.data.splits)).expanduser())["id"]
+    return not pc.all(pc.match_substring_regex(ids, _FILE_AND_LINE), min_count=0).as_py()
 
 
 def split_as_listed(params: PreprocessParams, corpus: CorpusRows, index: Index, wording: Wording | None) -> Splits:
@@ -102,7 +111,7 @@ def _rows_listed(
     ):
         open_, free = np.flatnonzero(rows < 0), np.flatnonzero(is_free)
         if is_text and wanted is listed_ids:  # Another text on a held-out row's line is not that row.
-            is_line = pc.match_substring_regex(listed["id"].take(open_), r"\.\w+:\d+$").to_numpy()
+            is_line = pc.match_substring_regex(listed["id"].take(open_), _FILE_AND_LINE).to_numpy()
             open_ = open_[~is_line | (keys[open_] == 0) | _is(listed, "train")[open_]]
         found, at = _pairs(wanted[open_], offered[free])
         rows[open_[found]], is_free[free[at]] = free[at], False

@@ -21,7 +21,7 @@ from snaketune.data.prepare.dropped_rows import DroppedRows, check_broken_share,
 from snaketune.data.prepare.duplicates import are_commands, wording
 from snaketune.data.prepare.gather import NO_SPLIT, Gathered, gather
 from snaketune.data.prepare.groups import write_groups
-from snaketune.data.prepare.kept_splits import split_as_listed
+from snaketune.data.prepare.kept_splits import lists_given_ids, split_as_listed
 from snaketune.data.prepare.speech_rows import SpeechRows
 from snaketune.data.prepare.splits import Index, Splits, Wording, keep_fixed_corpus_apart, split, with_true_recordings
 from snaketune.data.prepare.text_rows import ClassRows, TextRows, class_counts
@@ -51,12 +51,15 @@ def preprocess(params: PreprocessParams) -> None:
         uses: list[SourceUse] = []
         pieces = read_sources(params, reading, snapshot, uses)
         pieces = converter.with_tags_learnt(pieces) if isinstance(converter, SpeechRows) else pieces
-        gathered = gather(pieces, converter, dropped_rows, folder / "rows.arrow", params.data.split_by or "")
+        keeps_ids = lists_given_ids(params)
+        gathered = gather(pieces, converter, dropped_rows, folder / "rows.arrow", params.data.split_by or "", keeps_ids)
         corpus = CorpusRows(folder, gathered.id_column)
         evidence = Evidence(corpus, gathered, reading, uses)
         _refuse_unknown_names(params, gathered, reading)
         warnings = check_corpus("read", evidence)
         _refuse_unusable(params, gathered, reading, dropped_rows.table())
+        if keeps_ids and gathered.id_column != "given_id":
+            raise UserError(f"{params.data.splits} names rows by their ids, but some ids now stand twice in the corpus.")
         warnings += check_corpus("rows", evidence)
         index = _trainable(params, gathered, reading)
         index = index if is_text else replace(index, are_commands=are_commands(corpus, index))

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from snaketune.config.data import GROUPINGS
-from snaketune.data.prepare.corpus import PreparedCorpus
+from snaketune.config.data import GROUPINGS, DataSettings
+from snaketune.data.prepare.corpus import Positions, PreparedCorpus
 from snaketune.data.prepare.hashing import hash_cells, hash_texts
 from snaketune.data.prepare.splits import is_among
 from snaketune.data.readers.unlabelled import Unlabelled
-from snaketune.store.problems import MAX_EXAMPLES, DataProblem
+from snaketune.store.problems import MAX_EXAMPLES, DataProblem, run_checks
 from snaketune.store.rows import SPEECH_SCHEMA
 from snaketune.tasks.encoding import Encoder
 from snaketune.utils.console import log
@@ -22,8 +22,11 @@ from snaketune.utils.rng import keyed_bits
 from snaketune.utils.wording import counted
 
 
-def candidates(rows: list[Unlabelled], corpus: PreparedCorpus, with_later_batches: bool = False) -> list[Unlabelled]:
+def candidates(
+    rows: list[Unlabelled], corpus: PreparedCorpus, data: DataSettings, with_later_batches: bool = False
+) -> list[Unlabelled]:
     """Leaves out what the corpus has already, and the rows of speakers whom it holds out."""
+    run_checks([("unlabelled_speakers", lambda: _check_speakers(rows, corpus))], data.skip_checks)
     is_speech = corpus.facts["modality"] == "speech"
 
     def identities(cells: list[str]) -> np.ndarray:
@@ -32,8 +35,9 @@ def candidates(rows: list[Unlabelled], corpus: PreparedCorpus, with_later_batche
         return hash_texts(pa.array(cells, pa.string()))[1]
 
     known, column = np.arange(len(corpus.rows)), "audio" if is_speech else "text"
-    for batch in corpus.training_batches()[1:] if with_later_batches else ():
-        known = np.setdiff1d(known, batch)
+    if with_later_batches:  # Neither their rows nor those that the split left out of them may count.
+        others = [corpus.part(name) for name in corpus.facts["splits"] if name != "train"]
+        known = np.sort(np.concatenate([corpus.training_batches()[0], *others]))
     columns = (corpus.rows.take(batch, [column])[column].drop_null().unique() for batch in corpus.batches(known))
     labelled = np.concatenate([identities(column.to_pylist()) for column in columns])
     own = identities([row.id if is_speech else row.text for row in rows])
@@ -46,12 +50,10 @@ def candidates(rows: list[Unlabelled], corpus: PreparedCorpus, with_later_batche
         counted(len(rows), "unlabelled row"),
         *(f"{count:,}" for count in (len(rows) - len(new), len(new) - len(kept))),
     )
-    if held_out and (unknown := sum(row.speaker is None for row in kept)):
-        log.warning("No speaker is known for %s, so some may be by held-out speakers.", counted(unknown, "row"))
     return kept
 
 
-def check_speakers(rows: list[Unlabelled], corpus: PreparedCorpus) -> Iterator[DataProblem]:
+def _check_speakers(rows: list[Unlabelled], corpus: PreparedCorpus) -> Iterator[DataProblem]:
     """Rows that are trained on must be known to be by nobody who is held out."""
     if (grouping := corpus.facts["split_by"]) and grouping not in GROUPINGS:
         yield DataProblem(f"The corpus is split by {grouping}, which is not known of the unlabelled rows.")
@@ -60,7 +62,7 @@ def check_speakers(rows: list[Unlabelled], corpus: PreparedCorpus) -> Iterator[D
     names = {row.speaker for row in rows if row.speaker}
     numbers = {_number_in(name) for name in held_out} - {""}
     # One folder, such as `clips`, or `SPEAKER0003` for the corpus's `0003`.
-    are_unlike = names.isdisjoint(held_out | _speakers(corpus, "train"))
+    are_unlike = names.isdisjoint(held_out | _speakers(corpus, corpus.training_batches()[0]))
     doubtful = {name for name in names if are_unlike and (len(names) == 1 or _number_in(name) in numbers)}
     if unknown := [row for row in rows if not row.speaker or row.speaker in doubtful]:
         yield DataProblem(
@@ -75,7 +77,8 @@ def _number_in(name: str) -> str:
 
 
 def _held_out_speakers(corpus: PreparedCorpus) -> set[str]:
-    return set().union(*(_speakers(corpus, part) for part in held_out_parts(corpus))) - _speakers(corpus, "train")
+    held_out = (_speakers(corpus, corpus.part(name)) for name in held_out_parts(corpus))
+    return set().union(*held_out) - _speakers(corpus, corpus.training_batches()[0])
 
 
 def held_out_parts(corpus: PreparedCorpus) -> list[str]:
@@ -83,8 +86,8 @@ def held_out_parts(corpus: PreparedCorpus) -> list[str]:
     return [name for name, part in parts if name.startswith(("test", "validation")) and part["rows"]]
 
 
-def _speakers(corpus: PreparedCorpus, part: str) -> set[str]:
-    batches = (corpus.take(batch, ["speaker"])["speaker"] for batch in corpus.batches(np.sort(corpus.part(part))))
+def _speakers(corpus: PreparedCorpus, rows: Positions) -> set[str]:
+    batches = (corpus.take(batch, ["speaker"])["speaker"] for batch in corpus.batches(np.sort(rows)))
     return {name.strip() for batch in batches for name in batch.drop_null().unique().to_pylist()}
 
 
