@@ -17,6 +17,7 @@ from snaketune.store.rows import SAMPLE_RATE, Rows
 from snaketune.tasks.preparation import tokenizer_digest
 from snaketune.tasks.speech.whisper.neighbours import Neighbours
 from snaketune.training.requests import Request
+from snaketune.utils.arrays import distinct
 from snaketune.utils.console import log
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import atomically, read_json, remove, write_json
@@ -92,7 +93,7 @@ def describe_training(params: TrainParams, runtime: Runtime) -> dict[str, Any]:
     pool, sample = training_pool(params), training_sample(params)[: params.pilot_rows]
     model = read_json(paths.download("model"))
     count, stored = own_rows(paths, part), len(Rows(paths.rows(part)))
-    own = np.unique(sample[sample < count]) if count < len(pool) else sample
+    own = distinct(sample[sample < count]) if count < len(pool) else sample
     further: dict[str, Any] = {}
     if count < stored:
         further["always_examples"] = int(((count <= sample) & (sample < stored)).sum())
@@ -122,7 +123,7 @@ def describe_training(params: TrainParams, runtime: Runtime) -> dict[str, Any]:
 
 
 def _rows_by_class(pool: Rows, sample: NDArray) -> dict[str, int]:
-    return dict(sorted(Counter(pool.take(np.unique(sample), ["reference"])["reference"].to_pylist()).items()))
+    return dict(sorted(Counter(pool.take(distinct(sample), ["reference"])["reference"].to_pylist()).items()))
 
 
 def _amounts(pool: Rows, sample: NDArray) -> dict[str, Any]:

@@ -5,6 +5,7 @@ import pyarrow as pa
 from numpy.typing import NDArray
 
 from snaketune.store.rows import Rows
+from snaketune.utils.arrays import distinct
 from snaketune.utils.rng import keyed_bits
 from snaketune.workflow.params import TrainParams
 from snaketune.workflow.paths import pool_part
@@ -30,7 +31,7 @@ def training_sample(params: TrainParams) -> NDArray:
         return sample
     own, stored = own_rows(params.paths, part), len(Rows(params.paths.rows(part)))
     further = np.concatenate([np.arange(own, stored), stored + kept])
-    return beside(np.unique(sample[sample < own]), further, training_pool(params).column("key"), params.point.seed)
+    return beside(distinct(sample[sample < own]), further, training_pool(params).column("key"), params.point.seed)
 
 
 def beside(sample: NDArray, further: NDArray, keys: NDArray, seed: int) -> NDArray:

@@ -14,6 +14,7 @@ from snaketune.store.rows import Rows
 from snaketune.training.pilots import examples_by_row, fewest_examples
 from snaketune.training.rate_search import USUAL_PILOTS, Pilot
 from snaketune.training.schedule import expected_course, watched_examples
+from snaketune.utils.arrays import distinct
 from snaketune.workflow.graph import Graph
 from snaketune.workflow.params import TrainParams
 from snaketune.workflow.paths import ExperimentPaths, point_folder_of, pool_part
@@ -136,7 +137,7 @@ def _with_model_labelled(params: TrainParams, rows: NDArray, keep: float) -> NDA
     """Gives as many rows as the point trains on if every label is plausible."""
     is_own = rows < own_rows(params.paths, pool_part(params.point.dataset_size))
     further = (~is_own).sum() + round(keep * len(Rows(params.paths.unlabelled / "rows.arrow")))
-    return beside(np.zeros_like(np.unique(rows[is_own])), np.zeros(further, int), np.zeros(1, np.uint64), 0)
+    return beside(np.zeros_like(distinct(rows[is_own])), np.zeros(further, int), np.zeros(1, np.uint64), 0)
 
 
 def _trainings(job: TrainParams, rows: NDArray, examples: int, searched: set[str]) -> Iterator[tuple[TrainParams, int]]:

@@ -7,7 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snaketune.data.prepare.corpus import CorpusRows, Positions
-from snaketune.data.prepare.splits import Index, Wording, is_among
+from snaketune.data.prepare.splits import Index, Wording
+from snaketune.utils.arrays import is_among
 
 RARE_BELOW = 5
 _RARE_LISTED = 100

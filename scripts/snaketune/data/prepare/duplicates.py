@@ -12,8 +12,9 @@ from snaketune.config.data import ALWAYS
 from snaketune.data.prepare.corpus import CorpusRows, Positions, PreparedCorpus
 from snaketune.data.prepare.encoding import decoded_clips
 from snaketune.data.prepare.hashing import Hashes, hash_texts, one_array
-from snaketune.data.prepare.splits import Index, is_among
+from snaketune.data.prepare.splits import Index
 from snaketune.data.readers.conversations import context_of, first_prompt
+from snaketune.utils.arrays import is_among
 
 # Signs of arithmetic stay, and so does whatever stands between two digits.
 _MERE_PUNCTUATION = regex.compile(

@@ -12,6 +12,7 @@ from snaketune.data.prepare.corpus import Positions, PreparedCorpus
 from snaketune.data.prepare.hashing import Hashes, hash_cells, hash_names
 from snaketune.data.prepare.splits import Index
 from snaketune.store.rows import Rows
+from snaketune.utils.arrays import distinct
 from snaketune.utils.errors import UserError
 from snaketune.utils.rng import keyed_bits
 
@@ -90,7 +91,7 @@ def write_groups(folder: Path, index: Index, train: Positions, sample_by: str) -
 def _counts(groups: Hashes, sample_by: str) -> tuple[int, int]:
     """Counts the groups and the rows without one. Refuses what gives no curve."""
     known = groups[groups != 0]
-    count = len(np.unique(known))
+    count = len(distinct(known))
     if count < 2 and len(groups):
         problem = "the training rows have only one, so a sample cannot grow" if count else "no training row has one"
         hint = "Name its column with data.columns: {speaker: NAME}" if sample_by == "speaker" and not count else ""

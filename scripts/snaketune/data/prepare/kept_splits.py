@@ -14,12 +14,12 @@ from snaketune.data.prepare.splits import (
     Index,
     Splits,
     Wording,
-    is_among,
     split,
     with_true_recordings,
     without_held_out_groups,
 )
 from snaketune.store.rows import without_formulas
+from snaketune.utils.arrays import is_among
 from snaketune.utils.errors import UserError
 from snaketune.utils.rng import keyed_bits
 from snaketune.utils.wording import counted

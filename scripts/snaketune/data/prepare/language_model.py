@@ -24,6 +24,7 @@ from snaketune.evaluation.ngram.searching import FACTS_FILE
 from snaketune.store.rows import Rows
 from snaketune.tasks.speech.ctc.labels import clean
 from snaketune.tasks.speech.ctc.prepare import Encoder
+from snaketune.utils.arrays import distinct
 from snaketune.utils.console import log
 from snaketune.utils.digests import digest_file
 from snaketune.utils.errors import UserError
@@ -103,7 +104,7 @@ def _given_text(params: LanguageModelParams, snapshot: SourceSnapshot) -> Iterat
 
 def _sample_text(params: LanguageModelParams) -> list[str]:
     assert params.point
-    sample = np.unique(np.load(params.paths.point(params.point).sample_rows))
+    sample = distinct(np.load(params.paths.point(params.point).sample_rows))
     return Rows(params.paths.rows(pool_part(params.point.dataset_size))).take(sample, ["text"])["text"].to_pylist()
 
 

@@ -23,12 +23,12 @@ from snaketune.data.prepare.encoding import RowEncoder
 from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.hashing import Hashes
 from snaketune.data.prepare.recordings import write_recordings
-from snaketune.data.prepare.splits import is_among
 from snaketune.data.readers.by_clip import plain_id, read_ids
 from snaketune.store.problems import DataWarning, write_warnings
 from snaketune.store.rows import SAMPLE_RATE, Rows, row_writer
 from snaketune.tasks import load_encoder
 from snaketune.tasks.encoding import Encoder
+from snaketune.utils.arrays import is_among
 from snaketune.utils.console import log
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import atomically, read_json, write_json

@@ -59,7 +59,9 @@ def preprocess(params: PreprocessParams) -> None:
         warnings = check_corpus("read", evidence)
         _refuse_unusable(params, gathered, reading, dropped_rows.table())
         if keeps_ids and gathered.id_column != "given_id":
-            raise UserError(f"{params.data.splits} names rows by their ids, but some ids now stand twice in the corpus.")
+            raise UserError(
+                f"{params.data.splits} names rows by their ids, but some ids now stand twice in the corpus."
+            )
         warnings += check_corpus("rows", evidence)
         index = _trainable(params, gathered, reading)
         index = index if is_text else replace(index, are_commands=are_commands(corpus, index))

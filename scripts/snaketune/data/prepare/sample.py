@@ -5,8 +5,8 @@ import numpy as np
 from snaketune.data.prepare.corpus import PreparedCorpus
 from snaketune.data.prepare.groups import TrainingGroups
 from snaketune.data.prepare.hashing import hash_cells
-from snaketune.data.prepare.splits import is_among
 from snaketune.store.rows import Rows, write_safe_csv
+from snaketune.utils.arrays import is_among
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import atomically
 from snaketune.utils.rng import keyed_bits

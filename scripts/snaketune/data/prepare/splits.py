@@ -11,6 +11,7 @@ from snaketune.config.tasks import Modality
 from snaketune.data.prepare.corpus import CorpusRows, Positions
 from snaketune.data.prepare.hashing import Hashes
 from snaketune.data.readers.leftovers import ENOUGH_SPEAKERS
+from snaketune.utils.arrays import distinct, is_among
 from snaketune.utils.errors import UserError
 from snaketune.utils.rng import keyed_bits, keyed_uniform
 
@@ -150,14 +151,6 @@ def without_held_out_groups(
     return rows
 
 
-def is_among(hashes: Hashes, others: Hashes) -> NDArray[np.bool_]:
-    """Works like `np.isin`, without sorting the first, which may be huge."""
-    if not len(others):
-        return np.zeros(len(hashes), bool)
-    known = np.sort(others)
-    return known[np.minimum(np.searchsorted(known, hashes), len(known) - 1)] == hashes
-
-
 def _is_repeat(hashes: Hashes) -> NDArray[np.bool_]:
     ascending = np.sort(hashes)
     suspects = np.flatnonzero(is_among(hashes, ascending[1:][ascending[1:] == ascending[:-1]]))
@@ -197,10 +190,10 @@ def _split_off_held_out(
         if is_left.sum() >= max(1, 0.6 * (len(rows) - sum(counts))):
             break
     if not is_left.any():
-        distinct = len(np.unique(draws))
+        count = len(distinct(draws))
         raise UserError(
             f"No row is left for training once {' and '.join(splits.carved)} are taken from "
-            f"{len(rows):,} rows with {distinct:,} distinct values of {grouping}. Add data, lower "
+            f"{len(rows):,} rows with {count:,} distinct values of {grouping}. Add data, lower "
             "data.test_size and data.validation_size, or change data.split_by. "
             "To score only, write source: {test: ...}."
         )
@@ -239,14 +232,14 @@ def _default_groupings(index: Index, rows: Positions) -> list[str]:
         if name in index.groups:
             known = index.groups[name][rows]
             known = known[known != 0]
-            distinct = len(np.unique(known))
-            is_segmented = distinct < len(known)
-            if distinct >= enough and 2 * len(known) > len(rows) and (name == "speaker" or is_segmented):
+            count = len(distinct(known))
+            is_segmented = count < len(known)
+            if count >= enough and 2 * len(known) > len(rows) and (name == "speaker" or is_segmented):
                 groupings.append(name)
     if groupings == ["recording", "speaker"]:
         linked, sizes = np.unique(_groups(index, _LINKED, rows), return_counts=True)
         # A host who is in every recording links them all.
-        if ENOUGH_GROUPS["recording"] <= len(linked) < len(np.unique(_groups(index, "recording", rows))):
+        if ENOUGH_GROUPS["recording"] <= len(linked) < len(distinct(_groups(index, "recording", rows))):
             groupings = [_LINKED] * bool(2 * sizes.max() <= len(rows)) + groupings
     return [*groupings, "row" if index.are_commands else "text"]
 

@@ -12,11 +12,11 @@ import pyarrow as pa
 from snaketune.config.data import GROUPINGS, DataSettings
 from snaketune.data.prepare.corpus import Positions, PreparedCorpus
 from snaketune.data.prepare.hashing import hash_cells, hash_texts
-from snaketune.data.prepare.splits import is_among
 from snaketune.data.readers.unlabelled import Unlabelled
 from snaketune.store.problems import MAX_EXAMPLES, DataProblem, run_checks
 from snaketune.store.rows import SPEECH_SCHEMA
 from snaketune.tasks.encoding import Encoder
+from snaketune.utils.arrays import is_among
 from snaketune.utils.console import log
 from snaketune.utils.rng import keyed_bits
 from snaketune.utils.wording import counted

@@ -52,6 +52,9 @@ class MessageLeftovers:
     prompt_keys: dict[str, list[str]] = field(default_factory=lambda: defaultdict(list))
     """Each has its first values in other messages, less those that the message says anyway."""
     answers: int = 0
+    conversations: int = 0
+    left_open: int = 0
+    """So many conversations end with a turn of the user's."""
     has_accepted: bool = False
     """Some row has further accepted answers."""
     notes: set[str] = field(default_factory=set)
@@ -110,6 +113,8 @@ def _converted(row: dict[str, str | None], leftovers: MessageLeftovers) -> dict[
     try:
         answers = _accepted(row.get("answers"))
         messages = _messages(row | {"completion": answers[0]} if answers else row, leftovers)
+        leftovers.conversations += 1
+        leftovers.left_open += bool(messages) and messages[-1]["role"] == "user"
         _refuse_unanswered(messages)
         more = {"tools": _without_nulls(_list(row.get("tools"), "tools is no list")), "accepted": answers[1:]}
         whole = {"messages": messages} | {name: value for name, value in more.items() if value}

@@ -22,6 +22,7 @@ from snaketune.utils.errors import UserError
 
 _DELIMITERS = "\t,;|"
 _LINES_ABOVE_HEADER = 30
+_MISSING = {"NA", "NaN", "nan", "NULL", "\\N"}  # as R, pandas and databases write an empty cell
 _SWALLOWED_ROW = re.compile(rf"\n.*({'|'.join(map(re.escape, AUDIO_SUFFIXES))})\b", re.I)
 
 
@@ -147,6 +148,7 @@ def _reader(path: Path, shape: _Shape) -> Any:
 def _records(path: Path, shape: _Shape, roles: dict[str, int]) -> Iterator[Record]:
     rows = _reader(path, shape)
     number = last_line = 0
+    optional = roles.keys() & {"input", "system", "history", "tools"}
     try:
         for cells in rows:
             last_line = rows.line_num
@@ -155,6 +157,8 @@ def _records(path: Path, shape: _Shape, roles: dict[str, int]) -> Iterator[Recor
             number += 1
             record: dict[str, Any] = {role: cells[at] for role, at in roles.items() if at < len(cells)}
             record["line"] = number
+            for role in optional:
+                record[role] = "" if record.get(role) in _MISSING else record.get(role)
             if len(cells) > shape.width and any(map(str.strip, cells[shape.width :])):
                 record["problem"] = f"more cells than columns (put text with {shape.delimiter!r} in quotes)"
             elif "\n" in record.get("text", "") and "audio" in record and _SWALLOWED_ROW.search(record["text"]):

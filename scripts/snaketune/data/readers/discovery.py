@@ -4,12 +4,13 @@ import os
 import re
 from array import array
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
+from numpy.typing import NDArray
 
 from snaketune.config.languages import language_code
 from snaketune.config.tasks import Modality
@@ -28,10 +29,12 @@ from snaketune.data.readers.custom import read_custom
 from snaketune.data.readers.delimited import read_delimited
 from snaketune.data.readers.json_lines import read_json_lines
 from snaketune.data.readers.kaldi import read_kaldi, read_librispeech, read_vivos
+from snaketune.data.readers.leftovers import is_a_speakers_number
 from snaketune.data.readers.listing import is_archive, is_audio, suffix_of
 from snaketune.data.readers.plain import read_conllu, read_plain
 from snaketune.data.readers.reading import Reader
 from snaketune.data.readers.sidecars import read_sidecar, refuse
+from snaketune.utils.arrays import is_among
 from snaketune.utils.errors import UserError
 
 _COMMON_VOICE_SPLITS = ("train.tsv", "dev.tsv", "test.tsv")
@@ -72,6 +75,9 @@ class Discovered:
     """The files that their folder's layout does not mean to be read."""
     clip_names: array = field(default_factory=lambda: array("q"))
     """A hash for the stem of each audio file in a folder."""
+
+    def are_clips(self, stems: Iterable[str]) -> NDArray[np.bool_]:
+        return is_among(np.array(list(map(hash, stems)), np.int64), np.asarray(self.clip_names))
 
 
 def discover(source: str, modality: Modality, reader: str | None = None) -> Discovered:
@@ -183,7 +189,7 @@ def _in_parallel_folders(root: Path, prefix: Path, discovered: Discovered) -> It
             )
             transcripts[Path(path.stem).stem if is_subtitles else path.stem].append(path)
     clips = defaultdict(list)
-    is_any_paired = np.isin(list(map(hash, transcripts)), discovered.clip_names).any()
+    is_any_paired = discovered.are_clips(transcripts).any()
     for folder, names in listing.walk(root) if is_any_paired else ():
         for name in names:
             if is_audio(name) and (stem := name.rpartition(".")[0]) in transcripts:
@@ -258,6 +264,7 @@ def _reader(path: Path, modality: Modality) -> Reader | None:
 def _sidecars(folder: Path, place: Path, names: list[str]) -> Iterator[tuple[SourceFile, str]]:
     """Each transcript among one folder's files, with its recording."""
     audio = {Path(name).stem: name for name in names if is_audio(name)}
+    speaker = place.name if is_a_speakers_number(place.name) else None
     beside = defaultdict(list)
     for name in names:
         path = Path(name)
@@ -269,7 +276,7 @@ def _sidecars(folder: Path, place: Path, names: list[str]) -> Iterator[tuple[Sou
         if stem in audio or best.suffix.lower() in listing.SUBTITLE_SUFFIXES:
             recording = audio.get(stem, stem)
             languages = {path.stem: path.name for path in paths if path.suffix.lower() in listing.SUBTITLE_SUFFIXES}
-            reader: Reader = partial(read_sidecar, recording)
+            reader: Reader = partial(read_sidecar, recording, speaker=speaker)
             if stem in audio and stem not in languages and len(languages) > 1:
                 # Refused only if it comes to reading them: a table beside them would win.
                 reader = partial(
@@ -308,4 +315,30 @@ def _with_splits(files: list[SourceFile]) -> list[SourceFile]:
     if "train" in with_unusual:
         held_out = "validation" if "test" in with_unusual and "validation" not in with_unusual else "test"
         splits = [held_out if split == HELD_OUT else split for split in with_unusual]
+    splits = _within_training_folders(names, splits)
     return [replace(file, split=split) for file, split in zip(files, splits, strict=True)]
+
+
+def _within_training_folders(names: list[tuple[str, ...]], splits: list[str | None]) -> list[str | None]:
+    """All splits may lie in `training_data/`. There, one that the source lacks otherwise goes by its own name."""
+    inner = {
+        parts: _after_training_folder(parts)
+        for parts, split in set(zip(names, splits, strict=True))
+        if split == "train"
+    }
+    named = {part: split for part in set().union(*inner.values()) if (split := split_in_name(part))}
+    of_train = set().union(*(words_beside_split(part) for part, split in named.items() if split == "train"))
+    lacking = {"validation", "test"} - set(splits)
+    held_out = {
+        part: split for part, split in named.items() if split in lacking and words_beside_split(part) <= of_train
+    }
+    return [
+        next((held_out[part] for part in inner.get(parts, ()) if part in held_out), split)
+        for parts, split in zip(names, splits, strict=True)
+    ]
+
+
+def _after_training_folder(parts: tuple[str, ...]) -> tuple[str, ...]:
+    return next(
+        (parts[at + 1 :] for at, part in enumerate(parts) if unusual_split_in_name(part) or split_in_name(part)), ()
+    )

@@ -46,10 +46,10 @@ def read_json_lines(path: Path, reading: Reading) -> Iterator[pa.Table]:
         has_classes = isinstance(reading.finder, ClassFinder)
         is_unlabelled = reading.finder.modality == "text" and not has_classes
         if is_unlabelled or any("." in name for name in reading.finder.data.columns.values()):
-            return _rows(path, reading.finder)
+            return _rows(path, reading)
         return (
             (number, each)
-            for number, row in _rows(path, reading.finder)
+            for number, row in _rows(path, reading)
             for each in ((class_rows if has_classes else task_rows)(row, path, reading) if is_task(row) else [row])
         )
 
@@ -73,19 +73,20 @@ def read_objects(rows: Rows, again: Callable[[], Rows], path: Path, reading: Rea
     return tabulate(_records(objects, sample, path, reading))
 
 
-def _rows(path: Path, finder: ColumnFinder) -> Rows:
+def _rows(path: Path, reading: Reading) -> Rows:
     with open_text(path) as file:
         start = file.read(_READ_AHEAD).lstrip()
     if re.match(r"\[\s*\{", start):
         yield from enumerate(_list_items(path), 1)
-    elif rows := _rows_of_one_object(start, path, finder):
+    elif rows := _rows_of_one_object(start, path, reading):
         yield from enumerate(rows, 1)
     else:
         yield from ((number, _parse(line)) for number, line in enumerate(lines(path), 1) if line.strip())
 
 
-def _rows_of_one_object(start: str, path: Path, finder: ColumnFinder) -> list[Any]:
+def _rows_of_one_object(start: str, path: Path, reading: Reading) -> list[Any]:
     """Reads a file such as `{"version": 2, "data": [...]}`, which is parsed whole."""
+    finder = reading.finder
     first, _, rest = start.partition("\n")
     is_lines = rest.strip() and any(isinstance(_parse(line), dict) for line in (first, rest.partition("\n")[0]))
     if is_lines or not first.startswith("{") or path.stat().st_size > MAX_JSON_OBJECT_BYTES:
@@ -105,12 +106,31 @@ def _rows_of_one_object(start: str, path: Path, finder: ColumnFinder) -> list[An
         raise _unknown(whole, finder, path)
     if len(lists) > 1 and not all(map(split_in_cell, lists)):
         raise UserError(f"{path} has rows under each of {', '.join(lists)}. Give each list a file. {WAYS_OUT}")
+    others = {
+        key: value for key, value in whole.items() if key not in lists and isinstance(value, dict | list) and value
+    }
+    if others:
+        reading.note(f"Beside the rows of {path.name}, these keys were not used: {', '.join(others)}.")
+    may_split = len(lists) == 1 and reading.finds_splits and reading.checks("unused_columns")
+    if may_split and (key := next((key for key, value in others.items() if _assigns_splits(key, value)), None)):
+        raise UserError(
+            f"In {path}, the key {key} seems to say which rows are held out, but is not used. Give each row a key "
+            f"split. To split anew, write data.skip_checks: [unused_columns]. {WAYS_OUT}"
+        )
     # What stands beside the list, such as a system prompt or the recording, holds for each of its rows.
     return [
         shared | row | ({"split": key} if len(lists) > 1 else {}) if isinstance(row, dict) else row
         for key, rows in lists.items()
         for row in rows
     ]
+
+
+def _assigns_splits(key: str, value: Object | list) -> bool:
+    """Recognises `test_ids: [...]`, `splits: {test: [...]}` and `splits: {id: test}`."""
+    if isinstance(value, list):
+        return split_in_cell(key) is not None
+    by_split = any(isinstance(each, list) and split_in_cell(name) for name, each in value.items())
+    return by_split or (len(value) > 3 and share_of_splits(list(map(str, value.values()))) == 1)
 
 
 def _holds_rows(value: Any, shared: Object, finder: ColumnFinder) -> bool:

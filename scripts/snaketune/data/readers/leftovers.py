@@ -6,11 +6,12 @@ What stays unused after this is judged by `prepare/checks/*columns.py`.
 import re
 from collections import defaultdict
 from collections.abc import Callable
+from itertools import product
 
 from snaketune.config.data import DataSettings
 from snaketune.config.tasks import Modality
 from snaketune.data.readers import values
-from snaketune.data.readers.columns import GROUP_ROLES
+from snaketune.data.readers.columns import GROUP_ROLES, is_same_name, is_usual_name
 from snaketune.data.readers.layout import Column, Layout
 from snaketune.data.readers.listing import DELIMITED_SUFFIXES, suffix_of
 from snaketune.data.readers.threads import are_roles, thread_column, turn_column
@@ -49,9 +50,7 @@ def use_leftovers(layout: Layout, modality: Modality, data: DataSettings, finds_
     if modality == "speech":
         _use_times(layout, data)
         use_only("speaker", lambda column: _is_speaker(column, layout))
-        use_only(
-            "language", lambda column: _is_named(column, _LANGUAGE, "spoken") and values.languages_in(column.cells)
-        )
+        use_only("language", lambda column: is_named_a_language(column) and values.languages_in(column.cells))
     elif "label" in layout.roles:
         pass  # Rows with classes are no messages, and none is left out for its class.
     elif "text" in layout.roles:
@@ -80,6 +79,11 @@ def _is_speaker(column: Column, layout: Layout) -> bool:
         return len(layout.columns) <= 4 and is_many and are_names and not spells_the_text(column, layout)
     stems = values.numbered_names(column.cells)
     return bool(column.cells) and (_is_named(column, _SPEAKER) or any(map(_SPEAKER.fullmatch, stems)))
+
+
+def is_a_speakers_number(name: str) -> bool:
+    """Recognises `speaker3` and `spk_01`."""
+    return any(map(_SPEAKER.fullmatch, values.numbered_names([name])))
 
 
 def spells_the_text(column: Column, layout: Layout) -> bool:
@@ -113,12 +117,24 @@ def _use_thread(layout: Layout, data: DataSettings) -> None:
         candidates = [*layout.unused(), layout.column("id")]
         if turn := turn_column(candidates, layout.column("thread"), speaking):
             layout.use("turn", turn)
+        for role, column in product(("system", "tools"), layout.unused()):
+            given = data.columns.get(role)
+            if is_usual_name(column.name, role) if given is None else is_same_name(column.name, given):
+                layout.use(role, column)
 
 
 def _tells_good_from_bad(column: Column, layout: Layout) -> bool:
     """Prompts must have answers of both kinds. Elsewhere a flag may be a class, whose rows are all wanted."""
     is_opinion = values.are_opinions(column.cells) or (values.are_flags(column.cells) and is_named_a_grade(column))
     return is_opinion and contested_share(column, layout) >= 0.1 and not is_the_answer(column, layout)
+
+
+def is_named_a_language(column: Column) -> bool:
+    return _is_named(column, _LANGUAGE, "spoken")
+
+
+def is_named_answers(column: Column) -> bool:
+    return any(map(_ANSWERS.fullmatch, words_in(column.name)))
 
 
 def is_named_an_opinion(column: Column) -> bool:
@@ -160,4 +176,4 @@ def _are_accepted_answers(column: Column, layout: Layout) -> bool:
     )
     is_squad = any(re.match(r"\[?\{.*['\"]answer_start['\"]", cell) for cell in column.cells)
     are_lists = is_written_list or (column.longest_list > 1 and not column.has_lists_of_numbers)
-    return is_squad or (are_lists and any(map(_ANSWERS.fullmatch, words_in(column.name))))
+    return is_squad or (are_lists and is_named_answers(column))

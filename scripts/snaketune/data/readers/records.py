@@ -44,6 +44,7 @@ class Record(TypedDict, total=False):
     messages: str | None
     prompt: str | None
     completion: str | None
+    liked: str | None
     # One message of a conversation
     role: str | None
     thread: str | None

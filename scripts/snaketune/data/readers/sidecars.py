@@ -23,7 +23,8 @@ def read_sidecar(audio: str, path: Path, reading: Reading, speaker: str | None =
     if path.suffix.lower() in SUBTITLE_SUFFIXES:
         return _segments(read_subtitles(path, reading), audio)
     if path.suffix.lower() in TIER_SUFFIXES:
-        return _segments(read_tiers(path, reading), audio)
+        return _segments(read_tiers(path, Path(audio).name, reading), audio)
+    speaker = None if reading.finder.data.columns.get("speaker") == "" else speaker
     record: Record = {"line": 1, "audio": audio, "speaker": speaker}
     try:
         text = whole_text(path)

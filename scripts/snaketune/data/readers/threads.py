@@ -13,7 +13,7 @@ from snaketune.data.readers.conversations import known_role
 from snaketune.data.readers.layout import Column
 from snaketune.data.readers.records import Record, tabulate
 
-_OF_A_MESSAGE = ("text", "role", "thread", "turn", "id")
+_OF_A_MESSAGE = ("text", "role", "thread", "turn", "id", "liked")
 
 
 def are_roles(cells: Sequence[str]) -> bool:
@@ -44,7 +44,8 @@ def turn_column(candidates: list[Column], thread: Column, speaking: Column) -> C
 
     def orders_turns(column: Column) -> bool:
         are_places = values.are_numbers(column.cells) or values.are_dates(column.cells)
-        return are_places and all(len(set(group)) == len(group) for group in _grouped(thread, column.rows))
+        are_distinct = all(len(set(group)) == len(group) for group in _grouped(thread, column.rows))
+        return are_places and are_distinct and len(column.cells) > 0.9 * len(thread.cells)
 
     best = min(filter(orders_turns, candidates), key=disorder, default=None)
     return best if best and disorder(best) <= out_of_turn(_grouped(thread, speaking.rows)) else None
@@ -66,10 +67,15 @@ def joined_threads(tables: Iterable[pa.Table]) -> Iterator[pa.Table]:
 
 def _conversation(rows: list[Record]) -> Record:
     rows.sort(key=lambda row: _place(row.get("turn") or ""))
-    messages = [{"role": row.get("role"), "content": row.get("text") or ""} for row in rows]
-    shared = cast(Record, {name: cell for name, cell in rows[0].items() if name not in _OF_A_MESSAGE})
-    problem = next(filter(None, (row.get("problem") for row in rows)), None)
-    return shared | {"id": rows[0].get("thread"), "messages": json.dumps(messages), "problem": problem}
+    messages: list[dict] = [{"role": row.get("role"), "content": row.get("text") or ""} for row in rows]
+    answers = [at for at, row in enumerate(rows) if known_role(row.get("role") or "") == "assistant"]
+    disliked = [at for at in answers if values.verdict_in(rows[at].get("liked")) is False]
+    for at in disliked:
+        messages[at]["weight"] = 0
+    # Of what holds for the whole conversation, such as a system prompt or a problem, the first cell counts.
+    cells = {name: cell for row in reversed(rows) for name, cell in row.items() if cell and name not in _OF_A_MESSAGE}
+    liked = "false" if disliked and disliked == answers else None
+    return cast(Record, cells) | {"id": rows[0].get("thread"), "messages": json.dumps(messages), "liked": liked}
 
 
 def _grouped(by: Column, cells: Sequence) -> list[list]:

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Iterator
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
+from urllib.parse import unquote
 
 from snaketune.data.readers.columns import WAYS_OUT
 from snaketune.data.readers.reading import Reading
@@ -15,10 +16,12 @@ _SECONDS = r"\d+(?:[.,]\d+)?"
 _AUDACITY_LABEL = re.compile(rf"({_SECONDS})\t({_SECONDS})(?:\t(.*))?|(\d+\.\d+) +(\d+\.\d+) +(.*)")
 
 
-def read_tiers(path: Path, reading: Reading) -> list[Cue]:
+def read_tiers(path: Path, audio: str, reading: Reading) -> list[Cue]:
     is_elan = path.suffix.lower() == ".eaf"
     try:
-        tiers = _elan_tiers(path) if is_elan else _praat_tiers(path)
+        tiers = _elan_tiers(path, audio) if is_elan else _praat_tiers(path)
+    except UserError:
+        raise
     except Exception as error:  # Neither library raises anything more specific.
         tool = "ELAN" if is_elan else "Praat, as a text file"
         raise UserError(f"{path} cannot be read ({error}). Save it again from {tool}. {WAYS_OUT}") from error
@@ -52,20 +55,32 @@ def _praat_tiers(path: Path) -> Tiers:
     return {tier.name: [Cue(start, end, [text]) for start, end, text in tier.entries] for tier in intervals}
 
 
-def _elan_tiers(path: Path) -> Tiers:
+def _elan_tiers(path: Path, audio: str) -> Tiers:
     from pympi.Elan import Eaf
 
     document = Eaf(str(path), suppress_version_warning=True)
+    origin = _origin_ms(document.media_descriptors, path, audio)
 
     def cues(tier: str) -> Iterator[Cue]:
         speaker = document.get_parameters_for_tier(tier).get("PARTICIPANT") or None
         for start, end, text, *_ in document.get_annotation_data_for_tier(tier):
             if text and text.strip():
                 # A word inside an utterance may have no times of its own.
-                is_timed = None not in (start, end)
-                yield Cue(start / 1000, end / 1000, [text], speaker) if is_timed else Cue(0, 0, [], problem="no times")
+                if None in (start, end):
+                    yield Cue(0, 0, [], problem="no times")
+                else:
+                    yield Cue((origin + start) / 1000, (origin + end) / 1000, [text], speaker)
 
     return {tier: list(cues(tier)) for tier in document.get_tier_names()}
+
+
+def _origin_ms(media: list[dict[str, str]], path: Path, audio: str) -> int:
+    """Where media were synchronised, the annotations' time starts at another place in each of them."""
+    own = [each for each in media if PureWindowsPath(unquote(each.get("MEDIA_URL", ""))).name == audio]
+    origins = {int(each.get("TIME_ORIGIN") or 0) for each in own or media} or {0}
+    if len(origins) > 1:
+        raise UserError(f"The media of {path} start at different times, and {audio} is none of them. Link it in ELAN.")
+    return origins.pop()
 
 
 def audacity_labels(text: str) -> list[Cue]:

@@ -13,9 +13,9 @@ from snaketune.data.prepare.checks import Evidence, spread
 from snaketune.data.prepare.checks.columns import columns_line
 from snaketune.data.prepare.checks.speech_columns import unused_times
 from snaketune.data.prepare.corpus import CorpusRows, Positions
-from snaketune.data.prepare.splits import is_among
 from snaketune.data.readers.columns import WAYS_OUT
 from snaketune.store.problems import DataProblem, DataWarning
+from snaketune.utils.arrays import is_among
 
 _SAMPLE_ROWS = 20_000
 _AUGMENTATION = re.compile(

@@ -24,6 +24,7 @@ def named_any_of(words: str) -> Callable[[Column], bool]:
 
 
 _names_a_split = named_any_of("split partition fold holdout heldout train test val dev eval")
+_SHORT_SPLITS = {"tr", "va", "vl", "dv", "dt", "cv", "te", "ts", "tt"}
 names_a_speaker = named_any_of(
     "(speaker|spkr?|talker|reader|narrator|voice|actor|participant|user|client|author|sprecher|locuteur)(id|name)?"
 )
@@ -78,10 +79,13 @@ def free_for(role: str, layout: Layout, data: DataSettings) -> list[Column]:
 
 
 def _split(layout: Layout, evidence: Evidence) -> DataProblem | None:
-    for column in [] if evidence.has_test else free_for("split", layout, evidence.data):
-        share = values.share_of_splits(column.cells)
-        is_hinted = _names_a_split(column) and column.may_vary and len(set(column.cells)) <= 10
-        if share > 0.5 or is_hinted:
+    is_settled = evidence.has_test or "split" in layout.roles or "split" in evidence.data.columns
+    for column in [] if is_settled else layout.unused():
+        share, cells = values.share_of_splits(column.cells), {cell.lower() for cell in column.cells}
+        # Only the held-out rows may be marked, and those may come last.
+        is_named = _names_a_split(column) or (not cells and words_in(column.name) in (["set"], ["subset"]))
+        is_hinted = is_named and column.may_vary and len(cells) <= 10
+        if share > 0.5 or is_hinted or {"tr"} < cells <= _SHORT_SPLITS:
             what = (
                 ", but looks like a split, so rows that it holds out would be trained on. To be used, its cells must "
                 f"be train, validation or test. {or_ignore(evidence.data, 'split')}"

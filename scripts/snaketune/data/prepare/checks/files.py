@@ -13,13 +13,17 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import regex
 
+from snaketune.config.languages import language_code
 from snaketune.data.prepare.checks import Evidence
+from snaketune.data.prepare.checks.columns import names_a_correction
 from snaketune.data.prepare.checks.unread import BINARY, start_of
 from snaketune.data.readers.columns import WAYS_OUT, split_in_cell, words_beside_split
 from snaketune.data.readers.discovery import UNREAD_ARCHIVES, SourceFile, split_parts
 from snaketune.data.readers.kaldi import COMPANIONS
+from snaketune.data.readers.layout import Column
 from snaketune.data.readers.listing import (
     PLAIN_SUFFIXES,
+    SUBTITLE_SUFFIXES,
     TABLE_SUFFIXES,
     TIER_SUFFIXES,
     is_a_note,
@@ -29,6 +33,7 @@ from snaketune.data.readers.listing import (
 )
 from snaketune.data.readers.sources import SourceUse
 from snaketune.store.problems import DataProblem, DataWarning
+from snaketune.utils.arrays import distinct
 
 _NEVER_ROWS = re.compile(r"\.(png|jpe?g|gif|svg|pyc?|ipynb|sh|ya?ml|toml|log|lock|db|md5|sha256|idx|bin|npy|pt)")
 _FEW_DOCUMENTS = 10
@@ -93,7 +98,7 @@ def _transcribes_other_clips(path: Path, use: SourceUse, evidence: Evidence) -> 
     stems = list(
         {word.rpartition(".")[0] if is_audio(word) else word for word in re.findall(r"[\w.-]+", start_of(path))}
     )
-    present = list(compress(stems, np.isin(list(map(hash, stems)), use.discovered.clip_names)))
+    present = list(compress(stems, use.discovered.are_clips(stems)))
     if len(present) < 2 or len(_sentences(path)) < 2:
         return False
     named = set()
@@ -104,29 +109,46 @@ def _transcribes_other_clips(path: Path, use: SourceUse, evidence: Evidence) -> 
 
 
 def rival_transcripts(evidence: Evidence) -> Iterator[DataProblem]:
-    """A plain text is read before the tiers beside it. That is right only if an aligner made them from it."""
+    """Tiers are read last. That is right only if an aligner made them from the text beside them."""
     for use in evidence.uses:
-        plain = (file for file in use.read if file.rivals and suffix_of(file.path) in (".txt", ".lab"))
-        pairs = ((file, file.path.with_name(name)) for file in plain for name in file.rivals)
+        pairs = [(file, file.path.with_name(name)) for file in use.read for name in file.rivals]
+        if found := list(islice(((file, path) for file, path in pairs if _may_be_meant(path, file.path)), 3)):
+            yield DataProblem(
+                "Some recordings have a transcript that would not be read, but may be the corrected one or the one in "
+                f"the spoken language. Keep one transcript beside each. {WAYS_OUT}",
+                [f"{file.name.as_posix()} and {path.name}" for file, path in found],
+            )
+        pairs = [(file, path) for file, path in pairs if suffix_of(file.path) not in TIER_SUFFIXES]
         tiers = islice(((file, path) for file, path in pairs if suffix_of(path) in TIER_SUFFIXES), _FILES_OPENED)
         if found := [(file, path) for file, path in tiers if not _ALIGNED_TIER.search(start_of(path))]:
             folder, suffix = found[0][1].parent, found[0][1].suffix
             yield DataProblem(
-                "Some recordings have both a plain text, which would be read, and tiers with times, which would not.",
+                "Some recordings have both a text, which would be read, and tiers with times, which would not.",
                 [f"{file.name.as_posix()} and {path.name}" for file, path in found],
                 f'data.source: "{use.source.path if Path(use.source.path).is_dir() else folder}/**/*{suffix}"',
             )
+
+
+def _may_be_meant(rival: Path, read: Path) -> bool:
+    """Goes by marks such as those in `a.en.txt` and `a.corrected.txt`."""
+    if rival.stem == read.stem:
+        return False
+    mark, own = (Path(path.stem).suffix[1:] for path in (rival, read))
+    is_plain = suffix_of(read) not in SUBTITLE_SUFFIXES
+    if is_plain and language_code(mark) and language_code(own):
+        return language_code(mark) != language_code(own)
+    return names_a_correction(Column(mark)) and not names_a_correction(Column(own))
 
 
 def clips_without_rows(evidence: Evidence) -> Iterator[DataWarning]:
     """Layouts such as Common Voice's leave many out on purpose."""
     uses, gathered = evidence.uses, evidence.gathered
     whole = [use.discovered for use in uses if not (use.not_asked_for or _is_common_voice(use))]
-    present = len(np.unique(np.concatenate([np.zeros(0, np.int64), *(each.clip_names for each in whole)])))
+    present = len(distinct(np.concatenate([np.zeros(0, np.int64), *(each.clip_names for each in whole)])))
     if not present or evidence.data.max_rows:
         return
     # Each broken row is taken to name a recording of its own.
-    named = len(np.unique(gathered.index.groups["recording"])) + gathered.read - len(gathered.index.key)
+    named = len(distinct(gathered.index.groups["recording"])) + gathered.read - len(gathered.index.key)
     if present - named > max(1, 0.2 * present):
         yield DataWarning(
             f"The source has {present:,} audio files, but the rows that were read name only {named:,}. "

@@ -78,6 +78,7 @@ def unused(evidence: Evidence) -> dict[str, Any]:
     names += [
         (file.name.parent / name).as_posix() for use in evidence.uses for file in use.read for name in file.rivals
     ]
+    names = list(dict.fromkeys(names))
     further = {
         "columns": dict.fromkeys(column.name for layout in reading.layouts.values() for column in layout.unused()),
         "message_keys": sorted(reading.messages.keys),

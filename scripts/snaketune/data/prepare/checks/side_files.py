@@ -5,7 +5,6 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
@@ -136,7 +135,7 @@ def _known_names(cells: set[str], use: SourceUse, evidence: Evidence) -> set[str
         return set()
     stems = {cell: re.split(r"[/\\]", cell)[-1] for cell in cells if cell.isprintable()}
     stems = {cell: stem.rpartition(".")[0] if is_audio(stem) else stem for cell, stem in stems.items()}
-    is_clip = np.isin(list(map(hash, stems.values())), use.discovered.clip_names)
+    is_clip = use.discovered.are_clips(stems.values())
     known = {cell for cell, holds in zip(stems, is_clip, strict=True) if holds}
     wanted = pa.array(list(stems), pa.string())
     for batch in evidence.corpus.rows.batches:

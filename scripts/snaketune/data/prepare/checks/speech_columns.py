@@ -24,7 +24,7 @@ from snaketune.data.prepare.checks.columns import (
 from snaketune.data.readers import values
 from snaketune.data.readers.headerless import prose_amount
 from snaketune.data.readers.layout import Column, Layout
-from snaketune.data.readers.leftovers import ENOUGH_SPEAKERS, spells_the_text
+from snaketune.data.readers.leftovers import ENOUGH_SPEAKERS, is_named_a_language, spells_the_text
 from snaketune.data.readers.times import is_in_milliseconds, seconds_in, time_role, words_in
 from snaketune.store.problems import DataProblem
 
@@ -154,7 +154,9 @@ def may_be_speakers(column: Column, layout: Layout, has_test: bool) -> bool:
 
 def _languages(layout: Layout, evidence: Evidence) -> DataProblem | None:
     for column in free_for("language", layout, evidence.data):
-        if len(values.languages_in(column.cells)) > 1 and not _names_a_trait(column):
+        known = values.languages_in(column.cells)
+        are_several = len(known or (set(column.cells) if is_named_a_language(column) else ())) > 1
+        if are_several and not _names_a_trait(column):
             what = (
                 ", but holds several languages. If they are the spoken ones, each clip needs its own. "
                 f"{or_ignore(evidence.data, 'language')}"

@@ -23,7 +23,13 @@ from snaketune.data.readers import values
 from snaketune.data.readers.columns import WAYS_OUT, ColumnFinder
 from snaketune.data.readers.headerless import prose_amount
 from snaketune.data.readers.layout import WHOLE_LISTS, Column, Layout
-from snaketune.data.readers.leftovers import contested_share, is_named_a_grade, is_named_an_opinion, is_the_answer
+from snaketune.data.readers.leftovers import (
+    contested_share,
+    is_named_a_grade,
+    is_named_an_opinion,
+    is_named_answers,
+    is_the_answer,
+)
 from snaketune.data.readers.records import id_lists
 from snaketune.data.readers.times import words_in
 from snaketune.store.problems import DataProblem
@@ -31,6 +37,9 @@ from snaketune.store.problems import DataProblem
 _names_a_dialogue = named_any_of(
     "prompt question instruction input context passage response answer completion output reply"
 )
+_names_an_answer = named_any_of("response answer completion output reply chosen target solution label gold truth")
+_names_the_loss = named_any_of("loss weight train(ing|able)?")
+_names_a_mask = named_any_of("mask(ed)? ignored? skip(ped)? excluded?")
 _HARMLESS_MARKS = {"special_tokens_mask", "word_ids"}
 
 
@@ -41,11 +50,16 @@ def unused_beside_text(evidence: Evidence) -> Iterator[DataProblem]:
         if "input_ids" in layout.roles:
             yield _token_marks(layout, evidence.data)
         elif "role" in layout.roles:
-            yield _opinions(layout, evidence.data)
+            yield _loss_flags(layout, evidence.data) or _opinions(layout, evidence.data)
         elif layout.roles.keys().isdisjoint({"messages", "completion", "answers"}):
             yield _conversations(layout, evidence.reading.finder) or _more_text(layout, evidence.reading.finder)
         else:
-            yield _more_prompt(layout, evidence.reading.finder)
+            yield (
+                _last_answer(layout, evidence)
+                or _more_answers(layout, evidence.data)
+                or _more_prompt(layout, evidence.reading.finder)
+            )
+            yield _loss_flags(layout, evidence.data)
             yield from (
                 check(layout, evidence.data)
                 for check in (_opinions, _corrected_answers, _lists_of_answers, _repeated_prompt)
@@ -125,6 +139,44 @@ def _conversations(layout: Layout, finder: ColumnFinder) -> DataProblem | None:
     return unused_problem(layout, list(columns.values()), what, setting)
 
 
+def _last_answer(layout: Layout, evidence: Evidence) -> DataProblem | None:
+    data, seen = evidence.data, evidence.reading.messages
+    if "messages" not in layout.roles or 2 * seen.left_open <= seen.conversations:
+        return None
+    free = sorted(free_for("completion", layout, data), key=lambda column: not _names_an_answer(column))
+    if not (found := [each for each in free if _names_an_answer(each) or _are_words(each)][:1]):
+        return None
+    what = f", but most conversations end with a question, which it may answer. {or_ignore(data, 'completion')}"
+    setting = columns_line(data, prompt=layout.column("messages").name, completion=found[0].name)
+    return unused_problem(layout, found, what, setting)
+
+
+def _more_answers(layout: Layout, data: DataSettings) -> DataProblem | None:
+    answer = layout.column("completion")
+    for column in free_for("answers", layout, data):
+        if column.longest_list > 1 and is_named_answers(column) and _holds_the_answer(column, answer):
+            what = f", but may list the answers that are accepted. {or_ignore(data, 'answers')}"
+            return unused_problem(layout, [column], what, columns_line(data, answers=column.name))
+    return None
+
+
+def _holds_the_answer(column: Column, answer: Column) -> bool:
+    pairs = list(zip(answer.rows, column.rows, strict=False))
+    return sum(len(own) > 2 and own in cell for own, cell in pairs) > 0.15 * len(pairs) > 0
+
+
+def _loss_flags(layout: Layout, data: DataSettings) -> DataProblem | None:
+    """Flags for single messages: a column of a log, or a list beside the messages."""
+    is_log = "role" in layout.roles
+    for column in [] if data.columns.get("liked") == "" else layout.unused():
+        are_flags = values.are_flags(column.cells) and column.may_vary if is_log else column.has_lists_of_numbers
+        if are_flags and (_names_the_loss(column) or _names_a_mask(column)):
+            what = f", but may say which answers are to be trained on. {or_ignore(data, 'liked')} {WAYS_OUT}"
+            is_usable = is_log and not _names_a_mask(column) and "liked" not in layout.roles
+            return unused_problem(layout, [column], what, columns_line(data, liked=column.name if is_usable else ""))
+    return None
+
+
 def _more_prompt(layout: Layout, finder: ColumnFinder) -> DataProblem | None:
     """A passage or choices, without which nothing explains the answer."""
     data, answer = finder.data, layout.column("completion", "answers")
@@ -141,16 +193,19 @@ def _more_prompt(layout: Layout, finder: ColumnFinder) -> DataProblem | None:
     def is_part(column: Column) -> bool:
         if _repeats(column.cells, said) or _repeats(said[:20], column.cells) or values.are_dates(column.cells):
             return False
-        pairs = list(zip(answer.rows, column.rows, strict=False))
-        holds_answer = sum(len(own) > 2 and own in cell for own, cell in pairs) > 0.15 * len(pairs) > 0
+        holds_answer = _holds_the_answer(column, answer) and not (
+            "answers" in data.columns and is_named_answers(column)
+        )
         is_option = column.longest_list > 1 or (column in lettered and (len(lettered) > 1 or len(column.name) > 1))
-        is_passage = prose_amount(column.cells) > 25 * len(set(column.cells)) and not values.are_nested(column.cells)
+        count = len(set(column.cells))
+        letters = 100 if names_a_subject(column) and 10 * count <= len(column.cells) else 25  # A topic may be wordy.
+        is_passage = prose_amount(column.cells) > letters * count and not values.are_nested(column.cells)
         if names_a_subject(column) and not is_passage:
             return False
         return (
             (is_choice and is_option)
             or (holds_answer and column.rows != answer.rows)
-            or (is_passage and column.may_vary and not is_settled)
+            or (is_passage and count > 1 and not is_settled)
         )
 
     if not (found := list(filter(is_part, unused))):
