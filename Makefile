@@ -10,7 +10,7 @@ install: $(INSTALLED)
 # torch goes first, so that no other package gets to choose its build. An older driver or card needs another one.
 $(INSTALLED): envs/requirements.txt pyproject.toml
 	test -x $(VENV)/bin/python || $(PYTHON) -m venv $(VENV)
-	$(VENV)/bin/pip install --quiet --constraint envs/requirements.txt torch \
+	$(VENV)/bin/pip install --quiet --no-deps --constraint envs/requirements.txt torch \
 		$$(PYTHONPATH=scripts $(VENV)/bin/python -m snaketune.hardware.torch_builds)
 	$(VENV)/bin/pip install --quiet --constraint envs/requirements.txt --editable '.[av,demo,dev,export,lm,ray,slurm]'
 	touch $@

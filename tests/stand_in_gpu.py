@@ -194,7 +194,7 @@ start(sys.orig_argv[sys.orig_argv.index("-m") + 1] if "-m" in sys.orig_argv else
     (folder / "torch-0.dist-info/METADATA").write_text(f"Name: torch\nVersion: {torch.__version__.split('+')[0]}\n")
     (folder / "torch").mkdir()
     (folder / "torch/version.py").write_text("cuda = '13.0'\n")
-    rows = "\n".join(f"{card}, stand-in, N/A, {memory_bytes >> 20}, 9.0, {driver}" for card in cards)
+    rows = "\n".join(f"{card}, stand-in, N/A, {memory_bytes >> 20}, 9.0, {driver}, Default" for card in cards)
     (folder / "nvidia-smi").write_text(f"#!/bin/sh\necho '{rows}'\n")
     (folder / "nvidia-smi").chmod(0o755)
     return environment | {"PATH": f"{folder}{os.pathsep}{os.environ['PATH']}"}

@@ -23,6 +23,7 @@ from benchmarks.speed import races, trainer
 from benchmarks.studies import make
 from snaketune.config.experiment import Experiment
 from snaketune.config.load import load_study
+from snaketune.hardware.gpus import visible_gpus
 from snaketune.store.rows import IGNORED_LABEL, Rows
 from snaketune.tasks.inputs import padded
 from snaketune.utils.files import read_json, remove
@@ -54,7 +55,8 @@ def curve(name: str, experiment: Experiment) -> races.Row:
 @contextmanager
 def _measured() -> Iterator[dict[str, Any]]:
     """Gives the seconds, and the share of them in which the GPU ran some kernel."""
-    query = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--loop-ms=200", "--id=0"]
+    query = ["nvidia-smi", "--query-gpu=utilization.gpu", "--format=csv,noheader,nounits", "--loop-ms=200"]
+    query += [f"--id={gpu.uuid}" for gpu in visible_gpus()[:1]]
     watcher = subprocess.Popen(query, stdout=subprocess.PIPE, text=True) if torch.cuda.is_available() else None
     figures: dict[str, Any] = {}
     start = time.perf_counter()

@@ -9,6 +9,7 @@ from uuid import UUID
 import pytest
 
 from snaketune.hardware import gpus, torch_builds
+from snaketune.launch.budget import first_share
 from snaketune.launch.leases import lease
 from snaketune.utils.errors import UserError
 from tests.tiny import experiment
@@ -38,9 +39,9 @@ def visible(tmp_path, monkeypatch):
     for variable in ("CUDA_DEVICE_ORDER", "CUDA_VISIBLE_DEVICES"):
         monkeypatch.delenv(variable, raising=False)
 
-    def visible(cards, inherited=None, capability=8.0, driver="580.65.06"):
+    def visible(cards, inherited=None, capability=8.0, driver="580.65.06", mode="Default"):
         by_uuid = zip((FIRST, SECOND, THIRD), cards, strict=False)
-        rows = "\n".join(f"{uuid}, {card}, 16384, {capability}, {driver}" for uuid, card in by_uuid)
+        rows = "\n".join(f"{uuid}, {card}, 16384, {capability}, {driver}, {mode}" for uuid, card in by_uuid)
         (site / "nvidia-smi").write_text(f"#!/bin/sh\necho '{rows}'\n")
         (site / "nvidia-smi").chmod(0o755)
         if inherited:
@@ -63,6 +64,11 @@ def test_an_inherited_index_names_the_card_that_cuda_means_by_it(visible, tmp_pa
     assert uuids(visible(mixed[:1] * 2, "0")) == [FIRST]
     monkeypatch.setenv("CUDA_DEVICE_ORDER", "PCI_BUS_ID")
     assert uuids(visible(mixed, "0")) == [FIRST]
+
+
+def test_a_card_that_admits_one_process_is_not_shared(visible):
+    card = ["NVIDIA A100, Disabled"]
+    assert first_share(0, visible(card)) < first_share(0, visible(card, mode="Exclusive_Process")) == 1
 
 
 def test_mig_slices_serve_only_jobs_of_one_gpu(visible, tmp_path):

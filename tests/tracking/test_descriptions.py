@@ -2,6 +2,7 @@
 
 import os
 import re
+from unittest.mock import Mock
 
 import pytest
 
@@ -154,3 +155,13 @@ def test_a_test_set_has_one_digest_whatever_the_tokenizer(project, texts, is_sam
         return next(given.dataset.digest for given in inputs if given.dataset.name == "test")
 
     assert (logged("10", ["a", "b"], [5, 6]) == logged("20", texts, [7, 8])) == is_same
+
+
+def test_a_server_may_name_experiments_by_uuid(monkeypatch):
+    client = Mock()
+    client.get_experiment_by_name.return_value = Mock(experiment_id="9f1c2d3e-aaaa", lifecycle_stage="active")
+    monkeypatch.setattr("snaketune.tracking.runs.own_name", lambda _, name: name)
+    runs = ExperimentRuns(client, "a")
+    monkeypatch.setattr(runs, "set_tags", lambda _, tags: client.tags(**tags))
+    runs.shade(Mock(), 0.5)
+    assert len(bytes.fromhex(client.tags.call_args.kwargs["mlflow.runColor"][1:])) == 3

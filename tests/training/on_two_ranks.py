@@ -60,6 +60,14 @@ def main():
         from tests.stand_in_gpu import StandInGpu
 
         main.gpu = StandInGpu().__enter__()
+    if "NO_ROOM_FOR_FP32" in os.environ:
+        from snaketune.training import scoring
+
+        def noted(task, spec, load=scoring.load_task):
+            Path("held_in").write_text(spec.precision)
+            return load(task, spec)
+
+        scoring.fits_twice, scoring.load_task = lambda _, ranks: ranks.rank == 0, noted
     for file in sys.argv[1:]:
         request = Request.model_validate_json(Path(file).read_bytes())
         exchanges.clear()

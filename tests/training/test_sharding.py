@@ -148,6 +148,16 @@ def test_an_adapter_on_16_bit_shards_is_saved_whole_and_scored_sharded(runs):
     assert losses(case.score()) != pytest.approx(expected, rel=5e-3)
 
 
+def test_shards_that_fit_only_in_16_bits_are_scored_as_in_32(project):
+    narrow = build_checkpoint("qwen", dtype=torch.bfloat16, tie_word_embeddings=True)
+    case = project.prepare(chat_experiment(narrow, train={"lora": {"rank": 2}, "shard": True}))
+    weights = case.train().paths.model
+    run_on_ranks([request := case.scoring_request("narrow", weights, 2)], NO_ROOM_FOR_FP32="1")
+    assert Path("held_in").read_text() == "bf16"
+    exact = [record["loss"] for record in case.score(weights)]
+    assert [record["loss"] for record in read_records(request)] == pytest.approx(exact, rel=1e-4)
+
+
 def test_an_adapter_on_16_bit_shards_is_merged_where_that_is_what_is_saved(runs):
     assert len(runs["speech_seq2seq"].score(Path("merged/model"))) > 1
 

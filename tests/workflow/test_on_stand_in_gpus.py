@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import time
@@ -152,6 +153,22 @@ def test_a_count_of_gpus_that_is_set_for_the_rule_is_obeyed(project, with_gpus):
     with_gpus()
     project.snakemake(f"results/tiny/{POINT.format('all')}/run.json", "--set-resources", "train:gpu=2", gpus=2)
     assert run_of(project, "tiny")["hardware"]["ranks"] == 2
+
+
+def test_a_large_model_takes_all_cards_only_for_the_last_point_and_unless_told_otherwise(project, with_eight_cores):
+    project.configure(tiny=experiment("causal_lm", gpus=None, dataset_size=[10, 20]))
+    with_eight_cores(memory_bytes=3 << 30)
+
+    def planned(*options):
+        output = project.snakemake("-n", "-p", *options, gpus=2)
+        jobs = re.findall(r"^rule train:.*?size_(\d+)/.*?gpu_jobs=(\d+).*?--runtime '(.*?)'", output, re.M | re.S)
+        return {
+            size: (int(places), json.loads(runtime)["budget"].get("ranks", "given")) for size, places, runtime in jobs
+        }
+
+    [small, last] = map(planned().get, ("10", "20"))
+    assert small == (1, "fewest") and last[0] > 2 and last[1] == "all_if_large"
+    assert {ranks for _, ranks in planned("--set-resources", "train:gpu=1").values()} == {"given"}
 
 
 def test_a_job_in_which_nvidia_smi_fails_stops_and_does_not_train_on_the_cpu(project, with_gpus):

@@ -10,7 +10,7 @@ from importlib.metadata import version
 
 from snaketune.utils.errors import UserError
 
-_QUERY = "--query-gpu=uuid,name,mig.mode.current,memory.total,compute_cap,driver_version"
+_QUERY = "--query-gpu=uuid,name,mig.mode.current,memory.total,compute_cap,driver_version,compute_mode"
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,8 @@ class Gpu:
     memory_bytes: int
     capability: float
     driver: str
+    is_exclusive: bool = False
+    """Its compute mode admits one process at a time."""
 
 
 @cache
@@ -44,13 +46,13 @@ def selected_gpus() -> list[Gpu]:
 def listed_gpus() -> list[Gpu]:
     """Gives all that nvidia-smi lists."""
     lines = _lines_of(["nvidia-smi", _QUERY, "--format=csv,noheader,nounits"]) if shutil.which("nvidia-smi") else []
-    return [
-        # A card that has no memory of its own, such as a Jetson's, gives no size, and so is never shared.
-        Gpu(uuid, name, mig == "Enabled", int(_number(megabytes, 1)) << 20, _number(capability, 0), driver)
-        for uuid, name, mig, megabytes, capability, driver in (
-            line.split(", ") for line in lines if line.startswith("GPU-")
-        )
-    ]
+    return [_gpu(*line.split(", ")) for line in lines if line.startswith("GPU-")]
+
+
+def _gpu(uuid: str, name: str, mig: str, megabytes: str, capability: str, driver: str, mode: str) -> Gpu:
+    # A card that has no memory of its own, such as a Jetson's, gives no size, and so is never shared.
+    size = int(_number(megabytes, 1)) << 20
+    return Gpu(uuid, name, mig == "Enabled", size, _number(capability, 0), driver, mode.startswith("Exclusive"))
 
 
 def _number(text: str, if_unknown: float) -> float:

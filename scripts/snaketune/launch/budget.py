@@ -18,7 +18,7 @@ _HOST_BYTES_PER_JOB = 4 << 30  # A process that has started CUDA holds about hal
 _PARTS = 8  # Shares are eighths of a card.
 _LEAST_BYTES = 2 << 30  # CUDA itself takes one of them.
 _BYTES_PER_STORED_BYTE = 6
-_MOST_OF_A_SMALL_JOB = 0.25  # Up to this, a second card would cost more in exchanges than it gains.
+MOST_OF_A_SMALL_JOB = 0.25  # Up to this, a second card would cost more in exchanges than it gains.
 
 
 @dataclass(frozen=True)
@@ -120,7 +120,8 @@ def settle_budget(
 
 def first_share(stored_bytes: int, gpus: list[Gpu]) -> float:
     """Gives the share to start with, by the checkpoint's size. The rank works out the true one once it has loaded."""
-    if any(gpu.is_mig for gpu in gpus):  # A slice is a share already, and nvidia-smi gives its card's size.
+    # A slice is a share already, and nvidia-smi gives its card's size.
+    if any(gpu.is_mig or gpu.is_exclusive for gpu in gpus):
         return 1
     return _rounded((_LEAST_BYTES + _BYTES_PER_STORED_BYTE * stored_bytes) / min(gpu.memory_bytes for gpu in gpus))
 
@@ -129,7 +130,7 @@ def with_room(asked: Runtime, cards: float) -> Runtime:
     """Gives the runtime of a job that needs so many cards' memory on one rank."""
     if not (budget := asked.budget):
         return asked
-    is_large = cards > _MOST_OF_A_SMALL_JOB
+    is_large = cards > MOST_OF_A_SMALL_JOB
     takes_all = budget.ranks == "given" or cards > 1 or (budget.ranks == "all_if_large" and is_large)
     ranks = asked.ranks if takes_all else 1
     # Ranks that share cards with other jobs would wait for each other's turn at every exchange.

@@ -6,7 +6,7 @@ from typing import Literal
 
 from snaketune.config.experiment import Experiment
 from snaketune.hardware.gpus import visible_gpus
-from snaketune.launch.budget import Budget, first_share
+from snaketune.launch.budget import MOST_OF_A_SMALL_JOB, Budget, first_share
 from snaketune.utils.files import read_json_if_whole
 from snaketune.utils.weight_files import stored_bytes
 from snaketune.workflow.paths import ExperimentPaths
@@ -44,11 +44,17 @@ class Placement:
         ranks = self._given_ranks or 1
         return self.budget.threads(self.experiment, ranks) if self.gpus or searches else ranks
 
-    def runtime(self, gpus: int, threads: int, is_last: bool = False) -> Runtime:
-        """`gpus` is the resource as Snakemake has it, which `--set-resources` may have changed."""
+    @property
+    def gains_from_all_cards(self) -> bool:
+        """As far as its checkpoint tells."""
+        is_free = self.shares_cards and not self._given_ranks and self.budget.gpus > 1
+        return is_free and self._first_share > MOST_OF_A_SMALL_JOB
+
+    def runtime(self, gpus: int, threads: int, is_set: bool = False, is_alone: bool = False) -> Runtime:
+        """`gpus` is the resource as Snakemake has it. The user may have set it, or a module's rule changed it."""
         budget, experiment = self.budget, self.experiment
         nodes = budget.nodes(experiment)
-        by_user = gpus if gpus != self.gpus and not self._is_on_ray_cluster else 0
+        by_user = gpus if (is_set or gpus != self.gpus) and not self._is_on_ray_cluster else 0
         on_a_node = budget.ranks(experiment) if self.is_training else budget.scoring_gpus(experiment)
         runtime = Runtime(device=self._device, ranks=by_user or on_a_node * nodes, nodes=nodes, threads=threads)
         if self.is_training:
@@ -60,7 +66,7 @@ class Placement:
         card_budget = CardBudget(
             cards=budget.gpus,
             jobs_per_card=budget.jobs_per_card,
-            ranks="given" if given or most == 1 else "all_if_large" if is_last else "fewest",
+            ranks="given" if given or most == 1 else "all_if_large" if is_alone else "fewest",
         )
         return runtime.model_copy(update={"ranks": most, "budget": card_budget})
 

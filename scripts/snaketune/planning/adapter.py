@@ -155,6 +155,10 @@ class Snakemake:
         return {*settings.overwrite_resources, *settings.overwrite_threads}
 
     @property
+    def rules_with_set_gpus(self) -> list[str]:
+        return [rule for rule, given in self._workflow.resource_settings.overwrite_resources.items() if "gpu" in given]
+
+    @property
     def targets(self) -> list[str]:
         return [os.path.relpath(name) for name in self._workflow.dag_settings.targets]
 

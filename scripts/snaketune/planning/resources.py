@@ -17,7 +17,7 @@ from snaketune.planning.rule_names import RuleNames
 from snaketune.utils.errors import UserError, refusing_plainly
 from snaketune.workflow.graph import Graph
 from snaketune.workflow.job import Job
-from snaketune.workflow.paths import pool_part
+from snaketune.workflow.paths import point_of, pool_part
 from snaketune.workflow.runtime import Runtime
 
 _TRAINING = ("train", "self_label")
@@ -100,8 +100,14 @@ class Resources:
         return self._placement(wildcards, is_training=False).threads
 
     @for_rules
-    def gpu_jobs(self, wildcards: Any) -> int:
-        return int(self._placement(wildcards, is_training=True).shares_cards)
+    def gpu_jobs(self, wildcards: Any, rulename: str) -> int:
+        """A last training that will take all cards asks for every place, so it starts when the others have ended."""
+        placement = self._placement(wildcards, is_training=True)
+        if self._declared.get(rulename) == "train" and placement.gains_from_all_cards:
+            point = point_of(wildcards.dataset_size, wildcards.percent_sample, wildcards.seed)
+            if [(job.name, job.point) for job in self._trainings[-1:]] == [(wildcards.experiment, point)]:
+                return self.budget.gpus * self.budget.jobs_per_card
+        return int(placement.shares_cards)
 
     @for_rules
     def memory_mb(self, wildcards: Any) -> int:
@@ -162,16 +168,17 @@ class Resources:
 
     def runtime(self, job: Job, gpus: int, threads: int) -> Runtime:
         placement = Placement(self.budget, job.name, job.experiment, is_training=job.stage in _TRAINING)
-        return placement.runtime(gpus, threads, is_last=placement.shares_cards and job == self._last_training)
+        is_set = job.rule.name in map(self._declared.get, self._snakemake.rules_with_set_gpus)
+        is_last = placement.shares_cards and self._trainings[-1:] == [job]
+        is_alone = is_last and (len(self._trainings) == 1 or placement.gains_from_all_cards)
+        return placement.runtime(gpus, threads, is_set, is_alone)
 
     @cached_property
-    def _last_training(self) -> Job | None:
-        """The one that starts when no other is left to wait."""
+    def _trainings(self) -> list[Job]:
+        """Those that have to run, in the order in which they start."""
         trainings = [job for name in self._graph.selected for job in self._graph.at_points("train", name)]
-        return max(
-            filter(self._must_run, trainings),
-            key=lambda job: self._rank(job.name, _amount_of(job.trained_point)),
-            default=None,
+        return sorted(
+            filter(self._must_run, trainings), key=lambda job: self._rank(job.name, _amount_of(job.trained_point))
         )
 
     def _placement(self, wildcards: Any, is_training: bool) -> Placement:

@@ -91,7 +91,8 @@ def _spec_to_score(params: EvaluateParams, weights: Path | None, precision: Prec
     base = pretrained_folder(params.paths)
     adapter = next((each for each in ([weights, weights / "adapter"] if weights else []) if is_adapter(each)), None)
     stored = base if adapter else weights
-    if stored and precision == "fp32" and ranks.world_size == 1 and not fits_twice(stored_bytes(stored), ranks):
+    [lacks_room] = ranks.any(not fits_twice(stored_bytes(stored) // ranks.world_size, ranks))
+    if stored and precision == "fp32" and lacks_room:
         half = next((name for name, dtype in HALF_TYPES.items() if dtype == stored_type(stored)), None)
         if half:
             return ModelSpec(params.model, stored, params.paths.tokenizer, None, cast(Precision, half), adapter)
