@@ -30,6 +30,7 @@ from snaketune.training.requests import Request
 from snaketune.training.schedule import Progress, expected_course, schedule_of, watched_examples
 from snaketune.training.stepper import CollatedStep, LossScale, Stepper
 from snaketune.training.validation import Validated, Validation
+from snaketune.utils.arrays import distinct
 from snaketune.utils.console import log
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import write_json
@@ -226,7 +227,7 @@ class Trainer:
         if not self.ranks.is_main:
             return
         steps, warmup, trial = self.sampler.steps, self.schedule.warmup_steps, self.request.runtime.trial
-        sizes = f"{len(self.sample):,} of {len(self.pool):,}"
+        sizes = f"{len(distinct(self.sample)):,} of {len(self.pool):,}"
         length = "until it levels off," if self.config.epochs == "auto" else f"{steps} steps"
         if self.params.pilot_rows:
             log.info("a pilot on %s rows tries %s", f"{len(self.sample):,}", trial)
