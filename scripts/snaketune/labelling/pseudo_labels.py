@@ -12,7 +12,7 @@ import pyarrow as pa
 from snaketune.config.base import SPEECH
 from snaketune.data.prepare.corpus import Positions, PreparedCorpus, training_texts
 from snaketune.data.prepare.hashing import hash_cells, hash_texts
-from snaketune.data.prepare.unlabelled import held_out_parts
+from snaketune.data.prepare.unlabelled import only_held_out
 from snaketune.evaluation.normalizers import basic
 from snaketune.labelling.teacher import Teacher, with_labels
 from snaketune.store.rows import SAMPLE_RATE, Rows, row_writer, write_safe_csv
@@ -47,7 +47,7 @@ def pseudo_label(
         label |= {"model_label": written(answer["hypothesis"]), "confidence": answer["confidence"]}
         label["left_out"] = "loop" if answer.get("hit_length_cap") else None
     if is_speech:
-        leave_out_implausible(labels, _held_out_sentences(PreparedCorpus(paths)))
+        leave_out_implausible(labels, only_held_out(PreparedCorpus(paths), _sentences))
     tables, start = [], 0
     for batch in rows.batches:
         own, start = labels[start : start + len(batch)], start + len(batch)
@@ -88,14 +88,9 @@ def leave_out_least_confident(labels: list[Label], keep: float, by_class: bool) 
             label["left_out"] = "low confidence"
 
 
-def _held_out_sentences(corpus: PreparedCorpus) -> set[int]:
-    """Leaves out those that the first batch of training has too, as in a corpus of a few commands."""
-
-    def of(rows: Positions) -> set[int]:
-        batches = (corpus.take(batch, ["text"])["text"] for batch in corpus.batches(np.sort(rows)))
-        return {sentence for texts in batches for sentence in hash_texts(texts.combine_chunks())[1].tolist()}
-
-    return set().union(*(of(corpus.part(name)) for name in held_out_parts(corpus))) - of(corpus.training_batches()[0])
+def _sentences(corpus: PreparedCorpus, rows: Positions) -> set[int]:
+    batches = (corpus.take(batch, ["text"])["text"] for batch in corpus.batches(np.sort(rows)))
+    return {sentence for texts in batches for sentence in hash_texts(texts.combine_chunks())[1].tolist()}
 
 
 def _corpus_style(params: PseudoLabelParams) -> Callable[[str], str]:

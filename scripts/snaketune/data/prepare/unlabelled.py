@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -43,7 +43,7 @@ def candidates(
     own = identities([row.id if is_speech else row.text for row in rows])
     firsts = np.sort(np.unique(own, return_index=True)[1])
     new = [rows[at] for at in firsts[~is_among(own[firsts], labelled)]]
-    held_out = _held_out_speakers(corpus)
+    held_out = only_held_out(corpus, _speakers)
     kept = [row for row in new if row.speaker not in held_out]
     log.info(
         "of %s, %s are in the corpus or repeated, and %s are by held-out speakers",
@@ -57,7 +57,7 @@ def _check_speakers(rows: list[Unlabelled], corpus: PreparedCorpus) -> Iterator[
     """Rows that are trained on must be known to be by nobody who is held out."""
     if (grouping := corpus.facts["split_by"]) and grouping not in GROUPINGS:
         yield DataProblem(f"The corpus is split by {grouping}, which is not known of the unlabelled rows.")
-    if not (held_out := _held_out_speakers(corpus)):
+    if not (held_out := only_held_out(corpus, _speakers)):
         return
     names = {row.speaker for row in rows if row.speaker}
     numbers = {_number_in(name) for name in held_out} - {""}
@@ -76,9 +76,10 @@ def _number_in(name: str) -> str:
     return re.sub(r"\D", "", name).lstrip("0")
 
 
-def _held_out_speakers(corpus: PreparedCorpus) -> set[str]:
-    held_out = (_speakers(corpus, corpus.part(name)) for name in held_out_parts(corpus))
-    return set().union(*held_out) - _speakers(corpus, corpus.training_batches()[0])
+def only_held_out(corpus: PreparedCorpus, found_in: Callable[[PreparedCorpus, Positions], set]) -> set:
+    """Gives what validation or a test set has, and the first batch of training lacks. No later batch changes it."""
+    held_out = (found_in(corpus, corpus.part(name)) for name in held_out_parts(corpus))
+    return set().union(*held_out) - found_in(corpus, corpus.training_batches()[0])
 
 
 def held_out_parts(corpus: PreparedCorpus) -> list[str]:

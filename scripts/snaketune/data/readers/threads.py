@@ -44,8 +44,9 @@ def turn_column(candidates: list[Column], thread: Column, speaking: Column) -> C
 
     def orders_turns(column: Column) -> bool:
         are_places = values.are_numbers(column.cells) or values.are_dates(column.cells)
-        are_distinct = all(len(set(group)) == len(group) for group in _grouped(thread, column.rows))
-        return are_places and are_distinct and len(column.cells) > 0.9 * len(thread.cells)
+        if not are_places or len(column.cells) <= 0.9 * len(thread.cells):
+            return False
+        return all(len(set(group)) == len(group) for group in _grouped(thread, column.rows))
 
     best = min(filter(orders_turns, candidates), key=disorder, default=None)
     return best if best and disorder(best) <= out_of_turn(_grouped(thread, speaking.rows)) else None

@@ -111,14 +111,13 @@ def _transcribes_other_clips(path: Path, use: SourceUse, evidence: Evidence) -> 
 def rival_transcripts(evidence: Evidence) -> Iterator[DataProblem]:
     """Tiers are read last. That is right only if an aligner made them from the text beside them."""
     for use in evidence.uses:
-        pairs = [(file, file.path.with_name(name)) for file in use.read for name in file.rivals]
-        if found := list(islice(((file, path) for file, path in pairs if _may_be_meant(path, file.path)), 3)):
+        if found := list(islice(((file, path) for file, path in _rivals(use) if _may_be_meant(path, file.path)), 3)):
             yield DataProblem(
                 "Some recordings have a transcript that would not be read, but may be the corrected one or the one in "
                 f"the spoken language. Keep one transcript beside each. {WAYS_OUT}",
                 [f"{file.name.as_posix()} and {path.name}" for file, path in found],
             )
-        pairs = [(file, path) for file, path in pairs if suffix_of(file.path) not in TIER_SUFFIXES]
+        pairs = ((file, path) for file, path in _rivals(use) if suffix_of(file.path) not in TIER_SUFFIXES)
         tiers = islice(((file, path) for file, path in pairs if suffix_of(path) in TIER_SUFFIXES), _FILES_OPENED)
         if found := [(file, path) for file, path in tiers if not _ALIGNED_TIER.search(start_of(path))]:
             folder, suffix = found[0][1].parent, found[0][1].suffix
@@ -127,6 +126,10 @@ def rival_transcripts(evidence: Evidence) -> Iterator[DataProblem]:
                 [f"{file.name.as_posix()} and {path.name}" for file, path in found],
                 f'data.source: "{use.source.path if Path(use.source.path).is_dir() else folder}/**/*{suffix}"',
             )
+
+
+def _rivals(use: SourceUse) -> Iterator[tuple[SourceFile, Path]]:
+    return ((file, file.path.with_name(name)) for file in use.read for name in file.rivals)
 
 
 def _may_be_meant(rival: Path, read: Path) -> bool:

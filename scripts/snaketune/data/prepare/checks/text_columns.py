@@ -143,8 +143,8 @@ def _last_answer(layout: Layout, evidence: Evidence) -> DataProblem | None:
     data, seen = evidence.data, evidence.reading.messages
     if "messages" not in layout.roles or 2 * seen.left_open <= seen.conversations:
         return None
-    free = sorted(free_for("completion", layout, data), key=lambda column: not _names_an_answer(column))
-    if not (found := [each for each in free if _names_an_answer(each) or _are_words(each)][:1]):
+    free = free_for("completion", layout, data)
+    if not (found := [*filter(_names_an_answer, free), *filter(_are_words, free)][:1]):
         return None
     what = f", but most conversations end with a question, which it may answer. {or_ignore(data, 'completion')}"
     setting = columns_line(data, prompt=layout.column("messages").name, completion=found[0].name)
