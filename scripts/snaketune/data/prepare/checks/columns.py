@@ -40,6 +40,9 @@ names_a_subject = named_any_of(
 names_no_part = named_any_of(
     "rejected url licen[cs]e citation source author date explanation rationale comment note title"
 )
+names_a_dialogue = named_any_of(
+    "prompt question instruction input context passage response answer completion output reply"
+)
 names_a_correction = named_any_of("correct(ed|ion)? final fixed verified gold human reviewed edited")
 
 

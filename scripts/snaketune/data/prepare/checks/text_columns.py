@@ -1,4 +1,4 @@
-"""Unused columns beside text that hold more of it, opinions of its answers or marks on its ids."""
+"""Unused columns beside text that hold more of it: further text, parts of the prompt, or other answers."""
 
 import json
 import re
@@ -6,41 +6,32 @@ from collections.abc import Iterator
 
 from snaketune.config.data import DataSettings
 from snaketune.data.prepare.checks import Evidence
+from snaketune.data.prepare.checks.answer_flags import loss_flags, opinions
 from snaketune.data.prepare.checks.columns import (
     columns_line,
     distinct_problems,
     free_for,
     named_any_of,
     names_a_correction,
-    names_a_measure,
+    names_a_dialogue,
     names_a_speaker,
     names_a_subject,
     names_no_part,
     or_ignore,
     unused_problem,
 )
+from snaketune.data.prepare.checks.token_marks import unused_marks
 from snaketune.data.readers import values
 from snaketune.data.readers.columns import WAYS_OUT, ColumnFinder
 from snaketune.data.readers.headerless import prose_amount
-from snaketune.data.readers.layout import WHOLE_LISTS, Column, Layout
+from snaketune.data.readers.layout import Column, Layout
 from snaketune.data.readers.leftovers import (
-    contested_share,
-    is_named_a_grade,
-    is_named_an_opinion,
     is_named_answers,
-    is_the_answer,
 )
-from snaketune.data.readers.records import id_lists
 from snaketune.data.readers.times import words_in
 from snaketune.store.problems import DataProblem
 
-_names_a_dialogue = named_any_of(
-    "prompt question instruction input context passage response answer completion output reply"
-)
 _names_an_answer = named_any_of("response answer completion output reply chosen target solution label gold truth")
-_names_the_loss = named_any_of("loss weight train(ing|able)?")
-_names_a_mask = named_any_of("mask(ed)? ignored? skip(ped)? excluded?")
-_HARMLESS_MARKS = {"special_tokens_mask", "word_ids"}
 
 
 def unused_beside_text(evidence: Evidence) -> Iterator[DataProblem]:
@@ -48,9 +39,9 @@ def unused_beside_text(evidence: Evidence) -> Iterator[DataProblem]:
         if "label" in layout.roles:
             return
         if "input_ids" in layout.roles:
-            yield _token_marks(layout, evidence.data)
+            yield unused_marks(layout, evidence.data)
         elif "role" in layout.roles:
-            yield _loss_flags(layout, evidence.data) or _opinions(layout, evidence.data)
+            yield loss_flags(layout, evidence.data) or opinions(layout, evidence.data)
         elif layout.roles.keys().isdisjoint({"messages", "completion", "answers"}):
             yield _conversations(layout, evidence.reading.finder) or _more_text(layout, evidence.reading.finder)
         else:
@@ -59,10 +50,10 @@ def unused_beside_text(evidence: Evidence) -> Iterator[DataProblem]:
                 or _more_answers(layout, evidence.data)
                 or _more_prompt(layout, evidence.reading.finder)
             )
-            yield _loss_flags(layout, evidence.data)
+            yield loss_flags(layout, evidence.data)
             yield from (
                 check(layout, evidence.data)
-                for check in (_opinions, _corrected_answers, _lists_of_answers, _repeated_prompt)
+                for check in (opinions, _corrected_answers, _lists_of_answers, _repeated_prompt)
             )
 
     return distinct_problems(problem for layout in evidence.reading.layouts.values() for problem in checks(layout))
@@ -72,7 +63,7 @@ def _more_text(layout: Layout, finder: ColumnFinder) -> DataProblem | None:
     data, text = finder.data, layout.column("text")
     unused = [] if "text" in data.columns else [each for each in layout.unused() if each.cells]
     if finder.template:
-        answers = [each for each in unused if _names_a_dialogue(each) and "completion" not in data.columns]
+        answers = [each for each in unused if names_a_dialogue(each) and "completion" not in data.columns]
         what = f", so all of data.prompt is trained on as text. {or_ignore(data, 'completion')}"
         return (
             unused_problem(layout, answers, what, columns_line(data, completion=answers[0].name)) if answers else None
@@ -118,9 +109,9 @@ def _are_words(column: Column) -> bool:
 def _is_of_a_dialogue(column: Column) -> bool:
     """`target` and `answer_type` may as well hold classes, so they count only with sentences."""
     words = words_in(column.name)
-    if _names_a_dialogue(column) and len(words) == 1:
+    if names_a_dialogue(column) and len(words) == 1:
         return True
-    is_hinted = _names_a_dialogue(column) or "target" in words
+    is_hinted = names_a_dialogue(column) or "target" in words
     return is_hinted and prose_amount(column.cells) > 0 and not values.are_groups(column.cells)
 
 
@@ -163,18 +154,6 @@ def _more_answers(layout: Layout, data: DataSettings) -> DataProblem | None:
 def _holds_the_answer(column: Column, answer: Column) -> bool:
     pairs = list(zip(answer.rows, column.rows, strict=False))
     return sum(len(own) > 2 and own in cell for own, cell in pairs) > 0.15 * len(pairs) > 0
-
-
-def _loss_flags(layout: Layout, data: DataSettings) -> DataProblem | None:
-    """Flags for single messages: a column of a log, or a list beside the messages."""
-    is_log = "role" in layout.roles
-    for column in [] if data.columns.get("liked") == "" else layout.unused():
-        are_flags = values.are_flags(column.cells) and column.may_vary if is_log else column.has_lists_of_numbers
-        if are_flags and (_names_the_loss(column) or _names_a_mask(column)):
-            what = f", but may say which answers are to be trained on. {or_ignore(data, 'liked')} {WAYS_OUT}"
-            is_usable = is_log and not _names_a_mask(column) and "liked" not in layout.roles
-            return unused_problem(layout, [column], what, columns_line(data, liked=column.name if is_usable else ""))
-    return None
 
 
 def _more_prompt(layout: Layout, finder: ColumnFinder) -> DataProblem | None:
@@ -220,34 +199,6 @@ def _more_prompt(layout: Layout, finder: ColumnFinder) -> DataProblem | None:
     return unused_problem(layout, found, what, f"data.prompt: {json.dumps(chr(10).join(fields), ensure_ascii=False)}")
 
 
-def _opinions(layout: Layout, data: DataSettings) -> DataProblem | None:
-    """A flag that is named so, or that parts the answers to one prompt, may say which answers are bad."""
-    named = layout.column("liked")
-    if named.cells and not any(values.verdict_in(cell) is not None for cell in set(named.cells)):
-        message = f"In {layout.path.name}, the cells of {named.name} do not tell good from bad. Write true or false."
-        return DataProblem(f"{message} {WAYS_OUT}", list(dict.fromkeys(named.cells)))
-    for column in free_for("liked", layout, data):
-        if _may_be_opinions(column, layout) and not is_the_answer(column, layout):
-            what = (
-                ", but may mark bad answers, which would be trained on. As liked, it leaves out the rows with a cell "
-                f"such as false, no or bad. {or_ignore(data, 'liked')}"
-            )
-            return unused_problem(layout, [column], what, columns_line(data, liked=column.name))
-    return None
-
-
-def _may_be_opinions(column: Column, layout: Layout) -> bool:
-    cells = column.cells
-    if values.are_opinions(cells):
-        return column.may_vary or not values.verdict_in(cells[0])
-    if values.are_flags(cells):
-        return column.may_vary and (is_named_a_grade(column) or contested_share(column, layout) > 0.5)
-    # As with a neutral beside them, or in another language.
-    are_few_words = 1 < len(set(cells)) <= 3 and values.are_groups(cells) and not values.are_numbers(cells)
-    is_about_it = names_a_measure(column) or names_a_subject(column) or _names_a_dialogue(column)
-    return are_few_words and is_named_an_opinion(column) and not is_about_it
-
-
 def _corrected_answers(layout: Layout, data: DataSettings) -> DataProblem | None:
     answer = layout.column("completion")
     found = [each for each in layout.unused() if names_a_correction(each) and prose_amount(each.cells)]
@@ -279,38 +230,6 @@ def _repeated_prompt(layout: Layout, data: DataSettings) -> DataProblem | None:
         return None
     message = f"In {layout.path.name}, the answers start with their prompts, which would be scored too. {WAYS_OUT}"
     return DataProblem(message, repeating)
-
-
-def _token_marks(layout: Layout, data: DataSettings) -> DataProblem | None:
-    """Finds lists beside the ids that say more than they do: where packed sequences meet, or which are targets."""
-    marked = [
-        column
-        for column in layout.unused()
-        if column.name not in _HARMLESS_MARKS
-        and data.columns.get(column.name) != ""
-        and not all(map(_says_nothing, _lists(column)))
-    ]
-    mask = layout.column("attention_mask")
-    marked += [mask] * any(max(marks) > 1 for marks in _lists(mask))
-    if not marked:
-        return None
-    return DataProblem(
-        f"In {layout.path.name}, the boundaries or marks in {' and '.join(each.name for each in marked)} are not used. "
-        "If rows are packed, each sequence sees those before it, which changes the perplexity: give each a row of its "
-        "own. Only a label of -100 keeps an id from being scored.",
-        [f"{column.name}: {column.cells[0]}" for column in marked],
-    )
-
-
-def _lists(column: Column) -> list[list[int]]:
-    lists = id_lists(list(column.cells[:WHOLE_LISTS])).to_pylist()
-    return [marks for marks in lists if marks and len(marks) > 1]
-
-
-def _says_nothing(marks: list[int]) -> bool:
-    """All 0 or all 1, or positions that count up once, with any padding around them."""
-    later = [mark for mark in marks if mark > 1]
-    return later == list(range(2, len(later) + 2)) and (bool(later) or len(set(marks)) == 1 or marks == [0, 1])
 
 
 def _repeats(cells: list[str], text: list[str]) -> bool:
