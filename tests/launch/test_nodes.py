@@ -98,7 +98,11 @@ class Nodes:
             process.send_signal(signal.SIGSTOP)
 
     def close(self):
-        for process in [*self._processes, *self._holders]:
+        ranks = []
+        for agent in self._processes:  # A rank that is stuck while it starts does not yet watch its agent.
+            with suppress(psutil.NoSuchProcess):
+                ranks += agent.children(recursive=True)
+        for process in [*self._processes, *ranks, *self._holders]:
             with suppress(psutil.NoSuchProcess):
                 process.kill()
         for holder in self._holders:
