@@ -21,13 +21,13 @@ from snaketune.training.requests import Fold, Request
 from snaketune.utils.console import log
 from snaketune.utils.digests import digest_json
 from snaketune.utils.errors import UserError
-from snaketune.utils.files import atomically, read_json, remove, write_json
+from snaketune.utils.files import read_json, remove, write_json
 from snaketune.utils.rng import keyed_bits
 from snaketune.workflow import cache
 from snaketune.workflow.model_cache import JUDGEMENTS
 from snaketune.workflow.params import EvaluateParams, SuspectsParams, TrainParams
 from snaketune.workflow.paths import TrainingPaths, pool_part
-from snaketune.workflow.prepared import own_rows, pretrained_folder
+from snaketune.workflow.prepared import own_rows, pretrained_folder, pretrained_version
 from snaketune.workflow.runtime import Runtime
 
 Records = list[dict[str, Any]]
@@ -89,9 +89,12 @@ class _Judges:
         )
         decoding = params.evaluate.model_copy(update={"normalizer": "basic", "replacements": {}})
         self._scoring = EvaluateParams(evaluate=decoding, test_sets=["test"], **shared)
-        checkpoint = read_json(paths.download("model"))
-        origin = checkpoint["revision"] or checkpoint["digest"]
-        self._key = [params.version, self._scoring.settings(), origin, tokenizer_digest(paths.tokenizer)]
+        self._key = [
+            params.version,
+            self._scoring.settings(),
+            pretrained_version(paths),
+            tokenizer_digest(paths.tokenizer),
+        ]
 
     def untouched(self, clips: NDArray) -> Records:
         """Nothing for a checkpoint without a head."""
@@ -135,7 +138,5 @@ class _Judges:
     def _request(
         self, params: TrainParams | EvaluateParams, clips: NDArray, weights: Path | None, folder: Path
     ) -> Request:
-        fold = Fold(pool=self._file, positions=folder / "fold.npy")
-        with atomically(fold.positions) as draft, draft.open("wb") as file:
-            np.save(file, clips)
+        fold = Fold.saved_in(folder, self._file, clips)
         return Request(params=params, runtime=self._runtime, weights=weights, folder=folder, fold=fold)

@@ -129,13 +129,12 @@ class Teacher:
         """Gives the answers for these rows, and the seconds that they took once the model was loaded."""
         encoder = load_encoder(self.scoring.task, self.scoring.paths.tokenizer)
         with scratch_beside(beside) as scratch:
-            fold = Fold(pool=scratch / "rows.arrow", positions=scratch / "fold.npy")
+            fold = Fold.saved_in(scratch, scratch / "rows.arrow", np.arange(len(piece)))
             with row_writer(fold.pool, getattr(encoder, "schema", SPEECH_POOL_SCHEMA)) as writer:
                 for part in np.array_split(piece, 1 + len(piece) // 256):
                     given = rows.take(part)
                     given = given.set_column(0, "id", given["key"].cast(pa.string()))
                     writer.write_table(with_labels(given, [""] * len(part), encoder, self.params, False)[0])
-            np.save(fold.positions, np.arange(len(piece)))
             request = Request(params=self.scoring, runtime=runtime, weights=self.weights, folder=scratch, fold=fold)
             launch(request)
             if reason := (outcome := read_json(request.outcome)).get("unavailable"):

@@ -99,8 +99,7 @@ def _drafts(file: Path, curve: Curve, runtime: Runtime) -> dict[str, str]:
     params = EvaluateParams.of(curve.name, curve.settings, point)
     decoding = params.evaluate.model_copy(update={"language_model": None, "prompts": []})
     params = params.model_copy(update={"evaluate": decoding, "test_sets": ["test"]})
-    fold = Fold(pool=file, positions=scratch / "fold.npy")
-    np.save(fold.positions, np.arange(len(Rows(file))))
+    fold = Fold.saved_in(scratch, file, np.arange(len(Rows(file))))
     request = Request(params=params, runtime=runtime, weights=weights, folder=scratch, fold=fold)
     launch(request)
     if "unavailable" in read_json(request.outcome):

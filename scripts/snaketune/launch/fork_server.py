@@ -6,7 +6,6 @@ environment and GPUs, since the server itself computes nothing and never starts 
 
 import atexit
 import ctypes
-import gc
 import json
 import os
 import runpy
@@ -25,6 +24,7 @@ from pathlib import Path
 from typing import Any, NoReturn
 
 from snaketune.launch.forked import ADDRESS_VARIABLE, STEPS
+from snaketune.utils.imports import without_garbage_collection
 from snaketune.workflow.step import step_of
 
 _READ_AT_IMPORT = {
@@ -96,10 +96,8 @@ def _modules_of(arguments: list[str]) -> set[str]:
 def _load(module: str) -> None:
     """If the server ends here, the jobs start as plain commands, and meet any error themselves."""
     signal.signal(signal.SIGCHLD, signal.SIG_DFL)  # Some libraries run a program and ask how it ended.
-    gc.disable()  # Collecting during these imports takes seconds and finds nothing.
-    getattr(import_module(module), "preload", lambda: None)()
-    gc.freeze()
-    gc.enable()
+    with without_garbage_collection():
+        getattr(import_module(module), "preload", lambda: None)()
     signal.signal(signal.SIGCHLD, signal.SIG_IGN)
     with suppress(ChildProcessError):  # Forks that ended meanwhile would stay as zombies.
         while os.waitpid(-1, os.WNOHANG)[0]:

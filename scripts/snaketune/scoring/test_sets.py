@@ -33,7 +33,7 @@ from snaketune.workflow.migrations.transcripts import with_loops_cut
 from snaketune.workflow.model_cache import SCORINGS, has_dropped_weights, scoring_key
 from snaketune.workflow.params import EvaluateParams, long_form_of
 from snaketune.workflow.paths import LANGUAGE_MODEL, LONG_FORM, held_out_part
-from snaketune.workflow.prepared import current_inputs, pretrained_folder
+from snaketune.workflow.prepared import current_inputs, pretrained_folder, pretrained_version
 from snaketune.workflow.results import FORMAT_VERSION
 from snaketune.workflow.runtime import Runtime
 from snaketune.workflow.scored_model import share_as_trained
@@ -58,8 +58,7 @@ def evaluate(params: EvaluateParams, runtime: Runtime) -> None:
         "test_hashes": {name: Rows(paths.rows(held_out_part(name))).digest() for name in params.test_sets},
         "tokenizer_hash": tokenizer_digest(paths.tokenizer),
     }
-    checkpoint = read_json(paths.download("model"))
-    digest = run["weights_hash"] if point else checkpoint["revision"] or checkpoint["digest"]
+    digest = run["weights_hash"] if point else pretrained_version(paths)
     with cache.entry(SCORINGS, scoring_key(params, digest, record["tokenizer_hash"])) as folder:
         request = Request(params=params, runtime=runtime, weights=None, folder=folder)
         outcome = _outputs_of_model(params, request)

@@ -25,14 +25,13 @@ from snaketune.workflow import cache
 from snaketune.workflow.model_cache import SCORINGS, scoring_key, weights_digest
 from snaketune.workflow.params import VALIDATION, EvaluateParams
 from snaketune.workflow.paths import LANGUAGE_MODEL, TrainingPaths
-from snaketune.workflow.prepared import pretrained_folder
+from snaketune.workflow.prepared import pretrained_folder, pretrained_version
 from snaketune.workflow.runtime import Runtime
 
 
 def validate(params: EvaluateParams, runtime: Runtime) -> None:
     paths, baseline = params.paths, params.paths.baseline
-    checkpoint = read_json(paths.download("model"))
-    key = scoring_key(params, checkpoint["revision"] or checkpoint["digest"], tokenizer_digest(paths.tokenizer))
+    key = scoring_key(params, pretrained_version(paths), tokenizer_digest(paths.tokenizer))
     with cache.entry(SCORINGS, key) as folder:
         request = Request(params=params, runtime=runtime, weights=pretrained_folder(paths), folder=folder)
         model = TrainingPaths(folder).model

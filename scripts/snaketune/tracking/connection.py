@@ -1,6 +1,5 @@
 """The one way to MLflow: one writer at a time, little waiting for a server that is down, no leaked secret."""
 
-import gc
 import logging
 import os
 import sys
@@ -15,6 +14,7 @@ from snaketune.tracking.destination import public_uri, sqlite_file, tracking_uri
 from snaketune.tracking.state import Outcome
 from snaketune.utils.console import log
 from snaketune.utils.errors import UserError
+from snaketune.utils.imports import without_garbage_collection
 from snaketune.utils.locks import locked
 from snaketune.workflow.paths import RESULTS
 
@@ -92,7 +92,7 @@ def _first_cause(error: BaseException) -> str:
 
 def import_mlflow() -> ModuleType:
     os.environ.update(SWITCHES)  # Each time, since a fork has the module but an environment of its own.
-    with _without_garbage_collection():
+    with without_garbage_collection():
         import mlflow
 
         if not tracking_uri().startswith("http"):
@@ -105,17 +105,6 @@ def import_mlflow() -> ModuleType:
     for name in ("mlflow", "urllib3"):
         logging.getLogger(name).setLevel(logging.CRITICAL)
     return mlflow
-
-
-@contextmanager
-def _without_garbage_collection() -> Iterator[None]:
-    """Searching MLflow's modules for garbage, as they load and again at exit, is a third of a job's time."""
-    gc.disable()
-    try:
-        yield
-    finally:
-        gc.freeze()
-        gc.enable()
 
 
 @contextmanager

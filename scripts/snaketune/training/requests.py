@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from snaketune.config.base import SPEECH, Settings
+from snaketune.utils.files import atomically
 from snaketune.workflow.params import EvaluateParams, TrainParams
 from snaketune.workflow.runtime import Runtime
 
@@ -38,6 +39,12 @@ class Fold(Settings):
     pool: Path
     positions: Path
     """A NumPy file."""
+
+    @classmethod
+    def saved_in(cls, folder: Path, pool: Path, positions: NDArray) -> Self:
+        with atomically(folder / "fold.npy") as draft, draft.open("wb") as file:
+            np.save(file, positions)
+        return cls(pool=pool, positions=folder / "fold.npy")
 
 
 class Request(Settings):

@@ -1,6 +1,5 @@
 """One rank: `torchrun -m snaketune.training.worker REQUEST`, or `work` under Ray."""
 
-import gc
 import os
 import sys
 import traceback
@@ -12,6 +11,7 @@ from typing import TYPE_CHECKING
 from snaketune.training.requests import READY_FOR_NEXT, TAKES_MORE, Request
 from snaketune.utils.console import start_logging
 from snaketune.utils.errors import UserError, describe, is_out_of_memory
+from snaketune.utils.imports import without_garbage_collection
 from snaketune.utils.versions import require_supported_versions
 from snaketune.utils.watchdog import end_with_owner
 from snaketune.workflow.params import TrainParams
@@ -37,11 +37,9 @@ def work(request: Request, takes_more: bool = False) -> None:
 
 
 def preload() -> None:
-    gc.disable()  # Collecting while these are imported takes a second and finds nothing.
-    for module in ("transformers.modeling_utils", "snaketune.training.scoring", "snaketune.training.trainer"):
-        import_module(module)
-    gc.freeze()
-    gc.enable()
+    with without_garbage_collection():
+        for module in ("transformers.modeling_utils", "snaketune.training.scoring", "snaketune.training.trainer"):
+            import_module(module)
 
 
 @contextmanager

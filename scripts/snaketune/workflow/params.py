@@ -2,7 +2,7 @@
 
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Literal, Self, TypeVar
+from typing import Any, ClassVar, Literal, Self, TypeVar
 
 from pydantic import BaseModel
 
@@ -99,10 +99,11 @@ class Params(Settings):
 
 class ExperimentParams(Params):
     experiment: str
+    paths_type: ClassVar[type[ExperimentPaths]] = ExperimentPaths
 
     @property
     def paths(self) -> ExperimentPaths:
-        return ExperimentPaths(self.experiment)
+        return self.paths_type(self.experiment)
 
     @property
     def label(self) -> str:
@@ -211,13 +212,9 @@ class PreprocessParams(ExperimentParams):
         return _with_commits(super().settings(), self.paths)
 
 
-class _OfText(ExperimentParams):
-    @property
-    def paths(self) -> ExperimentPaths:
-        return TextPaths(self.experiment)
+class DownloadTextParams(DownloadCorpusParams):
+    paths_type = TextPaths
 
-
-class DownloadTextParams(_OfText, DownloadCorpusParams):
     @classmethod
     def of(cls, name: str, experiment: Experiment) -> Self:
         assert experiment.evaluate.language_model
@@ -225,8 +222,8 @@ class DownloadTextParams(_OfText, DownloadCorpusParams):
         return cls(experiment=name, source=text.source, max_rows=text.max_rows)
 
 
-class ReadTextParams(_OfText, PreprocessParams):
-    pass
+class ReadTextParams(PreprocessParams):
+    paths_type = TextPaths
 
 
 class LanguageModelParams(ExperimentParams):
@@ -262,13 +259,9 @@ class TokenizerParams(ExperimentParams):
         )
 
 
-class _OfTeacher(ExperimentParams):
-    @property
-    def paths(self) -> ExperimentPaths:
-        return TeacherPaths(self.experiment)
+class DownloadTeacherParams(DownloadModelParams):
+    paths_type = TeacherPaths
 
-
-class DownloadTeacherParams(_OfTeacher, DownloadModelParams):
     @classmethod
     def of(cls, name: str, experiment: Experiment, is_trained_here: bool = False) -> Self:
         settings = experiment.train.pseudo_labels
@@ -277,8 +270,8 @@ class DownloadTeacherParams(_OfTeacher, DownloadModelParams):
         return cls(experiment=name, pretrained=settings.teacher, revision=settings.revision, languages=languages)
 
 
-class TeacherTokenizerParams(_OfTeacher, TokenizerParams):
-    pass
+class TeacherTokenizerParams(TokenizerParams):
+    paths_type = TeacherPaths
 
 
 class UnlabelledParams(ExperimentParams):

@@ -18,6 +18,12 @@ def own_rows(paths: ExperimentPaths, part: str) -> int:
     return read_json(paths.encoded(part) / "part.json")["rows"]
 
 
+def pretrained_version(paths: ExperimentPaths) -> str:
+    """Gives the checkpoint's commit on the Hub, or the digest of a local one's files."""
+    record = read_json(paths.download("model"))
+    return record["revision"] or record["digest"]
+
+
 def pretrained_folder(paths: ExperimentPaths) -> Path | None:
     record = paths.download("model")
     folder = read_json(record)["folder"]
