@@ -91,11 +91,11 @@ def train(settings, at, steps=10, validation=0.5, shift=0.0):
     write_json(published.model / "config.json", {"fingerprint": record["fingerprint"]})
 
 
-def score(settings, at, value=0.25, extra_tests=(), prompts=()):
+def score(settings, at, value=0.25, extra_tests=(), prompts=(), **further):
     paths, metric = PATHS.scored_at(at), settings.metric
     scores = {metric: value, f"{metric}_low": value * 0.9, f"{metric}_high": value * 1.1, "loss": 1.5}
     extra = {f"{name}_{key}": number for name in extra_tests for key, number in scores.items()}
-    write_json(paths.metrics, scores | extra | {"train_examples": at.sample_size(1000) if at else 0})
+    write_json(paths.metrics, scores | extra | further | {"train_examples": at.sample_size(1000) if at else 0})
     for name in ("test", *extra_tests):
         paths.test_set(name).mkdir(parents=True, exist_ok=True)
         (paths.test_set(name) / "predictions.csv").write_text(f"id,reference,hypothesis\n1,niner,{value}\n")

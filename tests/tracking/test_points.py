@@ -64,6 +64,20 @@ def test_rescoring_updates_the_same_run(project):
     assert len(curve(run_id, "train/loss")) == 10 and len(curve(run_id, "train_examples")) == 1
 
 
+def test_a_score_that_is_gone_is_not_shown_as_current_and_a_users_own_metric_stays(project):
+    train(experiment(), point("50"))
+    score(experiment(), point("50"), 0.25, chrf=0.5)
+    run_id = log_point(point("50"))
+    client().log_metric(run_id, "listening_test", 4.5)
+
+    score(experiment(), point("50"), 0.125)
+    log_point(point("50"))
+
+    metrics = client().get_run(run_id).data.metrics
+    assert {name for name, value in metrics.items() if math.isnan(value)} == {"chrf"}
+    assert metrics["listening_test"] == 4.5
+
+
 def test_retraining_supersedes_a_run_until_its_settings_return(project):
     def superseded():
         assert all((r.data.tags["superseded"] == "true") == ("superseded" in r.info.run_name) for r in point_runs())

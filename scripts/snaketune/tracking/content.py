@@ -10,8 +10,10 @@ from snaketune.config.data import DataSettings
 from snaketune.config.model import ModelSettings, TokenizerSettings
 from snaketune.config.sweep import Point, plain
 from snaketune.config.train import EvaluateSettings, TrainConfig, with_current_names, with_stored_names
-from snaketune.tracking.runs import Measurement
 from snaketune.workflow.results import Result
+
+Measurement = tuple[str, int, float]
+"""A metric's name, step and value."""
 
 RATE_SEARCH_TAG = "rate_search"
 _KEPT_WHOLE = 1000
@@ -104,11 +106,10 @@ def tags_of(result: Result) -> dict[str, str]:
     )
 
 
-def scores_of(result: Result) -> dict[str, float]:
+def scores_of(metrics: dict[str, Any]) -> dict[str, float]:
     """Gives the test scores under their names in metrics.json, but for the loss, which could pass for a curve."""
     scores = {
-        f"test_{name}" if name in ("loss", "loss_low", "loss_high") else name: value
-        for name, value in result.metrics.items()
+        f"test_{name}" if name in ("loss", "loss_low", "loss_high") else name: value for name, value in metrics.items()
     }
     return _numbers(scores)
 

@@ -77,11 +77,9 @@ def _fill(runs: ExperimentRuns, run: "Run", result: Result) -> None:
 
 
 def _log_figures(runs: ExperimentRuns, run: "Run", result: Result) -> None:
-    # A metric cannot be deleted, so the scores of a test set that is gone become NaN.
-    gone = set(run.data.tags.get("test_sets", "").split()) - set(result.scored["test_hashes"])
-    known = run.data.metrics
-    figures = {name: math.nan for name in known for test_set in gone if name.startswith(f"{test_set}_")}
-    runs.add_figures(run, figures | content.training_figures(result.run) | content.scores_of(result))
+    # A metric cannot be deleted, so the scores of a test set or a metric that is gone become NaN.
+    earlier = dict.fromkeys(runs.logged_scores(run), math.nan)
+    runs.add_figures(run, earlier | content.training_figures(result.run) | content.scores_of(result.metrics))
 
 
 def _log_tags(runs: ExperimentRuns, run: "Run", result: Result) -> None:

@@ -49,11 +49,8 @@ def log_rejected_trials(runs: ExperimentRuns, result: Result, chosen: "Run", at_
 
 def _remove_scores(runs: ExperimentRuns, run: "Run", winner: Result) -> None:
     """Clears a former winner. Its size goes too, so that sorting or filtering by it finds the points alone."""
-    sizes = content.sweep_figures(None, 0)
-    test_sets = [f"{name}_" for name in run.data.tags.get("test_sets", "").split()]
-    scores = (*content.scores_of(winner), *sizes, *test_sets)
-    kept = content.training_figures(winner.run)
+    usual = (content.sweep_figures(None, 0) | content.scores_of(winner.metrics)).keys() & run.data.metrics.keys()
     # A metric cannot be deleted.
-    runs.add_figures(run, {name: math.nan for name in run.data.metrics if name.startswith(scores) and name not in kept})
+    runs.add_figures(run, dict.fromkeys(usual | runs.logged_scores(run), math.nan))
     runs.delete_artifacts(run, ["metrics.json", "predictions.csv", "extra_tests"])
     runs.delete_tags(run, [name for name in run.data.tags if name.startswith(("evaluate.", "test_sets"))])

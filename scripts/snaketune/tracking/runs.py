@@ -5,14 +5,18 @@ import time
 import zlib
 from collections.abc import Iterable
 from contextlib import suppress
+from pathlib import Path
+from tempfile import TemporaryDirectory
 from typing import TYPE_CHECKING, Any
 
 from snaketune.config.sweep import Point
+from snaketune.tracking.content import Measurement, scores_of
 from snaketune.tracking.database import OURS_TAG, follow_move
 from snaketune.tracking.destination import sqlite_file
 from snaketune.tracking.project import FINGERPRINT_TAG, own_name, project_tags
 from snaketune.tracking.state import FORMAT_VERSION
 from snaketune.utils.digests import digest_json
+from snaketune.utils.files import read_json_if_whole
 from snaketune.utils.wording import shortened
 from snaketune.workflow.migrations.mlflow import is_released_note, without_trial_values
 
@@ -36,9 +40,6 @@ _GREY = "#b4b4b4"
 _METRICS_A_REQUEST = 1000
 _OTHERS_A_REQUEST = 50
 _LONGEST_VALUE = 6000
-
-Measurement = tuple[str, int, float]
-"""A metric's name, step and value."""
 
 
 def point_name(point: Point | None) -> str:
@@ -236,6 +237,14 @@ class ExperimentRuns:
     def has_artifact(self, run: "Run", path: str) -> bool:
         folder = path.rpartition("/")[0] or None
         return any(file.path == path for file in self.client.list_artifacts(run.info.run_id, folder))
+
+    def logged_scores(self, run: "Run") -> set[str]:
+        """Names the test scores that the run was last given. Other metrics on it may be the user's own."""
+        if not self.has_artifact(run, "metrics.json"):
+            return set()
+        with TemporaryDirectory() as folder:
+            file = self.client.download_artifacts(run.info.run_id, "metrics.json", folder)
+            return scores_of(read_json_if_whole(Path(file))).keys() & run.data.metrics.keys()
 
     def delete_artifacts(self, run: "Run", names: Iterable[str]) -> None:
         from mlflow.exceptions import MlflowException
