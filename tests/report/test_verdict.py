@@ -125,6 +125,7 @@ def test_the_gain_worth_having_can_be_set():
         ({"losses": [3, 2.3, 2.0, 2.001]}, {"train": {"epochs": 1}}, {"epochs": "auto"}),
         ({"losses": [3, 2.3, 2.005, 2.004], "best_step": 10}, {}, {"epochs": "auto"}),
         ({"losses": [2.0]}, {}, {"epochs": "auto"}),
+        ({}, {"train": {"steps": 150, "batch_size": 2}}, {"epochs": "auto", "steps": None}),
         ({"hit_cap": True}, {"train": {"epochs": "auto"}}, {"max_epochs": 600}),
     ],
 )

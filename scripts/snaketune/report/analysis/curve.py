@@ -348,7 +348,8 @@ class Curve:
         if run["best_step"] >= run["steps"] or training.ended_at_lowest_loss:
             return Undertrained.FIXED_LENGTH
         # No row was seen twice, so a turn for the worse is noise, and not the start of overfitting.
-        epochs = self.train_of(model).epochs
+        train = self.train_of(model)
+        epochs = train.steps * train.batch_size / model.examples if train.steps else train.epochs
         return Undertrained.ONE_EPOCH if isinstance(epochs, int | float) and epochs <= 1 else None
 
     def _read(self, result: Result) -> Model:
