@@ -35,7 +35,7 @@ rule written_beside:
     log:
         EXPERIMENT.log("asked_for/{file}"),
     wildcard_constraints:
-        file=r"curve\.svg|forecast\.json|(?:groups|trials)\.csv|(?:baseline|size_.*)/(?:predictions\.csv|scores\.parquet)",
+        file=r"curve\.svg|forecast\.json|(?:classes|groups|trials)\.csv|(?:baseline|size_).*/(?:predictions\.csv|scores\.parquet)",
     localrule: True
     conda:
         "../envs/environment.yaml"

@@ -146,6 +146,12 @@ def test_a_long_conversation_is_left_out_whole_and_many_get_a_warning(project):
     assert [record["targets"] for record in prepared.score()] == [2 + 3]
 
 
+def test_a_checkpoint_that_states_no_context_keeps_long_conversations(project):
+    chats = [{"messages": messages(f"sky {n}", "white " * 200)} for n in range(20)]
+    prepared = project.prepare(chat_experiment(build_checkpoint("gemma", "bloom"), write_rows("long.jsonl", chats)))
+    assert [record["targets"] > 200 for record in prepared.score()] == [True] * 7
+
+
 def test_a_base_model_with_untrained_chat_tokens_is_told_of_the_default_template(project):
     checkpoint = build_checkpoint("gemma")
     Path(checkpoint, "generation_config.json").unlink()

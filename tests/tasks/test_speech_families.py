@@ -3,15 +3,17 @@
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 import pytest
 import torch
 import transformers
+from tokenizers import Tokenizer
 
 from snaketune.cli.check.models import check_model
 from snaketune.config.experiment import Experiment
 from snaketune.config.load import load_study
 from snaketune.report.lock_files import lock_config
-from snaketune.tasks import check_decoding
+from snaketune.tasks import check_decoding, load_encoder
 from snaketune.tasks.speech.model import waveforms
 from snaketune.tasks.speech.transcriber import load_transcriber, within_duration
 from snaketune.utils.errors import UserError
@@ -86,6 +88,22 @@ def test_a_long_recording_is_heard_whole(project, family):
     assert times == sorted(times) and 68 < times[-1] <= 70
     assert "".join(segment.text for segment in transcript.segments).replace(" ", "") == transcript.text.replace(" ", "")
     transcriber.transcribe(np.zeros(10))
+
+
+@pytest.mark.parametrize("family", ["whisper", "parakeet", "moonshine"])
+def test_padding_and_truncation_that_a_tokenizer_has_stored_change_no_label(project, family):
+    prepared = project.prepare(experiment("speech_seq2seq") if family == "whisper" else speech_experiment(family))
+    file = str(prepared.paths.tokenizer / "tokenizer.json")
+
+    def labels():
+        rows = pa.table({"text": ["alle", "alle hell dach"], "length": [32_000] * 2})
+        return load_encoder(prepared.experiment.task, prepared.paths.tokenizer).encode(rows, True).columns["labels"]
+
+    plain, tokenizer = labels(), Tokenizer.from_file(file)
+    tokenizer.enable_truncation(2)
+    tokenizer.enable_padding(length=9)
+    tokenizer.save(file)
+    assert labels() == plain and not plain.null_count
 
 
 def test_parakeet_counts_its_frames_and_names_what_its_subwords_lack(project):

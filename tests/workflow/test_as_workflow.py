@@ -7,7 +7,7 @@ import pytest
 import yaml
 
 from tests.tiny import experiment
-from tests.workflow.cheap_project import POINT, SETTINGS, CheapProject
+from tests.workflow.cheap_project import POINT, SETTINGS, CheapProject, CheapSpeechProject
 
 HEAD = "from snaketune import SNAKEFILE\n"
 MAKE_CORPUS = """
@@ -49,11 +49,19 @@ def test_a_file_that_no_rule_declares_is_a_target_and_follows_edits(study):
     before = curve()
     study.edit("a", train={"learning_rate": 0.01})
     assert curve() != before
-    assert "This study has no" in study.snakemake("results/a/groups.csv", status=1).output
+    for absent in ("groups.csv", "classes.csv", "baseline/extra_tests/news/scores.parquet"):
+        assert "This study has no" in study.snakemake(f"results/a/{absent}", status=1).output
 
 
 def test_a_target_with_nothing_to_do_says_why(study):
     assert "nothing for the rule export" in study.snakemake("export").output
+
+
+def test_a_normalizer_for_another_language_costs_no_training(tmp_path):
+    settings = {"data": {"language": "de"}, "evaluate": {"normalizer": "whisper_english"}}
+    study = CheapSpeechProject(tmp_path, a=settings)
+    assert "is for English" in study.snakemake("train", status=1).output
+    assert not study.trained
 
 
 def test_a_trial_of_one_point_leaves_a_report_and_an_undo_trains_nothing(study):

@@ -107,10 +107,19 @@ class Plan:
         return triggers.as_inputs(each.receipt for each in writers if file in each.step.extras(each))
 
     def exports(self) -> list[str]:
-        whispers = {name: each for name, each in self.selected.items() if each.task == "speech_seq2seq"}
+        whispers = {name: each for name, each in self.selected.items() if self._may_be_whisper(name)}
         tuned = [ExperimentPaths(name).point(point).export for name, each in whispers.items() for point in each.points]
         untouched = [ExperimentPaths(name).baseline.export for name in whispers if self._exports_untouched(name)]
         return triggers.as_inputs([*tuned, *untouched])
+
+    def _may_be_whisper(self, name: str) -> bool:
+        """The family of a speech model is known once its tokenizer has been prepared."""
+        if self.selected[name].task != "speech_seq2seq":
+            return False
+        from snaketune.tasks.speech.seq2seq.prepare import is_whisper
+
+        tokenizer = self.graph.job("train_tokenizer", name)
+        return not self.graph.is_current(tokenizer) or is_whisper(tokenizer.paths.tokenizer)
 
     def _exports_untouched(self, name: str) -> bool:
         """Only as the champion: a poor model's export may fail its check, and that would stop the others."""

@@ -1,26 +1,27 @@
-"""Is the score fair, and is the baseline's plausible? Asked whenever the untouched checkpoint is scored."""
+"""Is the score fair, and is the baseline's plausible?"""
 
 import json
 from collections.abc import Iterator
 from difflib import SequenceMatcher
-from itertools import chain
 from typing import Any
 
 import regex
 
 from snaketune.config.base import TEXT
 from snaketune.config.tasks import base_language
+from snaketune.data.prepare.corpus import PreparedCorpus
 from snaketune.evaluation.error_rates import error_rate
 from snaketune.evaluation.normalizers import basic
 from snaketune.evaluation.scores import read_rows
 from snaketune.store import problems
 from snaketune.store.problems import DataProblem, DataWarning, run_checks
 from snaketune.store.rows import Rows
+from snaketune.tasks.preparation import saved_tokenizer
 from snaketune.tasks.speech.ctc.labels import clean
 from snaketune.tasks.speech.ctc.prepare import CtcMetadata
-from snaketune.tasks.text.prepare import saved_tokenizer
 from snaketune.utils.files import read_json, remove
 from snaketune.workflow.params import EvaluateParams
+from snaketune.workflow.paths import ExperimentPaths
 
 # A checkpoint for another language of the same script stays below these.
 _ABSURD_PERPLEXITY = 2_000
@@ -39,8 +40,7 @@ def write_score_warnings(params: EvaluateParams, metrics: dict[str, Any]) -> Non
     if params.task not in TEXT:
         clips = Rows(params.paths.rows("test"))
         rows = clips.take(range(min(len(clips), _REFERENCES)), ["id", "text"]).to_pylist()
-        unfair = chain(_foreign_normalizer(params, rows), _unfair_labels(params, rows))
-        found += run_checks([("normalizer", lambda: unfair)], skipped)
+        found += run_checks([("normalizer", lambda: _unfair_labels(params, rows))], skipped)
     if "perplexity" in metrics or "wer" in metrics:
         check = _absurd_perplexity if params.task in TEXT else _absurd_transcripts
         found += run_checks([("baseline", lambda: check(params, metrics))], skipped)
@@ -48,10 +48,15 @@ def write_score_warnings(params: EvaluateParams, metrics: dict[str, Any]) -> Non
     problems.write_warnings(params.paths.baseline.root, found)
 
 
-def _foreign_normalizer(params: EvaluateParams, rows: list[dict[str, str]]) -> Iterator[DataWarning]:
-    if params.evaluate.normalizer != "whisper_english":
-        return
-    facts = read_json(params.paths.corpus_facts)
+def refuse_foreign_normalizer(paths: ExperimentPaths, normalizer: str) -> None:
+    """It needs no model, so it comes before each training and each score."""
+    if normalizer == "whisper_english":
+        corpus = PreparedCorpus(paths)
+        run_checks([("normalizer", lambda: _signs_of_another_language(corpus))], corpus.skipped_checks)
+
+
+def _signs_of_another_language(corpus: PreparedCorpus) -> Iterator[DataWarning]:
+    facts, rows = corpus.facts, corpus.take(corpus.part("test")[:_REFERENCES], ["id", "text"]).to_pylist()
     languages = {base_language(name) for name in [facts.get("language"), *facts["languages"]] if name}
     text = basic(" ".join(row["text"] for row in rows))
     if others := languages - {"en", "eng", "english"}:

@@ -7,12 +7,14 @@ from snaketune.workflow.step import Step
 
 
 def _check_settings(job: Job) -> None:
-    """They may have been edited since the tokenizer's step checked them."""
+    """Refuses what would fail once the model is trained. It may have been edited since the tokenizer's step."""
+    from snaketune.scoring.score_checks import refuse_foreign_normalizer
     from snaketune.tasks import check_decoding
     from snaketune.tasks.speech.requirements import refuse_unusable_settings
 
     check_decoding(job.experiment.task, job.paths.tokenizer, job.experiment.evaluate)
     refuse_unusable_settings(job.experiment, pretrained_folder(job.paths))
+    refuse_foreign_normalizer(job.paths, job.experiment.evaluate.normalizer)
 
 
 STEP = Step(

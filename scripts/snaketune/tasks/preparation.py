@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, Protocol, Self
 
 import pyarrow as pa
+from tokenizers import Tokenizer
 
 from snaketune.config.base import Settings, TaskName
 from snaketune.config.messages import did_you_mean
@@ -72,6 +73,14 @@ class Metadata(Settings):
     @classmethod
     def read(cls, folder: Path) -> Self:
         return cls.model_validate(read_json(folder / METADATA_FILE))
+
+
+def saved_tokenizer(folder: Path) -> Tokenizer:
+    """A tuned checkpoint's file may hold the padding and truncation of its last call, which would change labels."""
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    tokenizer.no_truncation()
+    tokenizer.no_padding()
+    return tokenizer
 
 
 def tokenizer_digest(folder: Path) -> str:

@@ -10,8 +10,8 @@ import numpy as np
 
 from snaketune.data.prepare.corpus import PreparedCorpus
 from snaketune.store.rows import ACCEPTED_ANSWERS, Rows
+from snaketune.tasks.preparation import saved_tokenizer
 from snaketune.tasks.text.causal_lm.conversations import answer_spans
-from snaketune.tasks.text.prepare import saved_tokenizer
 from snaketune.tasks.text.seq2seq.prepare import prompt_of
 from snaketune.utils.errors import UserError
 from snaketune.workflow.paths import ExperimentPaths

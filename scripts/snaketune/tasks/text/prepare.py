@@ -13,7 +13,14 @@ from tokenizers import AddedToken, Tokenizer, decoders, models, pre_tokenizers, 
 from snaketune.config.base import LANGUAGE_MODELS, Settings
 from snaketune.config.messages import did_you_mean
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Metadata, Preparation, TaskSettings, checkpoint_config, refuse_unknown_entries
+from snaketune.tasks.preparation import (
+    Metadata,
+    Preparation,
+    TaskSettings,
+    checkpoint_config,
+    refuse_unknown_entries,
+    saved_tokenizer,
+)
 from snaketune.tasks.text.encoding_checks import check_ids, check_text, refuse_tokens_without_embeddings
 from snaketune.tasks.text.long_rows import PIECE, Tokens, cut_at_spaces, in_pieces
 from snaketune.utils.console import log
@@ -115,13 +122,6 @@ def check_text_holds(preparation: Preparation, saved: Tokenizer, tokenizer: Any,
     """Does as `check_encoding`, for a task that leaves the special tokens to the checkpoint's tokenizer."""
     refuse_tokens_without_embeddings(preparation, saved, config.get_text_config().vocab_size, saved.encode("").ids)
     preparation.warnings.extend(check_text(preparation, saved, tokenizer.unk_token))
-
-
-def saved_tokenizer(folder: Path) -> Tokenizer:
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    tokenizer.no_truncation()
-    tokenizer.no_padding()
-    return tokenizer
 
 
 def special_ids(tokenizer: Tokenizer) -> set[int]:
@@ -241,9 +241,12 @@ def _lengths(preparation: Preparation, config: Any) -> tuple[int, int | None]:
     """Gives the window's length, and the number of positions that new weights need for it."""
     model = preparation.params.model
     positions = getattr(config, "max_position_embeddings", None)
+    has_conversations = preparation.corpus.get("has_conversations")
+    longest = _LONGEST_DEFAULT_CONVERSATION if has_conversations else _LONGEST_DEFAULT_LENGTH
     if not positions or positions < 0:
-        is_window = preparation.params.task in LANGUAGE_MODELS  # Else what is longer is cut off or left out.
-        return model.max_length or (_DEFAULT_LENGTH if is_window else _LONGEST_DEFAULT_LENGTH), None
+        # Plain text is cut into windows. Any other row that is too long is cut off or left out.
+        is_window = preparation.params.task in LANGUAGE_MODELS and not (has_conversations and preparation.checkpoint)
+        return model.max_length or (_DEFAULT_LENGTH if is_window else longest), None
     unusable = (config.pad_token_id or 0) + 1 if config.model_type in _POSITIONS_AFTER_PADDING else 0
     if preparation.checkpoint:
         context = positions - unusable
@@ -253,7 +256,6 @@ def _lengths(preparation: Preparation, config: Any) -> tuple[int, int | None]:
         context = positions = model.max_length or _DEFAULT_LENGTH
     if model.max_length and model.max_length > context:
         raise UserError(f"model.max_length is {model.max_length}, but the model has room for {context} tokens.")
-    longest = _LONGEST_DEFAULT_CONVERSATION if preparation.corpus.get("has_conversations") else _LONGEST_DEFAULT_LENGTH
     max_length = model.max_length or min(context, longest)
     return max_length, max(positions, max_length + unusable)
 

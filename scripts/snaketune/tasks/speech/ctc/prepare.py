@@ -8,14 +8,13 @@ from typing import Any
 
 import pyarrow as pa
 import regex
-from tokenizers import Tokenizer
 
 from snaketune.config.model import TokenizerSettings
 from snaketune.config.tasks import base_language
 from snaketune.config.train import TrainConfig
 from snaketune.store.problems import DataWarning
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Metadata, Preparation, TaskSettings, checkpoint_config
+from snaketune.tasks.preparation import Metadata, Preparation, TaskSettings, checkpoint_config, saved_tokenizer
 from snaketune.tasks.speech.ctc.checkpoint import (
     checkpoint_tokenizer,
     choose_adapter,
@@ -219,7 +218,7 @@ class Encoder:
         self.metadata = CtcMetadata.read(folder)
         longer = sorted((symbol for symbol in self.metadata.ids if len(symbol) > 1), key=len, reverse=True)
         self._symbol = regex.compile("|".join([*map(regex.escape, longer), "."]))
-        self._subwords = Tokenizer.from_file(str(folder / "tokenizer.json")) if self.metadata.has_subwords else None
+        self._subwords = saved_tokenizer(folder) if self.metadata.has_subwords else None
 
     def symbols(self, text: str) -> list[str]:
         """Matches the longest first, so that a phoneme such as tʃ is one label. What no subword holds stays."""

@@ -8,13 +8,19 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
-from tokenizers import Tokenizer
 
 from snaketune.config.languages import language_code
 from snaketune.config.tasks import base_language
 from snaketune.store.rows import SAMPLE_RATE
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import METADATA_FILE, Metadata, Preparation, TaskSettings, checkpoint_config
+from snaketune.tasks.preparation import (
+    METADATA_FILE,
+    Metadata,
+    Preparation,
+    TaskSettings,
+    checkpoint_config,
+    saved_tokenizer,
+)
 from snaketune.tasks.speech.requirements import checked_feature_extractor
 from snaketune.tasks.speech.whisper import prepare as whisper
 from snaketune.utils.errors import UserError, describe
@@ -119,9 +125,7 @@ def load_encoder(folder: Path) -> "Encoder | whisper.Encoder":
 class Encoder:
     def __init__(self, folder: Path) -> None:
         self.metadata = Seq2SeqMetadata.read(folder)
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-        self.tokenizer.no_truncation()
-        self.tokenizer.no_padding()
+        self.tokenizer = saved_tokenizer(folder)
         self.tokenizer.encode_special_tokens = True  # An audio token's name in a transcript is text.
 
     def encode(self, rows: pa.Table, training: bool) -> Encoded:

@@ -5,14 +5,13 @@ from pathlib import Path
 from typing import Any
 
 import pyarrow as pa
-from tokenizers import Tokenizer
 
 from snaketune.config.languages import language_code
 from snaketune.config.messages import did_you_mean
 from snaketune.config.tasks import base_language
 from snaketune.store.rows import SAMPLE_RATE
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Metadata, Preparation, TaskSettings
+from snaketune.tasks.preparation import Metadata, Preparation, TaskSettings, saved_tokenizer
 from snaketune.tasks.speech.requirements import checked_feature_extractor
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json, read_json_if_whole
@@ -112,7 +111,7 @@ class Encoder:
     def __init__(self, folder: Path) -> None:
         self.metadata = WhisperMetadata.read(folder)
         self.uses_languages = bool(self.metadata.codes)
-        self.tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+        self.tokenizer = saved_tokenizer(folder)
         self.tokenizer.encode_special_tokens = True  # A "<|en|>" in a transcript is text.
 
     def encode(self, rows: pa.Table, training: bool) -> Encoded:

@@ -15,8 +15,8 @@ from snaketune.evaluation.answers import END_OF_REASONING
 from snaketune.store.problems import DataProblem, DataWarning, run_checks
 from snaketune.store.rows import CONVERSATION_SCHEMA, IGNORED_LABEL, Rows
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Preparation
-from snaketune.tasks.text.prepare import TextMetadata, saved_tokenizer, special_ids
+from snaketune.tasks.preparation import Preparation, saved_tokenizer
+from snaketune.tasks.text.prepare import TextMetadata, special_ids
 from snaketune.utils.files import read_json
 
 _REASONING_KEYS = {"reasoning_content", "thinking", "reasoning"}

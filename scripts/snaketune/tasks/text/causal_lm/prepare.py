@@ -10,7 +10,7 @@ import pyarrow as pa
 from snaketune.config.train import Decoding
 from snaketune.store.rows import IGNORED_LABEL
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Preparation, TaskSettings
+from snaketune.tasks.preparation import Preparation, TaskSettings, saved_tokenizer
 from snaketune.tasks.text.causal_lm.conversations import ConversationEncoder, conversation_warnings, has_reasoning
 from snaketune.tasks.text.causal_lm.template import settle_chat_format
 from snaketune.tasks.text.encoding_checks import is_shifted
@@ -22,7 +22,6 @@ from snaketune.tasks.text.prepare import (
     check_encoding,
     make_tokenizer,
     model_config,
-    saved_tokenizer,
     special_ids,
     start_token,
 )

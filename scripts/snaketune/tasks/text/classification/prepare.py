@@ -10,14 +10,13 @@ import pyarrow.compute as pc
 from snaketune.store.problems import DataWarning
 from snaketune.store.rows import IGNORED_LABEL, REFERENCE, TEXT_SCHEMA
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Preparation, TaskSettings
+from snaketune.tasks.preparation import Preparation, TaskSettings, saved_tokenizer
 from snaketune.tasks.text.prepare import (
     Family,
     TextMetadata,
     check_text_holds,
     make_tokenizer,
     model_config,
-    saved_tokenizer,
 )
 from snaketune.utils.errors import UserError
 

@@ -6,7 +6,7 @@ from typing import Any
 import pyarrow as pa
 
 from snaketune.config.train import Decoding
-from snaketune.tasks.preparation import Preparation, TaskSettings
+from snaketune.tasks.preparation import Preparation, TaskSettings, saved_tokenizer
 from snaketune.tasks.text.prepare import (
     Family,
     TextEncoder,
@@ -14,7 +14,6 @@ from snaketune.tasks.text.prepare import (
     check_encoding,
     make_tokenizer,
     model_config,
-    saved_tokenizer,
 )
 from snaketune.utils.errors import UserError
 from snaketune.utils.files import read_json

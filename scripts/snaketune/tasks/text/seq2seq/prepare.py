@@ -11,14 +11,13 @@ from snaketune.config.train import Decoding
 from snaketune.store.problems import DataProblem, DataWarning, run_checks
 from snaketune.store.rows import CONVERSATION_SCHEMA, IGNORED_LABEL, REFERENCE
 from snaketune.tasks.encoding import Encoded
-from snaketune.tasks.preparation import Preparation, TaskSettings
+from snaketune.tasks.preparation import Preparation, TaskSettings, saved_tokenizer
 from snaketune.tasks.text.prepare import (
     Family,
     TextMetadata,
     check_text_holds,
     make_tokenizer,
     model_config,
-    saved_tokenizer,
 )
 from snaketune.utils.errors import UserError
 
