@@ -10,7 +10,7 @@ import os
 import traceback
 from collections import defaultdict
 from contextlib import ExitStack, contextmanager
-from functools import partial
+from functools import partial, partialmethod
 from pathlib import Path
 from unittest.mock import patch
 
@@ -99,7 +99,9 @@ class StandInGpu(ExitStack):
             self.enter_context(patch.object(torch.cuda, name, lambda *_, answer=answer, **__: answer))
         for name in ("Stream", "Event", "stream", "current_stream"):  # for FSDP
             self.enter_context(patch.object(torch.cuda, name, getattr(torch.cpu, name)))
-        self.enter_context(patch.object(torch.cuda, "CUDAGraph", partial(_Graph, self)))
+        # A class, since modules that torch imports later name it in annotations.
+        graph = type("CUDAGraph", (_Graph,), {"__init__": partialmethod(_Graph.__init__, self)})
+        self.enter_context(patch.object(torch.cuda, "CUDAGraph", graph))
         self.enter_context(patch.object(torch.cuda, "set_per_process_memory_fraction", self._limit))
         self.enter_context(patch.object(torch.Tensor, "pin_memory", lambda tensor: tensor))
         group = torch._C._group_tensors_by_device_and_dtype
