@@ -27,7 +27,7 @@ _DISTINCT = AfterValidator(lambda values: list(dict.fromkeys(values)))
 
 class SlurmSettings(Settings):
     minutes: Count = 240
-    """Time limit of a training job. One that runs out resumes on its retry."""
+    """Time limit of a training or scoring job. A training resumes on its retry."""
     memory_gb: Count = 32
     """Host memory of a training or scoring job, for each GPU."""
     partition: str | None = None

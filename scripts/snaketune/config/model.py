@@ -25,7 +25,8 @@ class ModelSettings(Settings):
     config: dict[str, Any] = {}
     """Entries of the transformers config, such as `{n_layer: 8}`."""
     max_length: Annotated[Annotated[Count, Field(ge=4)] | None, only_for(*TEXT)] = None
-    """Tokens at once. Default: the context, at most 1,024, or 4,096 for conversations; 128 for new weights."""
+    """Tokens at once. Default: the context, at most 1,024, or 4,096 for conversations; 128 for new weights, and for
+    plain text if the model states no context."""
     chat_template: Annotated[str | None, only_for("causal_lm")] = None
     """For [chats](text.md#conversations): a Jinja template, its file, or `default`. Default: the checkpoint's."""
     trust_remote_code: bool = False

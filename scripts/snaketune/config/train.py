@@ -89,7 +89,7 @@ class TrainConfig(Settings):
     schedule: Literal["linear", "cosine", "constant"] = "linear"
     """How the rate falls after the warm-up."""
     warmup_share: Share = 0.1
-    """Share of the steps over which the rate rises. With `epochs: auto`: of the first epoch."""
+    """Share of the steps over which the rate rises. With `epochs: auto`: [of an epoch](methods.md#the-length)."""
     warmup_steps: Whole | None = None
     """Instead of `warmup_share`: a number of steps."""
     weight_decay: Annotated[float, Field(ge=0)] = 0.01
@@ -172,7 +172,7 @@ class Decoding(Settings):
     exact_match: Annotated[bool, only_for(*GENERATING)] = False
     """Generate each test answer, and score the share that equals the reference. Default: on for text_seq2seq."""
     answer_tokens: Annotated[Count | None, only_for(*GENERATING)] = None
-    """An answer may be this long, or twice its reference plus 16 if that is more. Default: 256 with `metrics`."""
+    """An answer may be this long, or twice its reference plus 16. Default: 256 with `metrics` or text_seq2seq."""
     prompts: Annotated[list[str], only_for(*LANGUAGE_MODELS, "text_seq2seq")] = []
     """Texts to continue or answer, or with a `<mask>` to fill, at each validation and in the report."""
 
