@@ -148,7 +148,8 @@ def test_a_long_conversation_is_left_out_whole_and_many_get_a_warning(project):
 
 def test_a_checkpoint_that_states_no_context_keeps_long_conversations(project):
     chats = [{"messages": messages(f"sky {n}", "white " * 200)} for n in range(20)]
-    prepared = project.prepare(chat_experiment(build_checkpoint("gemma", "bloom"), write_rows("long.jsonl", chats)))
+    checkpoint = build_checkpoint("gemma", "bloom", max_position_embeddings=None)
+    prepared = project.prepare(chat_experiment(checkpoint, write_rows("long.jsonl", chats)))
     assert [record["targets"] > 200 for record in prepared.score()] == [True] * 7
 
 

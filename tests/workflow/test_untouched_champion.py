@@ -20,6 +20,7 @@ from snaketune.workflow.params import LogExperimentParams
 from snaketune.workflow.paths import SUMMARY, ExperimentPaths
 from snaketune.workflow.results import read_experiment
 from tests.chat import build_checkpoint, chat_experiment
+from tests.speech_models import speech_experiment
 from tests.tasks.test_speech_checks import build_mms
 from tests.tiny import build_wav2vec2, experiment
 from tests.tracking.reading import client, forget_stores, mlflow
@@ -144,6 +145,13 @@ def test_the_untouched_model_is_exported_once_it_is_the_champion(project, study)
     study.make(settings, "summary")
     planned = project.planned("export")[0]
     assert (planned["export_baseline"], planned["export_model"]) == (1, 1)
+
+
+def test_the_export_passes_over_a_speech_model_that_is_not_whisper(project, study):
+    settings = speech_experiment("moonshine", train=IDLE)
+    project.configure(**{NAME: settings})
+    study.make(settings)
+    assert "nothing for the rule export" in project.snakemake("-n", "export")
 
 
 def test_a_checkpoint_without_a_head_does_not_compete(study):
