@@ -10,7 +10,8 @@ experiments:
     task: causal_lm
     data: {source: "demo:othello", max_rows: 200, validation_size: 8, test_size: 8}
     model: {architecture: gpt2, config: {n_layer: 2, n_embd: 32, n_head: 2}}
-    train: {steps: 20, batch_size: 4, dropout: 0, precision: fp32, save_steps: 5, shard: true, compile: false}
+    # With a given rate, or the pilots would take the interruptions that are meant for the training.
+    train: {steps: 20, learning_rate: 1e-3, batch_size: 4, dropout: 0, precision: fp32, save_steps: 5, shard: true}
     nodes: 2
 END
 point=results/pair/size_all/percent_100/seed_0
