@@ -18,6 +18,7 @@ _ROUTINE_MESSAGES = (
     "Rules claiming more threads",
     "Provided resources:",
     "Conda environments: ignored",
+    "Activating conda environment",
     "Select jobs to execute",
     "Job rate limit reached",
     "Elapsed time:",
