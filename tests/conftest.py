@@ -1,6 +1,7 @@
 import logging
 import os
 import shutil
+import sys
 
 import pytest
 
@@ -31,6 +32,10 @@ def project(materials, tmp_path, monkeypatch):
     from tests.project import Project
 
     monkeypatch.chdir(tmp_path)
+    if "mlflow" in sys.modules:  # It would go on using an earlier test's mlflow.db.
+        from tests.tracking.reading import forget_stores
+
+        forget_stores()
     return Project(tmp_path, materials)
 
 

@@ -252,6 +252,9 @@ class _Calls(TorchFunctionMode):
         device = kwargs.get("device")
         if _names_gpu(device):
             kwargs = kwargs | {"device": HOST}
+            # Before it is allocated, since the host may have less memory than the card.
+            if name == "empty" and func(*args, **kwargs | {"device": "meta"}).nbytes > self._gpu.allowed_bytes:
+                raise torch.OutOfMemoryError
         result = func(*args, **kwargs)
         if _names_gpu(device) and _is_dense(result) and result.nbytes > self._gpu.allowed_bytes:
             raise torch.OutOfMemoryError

@@ -80,7 +80,7 @@ def test_the_person_watching_is_told_what_happens(study):
     assert study.output.count("No CUDA device is visible") == (not shutil.which("nvidia-smi"))
     assert "training on 79 of 79 rows" in study.output
     assert "step 4/4, loss " not in study.output
-    assert "step 4/4, loss " in next(study.root.glob("results/*/size_all/percent_100/*/logs/train.log")).read_text()
+    assert "step 4/4, loss " in (study.root / f"results/causal_lm/{POINT}/logs/train.log").read_text()
     assert "The report: results/report.html" in study.output
 
 

@@ -23,7 +23,7 @@ from tests.chat import build_checkpoint, chat_experiment
 from tests.speech_models import speech_experiment
 from tests.tasks.test_speech_checks import build_mms
 from tests.tiny import build_wav2vec2, experiment
-from tests.tracking.reading import client, forget_stores, mlflow
+from tests.tracking.reading import client, mlflow
 from tests.workflow.in_process import NAME, InProcess, rows_of
 
 PATHS = ExperimentPaths(NAME)
@@ -50,7 +50,6 @@ SPEECH = {
 
 @pytest.fixture
 def study(project, monkeypatch):
-    forget_stores()
     return InProcess(monkeypatch)
 
 
