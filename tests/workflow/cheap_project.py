@@ -146,7 +146,8 @@ class CheapProject:
 
 
 class CheapSpeechProject(CheapProject):
-    settings, metric = merged(SETTINGS, {"task": "speech_ctc", "data": {"source": "corpus.csv"}}), "wer"
+    settings = merged(SETTINGS, {"task": "speech_ctc", "data": {"source": "corpus.csv", "language": "en"}})
+    metric = "wer"
 
     def write_corpus(self):
         self.corpus.write_text("path,sentence\n" + "".join(map(self.row, range(1, 25))))
