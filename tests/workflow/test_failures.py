@@ -107,7 +107,7 @@ def test_a_full_disk_is_named_and_the_run_then_resumes_under_nohup(on_a_small_di
         filler.write_bytes(bytes(32 << 20))
     output = run.communicate(timeout=120)[0]
     assert run.returncode != 0
-    assert "The disk is full" in output
+    assert output.count("The disk is full") == 2, output  # by the job, and in the closing words
     assert "Traceback" not in output, output
     wait_for(lambda: all_gone(processes), seconds=60)
 

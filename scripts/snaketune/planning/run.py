@@ -5,6 +5,7 @@ import gc
 import logging
 import os
 import re
+import shutil
 import signal
 import socket
 import subprocess
@@ -47,6 +48,7 @@ from snaketune.workflow.paths import LENT_TO_CONDA, LOGS, REPORT, RESULTS, RUN_S
 from snaketune.workflow.records import RunStart
 
 _PREPARING = ("preprocess", "train_tokenizer", "encode", "sample", "audit")
+_FULL_DISK_BYTES = 1 << 20
 
 
 class Run:
@@ -219,6 +221,8 @@ def _cause(job: Job, was_stopped: bool) -> str:
     unknown = f"The {job.label} job was killed or crashed, as when memory runs out.{last_words}"
     if was_stopped or said.endswith(("] Interrupted.\n", "KeyboardInterrupt\n")):
         unknown = f"The {job.label} job was interrupted."
+    elif shutil.disk_usage(RESULTS).free < _FULL_DISK_BYTES:  # The job could not write down its cause.
+        unknown = "The disk is full. Make room."
     cause = causes[0].strip() if causes else f"[{job.params.label}] Error: {unknown}"
     return f"{cause}\n  Its log: {job.log}"
 

@@ -13,7 +13,7 @@ from snaketune.tracking.database import create_if_missing, follow_move
 from snaketune.tracking.destination import public_uri, sqlite_file, tracking_uri, without_secrets
 from snaketune.tracking.state import Outcome
 from snaketune.utils.console import log
-from snaketune.utils.errors import UserError
+from snaketune.utils.errors import UserError, system_error_behind
 from snaketune.utils.imports import without_garbage_collection
 from snaketune.utils.locks import locked
 from snaketune.workflow.paths import RESULTS
@@ -82,11 +82,7 @@ def log_or_postpone(write: Callable[["MlflowClient"], Outcome]) -> Outcome:
 
 def _first_cause(error: BaseException) -> str:
     """Gives `Connection refused`, rather than the four messages that are wrapped around it."""
-    cause: BaseException | None = error
-    while cause:
-        if isinstance(cause, OSError):
-            error = cause
-        cause = cause.__cause__ or cause.__context__
+    error = system_error_behind(error)
     return (str(error).strip() or type(error).__name__).splitlines()[0]
 
 

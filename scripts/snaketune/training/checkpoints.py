@@ -17,7 +17,7 @@ from snaketune.training.distributed.shards import fill, is_sharded
 from snaketune.training.optimizers import Optimizers
 from snaketune.utils.console import log
 from snaketune.utils.digests import digest_file
-from snaketune.utils.errors import UserError
+from snaketune.utils.errors import UserError, system_error_behind
 from snaketune.utils.files import atomically, link_or_copy, read_json, remove, write_json
 from snaketune.utils.weight_files import follow_umask
 from snaketune.workflow.migrations.checkpoints import pickled_best, resume_format_1
@@ -177,8 +177,7 @@ def _plain_errors() -> Iterator[None]:
             yield
     except dcp.CheckpointException as wrapper:  # It is no `Exception`, so nothing else would catch it.
         error = next(iter(wrapper.failures.values()))[0]
-        # torch reports a full disk as "unexpected pos"; the true cause is the error before it.
-        raise error.__context__ or error from None
+        raise system_error_behind(error) from None  # torch reports a full disk as "unexpected pos".
 
 
 def _require_same_names(ours: Collection[str], stored: Collection[str]) -> None:

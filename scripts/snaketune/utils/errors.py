@@ -14,6 +14,16 @@ def describe(error: Exception) -> str:
     return str(error) if isinstance(error, UserError) else f"{type(error).__name__}: {error}"
 
 
+def system_error_behind(error: BaseException) -> BaseException:
+    """Gives the first OSError of those that led to this one, or else itself."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, OSError):
+            error = cause
+        cause = cause.__cause__ or cause.__context__
+    return error
+
+
 # Libraries that take memory past torch's allocator say so in their own words, and some of them hide the cause.
 _OUT_OF_MEMORY = (
     "ALLOC_FAILED",
