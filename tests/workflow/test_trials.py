@@ -157,9 +157,9 @@ def test_a_study_killed_among_its_trials_ends_as_an_unbroken_one(project, materi
     for each in (project, unbroken):
         each.configure(a=experiment("causal_lm", train=train, device="cpu"))
     run, point = project.start(), project.root / "results/a" / POINT
-    wait_for(
-        lambda: list(point.glob("trials/*/run.json")) and list(project.root.glob("results/.cache/train/*/*/step_60"))
-    )
+    cached = project.root / "results/.cache/train"
+    # The second trial has begun, and has a checkpoint.
+    wait_for(lambda: len(list(cached.glob("*/history.jsonl"))) == 2 and list(cached.glob("*/checkpoints/step_*")))
     processes = descendants(run, "")
     run.send_signal(signal.SIGKILL)
     run.communicate()
