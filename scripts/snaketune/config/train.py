@@ -172,7 +172,8 @@ class Decoding(Settings):
     exact_match: Annotated[bool, only_for(*GENERATING)] = False
     """Generate each test answer, and score the share that equals the reference. Default: on for text_seq2seq."""
     answer_tokens: Annotated[Count | None, only_for(*GENERATING)] = None
-    """An answer may be this long, or twice its reference plus 16. Default: 256 with `metrics` or text_seq2seq."""
+    """An answer may be this long, or twice its reference plus 16 if that is more. Default: 256 with `metrics` or
+    text_seq2seq."""
     prompts: Annotated[list[str], only_for(*LANGUAGE_MODELS, "text_seq2seq")] = []
     """Texts to continue or answer, or with a `<mask>` to fill, at each validation and in the report."""
 

@@ -8,8 +8,6 @@ from typing import Any
 import regex
 
 from snaketune.config.base import TEXT
-from snaketune.config.tasks import base_language
-from snaketune.data.prepare.corpus import PreparedCorpus
 from snaketune.evaluation.error_rates import error_rate
 from snaketune.evaluation.normalizers import basic
 from snaketune.evaluation.scores import read_rows
@@ -21,7 +19,6 @@ from snaketune.tasks.speech.ctc.labels import clean
 from snaketune.tasks.speech.ctc.prepare import CtcMetadata
 from snaketune.utils.files import read_json, remove
 from snaketune.workflow.params import EvaluateParams
-from snaketune.workflow.paths import ExperimentPaths
 
 # A checkpoint for another language of the same script stays below these.
 _ABSURD_PERPLEXITY = 2_000
@@ -30,8 +27,6 @@ _TOO_GOOD_PERPLEXITY = 1.1
 _UNFAIR_ERROR_RATE = 0.005
 _REFERENCES = 2_000
 _MARKER = regex.compile(r"<[^<>\s]+>|\[[A-Z]+\]")
-_FOREIGN_LETTER = regex.compile(r"(?![a-z])[\p{L}\p{M}]")
-_ENGLISH_WORDS = {"the", "and", "of", "to", "that", "it", "you", "with", "for", "this", "have", "be", "not", "they"}
 
 
 def write_score_warnings(params: EvaluateParams, metrics: dict[str, Any]) -> None:
@@ -46,33 +41,6 @@ def write_score_warnings(params: EvaluateParams, metrics: dict[str, Any]) -> Non
         found += run_checks([("baseline", lambda: check(params, metrics))], skipped)
     remove(params.paths.baseline.root / problems.FILE)
     problems.write_warnings(params.paths.baseline.root, found)
-
-
-def refuse_foreign_normalizer(paths: ExperimentPaths, normalizer: str) -> None:
-    """It needs no model, so it comes before each training and each score."""
-    if normalizer == "whisper_english":
-        corpus = PreparedCorpus(paths)
-        run_checks([("normalizer", lambda: _signs_of_another_language(corpus))], corpus.skipped_checks)
-
-
-def _signs_of_another_language(corpus: PreparedCorpus) -> Iterator[DataWarning]:
-    facts, rows = corpus.facts, corpus.take(corpus.part("test")[:_REFERENCES], ["id", "text"]).to_pylist()
-    languages = {base_language(name) for name in [facts.get("language"), *facts["languages"]] if name}
-    text = basic(" ".join(row["text"] for row in rows))
-    if others := languages - {"en", "eng", "english"}:
-        sign = f"the language is {', '.join(sorted(others))}"
-    elif len(_FOREIGN_LETTER.findall(text)) > 0.02 * len(text):
-        sign = "the references have many letters that English lacks"
-    elif not languages and sum(word in _ENGLISH_WORDS for word in text.split()) < 0.04 * len(text.split()):
-        sign = "the references do not read like English (if they are, set data.language: en)"
-    else:
-        return
-    yield DataProblem(
-        f"The normalizer whisper_english is for English, but {sign}. It deletes diacritics and words such as "
-        '"um", so real errors would not be counted.',
-        [f"{row['id']}: {row['text']}" for row in rows],
-        "evaluate.normalizer: basic",
-    )
 
 
 def _unfair_labels(params: EvaluateParams, rows: list[dict[str, str]]) -> Iterator[DataWarning]:

@@ -17,7 +17,8 @@ from snaketune.evaluation.transcripts import score_transcripts
 from snaketune.launch.budget import real_cores
 from snaketune.launch.ranks import launch
 from snaketune.report.render.model_card import write_model_card
-from snaketune.scoring.score_checks import refuse_foreign_normalizer, write_score_warnings
+from snaketune.scoring.normalizer_check import refuse_foreign_normalizer
+from snaketune.scoring.score_checks import write_score_warnings
 from snaketune.store.rows import SAMPLE_RATE, Rows
 from snaketune.tasks.preparation import tokenizer_digest
 from snaketune.tasks.speech.seq2seq.prepare import is_whisper

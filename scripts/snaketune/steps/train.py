@@ -8,7 +8,7 @@ from snaketune.workflow.step import Step
 
 def _check_settings(job: Job) -> None:
     """Refuses what would fail once the model is trained. It may have been edited since the tokenizer's step."""
-    from snaketune.scoring.score_checks import refuse_foreign_normalizer
+    from snaketune.scoring.normalizer_check import refuse_foreign_normalizer
     from snaketune.tasks import check_decoding
     from snaketune.tasks.speech.requirements import refuse_unusable_settings
 

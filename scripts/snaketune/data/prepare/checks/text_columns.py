@@ -25,9 +25,7 @@ from snaketune.data.readers import values
 from snaketune.data.readers.columns import WAYS_OUT, ColumnFinder
 from snaketune.data.readers.headerless import prose_amount
 from snaketune.data.readers.layout import Column, Layout
-from snaketune.data.readers.leftovers import (
-    is_named_answers,
-)
+from snaketune.data.readers.leftovers import is_named_answers
 from snaketune.data.readers.times import words_in
 from snaketune.store.problems import DataProblem
 
